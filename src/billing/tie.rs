@@ -1,0 +1,134 @@
+//! Which of several snapshots that share one timestamp may be the last.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with::skip_serializing_none;
+
+use super::state::{Snapshot, is_default};
+
+/// Past this many events for one object at one time, the tie is not examined: it is undecided.
+pub const TIE_CANDIDATES_MAX: usize = 32;
+/// Up to this many, whole orders are tried as well. The work doubles with each one more.
+const CHAIN_CANDIDATES_MAX: usize = 10;
+
+/// What a provider can tell about a snapshot's place among others of the same timestamp.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    /// The event announces the object's creation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first: bool,
+    /// Positions on one-way scales, such as a lifecycle or an attempt count. Null is off the scale.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Option<i64>>,
+    /// A figure that nearly always grows.
+    pub trend: Option<i64>,
+    /// The event itself says that it went back on one of those scales.
+    #[serde(skip)]
+    pub reversal: bool,
+    /// The old values of the fields that this event changed.
+    #[serde(skip)]
+    pub previous: Option<Value>,
+    /// Where the processor promises that ids sort by time, the event's id.
+    pub serial: Option<String>,
+}
+
+/// A set of candidates, by index.
+type Set = u64;
+
+fn members(set: Set) -> impl Iterator<Item = usize> {
+    (0..Set::BITS as usize).filter(move |index| set >> index & 1 == 1)
+}
+
+fn set_of(size: usize, belongs: impl Fn(usize) -> bool) -> Set {
+    (0..size).filter(|&index| belongs(index)).fold(0, |set, index| set | 1 << index)
+}
+
+/// The indexes of the candidates that may be the last. Never empty, unless `candidates` is.
+pub fn possibly_last(candidates: &[&Snapshot]) -> Vec<usize> {
+    let size = candidates.len();
+    let scales_hold = !candidates.iter().any(|candidate| candidate.evidence.reversal);
+    let relation = |holds: &dyn Fn(&Snapshot, &Snapshot) -> bool| -> Vec<Set> {
+        let successors = |a: usize| set_of(size, |b| a != b && holds(candidates[a], candidates[b]));
+        (0..size).map(successors).collect()
+    };
+    let surely_after = relation(&|a, b| surely_before(&a.evidence, &b.evidence, scales_hold));
+    let fits_after = relation(&|a, b| {
+        b.evidence.previous.as_ref().is_some_and(|previous| contains(&a.data, previous))
+    });
+    let grew_after = relation(&|a, b| less(a.evidence.trend, b.evidence.trend));
+
+    // A hint never outweighs a certainty.
+    let mut after: Vec<Set> = (0..size)
+        .map(|a| {
+            let surely_earlier = set_of(size, |b| surely_after[b] >> a & 1 == 1);
+            surely_after[a] | (fits_after[a] | grew_after[a]) & !surely_earlier
+        })
+        .collect();
+    for via in 0..size {
+        for a in 0..size {
+            if after[a] >> via & 1 == 1 {
+                after[a] |= after[via];
+            }
+        }
+    }
+    let mut last = set_of(size, |a| members(after[a]).all(|b| after[b] >> a & 1 == 1));
+
+    if last.count_ones() > 1 && size <= CHAIN_CANDIDATES_MAX {
+        // An event that changes nothing, or repeats another's change, can follow its like.
+        let may_follow = relation(&|a, b| b.evidence.previous.is_none() || a.data == b.data);
+        let next: Vec<Set> = may_follow.iter().zip(&fits_after).map(|(a, b)| a | b).collect();
+        let ends = chain_ends(&next, &surely_after) & last;
+        if ends != 0 {
+            last = ends;
+        }
+    }
+    members(last).collect()
+}
+
+fn less<T: Ord>(a: Option<T>, b: Option<T>) -> bool {
+    a.zip(b).is_some_and(|(a, b)| a < b)
+}
+
+fn surely_before(a: &Evidence, b: &Evidence, scales_hold: bool) -> bool {
+    let behind =
+        |a: &Evidence, b: &Evidence| a.steps.iter().zip(&b.steps).any(|(a, b)| less(*a, *b));
+    // A snapshot can be ahead of its event's name, so the name counts only if the state agrees.
+    let ahead = behind(b, a) || less(b.trend, a.trend);
+    less(a.serial.as_ref(), b.serial.as_ref())
+        || scales_hold && behind(a, b)
+        || a.first && !b.first && !ahead
+}
+
+/// The candidates that can end an unbroken chain through all of them.
+fn chain_ends(may_follow: &[Set], surely_after: &[Set]) -> Set {
+    let size = may_follow.len();
+    // For each set of candidates already placed, those that can be the latest of it.
+    let mut ends: Vec<Set> = vec![0; 1 << size];
+    for placed in 0..ends.len() {
+        let open = match placed {
+            0 => Set::MAX,
+            _ => members(ends[placed]).fold(0, |open, end| open | may_follow[end]),
+        };
+        for next in (0..size).filter(|next| (open & !(placed as Set)) >> next & 1 == 1) {
+            if surely_after[next] & placed as Set == 0 {
+                ends[placed | 1 << next] |= 1 << next;
+            }
+        }
+    }
+    ends[ends.len() - 1]
+}
+
+/// Whether `whole` has every value of `part`. An absent key counts as null.
+fn contains(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(_), Value::Object(part)) => {
+            part.iter().all(|(key, value)| contains(&whole[key], value))
+        }
+        (Value::Array(whole), Value::Array(part)) => {
+            whole.len() == part.len() && whole.iter().zip(part).all(|(a, b)| contains(a, b))
+        }
+        _ => whole == part,
+    }
+}

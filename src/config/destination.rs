@@ -1,0 +1,114 @@
+//! A destination: a URL that is sent the messages it asks for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::settings::{self, Text, span_or};
+use super::{Source, WAIT_MAX, check_name, check_url, choice, retries};
+use crate::billing::message::{Origin, matches};
+use crate::providers::{Credentials, Scheme, standard_scheme};
+use crate::retry::RetryPolicy;
+
+const CONCURRENCY_MAX: usize = 256;
+
+pub struct Destination {
+    pub name: String,
+    pub url: String,
+    pub format: Format,
+    pub timeout: Duration,
+    pub concurrency: usize,
+    pub retries: RetryPolicy,
+    on: Vec<String>,
+    origins: Vec<&'static str>,
+    sources: Vec<String>,
+}
+
+pub enum Format {
+    Standard(Box<dyn Scheme>),
+    /// Each source's own scheme, with the destination's secrets.
+    Relay(BTreeMap<String, Box<dyn Scheme>>),
+}
+
+impl Destination {
+    pub(super) fn check(
+        name: &str,
+        settings: settings::Destination,
+        known: &BTreeMap<String, Source>,
+    ) -> Result<Self> {
+        check_name(name)?;
+        check_url("url", &settings.url.0)?;
+        let sources =
+            settings.sources.map_or_else(|| known.keys().cloned().collect(), |list| list.0);
+        let find = |name: &String| {
+            known
+                .get(name)
+                .with_context(|| format!("`sources` names `{name}`, which is not a source"))
+        };
+        let chosen: Vec<&Source> = sources.iter().map(find).collect::<Result<_>>()?;
+
+        let credentials = Credentials { secrets: settings.secrets.0, ..Credentials::default() };
+        let relay_scheme = |source: &&Source| {
+            let Source { name, provider, provider_name, .. } = source;
+            ensure!(
+                provider.relays(),
+                "provider {provider_name} cannot honour `format = \"relay\"`; leave `{name}` out of `sources`"
+            );
+            Ok((name.clone(), provider.scheme(&credentials)?))
+        };
+        let format = match choice("format", settings.format, &["standard", "relay"])? {
+            "relay" => Format::Relay(chosen.iter().map(relay_scheme).collect::<Result<_>>()?),
+            _ => Format::Standard(
+                standard_scheme(&credentials).context("cannot sign with these `secrets`")?,
+            ),
+        };
+
+        let all_origins = [Origin::Webhook, Origin::Recovered, Origin::Fetched].map(Origin::as_str);
+        let origins = match settings.origins {
+            Some(list) => list
+                .0
+                .into_iter()
+                .map(|name| choice("origins", Some(Text(name)), &all_origins))
+                .collect::<Result<_>>()?,
+            None => all_origins.into(),
+        };
+        let on = settings.on.map_or(vec!["*".into()], |list| list.0);
+        let ours =
+            |pattern: &String| pattern.starts_with("became.") || pattern.starts_with("changed.");
+        ensure!(
+            !matches!(format, Format::Relay(_)) || !on.iter().all(ours),
+            "`on` matches nothing: a relay sends only the processor's own events"
+        );
+        let (timeout, concurrency) =
+            (span_or(settings.timeout, 15), settings.concurrency.unwrap_or(8));
+        ensure!(timeout <= WAIT_MAX, "`timeout` must be at most 1h");
+        ensure!(
+            (1..=CONCURRENCY_MAX).contains(&concurrency),
+            "`concurrency` must be between 1 and {CONCURRENCY_MAX}"
+        );
+        Ok(Self {
+            name: name.into(),
+            url: settings.url.0,
+            retries: retries(
+                settings.max_attempts.unwrap_or(80),
+                span_or(settings.retry_base, 5),
+                settings.retry_max,
+            )?,
+            format,
+            timeout,
+            concurrency,
+            on,
+            origins,
+            sources,
+        })
+    }
+
+    /// `own` says that the message is the processor's event, rather than one derived from it.
+    pub fn wants(&self, source: &str, origin: Origin, message_type: &str, own: bool) -> bool {
+        (own || matches!(self.format, Format::Standard(_)))
+            && self.origins.contains(&origin.as_str())
+            && self.sources.iter().any(|name| name == source)
+            && self.on.iter().any(|pattern| matches(pattern, message_type))
+    }
+}

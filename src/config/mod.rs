@@ -1,0 +1,250 @@
+//! Settings from a file and the environment, checked and made ready to use.
+
+mod destination;
+mod settings;
+mod source;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use config::{Environment, File, FileFormat};
+use sqlx::postgres::PgConnectOptions;
+
+use crate::retry::RetryPolicy;
+pub use destination::{Destination, Format};
+use settings::{Settings, Span, Text, span_or};
+pub use source::{Reconciliation, Source};
+
+pub const BODY_BYTES_CEILING: usize = 32 << 20;
+const WAIT_MAX: Duration = Duration::from_hours(1);
+
+/// A checked configuration.
+pub struct Config {
+    database: Option<PgConnectOptions>,
+    migrate_database: Option<PgConnectOptions>,
+    pub(crate) server: settings::Server,
+    pub(crate) admin: settings::Admin,
+    pub(crate) retries: RetryPolicy,
+    pub(crate) handler_timeout: Duration,
+    pub(crate) sources: BTreeMap<String, Source>,
+    pub(crate) destinations: Vec<Destination>,
+    pub(crate) retention: Option<Duration>,
+    pub(crate) json_logs: bool,
+}
+
+/// Where settings come from, weakest first.
+#[derive(Default)]
+pub struct Layers {
+    pub defaults: Vec<(&'static str, String)>,
+    pub file: Option<String>,
+    pub environment: HashMap<String, String>,
+    pub overrides: Vec<(&'static str, String)>,
+}
+
+/// Variables that stand for a setting. Those of a source count only without a file.
+const SHORTHANDS: [(&str, &str); 3] = [
+    ("DATABASE_URL", "database.url"),
+    ("STRIPE_WEBHOOK_SECRET", "sources.stripe.secrets"),
+    ("STRIPE_API_KEY", "sources.stripe.api_key"),
+];
+
+impl Layers {
+    pub fn read(file: Option<&Path>) -> Result<Self> {
+        let read = |path| {
+            std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", Path::display(path)))
+        };
+        let mut layers = Self { file: file.map(read).transpose()?, ..Self::default() };
+        for (name, value) in std::env::vars_os() {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy().into_owned());
+            // Kubernetes sets TALLYHOOK_PORT and the like for a service of that name.
+            if name.starts_with("TALLYHOOK_") && name.contains("__") {
+                layers.environment.insert(name.into(), value);
+            } else if let Some((_, key)) = SHORTHANDS.iter().find(|(known, _)| *known == name) {
+                let applies = match *key {
+                    "database.url" => true,
+                    "sources.stripe.api_key" => file.is_none() && !value.is_empty(),
+                    _ => file.is_none(),
+                };
+                layers.defaults.extend(applies.then_some((*key, value)));
+            }
+        }
+        Ok(layers)
+    }
+
+    /// Whether a default or a variable gives `key`, or anything under it.
+    pub fn mention(&self, key: &str) -> bool {
+        let variable = format!("TALLYHOOK_{}", key.replace('.', "__").to_uppercase());
+        self.defaults.iter().any(|(known, _)| known.starts_with(key))
+            || self.environment.keys().any(|name| name.starts_with(&variable))
+    }
+
+    pub fn resolve(self) -> Result<Config> {
+        let mut builder = config::Config::builder();
+        for (key, value) in self.defaults {
+            if key.starts_with("sources.stripe.") {
+                builder = builder.set_default("sources.stripe.provider", "stripe")?;
+            }
+            builder = builder.set_default(key, value)?;
+        }
+        for (key, value) in self.overrides {
+            builder = builder.set_override(key, value)?;
+        }
+        let environment =
+            Environment::with_prefix("TALLYHOOK").prefix_separator("_").separator("__");
+        let merged = builder
+            .add_source(File::from_str(&self.file.unwrap_or_default(), FileFormat::Toml))
+            .add_source(environment.source(Some(self.environment)))
+            .build()
+            .map_err(|error| anyhow!(without_excerpt(&error.to_string())))?;
+        let settings = serde_path_to_error::deserialize(merged).map_err(|error| {
+            let cause = error.inner().to_string();
+            anyhow!(
+                "setting `{}`: {}",
+                error.path(),
+                cause.split(" for key `").next().unwrap_or_default()
+            )
+        })?;
+        Config::check(settings)
+    }
+}
+
+/// A syntax error quotes its line, which may hold a secret.
+fn without_excerpt(error: &str) -> String {
+    let quoted = |line: &&str| {
+        line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
+    };
+    error.lines().filter(|line| !quoted(line)).collect::<Vec<_>>().join(": ")
+}
+
+impl Config {
+    /// Reads `file`, if there is one, and the environment, as the `tallyhook` command does.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        Layers::read(file)?.resolve()
+    }
+
+    fn check(settings: Settings) -> Result<Self> {
+        let Settings { database, server, admin, worker, retention, log, .. } = settings;
+        ensure!(
+            (1..=BODY_BYTES_CEILING).contains(&server.max_body_bytes),
+            "setting `server.max_body_bytes`: must be between 1 and {BODY_BYTES_CEILING}"
+        );
+        let handler_timeout = span_or(worker.handler_timeout, 30);
+        for (key, wait) in
+            [("server.drain", server.drain), ("worker.handler_timeout", handler_timeout)]
+        {
+            ensure!(wait <= WAIT_MAX, "setting `{key}`: must be at most 1h");
+        }
+        if let (Some(token), Some(read_token)) = (&admin.token, &admin.read_token) {
+            ensure!(
+                token.0 != read_token.0,
+                "setting `admin.read_token`: must differ from `admin.token`"
+            );
+        }
+        let mut sources = BTreeMap::new();
+        for (name, source) in settings.sources {
+            let source =
+                Source::check(&name, source).with_context(|| format!("in `sources.{name}`"))?;
+            sources.insert(name, source);
+        }
+        let destinations = settings.destinations.into_iter().map(|(name, destination)| {
+            Destination::check(&name, destination, &sources)
+                .with_context(|| format!("in `destinations.{name}`"))
+        });
+        Ok(Self {
+            database: connect_options("database.url", database.url)?,
+            migrate_database: connect_options("database.migrate_url", database.migrate_url)?,
+            retries: retries(
+                worker.max_attempts.unwrap_or(12),
+                span_or(worker.retry_base, 2),
+                worker.retry_max,
+            )
+            .context("in `worker`")?,
+            destinations: destinations.collect::<Result<_>>()?,
+            retention: retention.payloads.map(|span| span.0),
+            json_logs: choice("log.format", log.format, &["text", "json"])? == "json",
+            server,
+            admin,
+            handler_timeout,
+            sources,
+        })
+    }
+
+    pub(crate) fn database(&self) -> Result<&PgConnectOptions> {
+        self.database
+            .as_ref()
+            .context("no database: set DATABASE_URL, or `database.url` in the config file")
+    }
+
+    pub(crate) fn migrate_database(&self) -> Result<&PgConnectOptions> {
+        self.migrate_database.as_ref().map_or_else(|| self.database(), Ok)
+    }
+
+    pub(crate) fn require_sources(&self) -> Result<()> {
+        ensure!(
+            !self.sources.is_empty(),
+            "no source: set STRIPE_WEBHOOK_SECRET, or add `[sources.NAME]` to the config file"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn source(&self, name: &str) -> Result<&Source> {
+        self.require_sources()?;
+        let known = || self.source_names().join(", ");
+        self.sources.get(name).with_context(|| {
+            format!("there is no source named `{name}`; the config has {}", known())
+        })
+    }
+
+    pub(crate) fn source_names(&self) -> Vec<&str> {
+        self.sources.keys().map(String::as_str).collect()
+    }
+}
+
+fn connect_options(key: &str, url: Option<Text>) -> Result<Option<PgConnectOptions>> {
+    let Some(Text(url)) = url else { return Ok(None) };
+    let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_lowercase());
+    ensure!(
+        matches!(scheme.as_deref(), Some("postgres" | "postgresql")),
+        "setting `{key}`: must begin with postgres://"
+    );
+    url.parse().map(Some).map_err(|error| anyhow!("setting `{key}`: {error}"))
+}
+
+fn retries(attempts_max: u32, base: Duration, max: Option<Span>) -> Result<RetryPolicy> {
+    ensure!(
+        (1..=1_000_000).contains(&attempts_max),
+        "`max_attempts` must be between 1 and 1000000"
+    );
+    Ok(RetryPolicy { attempts_max, base, max: span_or(max, 3600) })
+}
+
+/// One of `options`, in any letter case. The first is the default.
+fn choice(key: &str, value: Option<Text>, options: &[&'static str]) -> Result<&'static str> {
+    let Some(Text(value)) = value else { return Ok(options[0]) };
+    match options.iter().find(|option| option.eq_ignore_ascii_case(&value)) {
+        Some(option) => Ok(option),
+        None => bail!("`{key}` is `{value}`, and must be one of {}", options.join(", ")),
+    }
+}
+
+/// Names appear in URLs, labels and environment variables, which cannot tell letter case.
+fn check_name(name: &str) -> Result<()> {
+    let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
+    ensure!(
+        (1..=64).contains(&name.len()) && name.bytes().all(allowed),
+        "a name is 1 to 64 of a-z, 0-9, _ and -"
+    );
+    Ok(())
+}
+
+fn check_url(key: &str, url: &str) -> Result<()> {
+    let scheme = url::Url::parse(url).map(|url| url.scheme().to_owned());
+    ensure!(
+        matches!(scheme.as_deref(), Ok("http" | "https")),
+        "`{key}` must be an http:// or https:// URL"
+    );
+    Ok(())
+}

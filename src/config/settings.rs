@@ -1,0 +1,187 @@
+//! The settings as users write them, with their defaults. `config/tallyhook.toml` explains each.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use crate::billing::Timestamp;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub database: Database,
+    pub server: Server,
+    pub admin: Admin,
+    pub worker: Worker,
+    pub sources: BTreeMap<String, Source>,
+    pub destinations: BTreeMap<String, Destination>,
+    pub retention: Retention,
+    pub log: Log,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Database {
+    pub url: Option<Text>,
+    pub migrate_url: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub listen: SocketAddr,
+    #[serde(with = "humantime_serde")]
+    pub drain: Duration,
+    pub max_body_bytes: usize,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            listen: ([0, 0, 0, 0], 8080).into(),
+            drain: Duration::from_secs(10),
+            max_body_bytes: 4 << 20,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Admin {
+    pub listen: SocketAddr,
+    pub token: Option<Text>,
+    pub read_token: Option<Text>,
+}
+
+impl Default for Admin {
+    fn default() -> Self {
+        Self { listen: ([127, 0, 0, 1], 9090).into(), token: None, read_token: None }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Worker {
+    pub max_attempts: Option<u32>,
+    pub retry_base: Option<Span>,
+    pub retry_max: Option<Span>,
+    pub handler_timeout: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    pub provider: Text,
+    pub secrets: List,
+    pub tolerance: Option<Span>,
+    pub livemode: Option<bool>,
+    pub url: Option<Text>,
+    pub basic_auth: Option<Text>,
+    pub api_key: Option<Text>,
+    pub api_url: Option<Text>,
+    pub since: Option<Timestamp>,
+    pub reconcile: Option<Reconcile>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reconcile {
+    pub events_every: Option<Span>,
+    pub objects_every: Option<Span>,
+    #[serde(with = "humantime_serde")]
+    pub grace: Option<Duration>,
+    pub requests_per_second: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Destination {
+    pub url: Text,
+    pub secrets: List,
+    pub on: Option<List>,
+    pub origins: Option<List>,
+    pub sources: Option<List>,
+    pub format: Option<Text>,
+    pub timeout: Option<Span>,
+    pub concurrency: Option<usize>,
+    pub max_attempts: Option<u32>,
+    pub retry_base: Option<Span>,
+    pub retry_max: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    pub payloads: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: Option<Text>,
+}
+
+pub const SPAN_MAX: Duration = Duration::from_hours(24 * 36_525);
+
+/// A duration above zero.
+#[derive(Clone, Copy)]
+pub struct Span(pub Duration);
+
+pub fn span_or(span: Option<Span>, seconds: u64) -> Duration {
+    span.map_or(Duration::from_secs(seconds), |span| span.0)
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match humantime_serde::deserialize(deserializer)? {
+            span if (Duration::from_millis(1)..=SPAN_MAX).contains(&span) => Ok(Self(span)),
+            _ => Err(D::Error::custom("must be between 1ms and 100years")),
+        }
+    }
+}
+
+/// Text that is not blank, without the white space that pasting leaves around it.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Text(pub String);
+
+impl TryFrom<String> for Text {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.trim() {
+            "" => Err("must not be blank"),
+            text => Ok(Self(text.into())),
+        }
+    }
+}
+
+/// A list that is not empty. The environment gives it as one string, with commas.
+#[derive(Deserialize)]
+#[serde(try_from = "Listed")]
+pub struct List(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "must be a list of strings")]
+enum Listed {
+    Joined(String),
+    Items(Vec<String>),
+}
+
+impl TryFrom<Listed> for List {
+    type Error = &'static str;
+
+    fn try_from(listed: Listed) -> Result<Self, Self::Error> {
+        let items = match listed {
+            Listed::Joined(text) => text.split(',').map(String::from).collect(),
+            Listed::Items(items) if items.is_empty() => return Err("must not be empty"),
+            Listed::Items(items) => items,
+        };
+        let items: Result<_, _> =
+            items.into_iter().map(|item| Text::try_from(item).map(|text| text.0)).collect();
+        items.map(Self).map_err(|_| "must not hold a blank entry")
+    }
+}

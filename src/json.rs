@@ -1,0 +1,120 @@
+//! Turns a request body into JSON that both Postgres and serde_json accept.
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+
+/// serde_json stops at 128 levels, and a message adds a few of its own.
+pub const DEPTH_MAX: usize = 100;
+/// Far inside what Postgres's `numeric` holds, for both the digits and the exponent.
+const NUMBER_SIZE_MAX: usize = 400;
+
+#[derive(Debug, PartialEq)]
+pub struct Cleaned<'a> {
+    pub text: Cow<'a, str>,
+    pub too_deep: bool,
+}
+
+/// Replaces invalid UTF-8, `\u0000` and lone surrogates with U+FFFD, quotes numbers that are out
+/// of range, and drops a byte-order mark. An ordinary body comes back unchanged.
+pub fn clean(body: &[u8]) -> serde_json::Result<Cleaned<'_>> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let text = match str::from_utf8(body) {
+        Ok(text) => Cow::Borrowed(text),
+        Err(_) => String::from_utf8_lossy(body),
+    };
+    serde_json::from_str::<IgnoredAny>(&text)?;
+
+    let bytes = text.as_bytes();
+    let (mut repaired, mut copied) = (String::new(), 0);
+    let mut replace = |start: usize, end: usize, with: &str| {
+        repaired.push_str(&text[copied..start]);
+        repaired.push_str(with);
+        copied = end;
+    };
+    let (mut at, mut depth, mut too_deep) = (0, 0, false);
+    while at < bytes.len() {
+        match bytes[at] {
+            b'"' => at = skip_string(bytes, at + 1, |bad| replace(bad, bad + 6, "\\ufffd")),
+            b'[' | b'{' => {
+                depth += 1;
+                too_deep |= depth > DEPTH_MAX;
+            }
+            b']' | b'}' => depth -= 1,
+            b'-' | b'0'..=b'9' => {
+                let numeric =
+                    |byte: &&u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
+                let end = at + bytes[at..].iter().take_while(numeric).count();
+                if !in_range(&text[at..end]) {
+                    replace(at, end, &format!("\"{}\"", &text[at..end]));
+                }
+                at = end - 1;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    let text = if copied == 0 { text } else { Cow::Owned(repaired + &text[copied..]) };
+    Ok(Cleaned { text, too_deep })
+}
+
+/// Returns the index of a valid string's closing quote, reporting each unusable `\u` escape.
+fn skip_string(bytes: &[u8], mut at: usize, mut unusable: impl FnMut(usize)) -> usize {
+    let escape = |at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    loop {
+        match bytes[at] {
+            b'"' => return at,
+            b'\\' => match escape(at) {
+                Some(0xD800..=0xDBFF) if matches!(escape(at + 6), Some(0xDC00..=0xDFFF)) => {
+                    at += 12
+                }
+                Some(0 | 0xD800..=0xDFFF) => {
+                    unusable(at);
+                    at += 6;
+                }
+                _ => at += 2,
+            },
+            _ => at += 1,
+        }
+    }
+}
+
+fn in_range(number: &str) -> bool {
+    let exponent = number.split_once(['e', 'E']).map(|(_, exponent)| exponent.parse::<isize>());
+    match exponent {
+        None if number.len() < 20 => true,
+        Some(Err(_)) => false,
+        Some(Ok(exponent)) if exponent.unsigned_abs() > NUMBER_SIZE_MAX => false,
+        _ => number.len() <= NUMBER_SIZE_MAX && serde_json::from_str::<f64>(number).is_ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_cannot_be_stored_is_changed() {
+        for (body, expected) in [
+            (r#"{"a": "\ud83d\ude00 \\u0000 é", "n": [-1.5e3, 1e300]}"#, None),
+            (r#"["a\u0000b"]"#, Some(r#"["a\ufffdb"]"#)),
+            (r#"{"\ud800":"\udc00\ud800\u0041"}"#, Some(r#"{"\ufffd":"\ufffd\ufffd\u0041"}"#)),
+            ("[1e400, -1E-99999, 0e131072]", Some(r#"["1e400", "-1E-99999", "0e131072"]"#)),
+            ("\u{feff}{}", Some("{}")),
+        ] {
+            assert_eq!(clean(body.as_bytes()).unwrap().text, expected.unwrap_or(body));
+        }
+        assert_eq!(clean(b"[\"\xff\"]").unwrap().text, "[\"\u{fffd}\"]");
+    }
+
+    #[test]
+    fn nesting_is_limited_exactly() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(!clean(nested(DEPTH_MAX).as_bytes()).unwrap().too_deep);
+        assert!(clean(nested(DEPTH_MAX + 1).as_bytes()).unwrap().too_deep);
+        assert!(clean(nested(200_000).as_bytes()).unwrap().too_deep);
+    }
+}

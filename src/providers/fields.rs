@@ -1,0 +1,180 @@
+//! Reading fields out of payloads. Anything optional that is missing or odd reads as `None`;
+//! money that cannot be read is an error.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use chrono::{DateTime, Datelike, SubsecRound};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::billing::{Snapshot, State, Timestamp};
+
+/// Ids and types are indexed, and Postgres limits the size of an index entry.
+pub const ID_BYTES_MAX: usize = 255;
+/// Thousands of these still add up within 64 bits.
+const AMOUNT_MAX: u64 = 1_000_000_000_000_000;
+
+/// Trying again cannot help. The text names the field and never quotes its value.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(pub String);
+
+impl From<serde_json::Error> for Unreadable {
+    fn from(error: serde_json::Error) -> Self {
+        Self(match error.is_data() {
+            true => "the JSON does not have the expected shape".into(),
+            false => format!("not JSON: {error}"),
+        })
+    }
+}
+
+pub fn required<T>(value: Option<T>, path: &str) -> Result<T, Unreadable> {
+    value.ok_or_else(|| Unreadable(format!("field `{path}` is missing or unreadable")))
+}
+
+/// Paths are keys joined by dots. The empty path is the value itself.
+pub trait Fields {
+    fn at(&self, path: &str) -> &Value;
+
+    fn text(&self, path: &str) -> Option<String> {
+        self.at(path).as_str().map(String::from)
+    }
+
+    fn flag(&self, path: &str) -> Option<bool> {
+        self.at(path).as_bool()
+    }
+
+    fn list(&self, path: &str) -> &[Value] {
+        self.at(path).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn map(&self, path: &str) -> Map<String, Value> {
+        self.at(path).as_object().cloned().unwrap_or_default()
+    }
+
+    /// An id, whether given by itself or as an expanded object.
+    fn id(&self, path: &str) -> Option<String> {
+        match self.at(path) {
+            Value::String(id) if !id.is_empty() => Some(id.clone()),
+            Value::Number(id) => Some(id.to_string()),
+            expanded => expanded["id"].as_str().map(String::from),
+        }
+    }
+
+    fn currency(&self, path: &str) -> Option<String> {
+        self.at(path).as_str().map(str::to_lowercase)
+    }
+
+    /// Unix seconds or RFC 3339, cut to the microseconds that Postgres keeps.
+    fn time(&self, path: &str) -> Option<Timestamp> {
+        let time = match self.at(path) {
+            Value::String(text) => DateTime::parse_from_rfc3339(text).ok()?.to_utc(),
+            seconds => DateTime::from_timestamp(seconds.as_i64()?, 0)?,
+        };
+        (1970..9999).contains(&time.year()).then(|| time.trunc_subsecs(6))
+    }
+
+    /// Minor units, as a JSON integer.
+    fn amount(&self, path: &str) -> Result<Option<i64>, Unreadable> {
+        checked_amount(self.at(path), self.at(path).as_i64(), path)
+    }
+
+    /// Minor units, as an integer that may be in quotes.
+    fn quoted_amount(&self, path: &str) -> Result<Option<i64>, Unreadable> {
+        let value = self.at(path);
+        checked_amount(value, value.as_i64().or_else(|| value.as_str()?.parse().ok()), path)
+    }
+}
+
+impl Fields for Value {
+    fn at(&self, path: &str) -> &Value {
+        path.split_terminator('.').fold(self, |value, key| &value[key])
+    }
+}
+
+fn checked_amount(
+    value: &Value,
+    amount: Option<i64>,
+    path: &str,
+) -> Result<Option<i64>, Unreadable> {
+    match amount {
+        Some(amount) if amount.unsigned_abs() <= AMOUNT_MAX => Ok(Some(amount)),
+        None if value.is_null() => Ok(None),
+        _ => Err(Unreadable(format!(
+            "field `{path}` is not a whole amount of minor units, up to 10^15"
+        ))),
+    }
+}
+
+/// A JSON object with its values left unparsed, for reading an envelope cheaply.
+#[derive(Default)]
+pub struct Shallow<'a>(HashMap<Name<'a>, &'a RawValue>);
+
+#[derive(PartialEq, Eq, Hash, serde::Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Shallow<'a> {
+    pub fn parse(json: &'a str) -> Result<Self, Unreadable> {
+        Ok(Self(serde_json::from_str(json)?))
+    }
+
+    pub fn raw(&self, key: &'static str) -> Option<&'a str> {
+        self.0.get(&Name(key.into())).map(|raw| raw.get())
+    }
+
+    /// Empty unless the value is an object.
+    pub fn child(&self, key: &'static str) -> Self {
+        self.raw(key).and_then(|raw| Self::parse(raw).ok()).unwrap_or_default()
+    }
+
+    /// Null unless the value is a string, a number or a boolean.
+    pub fn scalar(&self, key: &'static str) -> Value {
+        let raw = self.raw(key).filter(|raw| !raw.starts_with(['{', '[']));
+        raw.and_then(|raw| serde_json::from_str(raw).ok()).unwrap_or_default()
+    }
+
+    pub fn elements(&self, key: &'static str) -> Result<Vec<&'a RawValue>, Unreadable> {
+        Ok(serde_json::from_str(required(self.raw(key), key)?)?)
+    }
+}
+
+/// A snapshot with only the fields that processors name alike. It books no money.
+pub fn plain_snapshot(kind: &str, id: String, as_of: Timestamp, object: &Value) -> Snapshot {
+    let first_text = |paths: &[&str]| paths.iter().find_map(|path| object.text(path));
+    let mut state = State {
+        status: first_text(&["status", "state"]),
+        metadata: ["metadata", "custom_data", "notes"]
+            .iter()
+            .flat_map(|path| object.map(path))
+            .collect(),
+        customer_id: object
+            .id("customer_id")
+            .or_else(|| object.id("customer"))
+            .or_else(|| object.id("customer.customer_id")),
+        payment_id: object.id("payment_id").filter(|_| kind != "payment"),
+        amount: ["amount", "amount_money.amount", "total_amount"]
+            .iter()
+            .find_map(|path| object.at(path).as_i64()),
+        currency: object.currency("currency").or_else(|| object.currency("amount_money.currency")),
+        ..State::default()
+    };
+    if matches!(kind, "customer" | "product") {
+        (state.email, state.name) = (first_text(&["email", "email_address"]), object.text("name"));
+    }
+    Snapshot {
+        kind: kind.into(),
+        id,
+        as_of,
+        created_at: object.time("created_at"),
+        state,
+        data: object.clone(),
+        ..Snapshot::default()
+    }
+}
+
+/// The position of a status on a one-way scale. Statuses in one group rank alike.
+pub fn step(status: Option<&str>, scale: &[&[&str]]) -> Option<i64> {
+    let status = status?;
+    scale.iter().position(|group| group.contains(&status)).map(|position| position as i64)
+}

@@ -1,0 +1,41 @@
+//! GoCardless. A request holds many events, and each only points at its resource.
+
+use serde_json::Value;
+
+use super::fields::{Fields, Shallow, required};
+use super::scheme::{Algorithm, BodyScheme};
+use super::*;
+
+pub struct GoCardless;
+
+impl Provider for GoCardless {
+    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
+        Ok(Box::new(BodyScheme::new("webhook-signature", Algorithm::Sha256Hex, credentials)))
+    }
+
+    fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
+        let envelope = |payload: &'a str| {
+            let event: Value = serde_json::from_str(payload)?;
+            let resource = event.text("resource_type").unwrap_or_default();
+            Ok(Envelope {
+                // One event without an id must not keep its neighbours from being applied.
+                event_id: event.id("id").unwrap_or_else(|| hash_id(payload.as_bytes())),
+                event_type: event.text("action").map(|action| format!("{resource}.{action}")),
+                object_id: event["links"][resource.trim_end_matches('s')].id(""),
+                occurred_at: event.time("created_at"),
+                fingerprint: None,
+                payload: payload.into(),
+            })
+        };
+        Shallow::parse(request.json)?
+            .elements("events")?
+            .into_iter()
+            .map(|raw| envelope(raw.get()))
+            .collect()
+    }
+
+    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+        required(event.id("id"), "id")?;
+        Ok(Reading { customer_id: event.id("links.customer"), ..Reading::default() })
+    }
+}

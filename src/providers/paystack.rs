@@ -1,0 +1,58 @@
+//! Paystack. Its events have no id, and only some of its objects have a clock.
+
+use serde_json::Value;
+
+use super::fields::{Fields, plain_snapshot};
+use super::scheme::{Algorithm, BodyScheme};
+use super::*;
+
+pub struct Paystack;
+
+impl Provider for Paystack {
+    fn settings(&self) -> &'static [&'static str] {
+        &["livemode"]
+    }
+
+    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
+        Ok(Box::new(BodyScheme::new("x-paystack-signature", Algorithm::Sha512Hex, credentials)))
+    }
+
+    fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
+        let event: Value = serde_json::from_str(request.json)?;
+        Ok(vec![Envelope {
+            event_id: hash_id(request.body),
+            event_type: event.text("event"),
+            object_id: subject(&event).map(|(_, id)| id),
+            occurred_at: updated_at(&event),
+            fingerprint: None,
+            payload: request.json.into(),
+        }])
+    }
+
+    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+        let dated = subject(&event).zip(updated_at(&event));
+        let snapshot =
+            dated.map(|((kind, id), as_of)| plain_snapshot(kind, id, as_of, &event["data"]));
+        Ok(Reading {
+            livemode: event.text("data.domain").map(|domain| domain == "live"),
+            snapshots: Vec::from_iter(snapshot),
+            customer_id: event.id("data.customer"),
+            ..Reading::default()
+        })
+    }
+}
+
+/// The kind and id of the object that an event is about.
+fn subject(event: &Value) -> Option<(&str, String)> {
+    let (kind, id_key) = match event["event"].as_str()?.rsplit('.').nth(1)? {
+        "charge" => ("payment", "id"),
+        "subscription" => ("subscription", "subscription_code"),
+        "invoice" => ("invoice", "invoice_code"),
+        other => (other, "id"),
+    };
+    Some((kind, event["data"].id(id_key)?))
+}
+
+fn updated_at(event: &Value) -> Option<Timestamp> {
+    event.time("data.updated_at").or(event.time("data.updatedAt"))
+}

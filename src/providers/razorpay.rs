@@ -1,0 +1,69 @@
+//! Razorpay. Its only clock is the envelope's, in whole seconds.
+
+use serde_json::Value;
+
+use super::fields::{Fields, plain_snapshot, step};
+use super::scheme::{Algorithm, BodyScheme, header};
+use super::*;
+
+const ID_HEADER: &str = "x-razorpay-event-id";
+
+pub struct Razorpay;
+
+impl Provider for Razorpay {
+    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
+        let scheme = BodyScheme::new("x-razorpay-signature", Algorithm::Sha256Hex, credentials);
+        Ok(Box::new(BodyScheme { id_header: Some(ID_HEADER), ..scheme }))
+    }
+
+    fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
+        let event: Value = serde_json::from_str(request.json)?;
+        let hash = hash_id(request.body);
+        let id = header(request.headers, ID_HEADER)
+            .ok()
+            .filter(|id| (1..=ID_BYTES_MAX).contains(&id.len()));
+        Ok(vec![Envelope {
+            event_id: id.unwrap_or(&hash).into(),
+            event_type: event.text("event"),
+            object_id: entities(&event).first().and_then(|(_, entity)| entity.id("id")),
+            occurred_at: event.time("created_at"),
+            // The id is not signed, so a captured body could come again under any other.
+            fingerprint: Some(hash),
+            payload: request.json.into(),
+        }])
+    }
+
+    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+        let snapshot = |(kind, entity): (&str, &Value)| {
+            let mut snapshot =
+                plain_snapshot(kind, entity.id("id")?, event.time("created_at")?, entity);
+            let scale: &[&[&str]] = match kind {
+                "payment" => &[&["created"], &["authorized"], &["captured"], &["refunded"]],
+                "refund" => &[&["pending"], &["processed", "failed"]],
+                "subscription" => &[
+                    &["created"],
+                    &["authenticated"],
+                    &["active", "pending", "halted", "paused"],
+                    &["cancelled", "completed", "expired"],
+                ],
+                _ => &[],
+            };
+            snapshot.evidence.steps = vec![step(entity["status"].as_str(), scale)];
+            Some(snapshot)
+        };
+        Ok(Reading {
+            snapshots: entities(&event).into_iter().filter_map(snapshot).collect(),
+            ..Reading::default()
+        })
+    }
+}
+
+/// The event's entities by kind, the one that its name is about first.
+fn entities(event: &Value) -> Vec<(&str, &Value)> {
+    let subject = event["event"].as_str().and_then(|name| name.rsplit('.').nth(1));
+    let all = event["payload"].as_object().into_iter().flatten();
+    let mut entities: Vec<_> =
+        all.map(|(kind, holder)| (kind.as_str(), &holder["entity"])).collect();
+    entities.sort_by_key(|(kind, _)| Some(*kind) != subject);
+    entities
+}

@@ -1,0 +1,209 @@
+//! Signature schemes, and the two shapes that most processors share.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::http::HeaderMap;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::{Sha256, Sha512};
+use subtle::ConstantTimeEq;
+
+/// What a scheme is built from. Each takes the parts that it needs.
+#[derive(Default)]
+pub struct Credentials {
+    pub secrets: Vec<String>,
+    pub tolerance: Duration,
+    pub url: Option<String>,
+    pub basic_auth: Option<String>,
+}
+
+pub trait Scheme: Send + Sync {
+    fn verify(&self, headers: &HeaderMap, body: &[u8], now_unix: i64) -> Result<(), Rejection>;
+
+    /// Signs as the processor would. `id` is for schemes that carry the event's id in a header.
+    fn sign(&self, id: &str, body: Vec<u8>, now_unix: i64) -> Result<Signed>;
+}
+
+pub struct Signed {
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Rejection {
+    #[error("the signature is missing")]
+    Missing,
+    #[error("the signature is malformed")]
+    Malformed,
+    #[error("the signature matches none of this source's secrets")]
+    Mismatch,
+    #[error("the signature's timestamp is older than the tolerance")]
+    Stale,
+    #[error("the signature's timestamp is further in the future than the tolerance")]
+    Future,
+    #[error("the Basic credentials are missing or wrong")]
+    Credentials,
+}
+
+impl Rejection {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Missing => "missing_signature",
+            Self::Malformed => "malformed_signature",
+            Self::Mismatch => "wrong_signature",
+            Self::Stale => "stale_timestamp",
+            Self::Future => "future_timestamp",
+            Self::Credentials => "wrong_credentials",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Algorithm {
+    Sha256Hex,
+    Sha256Base64,
+    Sha512Hex,
+}
+
+pub struct Keys {
+    algorithm: Algorithm,
+    keys: Vec<Vec<u8>>,
+}
+
+impl Keys {
+    pub fn new(algorithm: Algorithm, keys: Vec<Vec<u8>>) -> Self {
+        Self { algorithm, keys }
+    }
+
+    /// Keys that are the secrets' own text.
+    pub fn text(algorithm: Algorithm, credentials: &Credentials) -> Self {
+        Self::new(
+            algorithm,
+            credentials.secrets.iter().map(|secret| secret.clone().into()).collect(),
+        )
+    }
+
+    /// One encoded signature for each key.
+    pub fn sign(&self, parts: &[&[u8]]) -> Vec<String> {
+        let encode = |mac| match self.algorithm {
+            Algorithm::Sha256Base64 => STANDARD.encode(mac),
+            _ => hex::encode(mac),
+        };
+        self.keys.iter().map(|key| encode(self.mac(key, parts))).collect()
+    }
+
+    /// Passes if any of `signatures` was made with any of the keys.
+    pub fn verify(&self, parts: &[&[u8]], signatures: &[&str]) -> Result<(), Rejection> {
+        let decode = |signature: &&str| match self.algorithm {
+            Algorithm::Sha256Base64 => STANDARD.decode(signature).ok(),
+            _ => hex::decode(signature).ok(),
+        };
+        let offered: Vec<Vec<u8>> = signatures.iter().filter_map(decode).collect();
+        let made_with = |key: &Vec<u8>| {
+            let expected = self.mac(key, parts);
+            offered.iter().any(|signature| expected.ct_eq(signature).into())
+        };
+        if self.keys.iter().any(made_with) { Ok(()) } else { Err(Rejection::Mismatch) }
+    }
+
+    fn mac(&self, key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
+        fn run<M: Mac + KeyInit>(key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
+            let mut mac = M::new_from_slice(key).expect("HMAC takes a key of any length");
+            parts.iter().for_each(|part| mac.update(part));
+            mac.finalize().into_bytes().to_vec()
+        }
+        match self.algorithm {
+            Algorithm::Sha512Hex => run::<Hmac<Sha512>>(key, parts),
+            _ => run::<Hmac<Sha256>>(key, parts),
+        }
+    }
+}
+
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<&'a str, Rejection> {
+    headers.get(name).ok_or(Rejection::Missing)?.to_str().map_err(|_| Rejection::Malformed)
+}
+
+pub fn check_age(signed_at: &str, now_unix: i64, tolerance: Duration) -> Result<(), Rejection> {
+    let signed_at: i64 = signed_at.parse().map_err(|_| Rejection::Malformed)?;
+    match signed_at.abs_diff(now_unix) > tolerance.as_secs() {
+        false => Ok(()),
+        true if signed_at < now_unix => Err(Rejection::Stale),
+        true => Err(Rejection::Future),
+    }
+}
+
+/// One header holding one signature over the body.
+pub struct BodyScheme {
+    pub header: &'static str,
+    pub keys: Keys,
+    /// Signed ahead of the body.
+    pub prefix: String,
+    /// An unsigned header for the event's id.
+    pub id_header: Option<&'static str>,
+}
+
+impl BodyScheme {
+    pub fn new(header: &'static str, algorithm: Algorithm, credentials: &Credentials) -> Self {
+        Self {
+            header,
+            keys: Keys::text(algorithm, credentials),
+            prefix: String::new(),
+            id_header: None,
+        }
+    }
+}
+
+impl Scheme for BodyScheme {
+    fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<(), Rejection> {
+        self.keys.verify(&[self.prefix.as_bytes(), body], &[header(headers, self.header)?])
+    }
+
+    fn sign(&self, id: &str, body: Vec<u8>, _: i64) -> Result<Signed> {
+        let signature = self.keys.sign(&[self.prefix.as_bytes(), &body]).swap_remove(0);
+        let mut headers = vec![(self.header, signature)];
+        headers.extend(self.id_header.map(|name| (name, id.into())));
+        Ok(Signed { headers, body })
+    }
+}
+
+/// One header of `key=value` items: a time, and signatures over that time and the body.
+pub struct TimedScheme {
+    pub header: &'static str,
+    pub separator: char,
+    pub time_key: &'static str,
+    pub signature_key: &'static str,
+    /// Signed between the time and the body.
+    pub joiner: &'static [u8],
+    pub keys: Keys,
+    pub tolerance: Duration,
+}
+
+impl Scheme for TimedScheme {
+    fn verify(&self, headers: &HeaderMap, body: &[u8], now_unix: i64) -> Result<(), Rejection> {
+        // Unknown items are skipped, whatever bytes they hold.
+        let line =
+            String::from_utf8_lossy(headers.get(self.header).ok_or(Rejection::Missing)?.as_bytes());
+        let values = |wanted: &'static str| {
+            let items = line.split(self.separator).filter_map(|item| item.trim().split_once('='));
+            items.filter(move |(key, _)| *key == wanted).map(|(_, value)| value)
+        };
+        let signed_at = values(self.time_key).next_back().ok_or(Rejection::Malformed)?;
+        let signatures: Vec<&str> = values(self.signature_key).collect();
+        if signatures.is_empty() {
+            return Err(Rejection::Malformed);
+        }
+        self.keys.verify(&[signed_at.as_bytes(), self.joiner, body], &signatures)?;
+        check_age(signed_at, now_unix, self.tolerance)
+    }
+
+    fn sign(&self, _: &str, body: Vec<u8>, now_unix: i64) -> Result<Signed> {
+        let signed_at = now_unix.to_string();
+        let mut line = format!("{}={signed_at}", self.time_key);
+        for signature in self.keys.sign(&[signed_at.as_bytes(), self.joiner, &body]) {
+            line += &format!("{}{}={signature}", self.separator, self.signature_key);
+        }
+        Ok(Signed { headers: vec![(self.header, line)], body })
+    }
+}

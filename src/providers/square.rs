@@ -1,0 +1,56 @@
+//! Square.
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::fields::{Fields, plain_snapshot, required};
+use super::scheme::{Algorithm, BodyScheme};
+use super::*;
+use crate::billing::Extent;
+
+pub struct Square;
+
+impl Provider for Square {
+    fn settings(&self) -> &'static [&'static str] {
+        &["url"]
+    }
+
+    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
+        let url = credentials.url.clone().context(
+            "`url` is missing: Square signs the notification URL, exactly as registered",
+        )?;
+        let scheme =
+            BodyScheme::new("x-square-hmacsha256-signature", Algorithm::Sha256Base64, credentials);
+        Ok(Box::new(BodyScheme { prefix: url, ..scheme }))
+    }
+
+    fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
+        let event: Value = serde_json::from_str(request.json)?;
+        Ok(vec![Envelope {
+            event_id: required(event.id("event_id"), "event_id")?,
+            event_type: event.text("type"),
+            object_id: event.id("data.id"),
+            occurred_at: event.time("created_at"),
+            fingerprint: None,
+            payload: request.json.into(),
+        }])
+    }
+
+    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+        let kind = event.text("data.type").unwrap_or_default();
+        let holder = event.at("data.object");
+        // The examples and the SDK disagree on the key that holds a dispute.
+        let object = holder.get(&kind).unwrap_or(&holder["object"]);
+        let deleted = event.at("data.deleted") == true;
+        // An order event holds a note about the order, which has no `id`.
+        let id = object.id("id").or_else(|| event.id("data.id").filter(|_| deleted));
+        let as_of = object.time("updated_at").or(event.time("created_at"));
+        let snapshot = id.zip(as_of).map(|(id, as_of)| {
+            let mut snapshot = plain_snapshot(&kind, id, as_of, object);
+            (snapshot.sequence, snapshot.state.deleted) = (object["version"].as_i64(), deleted);
+            snapshot.extent = if object.is_null() { Extent::Tombstone } else { Extent::Whole };
+            snapshot
+        });
+        Ok(Reading { snapshots: Vec::from_iter(snapshot), ..Reading::default() })
+    }
+}

@@ -1,0 +1,137 @@
+//! Standard Webhooks, and the senders built on it.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use axum::http::HeaderMap;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use base64::{Engine, alphabet};
+use serde_json::Value;
+
+use super::fields::{Fields, plain_snapshot, required};
+use super::scheme::{Algorithm, Keys, check_age, header};
+use super::*;
+
+const STANDARD_HEADERS: [&str; 3] = ["webhook-id", "webhook-timestamp", "webhook-signature"];
+const SVIX_HEADERS: [&str; 3] = ["svix-id", "svix-timestamp", "svix-signature"];
+const SECRET_ENCODING: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true),
+);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    Any,
+    Svix,
+    Dodo,
+    Polar,
+}
+
+impl Sender {
+    /// The kind, id and time of the object in an event, where the sender's shapes are known.
+    fn object(self, event: &Value) -> (Option<String>, Option<String>, Option<Timestamp>) {
+        match self {
+            // Its payload is the state at delivery, which the event's own time does not date.
+            Self::Dodo => {
+                let kind = event.text("data.payload_type").map(|kind| kind.to_lowercase());
+                let id = kind.as_ref().and_then(|kind| event["data"][format!("{kind}_id")].id(""));
+                (kind, id, event.time("data.updated_at"))
+            }
+            Self::Polar => {
+                let kind =
+                    event["type"].as_str().and_then(|name| Some(name.split_once('.')?.0.into()));
+                (
+                    kind,
+                    event.id("data.id"),
+                    event.time("data.modified_at").or(event.time("data.created_at")),
+                )
+            }
+            Self::Any | Self::Svix => (None, event.id("data.id"), None),
+        }
+    }
+}
+
+impl Provider for Sender {
+    fn settings(&self) -> &'static [&'static str] {
+        &["tolerance"]
+    }
+
+    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
+        let mut keys = Vec::new();
+        for secret in &credentials.secrets {
+            let decoded =
+                SECRET_ENCODING.decode(secret.strip_prefix("whsec_").unwrap_or(secret)).ok();
+            let decoded = decoded.filter(|key| !key.is_empty());
+            if *self == Self::Polar {
+                // Polar signs with the secret's text, and its SDKs accept the standard key too.
+                keys.push(secret.clone().into());
+                keys.extend(decoded);
+            } else {
+                keys.push(
+                    decoded
+                        .context("a secret is not base64, with or without `whsec_` before it")?,
+                );
+            }
+        }
+        Ok(Box::new(StandardScheme {
+            names: if *self == Self::Svix { SVIX_HEADERS } else { STANDARD_HEADERS },
+            keys: Keys::new(Algorithm::Sha256Base64, keys),
+            tolerance: credentials.tolerance,
+        }))
+    }
+
+    fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
+        let event: Value = serde_json::from_str(request.json)?;
+        let [id_header, ..] = names_in(request.headers);
+        Ok(vec![Envelope {
+            event_id: required(header(request.headers, id_header).ok(), id_header)?.into(),
+            event_type: event.text("type").or(event.text("event_type")),
+            object_id: self.object(&event).1,
+            occurred_at: event.time("timestamp"),
+            fingerprint: None,
+            payload: request.json.into(),
+        }])
+    }
+
+    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+        let customer_id = event.id("data.customer_id").or(event.id("data.customer.customer_id"));
+        let mut reading = Reading { customer_id, ..Reading::default() };
+        if let (Some(kind), Some(id), Some(as_of)) = self.object(&event) {
+            let mut snapshot = plain_snapshot(&kind, id, as_of, &event["data"]);
+            snapshot.state.deleted = event["type"] == format!("{kind}.deleted");
+            reading.snapshots.push(snapshot);
+        }
+        Ok(reading)
+    }
+}
+
+/// One choice serves both the verifier and the envelope, so the stored id is the signed one.
+fn names_in(headers: &HeaderMap) -> [&'static str; 3] {
+    if headers.contains_key(STANDARD_HEADERS[2]) { STANDARD_HEADERS } else { SVIX_HEADERS }
+}
+
+struct StandardScheme {
+    names: [&'static str; 3],
+    keys: Keys,
+    tolerance: Duration,
+}
+
+impl Scheme for StandardScheme {
+    fn verify(&self, headers: &HeaderMap, body: &[u8], now_unix: i64) -> Result<(), Rejection> {
+        let [id, signed_at, line] = names_in(headers).map(|name| header(headers, name));
+        let (line, id, signed_at) = (line?, id?, signed_at?);
+        let signatures: Vec<&str> =
+            line.split(' ').filter_map(|item| item.strip_prefix("v1,")).collect();
+        self.keys.verify(&[format!("{id}.{signed_at}.").as_bytes(), body], &signatures)?;
+        check_age(signed_at, now_unix, self.tolerance)
+    }
+
+    fn sign(&self, id: &str, body: Vec<u8>, now_unix: i64) -> anyhow::Result<Signed> {
+        ensure!(!id.contains('.'), "a message id cannot contain a dot");
+        let signatures = self.keys.sign(&[format!("{id}.{now_unix}.").as_bytes(), &body]);
+        let values = [id.into(), now_unix.to_string(), format!("v1,{}", signatures.join(" v1,"))];
+        Ok(Signed { headers: self.names.into_iter().zip(values).collect(), body })
+    }
+}

@@ -1,0 +1,104 @@
+//! Stripe: snapshot events of every API version, and thin (v2) events.
+
+mod api;
+mod evidence;
+mod money;
+mod objects;
+
+use serde_json::Value;
+
+use super::fields::{Fields, Shallow, required};
+use super::scheme::{Algorithm, Keys, TimedScheme};
+use super::*;
+use crate::billing::Extent;
+
+pub struct Stripe;
+
+impl Provider for Stripe {
+    fn settings(&self) -> &'static [&'static str] {
+        &["tolerance", "livemode"]
+    }
+
+    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
+        Ok(Box::new(TimedScheme {
+            header: "stripe-signature",
+            separator: ',',
+            time_key: "t",
+            signature_key: "v1",
+            joiner: b".",
+            keys: Keys::text(Algorithm::Sha256Hex, credentials),
+            tolerance: credentials.tolerance,
+        }))
+    }
+
+    fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
+        let event = Shallow::parse(request.json)?;
+        let object_id = event.child("data").child("object").scalar("id").id("");
+        Ok(vec![Envelope {
+            event_id: required(event.scalar("id").text(""), "id")?,
+            event_type: event.scalar("type").text(""),
+            object_id: object_id.or_else(|| event.child("related_object").scalar("id").id("")),
+            occurred_at: event.scalar("created").time(""),
+            fingerprint: None,
+            payload: request.json.into(),
+        }])
+    }
+
+    fn read(&self, mut event: Value) -> Result<Reading, Unreadable> {
+        let event_type = event.text("type").unwrap_or_default();
+        let context = event.id("context");
+        let account =
+            event.id("account").or_else(|| context.as_ref()?.rsplit('/').next().map(String::from));
+        let mut reading = Reading {
+            livemode: event.flag("livemode").or(event.flag("data.object.livemode")),
+            account: Account { id: account.unwrap_or_default(), context },
+            customer_id: event
+                .id("data.object.customer")
+                .or(event.id("data.previous_attributes.customer")),
+            ..Reading::default()
+        };
+        let mut take = |pointer| event.pointer_mut(pointer).map(Value::take).unwrap_or_default();
+        let (object, previous) = (take("/data/object"), take("/data/previous_attributes"));
+
+        if !object.is_object() {
+            reading.pointer = pointer(&event);
+            let twin = event.id("snapshot_event").zip(event_type.strip_prefix("v1."));
+            reading.twin =
+                twin.map(|(id, name)| Twin { event_id: Some(id), event_type: name.into() });
+            return Ok(reading);
+        }
+        reading.twin = Some(Twin { event_id: None, event_type: format!("v1.{event_type}") });
+        let occurred_at = event.time("created");
+        let occasion = objects::Occasion {
+            event_type: &event_type,
+            api_version: Some(event["api_version"].as_str().unwrap_or_default()),
+            as_of: occurred_at.unwrap_or_default(),
+        };
+        reading.snapshots = objects::read(object, previous, &occasion)?;
+        if occurred_at.is_none() {
+            // It cannot be placed, so it loses to any dated snapshot and leaves a doubt otherwise.
+            reading.snapshots.iter_mut().for_each(|snapshot| snapshot.extent = Extent::Truncated);
+        }
+        Ok(reading)
+    }
+
+    fn relays(&self) -> bool {
+        true
+    }
+
+    fn api(&self) -> Option<&'static dyn Api> {
+        Some(&Stripe)
+    }
+}
+
+fn pointer(thin_event: &Value) -> Option<Pointer> {
+    let kind = thin_event.text("related_object.type");
+    if thin_event["type"] == "v2.core.event_destination.ping" {
+        return None;
+    }
+    Some(Pointer {
+        id: thin_event.id("related_object.id")?,
+        kind: kind.map(|kind| objects::neutral_kind(&kind).into()),
+        path: thin_event.text("related_object.url"),
+    })
+}

@@ -1,0 +1,114 @@
+//! Requests to read one object from the API, coalesced per object.
+
+use std::time::Duration;
+
+use chrono::{TimeDelta, Utc};
+use serde::Serialize;
+use sqlx::{FromRow, query};
+
+use super::{Pool, Result, Tx};
+use crate::billing::Timestamp;
+
+/// A fetch settles only the seconds before its own, and the processor's clock is known to a second.
+const SETTLING: TimeDelta = TimeDelta::milliseconds(2100);
+const LEASE: Duration = Duration::from_secs(30);
+
+#[derive(Default, Serialize)]
+pub struct Request {
+    pub source: String,
+    pub account: String,
+    pub id: String,
+    pub kind: Option<String>,
+    pub path: Option<String>,
+    pub livemode: Option<bool>,
+    pub wait_seconds: f64,
+    /// It can be dropped if more events settle the row first.
+    pub if_uncertain: bool,
+}
+
+/// How long a fetch must wait to outrank a snapshot of this time.
+pub fn seconds_to_outrank(as_of: Timestamp) -> f64 {
+    (as_of + SETTLING - Utc::now()).clamp(TimeDelta::zero(), SETTLING).as_seconds_f64()
+}
+
+pub async fn request(tx: &mut Tx<'_>, requests: &[Request]) -> Result<()> {
+    let upsert = "INSERT INTO tallyhook.fetches AS f (source, account, id, kind, path, livemode, due_at, if_uncertain)
+         SELECT source, account, id, max(kind), max(path), bool_or(livemode),
+             now() + make_interval(secs => max(wait_seconds)), bool_and(if_uncertain)
+         FROM jsonb_to_recordset($1) AS r(source text, account text, id text, kind text, path text, livemode boolean,
+             wait_seconds float8, if_uncertain boolean)
+         GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+         ON CONFLICT (source, account, id) DO UPDATE SET requests = f.requests + 1,
+             kind = coalesce(f.kind, excluded.kind), path = coalesce(f.path, excluded.path),
+             if_uncertain = f.if_uncertain AND excluded.if_uncertain";
+    tx.execute_for(upsert, requests).await
+}
+
+#[derive(FromRow)]
+pub struct Fetch {
+    pub source: String,
+    pub account: String,
+    pub context: Option<String>,
+    pub id: String,
+    pub kind: Option<String>,
+    pub path: Option<String>,
+    pub livemode: Option<bool>,
+    pub requests: i64,
+    pub attempts: i32,
+    pub needed: bool,
+}
+
+pub async fn claim(pool: &Pool, source: &str) -> Result<Option<Fetch>> {
+    let update = query(
+        "UPDATE tallyhook.fetches f SET due_at = now() + make_interval(secs => $2), attempts = attempts + 1
+         WHERE ctid = (
+             SELECT ctid FROM tallyhook.fetches WHERE source = $1 AND due_at <= now()
+             ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
+         RETURNING source, account, id, kind, path, livemode, requests, attempts,
+             (SELECT context FROM tallyhook.accounts a WHERE a.source = f.source AND a.account = f.account),
+             NOT if_uncertain OR EXISTS (
+                 SELECT FROM tallyhook.objects o WHERE o.id = f.id AND o.source = f.source AND o.uncertain
+             ) AS needed",
+    );
+    Ok(pool.rows(update.bind(source).bind(LEASE.as_secs_f64())).await?.pop())
+}
+
+/// Closes a fetch, unless it was asked for again meanwhile.
+pub async fn finish(tx: &mut Tx<'_>, fetch: &Fetch) -> Result<()> {
+    let delete = query(
+        "DELETE FROM tallyhook.fetches WHERE source = $1 AND account = $2 AND id = $3 AND requests = $4",
+    );
+    if tx
+        .execute(
+            delete.bind(&fetch.source).bind(&fetch.account).bind(&fetch.id).bind(fetch.requests),
+        )
+        .await?
+        == 0
+    {
+        postpone(tx, fetch, SETTLING.to_std().unwrap_or_default(), None).await?;
+    }
+    Ok(())
+}
+
+pub async fn postpone(
+    tx: &mut Tx<'_>,
+    fetch: &Fetch,
+    delay: Duration,
+    error: Option<&str>,
+) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.fetches SET due_at = now() + make_interval(secs => $4), last_error = $5,
+             attempts = CASE WHEN $5 IS NULL THEN 0 ELSE attempts END
+         WHERE source = $1 AND account = $2 AND id = $3",
+    );
+    let update = update.bind(&fetch.source).bind(&fetch.account).bind(&fetch.id);
+    tx.execute(update.bind(delay.as_secs_f64()).bind(error)).await.map(drop)
+}
+
+/// Shows the latest fetch's error in `health`, or clears it.
+pub async fn report(tx: &mut Tx<'_>, source: &str, error: Option<&str>) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.sources SET fetch_error = $2 WHERE source = $1 AND fetch_error IS DISTINCT FROM $2",
+    );
+    tx.execute(update.bind(source).bind(error)).await.map(drop)
+}

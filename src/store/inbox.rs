@@ -1,0 +1,121 @@
+//! The one way in: new rows in `events`.
+
+use std::collections::HashSet;
+
+use sqlx::query;
+
+use super::{Result, Tx, column};
+use crate::billing::Timestamp;
+use crate::billing::message::Origin;
+
+/// Larger events are applied one at a time, which bounds the memory of a worker's batch.
+const BATCHED_BYTES_MAX: usize = 64 << 10;
+
+/// What one verified request, or one read of the API, brought.
+pub struct Arrival {
+    pub source: String,
+    pub origin: Origin,
+    /// The connected account that was being read, for events that do not name it.
+    pub account: Option<String>,
+    pub events: Vec<NewEvent>,
+    /// The hash and bytes of the body, unless the one event's payload is just that.
+    pub body: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+#[derive(Default)]
+pub struct NewEvent {
+    pub event_id: String,
+    pub event_type: String,
+    pub object_id: Option<String>,
+    pub occurred_at: Option<Timestamp>,
+    pub fingerprint: Option<String>,
+    pub payload: Option<String>,
+    /// Why there is no payload.
+    pub unreadable: Option<String>,
+}
+
+impl Arrival {
+    pub fn bytes(&self) -> usize {
+        self.events.iter().flat_map(|event| &event.payload).map(String::len).sum::<usize>()
+            + self.body.as_ref().map_or(0, |(_, bytes)| bytes.len())
+    }
+}
+
+/// Stores the events that are new, and returns how many of each arrival were.
+pub async fn insert(tx: &mut Tx<'_>, arrivals: &[&Arrival]) -> Result<Vec<usize>> {
+    let rows: Vec<(&Arrival, &NewEvent)> = arrivals
+        .iter()
+        .flat_map(|arrival| arrival.events.iter().map(move |event| (*arrival, event)))
+        .collect();
+    // `ON CONFLICT` alone would wait for a worker's uncommitted update of the duplicate. Ids follow
+    // the order of arrival, and rows go in by key so that replicas cannot deadlock.
+    let insert = query(
+        "INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
+             occurred_at, fingerprint, payload, last_error, alone)
+         SELECT id, source, origin, account, body_hash, event_id, type, object_id,
+             coalesce(occurred_at, now()), fingerprint, payload::json, unreadable,
+             coalesce(octet_length(payload) > $12, true)
+         FROM (
+             SELECT nextval('tallyhook.events_id_seq') AS id, new.*
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::text[], $7::text[],
+                 $8::timestamptz[], $9::text[], $10::text[], $11::text[])
+                 AS new(source, origin, account, body_hash, event_id, type, object_id, occurred_at,
+                     fingerprint, payload, unreadable)
+             WHERE NOT EXISTS (
+                     SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source OFFSET 0)
+                 AND (new.fingerprint IS NULL OR NOT EXISTS (
+                     SELECT FROM tallyhook.events e WHERE e.fingerprint = new.fingerprint AND e.source = new.source OFFSET 0))
+         ) numbered
+         ORDER BY coalesce(fingerprint, event_id) COLLATE \"C\", source COLLATE \"C\", id
+         ON CONFLICT DO NOTHING
+         RETURNING source, event_id",
+    )
+    .bind(column(&rows, |(arrival, _)| arrival.source.as_str()))
+    .bind(column(&rows, |(arrival, _)| arrival.origin.as_str()))
+    .bind(column(&rows, |(arrival, _)| arrival.account.as_deref()))
+    .bind(column(&rows, |(arrival, _)| arrival.body.as_ref().map(|(hash, _)| hash.as_slice())))
+    .bind(column(&rows, |(_, event)| event.event_id.as_str()))
+    .bind(column(&rows, |(_, event)| event.event_type.as_str()))
+    .bind(column(&rows, |(_, event)| event.object_id.as_deref()))
+    .bind(column(&rows, |(_, event)| event.occurred_at))
+    .bind(column(&rows, |(_, event)| event.fingerprint.as_deref()))
+    .bind(column(&rows, |(_, event)| event.payload.as_deref()))
+    .bind(column(&rows, |(_, event)| event.unreadable.as_deref()))
+    .bind(BATCHED_BYTES_MAX as i32);
+    let inserted: Vec<(String, String)> = tx.rows(insert).await?;
+
+    let mut unclaimed: HashSet<(&str, &str)> =
+        inserted.iter().map(|(source, id)| (source.as_str(), id.as_str())).collect();
+    let mut counts = Vec::new();
+    for arrival in arrivals {
+        counts.push(
+            arrival
+                .events
+                .iter()
+                .filter(|event| unclaimed.remove(&(&arrival.source, &event.event_id)))
+                .count(),
+        );
+    }
+    let stored = arrivals.iter().zip(&counts).filter(|(_, count)| **count > 0);
+    let bodies: Vec<_> = stored.filter_map(|(arrival, _)| arrival.body.as_ref()).collect();
+    if !bodies.is_empty() {
+        let insert = query(
+            "INSERT INTO tallyhook.bodies SELECT * FROM unnest($1::bytea[], $2::bytea[]) ORDER BY 1 ON CONFLICT DO NOTHING",
+        );
+        tx.execute(
+            insert
+                .bind(column(&bodies, |body| &body.0[..]))
+                .bind(column(&bodies, |body| &body.1[..])),
+        )
+        .await?;
+    }
+    Ok(counts)
+}
+
+/// Which of these event ids a source already has.
+pub async fn known(tx: &mut Tx<'_>, source: &str, event_ids: &[&str]) -> Result<Vec<String>> {
+    let select = query(
+        "SELECT ARRAY(SELECT event_id FROM tallyhook.events WHERE event_id = ANY ($2) AND source = $1)",
+    );
+    tx.value(select.bind(source).bind(event_ids)).await
+}

@@ -1,0 +1,126 @@
+//! What the command line, the console and the metrics ask. All of it is the public SQL.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sqlx::query;
+
+use super::{Pool, Result};
+use crate::billing::Timestamp;
+
+/// A row of `health`, with its intervals in seconds.
+#[derive(Serialize, Deserialize)]
+pub struct Health {
+    pub source: String,
+    pub pending: i64,
+    pub retrying: i64,
+    pub dead: i64,
+    pub uncertain: i64,
+    pub oldest_pending: Option<f64>,
+    pub lag_p50: Option<f64>,
+    pub lag_p99: Option<f64>,
+    pub failure_rate: f64,
+    pub last_received_at: Option<Timestamp>,
+    pub last_reconciled_at: Option<Timestamp>,
+    pub reconcile_error: Option<String>,
+}
+
+pub async fn health(pool: &Pool) -> Result<Vec<Health>> {
+    pool.documents(query(
+        "SELECT to_jsonb(h) || jsonb_build_object('oldest_pending', extract(epoch FROM oldest_pending),
+             'lag_p50', extract(epoch FROM lag_p50), 'lag_p99', extract(epoch FROM lag_p99))
+         FROM tallyhook.health h ORDER BY source",
+    ))
+    .await
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DestinationHealth {
+    pub destination: String,
+    pub pending: i64,
+    pub oldest_pending: Option<f64>,
+    pub dead: i64,
+    pub last_error: Option<String>,
+}
+
+pub async fn destination_health(pool: &Pool) -> Result<Vec<DestinationHealth>> {
+    pool.documents(query(
+        "SELECT to_jsonb(h) || jsonb_build_object('oldest_pending', extract(epoch FROM oldest_pending))
+         FROM tallyhook.destination_health h ORDER BY destination",
+    ))
+    .await
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Rejections {
+    pub source: String,
+    pub reason: String,
+    pub count: i64,
+    pub last_at: Timestamp,
+}
+
+pub async fn rejections(pool: &Pool) -> Result<Vec<Rejections>> {
+    pool.documents(query("SELECT to_json(r) FROM tallyhook.rejections r ORDER BY last_at DESC"))
+        .await
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub id: i64,
+    pub source: String,
+    pub event_id: String,
+    pub r#type: String,
+    pub handler: Option<String>,
+    pub destination: Option<String>,
+    pub attempts: i32,
+    pub last_error: String,
+    pub died_at: Timestamp,
+}
+
+pub async fn dead_letters(
+    pool: &Pool,
+    source: Option<&str>,
+    limit: i64,
+) -> Result<Vec<DeadLetter>> {
+    let select = query(
+        "SELECT to_json(d) FROM tallyhook.dead_letters d WHERE $1::text IS NULL OR source = $1 ORDER BY id LIMIT $2",
+    );
+    pool.documents(select.bind(source).bind(limit)).await
+}
+
+/// A dead letter, and its event's payload.
+pub async fn dead_letter(pool: &Pool, id: i64) -> Result<Option<(DeadLetter, Value)>> {
+    let select = query(
+        "SELECT json_build_array(d, e.payload) FROM tallyhook.dead_letters d
+         JOIN tallyhook.events e USING (source, event_id) WHERE d.id = $1",
+    );
+    Ok(pool.documents(select.bind(id)).await?.pop())
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Replay,
+    Resolve,
+}
+
+/// Closes all of these dead letters, or none. `via` names the tool in `audit_log`.
+pub async fn close_letters(
+    pool: &Pool,
+    action: Action,
+    ids: &[i64],
+    note: Option<&str>,
+    via: &str,
+) -> Result<()> {
+    let mut tx = pool.begin().await?;
+    tx.execute(query("SELECT set_config('tallyhook.via', $1, true)").bind(via)).await?;
+    let call = query(match action {
+        Action::Replay => {
+            "SELECT tallyhook.replay(id, $2) FROM (SELECT DISTINCT unnest($1::bigint[]) ORDER BY 1) ids(id)"
+        }
+        Action::Resolve => {
+            "SELECT tallyhook.resolve(id, $2) FROM (SELECT DISTINCT unnest($1::bigint[]) ORDER BY 1) ids(id)"
+        }
+    });
+    tx.execute(call.bind(ids).bind(note)).await?;
+    tx.commit().await
+}

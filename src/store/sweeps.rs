@@ -1,0 +1,174 @@
+//! The reconciler's lease, cursors and work lists.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use sqlx::types::Json;
+use sqlx::{FromRow, query};
+
+use super::{Pool, Result, Tx};
+use crate::billing::{Key, Timestamp};
+
+pub const LEASE: Duration = Duration::from_secs(10);
+
+#[derive(FromRow)]
+pub struct Lease {
+    pub source: String,
+    pub lease_id: i64,
+    pub since: Timestamp,
+}
+
+/// Takes the lease if it is free and no pass has ended within `rest`.
+pub async fn take_lease(pool: &Pool, source: &str, rest: Duration) -> Result<Option<Lease>> {
+    let update = query(
+        "UPDATE tallyhook.sources SET lease_id = $2, lease_until = now() + make_interval(secs => $3)
+         WHERE source = $1 AND (lease_until IS NULL OR lease_until < now())
+             AND (reconcile_tried_at IS NULL OR reconcile_tried_at <= now() - make_interval(secs => $4))
+         RETURNING source, lease_id, since",
+    );
+    let update = update
+        .bind(source)
+        .bind(fastrand::i64(..))
+        .bind(LEASE.as_secs_f64())
+        .bind(rest.as_secs_f64());
+    Ok(pool.rows(update).await?.pop())
+}
+
+/// Extends the lease, and returns false if it was lost. In a transaction, it fences the rest.
+pub async fn renew(tx: &mut Tx<'_>, lease: &Lease) -> Result<bool> {
+    let update = query(
+        "UPDATE tallyhook.sources SET lease_until = now() + make_interval(secs => $3) WHERE source = $1 AND lease_id = $2",
+    );
+    Ok(tx
+        .execute(update.bind(&lease.source).bind(lease.lease_id).bind(LEASE.as_secs_f64()))
+        .await?
+        == 1)
+}
+
+/// How a pass of both sweeps ended.
+pub struct Verdict<'a> {
+    pub succeeded: bool,
+    pub remark: Option<&'a str>,
+}
+
+pub async fn release(pool: &Pool, lease: &Lease, verdict: Option<Verdict<'_>>) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.sources SET lease_id = NULL, lease_until = NULL,
+             reconcile_tried_at = CASE WHEN $3::boolean IS NULL THEN reconcile_tried_at ELSE now() END,
+             reconcile_error = CASE WHEN $3 IS NULL THEN reconcile_error ELSE $4 END,
+             last_reconciled_at = CASE WHEN $3 THEN now() ELSE last_reconciled_at END
+         WHERE source = $1 AND lease_id = $2",
+    );
+    let update = update
+        .bind(&lease.source)
+        .bind(lease.lease_id)
+        .bind(verdict.as_ref().map(|verdict| verdict.succeeded));
+    pool.execute(update.bind(verdict.and_then(|verdict| verdict.remark))).await.map(drop)
+}
+
+#[derive(PartialEq, Serialize, FromRow)]
+pub struct SeenAccount {
+    pub source: String,
+    pub account: String,
+    pub context: Option<String>,
+}
+
+pub async fn note_accounts(tx: &mut Tx<'_>, accounts: &[SeenAccount]) -> Result<()> {
+    let insert = "INSERT INTO tallyhook.accounts
+         SELECT * FROM jsonb_to_recordset($1) AS a(source text, account text, context text) ORDER BY 1, 2
+         ON CONFLICT DO NOTHING";
+    tx.execute_for(insert, accounts).await
+}
+
+pub async fn accounts(pool: &Pool, source: &str) -> Result<Vec<SeenAccount>> {
+    pool.rows(query("SELECT source, account, context FROM tallyhook.accounts WHERE source = $1 ORDER BY account").bind(source)).await
+}
+
+/// One sweep of one account.
+#[derive(Clone, Copy)]
+pub struct Track<'a> {
+    pub source: &'a str,
+    pub account: &'a str,
+    pub sweep: &'static str,
+}
+
+pub async fn cursor<T: DeserializeOwned + Default + 'static>(
+    pool: &Pool,
+    track: Track<'_>,
+) -> Result<T> {
+    let select = query(
+        "SELECT cursor FROM tallyhook.sweeps WHERE source = $1 AND account = $2 AND sweep = $3",
+    );
+    Ok(pool
+        .documents(select.bind(track.source).bind(track.account).bind(track.sweep))
+        .await?
+        .pop()
+        .unwrap_or_default())
+}
+
+pub async fn save_cursor(tx: &mut Tx<'_>, track: Track<'_>, cursor: &Value) -> Result<()> {
+    let upsert = query(
+        "INSERT INTO tallyhook.sweeps VALUES ($1, $2, $3, $4)
+         ON CONFLICT (source, account, sweep) DO UPDATE SET cursor = excluded.cursor",
+    );
+    tx.execute(upsert.bind(track.source).bind(track.account).bind(track.sweep).bind(Json(cursor)))
+        .await
+        .map(drop)
+}
+
+/// Lets the next backfill start afresh for the accounts that this one finished.
+pub async fn forget_finished_backfills(pool: &Pool, source: &str) -> Result<()> {
+    let delete = query(
+        "DELETE FROM tallyhook.sweeps WHERE source = $1 AND sweep = 'backfill' AND (cursor ->> 'finished')::boolean",
+    );
+    pool.execute(delete.bind(source)).await.map(drop)
+}
+
+/// Lists the objects that an object sweep must see: the unsettled and the uncertain.
+pub async fn list_unchecked(tx: &mut Tx<'_>, track: Track<'_>) -> Result<()> {
+    let insert = query(
+        "INSERT INTO tallyhook.unchecked
+         SELECT source, account, id, kind, livemode FROM tallyhook.stored_objects o
+         WHERE source = $1 AND account = $2 AND NOT state ? 'deleted' AND (NOT settled OR undecided OR EXISTS (
+             SELECT FROM tallyhook.events e WHERE e.object_id = o.id AND e.source = o.source
+                 AND e.status IN ('dead', 'resolved') AND e.occurred_at >= o.as_of))
+         ON CONFLICT DO NOTHING",
+    );
+    tx.execute(insert.bind(track.source).bind(track.account)).await.map(drop)
+}
+
+pub async fn next_unchecked(pool: &Pool, track: Track<'_>, count: i64) -> Result<Vec<Key>> {
+    let select = query(
+        "SELECT to_json(u) FROM tallyhook.unchecked u WHERE source = $1 AND account = $2 ORDER BY id LIMIT $3",
+    );
+    pool.documents(select.bind(track.source).bind(track.account).bind(count)).await
+}
+
+pub async fn check_off(tx: &mut Tx<'_>, track: Track<'_>, ids: &[String]) -> Result<()> {
+    let delete = query(
+        "DELETE FROM tallyhook.unchecked WHERE source = $1 AND account = $2 AND id = ANY ($3)",
+    );
+    tx.execute(delete.bind(track.source).bind(track.account).bind(ids)).await.map(drop)
+}
+
+pub async fn count_reads(tx: &mut Tx<'_>, source: &str, reads: i64) -> Result<()> {
+    let upsert = query(
+        "INSERT INTO tallyhook.api_reads AS r SELECT $1, current_date, $2 WHERE $2 > 0
+         ON CONFLICT (source, day) DO UPDATE SET reads = r.reads + excluded.reads",
+    );
+    tx.execute(upsert.bind(source).bind(reads)).await.map(drop)
+}
+
+/// Our API reads, and the source's payments, in the last 30 days.
+pub async fn usage(pool: &Pool, source: &str) -> Result<(i64, i64)> {
+    let select = query(
+        "SELECT (SELECT coalesce(sum(reads), 0)::bigint FROM tallyhook.api_reads WHERE source = $1 AND day >= current_date - 30),
+             (SELECT count(*) FROM (
+                 SELECT FROM tallyhook.ledger
+                 WHERE effective_at > now() - interval '30 days' AND source = $1 AND kind = 'payment' AND amount > 0
+                 LIMIT 10000) recent)",
+    );
+    Ok(pool.rows(select.bind(source)).await?.pop().unwrap_or_default())
+}
