@@ -14,6 +14,7 @@ pub mod scheme;
 mod square;
 mod standard;
 mod stripe;
+mod unpack;
 
 use std::borrow::Cow;
 
@@ -28,6 +29,7 @@ pub use client::{ApiError, Client, Dated};
 pub use fetched::{Fetched, Reason};
 pub use fields::{ID_BYTES_MAX, Unreadable};
 pub use scheme::{Credentials, Rejection, Scheme, Signed};
+pub use unpack::unpack;
 
 pub const PROVIDERS: &[(&str, &dyn Provider)] = &[
     ("stripe", &stripe::Stripe),

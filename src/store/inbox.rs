@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use sha2::{Digest, Sha256};
 use sqlx::query;
 
 use super::{Result, Tx, column};
-use crate::billing::Timestamp;
+use crate::billing::NewEvent;
 use crate::billing::message::Origin;
 
 /// Larger events are applied one at a time, which bounds the memory of a worker's batch.
@@ -22,19 +23,13 @@ pub struct Arrival {
     pub body: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-#[derive(Default)]
-pub struct NewEvent {
-    pub event_id: String,
-    pub event_type: String,
-    pub object_id: Option<String>,
-    pub occurred_at: Option<Timestamp>,
-    pub fingerprint: Option<String>,
-    pub payload: Option<String>,
-    /// Why there is no payload.
-    pub unreadable: Option<String>,
-}
-
 impl Arrival {
+    pub fn new(source: &str, origin: Origin, events: Vec<NewEvent>, body: Vec<u8>) -> Self {
+        let is_payload = |event: &NewEvent| event.payload.as_ref().is_some_and(|text| text.as_bytes() == body);
+        let body = (!events.iter().all(is_payload)).then(|| (Sha256::digest(&body).to_vec(), body));
+        Self { source: source.into(), origin, account: None, events, body }
+    }
+
     pub fn bytes(&self) -> usize {
         self.events.iter().flat_map(|event| &event.payload).map(String::len).sum::<usize>()
             + self.body.as_ref().map_or(0, |(_, bytes)| bytes.len())

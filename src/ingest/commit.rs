@@ -1,0 +1,128 @@
+//! The shared commit: requests that wait at the same moment go in one INSERT, with no timer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::postgres::PgConnectOptions;
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::{Instant, timeout, timeout_at};
+use tracing::{debug, warn};
+
+use super::Refusal;
+use crate::context::Context;
+use crate::http::body::Share;
+use crate::store::inbox::{self, Arrival};
+use crate::store::{self, Plans, Pool};
+
+/// One lane fills while the other waits for the disk.
+const LANES: usize = 2;
+const WAITING_MAX: usize = 4096;
+const BATCH_REQUESTS_MAX: usize = 256;
+const BATCH_BYTES_MAX: usize = 4 << 20;
+/// Processors allow five seconds.
+const DEADLINE: Duration = Duration::from_millis(3500);
+
+pub struct Committer(mpsc::Sender<Waiting>);
+
+struct Waiting {
+    arrival: Arrival,
+    /// Held as long as the bytes are, even if the client has gone.
+    _share: Share,
+    stored: oneshot::Sender<usize>,
+}
+
+struct Lanes {
+    context: Arc<Context>,
+    pool: Pool,
+    waiting: Mutex<mpsc::Receiver<Waiting>>,
+}
+
+impl Committer {
+    /// The lanes have connections of their own, and end when the committer is dropped.
+    pub fn start(context: Arc<Context>, database: &PgConnectOptions) -> Self {
+        let (sender, receiver) = mpsc::channel(WAITING_MAX);
+        let pool = Pool::new(database, LANES, DEADLINE, Plans::ByIndex);
+        let lanes = Arc::new(Lanes { context, pool, waiting: Mutex::new(receiver) });
+        for _ in 0..LANES {
+            let lanes = lanes.clone();
+            tokio::spawn(async move {
+                while let Some(batch) = lanes.next_batch().await {
+                    lanes.commit(batch).await;
+                }
+            });
+        }
+        Self(sender)
+    }
+
+    /// Returns how many of the events were new, once they are durable.
+    pub async fn commit(&self, arrival: Arrival, share: Share) -> Result<usize, Refusal> {
+        let (stored, receipt) = oneshot::channel();
+        let waiting = Waiting { arrival, _share: share, stored };
+        self.0.try_send(waiting).map_err(|_| Refusal::Overloaded)?;
+        timeout(DEADLINE, receipt).await.ok().and_then(Result::ok).ok_or(Refusal::Unavailable)
+    }
+}
+
+impl Lanes {
+    async fn next_batch(&self) -> Option<Vec<Waiting>> {
+        let mut waiting = self.waiting.lock().await;
+        let first = waiting.recv().await?;
+        // Requests that are already in the socket buffers get to join.
+        tokio::task::yield_now().await;
+        let (mut bytes, mut batch) = (first.arrival.bytes(), vec![first]);
+        while batch.len() < BATCH_REQUESTS_MAX
+            && bytes < BATCH_BYTES_MAX
+            && let Ok(next) = waiting.try_recv()
+        {
+            bytes += next.arrival.bytes();
+            batch.push(next);
+        }
+        Some(batch)
+    }
+
+    async fn commit(&self, batch: Vec<Waiting>) {
+        let deadline = Instant::now() + DEADLINE;
+        let mut groups = vec![batch];
+        let mut reconnected = false;
+        while let Some(mut group) = groups.pop() {
+            // One that has had its 503, or has hung up, will be sent again.
+            group.retain(|waiting| !waiting.stored.is_closed());
+            if group.is_empty() {
+                continue;
+            }
+            let inserted = timeout_at(deadline, self.insert(&group)).await;
+            match inserted.unwrap_or(Err(store::Error::Silent)) {
+                Ok(counts) => group.into_iter().zip(counts).for_each(|(w, n)| self.answer(w, n)),
+                // A connection may have died at rest, as it does when Postgres restarts.
+                Err(error @ store::Error::Sql(_)) if error.is_outage() && !reconnected => {
+                    reconnected = true;
+                    groups.push(group);
+                }
+                Err(error) if !error.is_outage() && group.len() > 1 => {
+                    // One bad row must not fail its neighbours.
+                    let half = group.split_off(group.len() / 2);
+                    groups.extend([half, group]);
+                }
+                Err(error) => warn!(%error, requests = group.len(), "Cannot commit; answering 503"),
+            }
+        }
+    }
+
+    async fn insert(&self, group: &[Waiting]) -> store::Result<Vec<usize>> {
+        let arrivals: Vec<&Arrival> = group.iter().map(|waiting| &waiting.arrival).collect();
+        let mut tx = self.pool.begin().await?;
+        let counts = inbox::insert(&mut tx, &arrivals).await?;
+        tx.commit().await?;
+        self.context.events_stored.notify_one();
+        Ok(counts)
+    }
+
+    fn answer(&self, waiting: Waiting, stored: usize) {
+        let Arrival { source, events, .. } = &waiting.arrival;
+        self.context.metrics.stored(source, stored);
+        for event in events {
+            debug!(source, event_id = event.event_id, new = stored > 0, "Accepted an event");
+        }
+        waiting.stored.send(stored).ok();
+    }
+}

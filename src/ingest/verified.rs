@@ -1,0 +1,32 @@
+//! From a verified request to the rows that store it. Nothing is refused for its content.
+
+use axum::http::HeaderMap;
+
+use crate::billing::message::Origin;
+use crate::config::Source;
+use crate::providers::{self, Rejection};
+use crate::store::inbox::Arrival;
+
+/// A request whose signature holds. Only such a one can become rows.
+pub struct Verified<'a> {
+    source: &'a Source,
+    headers: &'a HeaderMap,
+    body: Vec<u8>,
+}
+
+impl<'a> Verified<'a> {
+    pub fn check(
+        source: &'a Source,
+        headers: &'a HeaderMap,
+        body: Vec<u8>,
+        now_unix: i64,
+    ) -> Result<Self, Rejection> {
+        source.scheme.verify(headers, &body, now_unix)?;
+        Ok(Self { source, headers, body })
+    }
+
+    pub fn into_arrival(self) -> Arrival {
+        let events = providers::unpack(self.source.provider, self.headers, &self.body);
+        Arrival::new(&self.source.name, Origin::Webhook, events, self.body)
+    }
+}

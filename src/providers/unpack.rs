@@ -1,0 +1,55 @@
+//! Finds the events in a body, whatever it holds. What cannot be read is still an event.
+
+use axum::http::HeaderMap;
+
+use super::{Envelope, ID_BYTES_MAX, Provider, Request, Unreadable, hash_id};
+use crate::billing::NewEvent;
+use crate::json;
+
+/// GoCardless sends the most in one request: 250.
+const EVENTS_PER_REQUEST_MAX: usize = 1000;
+
+pub fn unpack(provider: &dyn Provider, headers: &HeaderMap, body: &[u8]) -> Vec<NewEvent> {
+    read(provider, headers, body).unwrap_or_else(|cause| {
+        vec![NewEvent {
+            event_id: hash_id(body),
+            event_type: "unreadable".into(),
+            unreadable: Some(format!("unreadable body: {cause}")),
+            ..NewEvent::default()
+        }]
+    })
+}
+
+fn read(
+    provider: &dyn Provider,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<Vec<NewEvent>, Unreadable> {
+    let cleaned = json::clean(body)?;
+    let too_deep = || format!("nested deeper than {} levels", json::DEPTH_MAX);
+    let envelopes = match provider.envelopes(&Request { headers, body, json: &cleaned.text }) {
+        Err(_) if cleaned.too_deep => return Err(Unreadable(too_deep())),
+        envelopes => envelopes?,
+    };
+    if envelopes.len() > EVENTS_PER_REQUEST_MAX {
+        return Err(Unreadable(format!("it holds over {EVENTS_PER_REQUEST_MAX} events")));
+    }
+    let fits = |name: &String| (1..=ID_BYTES_MAX).contains(&name.len());
+    let event = |envelope: Envelope| {
+        if !fits(&envelope.event_id) {
+            return Err(Unreadable(format!("the event's id is not 1 to {ID_BYTES_MAX} bytes")));
+        }
+        // One event of several may be the only deep one.
+        let deep = cleaned.too_deep && json::clean(envelope.payload.as_bytes())?.too_deep;
+        Ok(NewEvent {
+            event_id: envelope.event_id,
+            event_type: envelope.event_type.filter(fits).unwrap_or_else(|| "unknown".into()),
+            object_id: envelope.object_id.filter(fits),
+            occurred_at: envelope.occurred_at,
+            fingerprint: envelope.fingerprint,
+            payload: (!deep).then(|| envelope.payload.into_owned()),
+            unreadable: deep.then(|| format!("unreadable body: {}", too_deep())),
+        })
+    };
+    envelopes.into_iter().map(event).collect()
+}
