@@ -43,12 +43,13 @@ const CHARGE_EVENT: &str = "
         SELECT id, attempts, next_attempt_at FROM tallyhook.events due
         WHERE status = 'pending' AND alone AND source = ANY ($1)
             AND next_attempt_at BETWEEN coalesce($2, '-infinity'::timestamptz) AND now()
-            -- An object's events take turns, until one of them fails.
+            -- An object's events take turns, until one of them fails. Unlike `=`, BETWEEN leaves
+            -- `events_in_line` as the only index that gives this order.
             AND id <= coalesce((
                 SELECT id FROM tallyhook.events
                 WHERE status = 'pending' AND alone AND last_error IS NULL
-                    AND object_id = due.object_id AND source = due.source
-                ORDER BY id + 0 LIMIT 1), id)
+                    AND object_id BETWEEN due.object_id AND due.object_id AND source = due.source
+                ORDER BY object_id, id LIMIT 1), id)
         ORDER BY next_attempt_at, id LIMIT 1 FOR UPDATE SKIP LOCKED
     ) due
     WHERE e.id = due.id

@@ -7,7 +7,7 @@ use sqlx::types::Json;
 use sqlx::{FromRow, query};
 
 use super::state::Backend;
-use super::{Pool, Result, Tx};
+use super::{Pool, Result, Tx, column};
 use crate::billing::message::Message;
 
 /// A message that somebody wants, and those for whom it is to wait in the outbox.
@@ -35,9 +35,14 @@ pub async fn record(tx: &mut Tx<'_>, messages: &[Addressed]) -> Result<()> {
     tx.execute_for(insert, messages).await
 }
 
-pub async fn run_handler(tx: &mut Tx<'_>, function: &str, message: &Message) -> Result<()> {
-    let call = query("SELECT tallyhook.run_handler($1, '{\"payload\": null}' || $2)");
-    tx.execute(call.bind(function).bind(Json(message))).await.map(drop)
+/// Calls each function with its message, in order.
+pub async fn run_handlers(tx: &mut Tx<'_>, calls: &[(&str, &Message)]) -> Result<()> {
+    let select = query(
+        "SELECT tallyhook.run_handler(function, '{\"payload\": null}' || message)
+         FROM unnest($1::text[], $2::jsonb[]) AS call(function, message)",
+    );
+    let select = select.bind(column(calls, |call| call.0)).bind(column(calls, |call| Json(call.1)));
+    tx.execute(select).await.map(drop)
 }
 
 /// Deferred triggers would escape `statement_timeout` at COMMIT. This also fails if a handler

@@ -63,9 +63,11 @@ pub async fn claim_charged(tx: &mut Tx<'_>, id: i64, attempts: i32) -> Result<Op
     Ok(tx.rows(select.bind(id).bind(attempts)).await?.pop())
 }
 
-/// Those of these events that still have their payloads.
+/// Those of these events that still have their payloads, to be read as if they were new.
 pub async fn readable(tx: &mut Tx<'_>, ids: &[i64]) -> Result<Vec<Event>> {
-    tx.rows(select_events!("WHERE id = ANY ($1) AND payload IS NOT NULL").bind(ids)).await
+    let select = select_events!("WHERE id = ANY ($1) AND payload IS NOT NULL");
+    let events: Vec<Event> = tx.rows(select.bind(ids)).await?;
+    Ok(events.into_iter().map(|event| Event { done: false, ..event }).collect())
 }
 
 /// Returns the keys that were still locked by others after `patience`.

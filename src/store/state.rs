@@ -89,8 +89,8 @@ pub async fn load(tx: &mut Tx<'_>, wanted: &Wanted<'_>) -> Result<Known> {
              'in_line', ARRAY(
                  SELECT json_build_array(s.source, o.id) FROM unnest($1) o(id), LATERAL (
                      SELECT source FROM tallyhook.events
-                     WHERE status = 'pending' AND alone AND last_error IS NULL AND object_id = o.id
-                     ORDER BY id LIMIT 1
+                     WHERE status = 'pending' AND alone AND last_error IS NULL AND object_id BETWEEN o.id AND o.id
+                     ORDER BY object_id, id LIMIT 1
                  ) s),
              'handlers', ARRAY(SELECT to_json(h) FROM tallyhook.handlers h ORDER BY name),
              'since', (SELECT coalesce(json_object_agg(source, since), '{}') FROM tallyhook.sources),
