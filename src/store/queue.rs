@@ -135,10 +135,11 @@ pub async fn split_batch(pool: &Pool, ids: &[i64]) -> Result<()> {
     pool.execute(update.bind(ids)).await.map(drop)
 }
 
-/// How many of a source's events have yet to be tried.
-pub async fn untried(pool: &Pool, source: &str) -> Result<i64> {
+/// How many of a source's events, up to an id, have yet to be tried, and the id of the newest.
+pub async fn untried(pool: &Pool, source: &str, up_to: i64) -> Result<(i64, i64)> {
     let count = query(
-        "SELECT count(*) FROM tallyhook.events WHERE status = 'pending' AND source = $1 AND last_error IS NULL",
+        "SELECT count(*), coalesce(max(id + 0), 0) FROM tallyhook.events
+         WHERE status = 'pending' AND source = $1 AND last_error IS NULL AND id + 0 <= $2",
     );
-    Ok(pool.value(count.bind(source)).await?.unwrap_or(0))
+    Ok(pool.rows(count.bind(source).bind(up_to)).await?.pop().unwrap_or_default())
 }

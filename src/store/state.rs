@@ -173,7 +173,7 @@ pub async fn scrub(tx: &mut Tx<'_>, source: &str, id: &str) -> Result<()> {
 }
 
 /// Every object with one of these ids, and whether it is uncertain.
-pub async fn find(tx: &mut Tx<'_>, ids: &[&str]) -> Result<Vec<(Object, bool)>> {
+pub async fn find(tx: &mut Tx<'_>, ids: &[String]) -> Result<Vec<(Object, bool)>> {
     let select = query(
         "SELECT to_json(o), undecided OR EXISTS (
              SELECT FROM tallyhook.events e WHERE e.object_id = o.id AND e.source = o.source

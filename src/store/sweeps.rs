@@ -53,7 +53,7 @@ pub struct Verdict<'a> {
     pub remark: Option<&'a str>,
 }
 
-pub async fn release(pool: &Pool, lease: &Lease, verdict: Option<Verdict<'_>>) -> Result<()> {
+pub async fn release(pool: &Pool, lease: &Lease, reads: i64, verdict: Option<Verdict<'_>>) -> Result<()> {
     let update = query(
         "UPDATE tallyhook.sources SET lease_id = NULL, lease_until = NULL,
              reconcile_tried_at = CASE WHEN $3::boolean IS NULL THEN reconcile_tried_at ELSE now() END,
@@ -65,7 +65,10 @@ pub async fn release(pool: &Pool, lease: &Lease, verdict: Option<Verdict<'_>>) -
         .bind(&lease.source)
         .bind(lease.lease_id)
         .bind(verdict.as_ref().map(|verdict| verdict.succeeded));
-    pool.execute(update.bind(verdict.and_then(|verdict| verdict.remark))).await.map(drop)
+    let mut tx = pool.begin().await?;
+    tx.execute(update.bind(verdict.and_then(|verdict| verdict.remark))).await?;
+    count_reads(&mut tx, &lease.source, reads).await?;
+    tx.commit().await
 }
 
 #[derive(PartialEq, Serialize, FromRow)]
@@ -139,11 +142,11 @@ pub async fn list_unchecked(tx: &mut Tx<'_>, track: Track<'_>) -> Result<()> {
     tx.execute(insert.bind(track.source).bind(track.account)).await.map(drop)
 }
 
-pub async fn next_unchecked(pool: &Pool, track: Track<'_>, count: i64) -> Result<Vec<Key>> {
+pub async fn next_unchecked(pool: &Pool, track: Track<'_>, after: &str, count: i64) -> Result<Vec<Key>> {
     let select = query(
-        "SELECT to_json(u) FROM tallyhook.unchecked u WHERE source = $1 AND account = $2 ORDER BY id LIMIT $3",
+        "SELECT to_json(u) FROM tallyhook.unchecked u WHERE source = $1 AND account = $2 AND id > $3 ORDER BY id LIMIT $4",
     );
-    pool.documents(select.bind(track.source).bind(track.account).bind(count)).await
+    pool.documents(select.bind(track.source).bind(track.account).bind(after).bind(count)).await
 }
 
 pub async fn check_off(tx: &mut Tx<'_>, track: Track<'_>, ids: &[String]) -> Result<()> {

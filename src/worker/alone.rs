@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::slice;
 use std::sync::Mutex;
 
-use super::fault::Fault;
+use super::fault::{Fault, contain};
 use super::floor::Floor;
 use super::handlers::{Call, Callee, Supervisor};
 use super::input::Input;
@@ -100,7 +100,7 @@ async fn apply_event(workers: &Workers, mut tx: Tx<'_>, charge: &Charge) -> Resu
         supervisor.run(&mut tx, &effects.calls, 1).await?;
         Ok(Some(effects.receipt()))
     };
-    let result = attempt.await;
+    let result = contain(attempt).await;
     end(tx, result).await?.into_iter().for_each(|receipt| receipt.report(&workers.context));
     Ok(())
 }

@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use tracing::{debug, warn};
 
 use super::Workers;
-use super::fault::Fault;
+use super::fault::{Fault, contain};
 use super::floor::Floor;
 use super::handlers::{Call, Supervisor};
 use super::input::{Input, lock_key};
@@ -49,7 +49,7 @@ pub async fn pass(workers: &Workers) -> Result<bool, Fault> {
     if events.len() as i64 == EVENTS_MAX {
         workers.context.events_stored.notify_one();
     }
-    match apply(workers, tx, &events, turn).await {
+    match contain(apply(workers, tx, &events, turn)).await {
         Err(Fault::Database(error)) if error.is_outage() => return Err(error.into()),
         Err(fault) => split(workers, &events, &fault).await,
         Ok(()) => {}

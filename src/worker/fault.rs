@@ -1,6 +1,9 @@
 //! The ways in which an attempt can fail.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
+
+use futures_util::FutureExt;
 
 use crate::providers::Unreadable;
 use crate::store::{self, Tx};
@@ -18,6 +21,8 @@ pub enum Fault {
     Busy,
     #[error("the process or its connection ended during the last attempt")]
     Vanished,
+    #[error("tallyhook panicked on this event, which is a bug; the log has the place")]
+    Bug,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +35,11 @@ pub enum Cause {
     Panic(String),
     #[error("{0}")]
     Refused(String),
+}
+
+/// A payload that trips a bug must become a dead letter, not stop every replica in turn.
+pub async fn contain<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or(Err(Fault::Bug))
 }
 
 impl Fault {

@@ -6,7 +6,7 @@ use tracing::{error, warn};
 
 use super::Workers;
 use super::alone::{Failed, Lane};
-use super::fault::{Cause, Fault};
+use super::fault::{Cause, Fault, contain};
 use super::input::Input;
 use super::plan::fetch_of;
 use crate::billing::message::Origin;
@@ -113,7 +113,8 @@ async fn record(
 async fn follow_death(workers: &Workers, tx: &mut Tx<'_>, charge: &Charge) -> store::Result<()> {
     let Some(event) = queue::readable(tx, &[charge.id]).await?.pop() else { return Ok(()) };
     let config = &workers.context.config;
-    let input = Input::read(config, &event).unwrap_or_else(|_| Input::unread(config, &event));
+    let input = contain(async { Ok(Input::read(config, &event)?) }).await;
+    let input = input.unwrap_or_else(|_| Input::unread(config, &event));
     // A fetched event that asked for another fetch would die for ever.
     if let Some(id) = &event.object_id
         && input.source.reconciliation.is_some()

@@ -1,0 +1,95 @@
+//! Who may read, and who may act: by a bearer token, or by a browser's signed cookie.
+
+use std::time::Duration;
+
+use axum::http::header::{AUTHORIZATION, COOKIE, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use chrono::Utc;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::config::Config;
+use crate::http::refusal;
+use crate::providers::scheme::{Algorithm, Keys};
+
+pub const COOKIE_NAME: &str = "tallyhook_session";
+pub const SESSION_LIFE: Duration = Duration::from_hours(12);
+
+#[derive(Clone, Copy)]
+pub struct Grant<'a> {
+    token: &'a str,
+    pub may_act: bool,
+}
+
+pub enum Denied {
+    /// No token is configured.
+    Off,
+    Unknown,
+}
+
+impl IntoResponse for Denied {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Off => refusal(StatusCode::NOT_FOUND, "admin_off", "set `admin.token` to use this"),
+            Self::Unknown => {
+                let message = "send `Authorization: Bearer` with the admin token";
+                let challenge = [(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))];
+                (challenge, refusal(StatusCode::UNAUTHORIZED, "unauthorized", message)).into_response()
+            }
+        }
+    }
+}
+
+fn find(config: &Config, fits: impl Fn(&Grant) -> bool) -> Result<Grant<'_>, Denied> {
+    let tokens = [(&config.admin.token, true), (&config.admin.read_token, false)];
+    let grants: Vec<Grant> = (tokens.into_iter())
+        .filter_map(|(token, may_act)| Some(Grant { token: &token.as_ref()?.0, may_act }))
+        .collect();
+    let denied = if grants.is_empty() { Denied::Off } else { Denied::Unknown };
+    grants.into_iter().find(fits).ok_or(denied)
+}
+
+pub fn by_token<'a>(config: &'a Config, offered: &str) -> Result<Grant<'a>, Denied> {
+    // Hashing first hides the token's length.
+    find(config, |grant| Sha256::digest(grant.token).ct_eq(&Sha256::digest(offered.trim())).into())
+}
+
+pub fn by_bearer<'a>(config: &'a Config, headers: &HeaderMap) -> Result<Grant<'a>, Denied> {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let bearer = header.and_then(|value| value.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    by_token(config, bearer.map_or("", |(_, token)| token))
+}
+
+pub fn by_cookie<'a>(config: &'a Config, headers: &HeaderMap) -> Result<Grant<'a>, Denied> {
+    // Other software on the same host may set cookies with any bytes.
+    let lines: Vec<_> =
+        headers.get_all(COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes())).collect();
+    let (expiry, signature) = (lines.iter().flat_map(|line| line.split(';')))
+        .find_map(|pair| pair.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('=')?.split_once('.'))
+        .filter(|(expiry, _)| expiry.parse().is_ok_and(|at: i64| at > Utc::now().timestamp()))
+        .unwrap_or_default();
+    find(config, |grant| grant.keys().verify(&[b"session", expiry.as_bytes()], &[signature]).is_ok())
+}
+
+impl Grant<'_> {
+    fn keys(&self) -> Keys {
+        Keys::new(Algorithm::Sha256Hex, vec![self.token.into()])
+    }
+
+    /// It works on every replica, holds no token, and ends when the token changes.
+    pub fn session(&self) -> String {
+        let expiry = (Utc::now() + SESSION_LIFE).timestamp().to_string();
+        format!("{expiry}.{}", self.keys().sign(&[b"session", expiry.as_bytes()])[0])
+    }
+
+    /// Our own forms carry this, and another site cannot read it.
+    pub fn form_key(&self) -> String {
+        self.keys().sign(&[b"form"]).swap_remove(0)
+    }
+
+    pub fn made_form_key(&self, offered: &str) -> bool {
+        self.keys().verify(&[b"form"], &[offered]).is_ok()
+    }
+}

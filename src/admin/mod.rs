@@ -1,0 +1,45 @@
+//! The private listener: probes, metrics, the waiting page's API and the console.
+
+mod access;
+mod console;
+mod metrics;
+mod probes;
+mod waiting;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use sqlx::postgres::PgConnectOptions;
+use tokio::task::JoinSet;
+
+use crate::billing::Timestamp;
+use crate::context::Context;
+use crate::store::{Plans, Pool};
+pub use probes::probes;
+
+/// Prometheus gives a scrape ten seconds.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+struct Admin {
+    context: Arc<Context>,
+    pool: Pool,
+    watcher: waiting::Watcher,
+    started_at: Timestamp,
+}
+
+pub fn router(tasks: &mut JoinSet<()>, context: Arc<Context>, database: &PgConnectOptions) -> Router {
+    let admin = Arc::new(Admin {
+        context,
+        pool: Pool::new(database, 3, PATIENCE, Plans::Fresh),
+        watcher: waiting::Watcher::new(database),
+        started_at: chrono::Utc::now(),
+    });
+    tasks.spawn(waiting::watch(admin.clone()));
+    Router::new()
+        .route("/metrics", get(metrics::scrape))
+        .route("/v1/objects/{source}/{id}", get(waiting::wait))
+        .merge(console::router(admin.clone()))
+        .with_state(admin)
+}

@@ -1,0 +1,167 @@
+//! Posts deliveries to destinations, at least once. Each destination has its own loop and its
+//! own limit, so one that is down or hanging delays no other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use chrono::Utc;
+use reqwest::header::CONTENT_TYPE;
+use serde_json::value::RawValue;
+use sqlx::postgres::PgConnectOptions;
+use tokio::task::JoinSet;
+use tracing::{error, warn};
+
+use crate::billing::message::Message;
+use crate::config::{Destination, Format};
+use crate::context::{Context, OUTAGE_REST, POLL_EVERY};
+use crate::http::client as http;
+use crate::providers::Signed;
+use crate::store::attempts::{self, Failure};
+use crate::store::outbox::{self, Delivery};
+use crate::store::{self, Plans, Pool};
+use crate::text::one_line;
+
+const CONNECTIONS: usize = 3;
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Beyond the request's own timeout, for recording its result.
+const LEASE_MARGIN: Duration = Duration::from_secs(10);
+const REPLY_BYTES_MAX: usize = 1024;
+const RETRY_AFTER_MAX: Duration = Duration::from_hours(24);
+
+struct Sender {
+    context: Arc<Context>,
+    pool: Arc<Pool>,
+    http: reqwest::Client,
+    index: usize,
+}
+
+struct Refused {
+    error: String,
+    /// The least wait before another try. `None` if no other try can succeed.
+    wait: Option<Duration>,
+}
+
+pub fn spawn(
+    tasks: &mut JoinSet<()>,
+    context: &Arc<Context>,
+    database: &PgConnectOptions,
+) -> anyhow::Result<()> {
+    let pool = Arc::new(Pool::new(database, CONNECTIONS, PATIENCE, Plans::ByIndex));
+    for (index, destination) in context.config.destinations.iter().enumerate() {
+        let http = http::build(&destination.url, destination.timeout)?;
+        tasks.spawn(Arc::new(Sender { context: context.clone(), pool: pool.clone(), http, index }).run());
+    }
+    Ok(())
+}
+
+impl Sender {
+    fn destination(&self) -> &Destination {
+        &self.context.config.destinations[self.index]
+    }
+
+    async fn run(self: Arc<Self>) {
+        let Destination { name, format, concurrency, timeout, .. } = self.destination();
+        let raw = matches!(format, Format::Relay(_));
+        let mut in_flight = JoinSet::new();
+        while self.context.is_running() {
+            while in_flight.try_join_next().is_some() {}
+            let free = concurrency - in_flight.len();
+            if free == 0 {
+                in_flight.join_next().await;
+                continue;
+            }
+            let queued = self.context.deliveries_queued.notified();
+            match outbox::claim(&self.pool, name, raw, free, *timeout + LEASE_MARGIN).await {
+                Ok(deliveries) => {
+                    let drained = deliveries.len() < free;
+                    for delivery in deliveries {
+                        in_flight.spawn(self.clone().deliver(delivery));
+                    }
+                    if drained {
+                        self.context.rest_until(queued, POLL_EVERY).await;
+                    }
+                }
+                Err(error) => {
+                    warn!(destination = name, %error, "Cannot claim deliveries");
+                    self.context.rest(OUTAGE_REST * 4).await;
+                }
+            }
+        }
+        in_flight.join_all().await;
+    }
+
+    async fn deliver(self: Arc<Self>, mut delivery: Delivery) {
+        let destination = &self.destination().name;
+        let posted = self.post(&mut delivery).await;
+        let result = if posted.is_ok() { "delivered" } else { "failed" };
+        self.context.metrics.delivery_attempted(destination, result);
+        let recorded = match posted {
+            Ok(()) => outbox::delivered(&self.pool, &delivery).await,
+            Err(refused) => self.fail(&delivery, refused).await,
+        };
+        if let Err(error) = recorded {
+            warn!(destination, %error, "Cannot record a delivery's result; it will be sent again");
+        }
+    }
+
+    async fn post(&self, delivery: &mut Delivery) -> Result<(), Refused> {
+        let signed = sign(&self.destination().format, &delivery.head, delivery.body.take())
+            .map_err(|error| Refused { error: format!("{error:#}"), wait: None })?;
+        let mut request = self.http.post(&self.destination().url).body(signed.body);
+        for (name, value) in signed.headers {
+            request = request.header(name, value);
+        }
+        let response = (request.header(CONTENT_TYPE, "application/json").send().await)
+            .map_err(|error| Refused { error: http::describe(error), wait: Some(Duration::ZERO) })?;
+        let (status, wait) = (response.status(), http::retry_after(response.headers()));
+        let reply = http::read_up_to(response, REPLY_BYTES_MAX).await.unwrap_or_default();
+        if status.is_success() {
+            return Ok(());
+        }
+        let error = match String::from_utf8_lossy(&reply).trim() {
+            _ if status.is_redirection() => format!("HTTP {status}: redirects are not followed"),
+            "" => format!("HTTP {status}"),
+            reply => format!("HTTP {status}: {reply}"),
+        };
+        Err(Refused { error, wait: Some(wait.unwrap_or_default().min(RETRY_AFTER_MAX)) })
+    }
+
+    async fn fail(&self, delivery: &Delivery, refused: Refused) -> store::Result<()> {
+        let Destination { name: destination, retries, .. } = self.destination();
+        let Delivery { id, attempts, lease_id, .. } = *delivery;
+        let waits = refused.wait.zip(retries.after_failure(attempts as u32));
+        let retry_in = waits.map(|(asked, ours)| asked.max(ours));
+        let failure = Failure { error: one_line(&refused.error), handler: None, retry_in };
+        let mut tx = self.pool.begin().await?;
+        let ours = attempts::fail_outbox(&mut tx, id, attempts, Some(lease_id), &failure).await?;
+        tx.commit().await?;
+        // The reply's text may quote the message, so it stays out of the log.
+        let error = failure.error.split(':').next();
+        let Message { source, event_id, .. } = &*delivery.head;
+        match retry_in {
+            _ if !ours => {}
+            Some(_) => warn!(destination, source, event_id, attempts, error, "A delivery failed"),
+            None => error!(destination, source, event_id, error, "Gave up; see `dead_letters`"),
+        }
+        Ok(())
+    }
+}
+
+fn sign(format: &Format, head: &Message, body: Option<Vec<u8>>) -> anyhow::Result<Signed> {
+    let (scheme, body) = match format {
+        Format::Standard(scheme) => {
+            let payload: Box<RawValue> = serde_json::from_slice(body.as_deref().unwrap_or(b"null"))?;
+            (scheme, serde_json::to_vec(&Message { payload: Some(payload), ..head.clone() })?)
+        }
+        Format::Relay(schemes) => (
+            schemes.get(&head.source).context("the destination no longer relays this source")?,
+            body.context("the body was erased, so there is nothing to relay")?,
+        ),
+    };
+    let mut signed = scheme.sign(&head.id, body, Utc::now().timestamp())?;
+    if matches!(format, Format::Relay(_)) {
+        signed.headers.push(("webhook-id", head.id.clone()));
+    }
+    Ok(signed)
+}

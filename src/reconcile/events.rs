@@ -1,0 +1,116 @@
+//! The event sweep: stores the events in the processor's list that never came as webhooks.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::http::HeaderMap;
+use chrono::Utc;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tracing::warn;
+
+use super::Pass;
+use crate::billing::Timestamp;
+use crate::billing::message::Origin;
+use crate::providers::{self, Account};
+use crate::store::inbox::{self, Arrival};
+use crate::store::sweeps::Track;
+
+/// Events can appear in the list late, so each sweep reads this much again.
+const OVERLAP: Duration = Duration::from_mins(30);
+/// Missing events are gathered up to this size, so that they can be stored oldest first.
+const GATHERED_BYTES_MAX: usize = 4 << 20;
+const PAGES_PER_COMMIT: usize = 20;
+
+/// This is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Cursor {
+    /// Events from `since` to `through` have been seen.
+    since: Option<Timestamp>,
+    through: Option<Timestamp>,
+    unfinished: Option<Window>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Window {
+    from: Timestamp,
+    to: Timestamp,
+    after: Option<String>,
+}
+
+impl Pass<'_> {
+    pub(super) async fn sweep_events(&mut self, account: &Account) -> Result<()> {
+        let (source, since) = (self.source, self.lease.since);
+        let track = Track { source: &source.name, account: &account.id, sweep: "events" };
+        let mut cursor: Cursor = crate::store::sweeps::cursor(self.pool, track).await?;
+        if cursor.since.is_none_or(|seen_from| since < seen_from) {
+            cursor = Cursor { since: Some(since), ..Cursor::default() };
+        }
+        // An old place in the list may have expired with its event.
+        let fresh = |window: &Window| window.to > Utc::now() - Duration::from_hours(24);
+        if let Some(window) = cursor.unfinished.take().filter(fresh) {
+            self.read_window(account, track, &mut cursor, window).await?;
+        }
+        let kept_from = Utc::now() - self.settings.client.api.event_retention();
+        let from = cursor.through.map_or(since, |through| since.max(through - OVERLAP));
+        if from < kept_from {
+            warn!(source = source.name, %from, "Some events are too old to list; run `backfill`");
+        }
+        let to = Utc::now() - self.settings.grace;
+        let window = Window { from: from.max(kept_from).min(to), to, after: None };
+        self.read_window(account, track, &mut cursor, window).await
+    }
+
+    async fn read_window(
+        &mut self,
+        account: &Account,
+        track: Track<'_>,
+        cursor: &mut Cursor,
+        mut window: Window,
+    ) -> Result<()> {
+        let client = &self.settings.client;
+        let listing = client.api.events(window.from, window.to);
+        let (mut gathered, mut pages, mut has_more) = (Vec::new(), 0, true);
+        while has_more {
+            let page = client.list(account, &listing, window.after.as_deref()).await?.value;
+            let listed: Vec<Arrival> =
+                page.items.iter().map(|item| self.recovered(account, item)).collect();
+            let ids: Vec<&str> = listed.iter().map(|one| one.events[0].event_id.as_str()).collect();
+            let mut tx = self.pool.begin().await?;
+            let known = inbox::known(&mut tx, track.source, &ids).await?;
+            tx.rollback().await?;
+            (window.after, has_more) = (ids.last().map(|id| id.to_string()), page.has_more);
+            self.summary.events_listed += ids.len() as u64;
+            self.show_progress();
+            gathered.extend(listed.into_iter().filter(|arrival| {
+                let event = &arrival.events[0];
+                // Earlier events belonged to whatever ran before.
+                let ours = event.occurred_at.is_none_or(|at| at >= self.lease.since);
+                ours && !known.contains(&event.event_id)
+            }));
+
+            pages += 1;
+            let full = gathered.iter().map(Arrival::bytes).sum::<usize>() > GATHERED_BYTES_MAX;
+            if full || pages % PAGES_PER_COMMIT == 0 || !has_more {
+                cursor.unfinished = has_more.then(|| window.clone());
+                cursor.through = cursor.through.max((!has_more).then_some(window.to));
+                gathered.reverse();
+                let tx = self.fenced().await?;
+                self.summary.recovered += self.commit(tx, track, cursor, &gathered).await?;
+                gathered.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// A provider with an API has one event to a body.
+    fn recovered(&self, account: &Account, item: &RawValue) -> Arrival {
+        let body = item.get().as_bytes();
+        let events = providers::unpack(self.source.provider, &HeaderMap::new(), body);
+        Arrival {
+            account: Some(account.id.clone()).filter(|id| !id.is_empty()),
+            ..Arrival::new(&self.source.name, Origin::Recovered, events, body.into())
+        }
+    }
+}

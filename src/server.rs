@@ -1,0 +1,169 @@
+//! Starts the stages of one replica, and stops them without losing a request.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use axum::http::StatusCode;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::config::Config;
+use crate::context::Context;
+use crate::http::{listener, refusal};
+use crate::store::schema::{self, Registration};
+use crate::store::{Plans, Pool};
+use crate::upkeep::Upkeep;
+use crate::worker::Handler;
+use crate::{admin, ingest, outbox, reconcile, worker};
+
+/// For the work in hand, after the drain. What is cut off rolls back, and another replica does it.
+const STOP_DEADLINE: Duration = Duration::from_secs(15);
+const OPEN_FILES_WANTED: u64 = 10_000;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Role {
+    /// Both halves
+    #[default]
+    All,
+    /// Verify, commit and acknowledge
+    Ingest,
+    /// Apply, deliver and reconcile
+    Worker,
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub role: Role,
+    pub no_migrate: bool,
+    pub handlers: Vec<Box<dyn Handler>>,
+}
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
+        Ok(Self { terminate: terminate?, interrupt: interrupt? })
+    }
+
+    /// Returns true for SIGTERM. Somebody who presses Ctrl-C has no balancer to wait for.
+    pub async fn next(&mut self) -> bool {
+        tokio::select! {
+            _ = self.terminate.recv() => true,
+            _ = self.interrupt.recv() => false,
+        }
+    }
+}
+
+pub struct Server {
+    pub public: SocketAddr,
+    pub admin: SocketAddr,
+    pub context: Arc<Context>,
+    upkeep: Arc<Upkeep>,
+    tasks: JoinSet<()>,
+}
+
+pub async fn serve(config: Config, options: Options) -> Result<()> {
+    let mut signals = Signals::listen()?;
+    tokio::select! {
+        server = Server::start(config, options) => server?.run(&mut signals).await,
+        _ = signals.next() => Ok(()),
+    }
+}
+
+/// Records the config's sources, which `health` and the sweeps go by.
+pub async fn register_sources(config: &Config) -> Result<()> {
+    let pool = Pool::new(config.database()?, 1, Duration::from_secs(10), Plans::Fresh);
+    for source in config.sources.values() {
+        let registration = Registration {
+            source: &source.name,
+            provider: source.provider_name,
+            since: source.since,
+            reconcile_every: source.reconciliation.as_ref().map(|settings| settings.events_every),
+        };
+        schema::register(&pool, registration).await?;
+    }
+    Ok(())
+}
+
+fn bind(key: &str, address: SocketAddr) -> Result<TcpListener> {
+    listener::bind(address).with_context(|| format!("cannot listen on {address} (`{key}`)"))
+}
+
+impl Server {
+    pub async fn start(config: Config, options: Options) -> Result<Self> {
+        let database = config.database()?.clone();
+        config.require_sources()?;
+        if !options.no_migrate {
+            schema::migrate(config.migrate_database()?).await?;
+        }
+        schema::require_current(&database).await?;
+        register_sources(&config).await?;
+        let public_listener = bind("server.listen", config.server.listen)?;
+        let admin_listener = bind("admin.listen", config.admin.listen)?;
+        let (public, admin) = (public_listener.local_addr()?, admin_listener.local_addr()?);
+        // The usual soft limit of 1,024 is below the listeners' own.
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES_WANTED).min(hard), hard)?;
+
+        let (context, mut tasks) = (Arc::new(Context::new(config)), JoinSet::new());
+        let is_worker = options.role != Role::Ingest;
+        if is_worker {
+            worker::spawn(&mut tasks, context.clone(), &database, options.handlers);
+            outbox::spawn(&mut tasks, &context, &database)?;
+            reconcile::spawn(&mut tasks, &context, &database);
+        }
+        let upkeep = Upkeep::start(&mut tasks, context.clone(), &database, is_worker);
+        let webhooks = match options.role {
+            Role::Worker => ingest::closed_router(),
+            _ => ingest::router(context.clone(), &database),
+        };
+        let private = admin::router(&mut tasks, context.clone(), &database);
+        let probes = admin::probes(context.clone(), &database);
+        for (socket, router) in [(public_listener, webhooks), (admin_listener, private)] {
+            let router = (router.merge(probes.clone()))
+                .fallback(async || refusal(StatusCode::NOT_FOUND, "not_found", "no such route"));
+            let (draining, stopping) = (context.draining.clone(), context.stopping.clone());
+            tasks.spawn(listener::serve(socket, router, draining, stopping));
+        }
+        let sources = context.config.source_names().join(",");
+        info!(%public, %admin, sources, version = env!("CARGO_PKG_VERSION"), "Listening");
+        Ok(Self { public, admin, context, upkeep, tasks })
+    }
+
+    pub async fn run(mut self, signals: &mut Signals) -> Result<()> {
+        let drains = tokio::select! {
+            drains = signals.next() => drains,
+            // A replica that lacks a stage must not look healthy.
+            ended = self.tasks.join_next() => bail!("a stage ended unexpectedly: {ended:?}"),
+        };
+        self.context.draining.cancel();
+        if drains {
+            let drain = self.context.config.server.drain;
+            info!(?drain, "Draining: still serving, but no longer ready");
+            tokio::select! {
+                () = sleep(drain) => {}
+                _ = signals.next() => {}
+            }
+        }
+        self.context.stopping.cancel();
+        let finish = async {
+            while self.tasks.join_next().await.is_some() {}
+            self.upkeep.count().await.ok();
+        };
+        match timeout(STOP_DEADLINE, finish).await {
+            Ok(()) => info!("Stopped"),
+            Err(_) => warn!("Stopped with work in hand; it rolls back and will be done again"),
+        }
+        Ok(())
+    }
+}
