@@ -1,8 +1,57 @@
-pub(crate) mod billing;
+//! A payment-webhook server on Postgres: it verifies each request, commits the raw event,
+//! acknowledges it, and applies its effects exactly once.
+//!
+//! Most people run the `tallyhook` command. Embed the library to run Rust code inside each
+//! event's transaction: implement [`Handler`], and pass it to [`run`]. `examples/fulfil.rs` is a
+//! whole program.
+
+#![forbid(unsafe_code)]
+
+mod admin;
+mod billing;
+mod cli;
 mod config;
+mod context;
+mod dev;
+mod drill;
 mod http;
+mod ingest;
 mod json;
+mod logging;
+mod metrics;
+mod outbox;
 mod providers;
+mod reconcile;
 mod retry;
+mod sample;
+mod server;
 mod store;
 mod text;
+mod upkeep;
+mod worker;
+
+pub use async_trait::async_trait;
+pub use billing::message::{Message, Origin};
+pub use config::Config;
+/// The version whose connection a [`Handler`] is given.
+pub use sqlx;
+pub use worker::{Handler, HandlerError};
+
+/// Does what `tallyhook serve` does, with `handlers` added, until SIGTERM or SIGINT.
+///
+/// Every replica that applies events must have the same handlers: an event is applied once, by
+/// whichever claims it.
+pub async fn run(config: Config, handlers: Vec<Box<dyn Handler>>) -> anyhow::Result<()> {
+    logging::start(&config);
+    server::serve(config, server::Options { handlers, ..server::Options::default() }).await
+}
+
+/// For this package's own binary, tests and benchmark. Any release may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cli::main;
+    pub use crate::dev::{Postgres, binaries, courier, replica};
+    pub use crate::json::clean;
+    pub use crate::providers::{Scheme, Signed};
+    pub use crate::sample::*;
+}

@@ -35,7 +35,7 @@ pub struct Config {
 }
 
 /// Where settings come from, weakest first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Layers {
     pub defaults: Vec<(&'static str, String)>,
     pub file: Option<String>,

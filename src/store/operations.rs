@@ -87,6 +87,14 @@ pub async fn dead_letters(
     pool.documents(select.bind(source).bind(limit)).await
 }
 
+/// Every open dead letter, or those with one error.
+pub async fn dead_letter_ids(pool: &Pool, error_hash: Option<&str>) -> Result<Vec<i64>> {
+    let select = query(
+        "SELECT ARRAY(SELECT id FROM tallyhook.dead_letters WHERE $1::text IS NULL OR md5(last_error) = $1 ORDER BY id)",
+    );
+    Ok(pool.value(select.bind(error_hash)).await?.unwrap_or_default())
+}
+
 /// A dead letter, and its event's payload.
 pub async fn dead_letter(pool: &Pool, id: i64) -> Result<Option<(DeadLetter, Value)>> {
     let select = query(

@@ -62,6 +62,18 @@ pub async fn require_current(options: &PgConnectOptions) -> Result<()> {
     Ok(())
 }
 
+/// Unlike `require_current`, any role may ask.
+pub async fn require_installed(options: &PgConnectOptions) -> Result<()> {
+    let pool = Pool::new(options, 1, Duration::from_secs(10), Plans::Fresh);
+    let installed = pool.value(query("SELECT to_regnamespace('tallyhook') IS NOT NULL")).await?;
+    ensure!(installed == Some(true), "the database has no tallyhook schema; run `tallyhook migrate`");
+    Ok(())
+}
+
+pub async fn is_durable(pool: &Pool) -> super::Result<bool> {
+    Ok(pool.value(query("SELECT current_setting('fsync')::boolean")).await? == Some(true))
+}
+
 /// Returns how many migrations were missing. Replicas that start together take turns.
 pub async fn migrate(options: &PgConnectOptions) -> Result<usize> {
     let missing = missing(options).await?.len();

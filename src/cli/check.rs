@@ -1,0 +1,95 @@
+//! `tallyhook check`: tests everything that can be tested without changing anything.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use chrono::Utc;
+
+use super::say;
+use crate::config::{Config, Reconciliation};
+use crate::providers::{Account, ApiError};
+use crate::store::{Plans, Pool, operations, schema};
+use crate::text::one_line;
+
+#[derive(Default)]
+struct Report {
+    failures: usize,
+}
+
+impl Report {
+    fn add(&mut self, subject: &str, result: Result<String>) {
+        self.failures += usize::from(result.is_err());
+        say(&one_line(&match result {
+            Ok(finding) => format!("ok    {subject}: {finding}"),
+            Err(error) => format!("FAIL  {subject}: {error:#}"),
+        }));
+    }
+}
+
+pub async fn run(config: &Config) -> Result<()> {
+    let mut report = Report::default();
+    let (sources, destinations) = (config.sources.len(), config.destinations.len());
+    let counted = format!("sources: {sources}, destinations: {destinations}");
+    report.add("config", config.require_sources().map(|()| counted));
+    if let Err(error) = database(config, &mut report).await {
+        report.add("database", Err(error));
+    }
+    for (name, source) in &config.sources {
+        let subject = format!("source {name}");
+        match &source.reconciliation {
+            Some(settings) => api(&subject, settings, &mut report).await,
+            None if source.provider.api().is_some() => {
+                report.add(&subject, Ok("no `api_key`, so lost webhooks will not heal".into()))
+            }
+            None => report.add(&subject, Ok(format!("provider {}", source.provider_name))),
+        }
+    }
+    ensure!(report.failures == 0, "checks failed: {}", report.failures);
+    Ok(())
+}
+
+async fn database(config: &Config, report: &mut Report) -> Result<()> {
+    let missing = schema::missing(config.database()?).await?.len();
+    if missing > 0 {
+        schema::missing(config.migrate_database()?).await?;
+        let finding = format!("reachable; `serve` or `migrate` will apply migrations: {missing}");
+        report.add("database", Ok(finding));
+        return Ok(());
+    }
+    let pool = Pool::new(config.database()?, 1, Duration::from_secs(10), Plans::Fresh);
+    schema::probe(&pool).await?;
+    ensure!(schema::is_durable(&pool).await?, "`fsync` is off, so a crash can lose acknowledged events");
+    report.add("database", Ok("writable, durable and up to date".into()));
+
+    for (name, function, callable) in schema::handlers(&pool).await? {
+        let gone = || anyhow!("{function}(jsonb) does not exist, or this role may not call it");
+        report.add(&format!("handler {name}"), callable.then(|| function.clone()).ok_or_else(gone));
+    }
+    for row in operations::destination_health(&pool).await? {
+        if row.pending > 0 && !config.destinations.iter().any(|one| one.name == row.destination) {
+            let error = anyhow!("it is not in this config, and has deliveries waiting: {}", row.pending);
+            report.add(&format!("destination {}", row.destination), Err(error));
+        }
+    }
+    Ok(())
+}
+
+/// Each kind needs a permission of its own.
+async fn api(subject: &str, Reconciliation { client, .. }: &Reconciliation, report: &mut Report) {
+    let failures = report.failures;
+    let events = client.api.events(Utc::now() - Duration::from_mins(1), Utc::now());
+    let mut listings = [vec![events], client.api.everything()].concat();
+    listings.dedup_by(|a, b| a.split('?').next() == b.split('?').next());
+    for listing in listings {
+        if let Err(error) = client.list(&Account::default(), &listing, None).await {
+            let others_may_work = matches!(error, ApiError::Forbidden { .. });
+            report.add(subject, Err(error.into()));
+            if !others_may_work {
+                break;
+            }
+        }
+    }
+    if report.failures == failures {
+        report.add(subject, Ok("the API key reads events and every kind of object".into()));
+    }
+}

@@ -1,0 +1,157 @@
+//! The command line.
+
+mod check;
+mod dead_letters;
+mod reconcile;
+mod send;
+mod status;
+mod table;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::config::{Config, Layers};
+use crate::dev::home;
+use crate::reconcile::Job;
+use crate::server::{self, Options, Role};
+use crate::store::{Plans, Pool, schema};
+use crate::{dev, drill, logging};
+
+const SETTINGS_HELP: &str = "\
+Without a config file, DATABASE_URL and STRIPE_WEBHOOK_SECRET (and optionally STRIPE_API_KEY) give
+a source named `stripe`. Any setting can come from the environment, as in TALLYHOOK_SERVER__LISTEN.";
+
+/// Receives payment webhooks, and turns them into billing state in Postgres, exactly once
+#[derive(Parser)]
+#[command(name = "tallyhook", version, after_help = SETTINGS_HELP)]
+struct Cli {
+    /// Read settings from this TOML file
+    #[arg(long, global = true, env = "TALLYHOOK_CONFIG", value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run on loopback, on a private Postgres that is kept between runs
+    Dev {
+        /// Add sample traffic, in a database of its own that each run makes afresh
+        #[arg(long)]
+        demo: bool,
+        /// Keep the database and the secrets here
+        #[arg(long, env = home::FOLDER_VARIABLE, value_name = "DIR")]
+        data_dir: Option<PathBuf>,
+    },
+    /// Migrate the database, then receive and apply webhooks
+    Serve {
+        /// The part to run
+        #[arg(long, value_enum, default_value_t, ignore_case = true)]
+        role: Role,
+        /// Do not migrate, as for a database role that may not
+        #[arg(long)]
+        no_migrate: bool,
+    },
+    /// Apply the migrations that the database lacks
+    Migrate,
+    /// Test the config, the database, the handlers and the API keys
+    Check,
+    /// Sign events as their processor would, and post them
+    Send(send::Arguments),
+    /// Show the health of each source and destination
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List, show, replay or resolve what kept failing
+    DeadLetters(dead_letters::Arguments),
+    /// Run the event sweep and the object sweep now
+    Reconcile(reconcile::Arguments),
+    /// Import every object from the processor's API
+    Backfill(reconcile::Arguments),
+    /// Rehearse the failure modes on a throwaway database, and report
+    Drill(drill::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
+    let result = runtime.block_on(run(cli.command, cli.config.as_deref()));
+    // A handler that blocks its thread must not keep the process alive.
+    runtime.shutdown_background();
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {}", crate::text::one_line(&format!("{error:#}")));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+async fn run(command: Command, file: Option<&Path>) -> Result<()> {
+    match command {
+        Command::Dev { demo, data_dir } => dev::run(Layers::read(file)?, data_dir, demo).await,
+        Command::Serve { role, no_migrate } => {
+            let config = Config::load(file)?;
+            logging::start(&config);
+            server::serve(config, Options { role, no_migrate, handlers: Vec::new() }).await
+        }
+        Command::Migrate => {
+            say(&match schema::migrate(Config::load(file)?.migrate_database()?).await? {
+                0 => "The schema is up to date.".into(),
+                count => format!("Migrations applied: {count}."),
+            });
+            Ok(())
+        }
+        Command::Check => check::run(&config_or_dev(file)?).await,
+        Command::Send(arguments) => send::run(&config_or_dev(file)?, arguments).await,
+        Command::Status { json } => status::run(&open(file).await?, json).await,
+        Command::DeadLetters(arguments) => dead_letters::run(&open(file).await?, arguments).await,
+        Command::Reconcile(arguments) => {
+            reconcile::run(config_or_dev(file)?, Job::Reconcile, arguments).await
+        }
+        Command::Backfill(arguments) => {
+            reconcile::run(config_or_dev(file)?, Job::Backfill, arguments).await
+        }
+        Command::Drill(arguments) => drill::run(arguments).await,
+    }
+}
+
+/// With no database configured, a running `dev` fills the gaps in the config.
+fn config_or_dev(file: Option<&Path>) -> Result<Config> {
+    let mut layers = Layers::read(file)?;
+    let own = layers.clone().resolve();
+    let has_database = own.as_ref().is_ok_and(|config| config.database().is_ok());
+    let Some(saved) = home::running().filter(|_| !has_database) else { return own };
+    let has_source = own.is_ok_and(|config| !config.sources.is_empty());
+    let wanted = home::SETTINGS.into_iter().filter(|key| !(has_source && key.starts_with("sources")));
+    layers.defaults.splice(..0, wanted.filter_map(|key| Some((key, saved.get(key)?.clone()))));
+    layers.resolve()
+}
+
+async fn open(file: Option<&Path>) -> Result<Pool> {
+    let config = config_or_dev(file)?;
+    schema::require_installed(config.database()?).await?;
+    Ok(Pool::new(config.database()?, 1, Duration::from_mins(1), Plans::Fresh))
+}
+
+/// Unlike `println!`, it does not panic when `head` closes the pipe.
+pub fn say(text: &str) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}
+
+pub fn say_json(value: &impl serde::Serialize) -> Result<()> {
+    // JSON escapes the other control characters, but a terminal obeys these too.
+    let escape = |character: char| match character {
+        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", character as u32),
+        _ => character.into(),
+    };
+    say(&serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>());
+    Ok(())
+}

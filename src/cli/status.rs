@@ -1,0 +1,62 @@
+//! `tallyhook status`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::table::{self, or_dash};
+use super::{say, say_json};
+use crate::store::{Pool, operations};
+use crate::text::{ago, one_line, span};
+
+pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
+    let sources = operations::health(pool).await?;
+    let destinations = operations::destination_health(pool).await?;
+    let rejections = operations::rejections(pool).await?;
+    if as_json {
+        return say_json(&json!({"sources": sources, "destinations": destinations, "rejections": rejections}));
+    }
+    if sources.is_empty() {
+        say("No source has started yet. Run `tallyhook serve`.");
+        return Ok(());
+    }
+    #[rustfmt::skip]
+    let header = [
+        "SOURCE", "PENDING", "RETRYING", "DEAD", "UNCERTAIN", "OLDEST", "LAG P99", "FAILING",
+        "RECEIVED", "RECONCILED",
+    ];
+    let rows = sources.iter().map(|row| {
+        [
+            row.source.clone(),
+            row.pending.to_string(),
+            row.retrying.to_string(),
+            row.dead.to_string(),
+            row.uncertain.to_string(),
+            or_dash(row.oldest_pending.map(span)),
+            or_dash(row.lag_p99.map(span)),
+            format!("{:.1}%", row.failure_rate * 100.0),
+            or_dash(row.last_received_at.map(ago)),
+            or_dash(row.last_reconciled_at.map(ago)),
+        ]
+    });
+    table::show(header, rows);
+    for row in &sources {
+        if let Some(error) = &row.reconcile_error {
+            say(&format!("\nReconciling {}: {}", row.source, one_line(error)));
+        }
+    }
+    if !destinations.is_empty() {
+        say("");
+        let rows = destinations.into_iter().map(|row| {
+            let (oldest, error) = (or_dash(row.oldest_pending.map(span)), or_dash(row.last_error));
+            [row.destination, row.pending.to_string(), oldest, row.dead.to_string(), error]
+        });
+        table::show(["DESTINATION", "PENDING", "OLDEST", "DEAD", "LAST ERROR"], rows);
+    }
+    if !rejections.is_empty() {
+        say("");
+        let rows = (rejections.into_iter())
+            .map(|row| [row.source, row.reason, row.count.to_string(), ago(row.last_at)]);
+        table::show(["SOURCE", "REJECTED FOR", "REQUESTS", "LAST"], rows);
+    }
+    Ok(())
+}

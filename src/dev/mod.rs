@@ -1,0 +1,105 @@
+//! `tallyhook dev`, and the parts that the drill, the tests and the benchmark share with it.
+
+pub mod binaries;
+pub mod courier;
+mod demo;
+pub mod home;
+mod postgres;
+pub mod replica;
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::config::{Config, Layers};
+use crate::server::{Options, Server, Signals};
+use home::Home;
+pub use postgres::Postgres;
+
+const SECRET: &str = "sources.stripe.secrets";
+const TOKEN: &str = "admin.token";
+const FIRST_EVENT: &str = r#"{"id":"evt_1","type":"customer.created","created":1767225600,"data":{"object":{"object":"customer","id":"cus_1"}}}"#;
+
+pub async fn run(layers: Layers, folder: Option<PathBuf>, with_demo: bool) -> Result<()> {
+    let mut signals = Signals::listen()?;
+    let mut home = Home::open(folder)?;
+    let mut layers = complete(layers, &mut home, with_demo);
+    let own_secret = home.saved.get(SECRET).cloned();
+    let own_secret = own_secret.filter(|secret| layers.defaults.contains(&(SECRET, secret.clone())));
+    // A wrong config is refused before anything slow is started.
+    crate::logging::start(&layers.clone().resolve()?);
+
+    let folder = home.folder.join("postgres");
+    let postgres = tokio::select! {
+        postgres = Postgres::kept(&folder) => postgres?,
+        _ = signals.next() => return Ok(()),
+    };
+    let url = if with_demo { demo::fresh_database(&postgres).await? } else { postgres.url("postgres") };
+    layers.overrides.extend(["database.url", "database.migrate_url"].map(|key| (key, url.clone())));
+    let mut config = layers.resolve()?;
+    for address in [&mut config.server.listen, &mut config.admin.listen] {
+        if !address.ip().is_loopback() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+    }
+    if with_demo {
+        // The processor has never heard of the sample objects.
+        config.sources.values_mut().for_each(|source| source.reconciliation = None);
+    }
+
+    let server = Server::start(config, Options::default()).await?;
+    home.saved.insert("database.url".into(), url.clone());
+    home.saved.insert("server.listen".into(), server.public.to_string());
+    home.save()?;
+    let traffic = match with_demo {
+        true => Some(demo::start(&server).await?),
+        false => None,
+    };
+    crate::cli::say(&greeting(&server, &home, own_secret, &url));
+    let ended = server.run(&mut signals).await;
+    traffic.inspect(|traffic| traffic.abort());
+    ended
+}
+
+/// Adds what the user has not set.
+fn complete(mut layers: Layers, home: &mut Home, with_demo: bool) -> Layers {
+    layers.defaults.retain(|(key, _)| *key != "database.url");
+    layers.defaults.extend([("server.drain", "0s".into()), (TOKEN, home.secret(TOKEN, ""))]);
+    if with_demo {
+        layers.defaults.extend(demo::SETTINGS.map(|(key, value)| (key, value.into())));
+    }
+    let has_source = layers.clone().resolve().is_ok_and(|config| !config.sources.is_empty());
+    if !has_source && !layers.mention(SECRET) {
+        let given = std::env::var("STRIPE_WEBHOOK_SECRET");
+        layers.defaults.push((SECRET, given.unwrap_or_else(|_| home.secret(SECRET, "whsec_"))));
+    }
+    layers
+}
+
+/// Shows only the secrets that `dev` made itself.
+fn greeting(server: &Server, home: &Home, secret: Option<String>, database_url: &str) -> String {
+    let config: &Config = &server.context.config;
+    let program = std::env::args().next().unwrap_or("tallyhook".into());
+    let mut lines = vec!["tallyhook is running. Ctrl-C stops it, and its Postgres.\n".to_owned()];
+    for name in config.sources.keys() {
+        lines.push(format!("  Webhooks  http://{}/webhooks/{name}", server.public));
+    }
+    lines.extend(secret.map(|secret| format!("  Secret    {secret}")));
+    lines.push(format!("  Console   http://{}/", server.admin));
+    let token = config.admin.token.as_ref().filter(|token| home.saved.get(TOKEN) == Some(&token.0));
+    lines.extend(token.map(|token| format!("  Token     {}", token.0)));
+    lines.push(format!("  Database  {database_url}"));
+    lines.push(format!("  Data      {}", home.folder.display()));
+    lines.push("\nFrom another terminal:\n".into());
+    if home.folder != home::default_folder() {
+        lines.push(format!("  export {}='{}'", home::FOLDER_VARIABLE, home.folder.display()));
+    }
+    lines.push(match config.sources.contains_key("stripe") {
+        true => format!("  echo '{FIRST_EVENT}' |\n    {program} send --source stripe -"),
+        false => format!("  {program} send --config FILE --source NAME event.json"),
+    });
+    lines.push(format!("  {program} status"));
+    lines.push(format!("  psql {database_url} -c 'TABLE tallyhook.objects'\n"));
+    lines.join("\n")
+}
