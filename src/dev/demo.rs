@@ -1,0 +1,86 @@
+//! `dev --demo`: sample customers, a handler, a few forgeries, and dead letters worth replaying.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use chrono::Utc;
+use sqlx::{Connection, PgConnection, raw_sql};
+use tokio::task::JoinHandle;
+use tracing::warn;
+
+use super::Postgres;
+use super::courier::Courier;
+use crate::config::Source;
+use crate::context::{Context, POLL_EVERY};
+use crate::providers::Signed;
+use crate::sample::{Generator, Processor};
+use crate::server::Server;
+use crate::store;
+
+/// Failures reach `dead_letters` at once.
+pub const SETTINGS: [(&str, &str); 2] = [("worker.max_attempts", "2"), ("worker.retry_base", "200ms")];
+const FIRST_CUSTOMERS: u64 = 40;
+/// One more comes every three seconds, for an hour.
+const LATER_CUSTOMERS: u64 = 1200;
+const LATER_EVERY: Duration = Duration::from_secs(3);
+
+pub async fn fresh_database(postgres: &Postgres) -> Result<String> {
+    let mut connection = PgConnection::connect(&postgres.url("postgres")).await?;
+    raw_sql("DROP DATABASE IF EXISTS demo WITH (FORCE)").execute(&mut connection).await?;
+    raw_sql("CREATE DATABASE demo").execute(&mut connection).await?;
+    connection.close().await?;
+    Ok(postgres.url("demo"))
+}
+
+pub async fn start(server: &Server) -> Result<JoinHandle<()>> {
+    let context = server.context.clone();
+    let sampled = |source: &Source| {
+        let processors = [Processor::Stripe, Processor::Paddle];
+        Some((source.name.clone(), processors.into_iter().find(|one| one.name() == source.provider_name)?))
+    };
+    let found = context.config.sources.values().find_map(sampled);
+    let (name, processor) = found.context("--demo needs a source whose provider is stripe or paddle")?;
+    let mut database = store::connect(context.config.database()?).await?;
+    raw_sql(include_str!("demo.sql")).execute(&mut database).await?;
+    let courier = Courier::to(server.public, &name)?;
+    Ok(tokio::spawn(async move {
+        if let Err(error) = play(context, &name, processor, courier, database).await {
+            warn!(%error, "The sample traffic has stopped");
+        }
+    }))
+}
+
+async fn play(
+    context: Arc<Context>,
+    source: &str,
+    processor: Processor,
+    courier: Courier,
+    mut database: PgConnection,
+) -> Result<()> {
+    let scheme = &*context.config.sources[source].scheme;
+    let send = async |seeds: std::ops::Range<u64>| {
+        let (start, gap_max) = (Utc::now() - Duration::from_secs(12), Duration::from_secs(1));
+        let history = Generator { start, gap_max, ..Generator::new(processor) }.play(seeds);
+        let mut bodies: Vec<Vec<u8>> = history.events.iter().map(|event| event.bytes()).collect();
+        bodies.extend_from_within(..bodies.len() / 10);
+        bodies.chunks_mut(4).for_each(fastrand::shuffle);
+        courier.send_all(scheme, bodies, 4).await
+    };
+    send(0..FIRST_CUSTOMERS).await;
+    courier.post(Signed { headers: Vec::new(), body: "{}".into() }).await;
+    courier.post(Signed { body: "edited".into(), ..scheme.sign("forged", "{}".into(), 0)? }).await;
+
+    // Once the failures have died, their cause is put right, so that a replay succeeds.
+    let busy = "SELECT EXISTS (SELECT FROM tallyhook.events WHERE status = 'pending')";
+    while sqlx::query_scalar(busy).fetch_one(&mut database).await? {
+        tokio::time::sleep(POLL_EVERY).await;
+    }
+    raw_sql("UPDATE demo.licences SET available = 1000000").execute(&mut database).await?;
+    database.close().await?;
+    for seed in FIRST_CUSTOMERS..FIRST_CUSTOMERS + LATER_CUSTOMERS {
+        tokio::time::sleep(LATER_EVERY).await;
+        send(seed..seed + 1).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! A stateful fake of a processor's read API, on loopback.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use chrono::{DateTime, SubsecRound};
+use serde_json::{Value, json};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Event, History, Processor, Resource};
+use crate::billing::Timestamp;
+use crate::http::listener;
+
+type Parameters = HashMap<String, String>;
+type Twister = Box<dyn FnMut(&Call) -> Option<Twist> + Send>;
+type Refusal = (StatusCode, &'static str);
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub path: String,
+    pub parameters: Parameters,
+    pub headers: HeaderMap,
+}
+
+/// How one call goes wrong.
+pub enum Twist {
+    Refuse(u16, &'static [(&'static str, &'static str)]),
+    /// The object is read at once, and the reply waits for this.
+    HoldReply(CancellationToken),
+}
+
+struct Item {
+    /// Those fields that lists filter on.
+    marks: Value,
+    json: String,
+}
+
+#[derive(Default)]
+struct Collection {
+    items: BTreeMap<(Timestamp, String), Item>,
+    created: HashMap<String, Timestamp>,
+}
+
+struct Books {
+    processor: Processor,
+    /// By account and name.
+    collections: HashMap<(String, String), Collection>,
+    calls: Vec<Call>,
+    twister: Twister,
+}
+
+pub struct FakeApi {
+    pub url: String,
+    books: Arc<Mutex<Books>>,
+    _running: DropGuard,
+}
+
+impl FakeApi {
+    pub const KEY: &str = "rk_test_sdbx_sample";
+
+    pub fn start(processor: Processor) -> std::io::Result<Self> {
+        let (collections, calls) = Default::default();
+        let books = Arc::new(Mutex::new(Books { processor, collections, calls, twister: Box::new(|_| None) }));
+        let (socket, stop) = (listener::bind(([127, 0, 0, 1], 0).into())?, CancellationToken::new());
+        let url = format!("http://{}", socket.local_addr()?);
+        let router = Router::new().fallback(answer).with_state(books.clone());
+        tokio::spawn(listener::serve(socket, router, stop.clone(), stop.clone()));
+        Ok(Self { url, books, _running: stop.drop_guard() })
+    }
+
+    /// The empty `account` is the key's own.
+    pub fn load(&self, account: &str, history: &History) {
+        history.resources.iter().for_each(|resource| self.put(account, resource));
+        history.events.iter().for_each(|event| self.publish(account, event));
+    }
+
+    /// Lists an event, at its own time however late this is.
+    pub fn publish(&self, account: &str, event: &Event) {
+        let mut value = event.body.clone();
+        value.as_object_mut().map(|body| body.remove("notification_id"));
+        self.put(account, &Resource { collection: "events", created: event.at, value });
+    }
+
+    /// Adds an object, or replaces it.
+    pub fn put(&self, account: &str, Resource { collection, created, value }: &Resource) {
+        let id = value["id"].as_str().or(value["event_id"].as_str()).unwrap_or_default().to_owned();
+        let marks = ["status", "deleted", "active", "subscription"].map(|key| (key, value[key].clone()));
+        let mut books = self.books.lock().unwrap();
+        let collection = books.collections.entry((account.into(), (*collection).into())).or_default();
+        let created = *collection.created.entry(id.clone()).or_insert(*created);
+        let item = Item { marks: marks.into_iter().collect(), json: value.to_string() };
+        collection.items.insert((created, id), item);
+    }
+
+    pub fn twist(&self, twister: impl FnMut(&Call) -> Option<Twist> + Send + 'static) {
+        self.books.lock().unwrap().twister = Box::new(twister);
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.books.lock().unwrap().calls.clone()
+    }
+}
+
+async fn answer(
+    State(books): State<Arc<Mutex<Books>>>,
+    Query(parameters): Query<Parameters>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    let call = Call { path: uri.path().into(), parameters, headers };
+    let (twist, reply) = {
+        let mut books = books.lock().unwrap();
+        books.calls.push(call.clone());
+        ((books.twister)(&call), books.read(&call))
+    };
+    let refuse = |(status, code): Refusal| {
+        let error = json!({"type": "invalid_request_error", "code": code, "message": code, "detail": code});
+        (status, axum::Json(json!({"error": error}))).into_response()
+    };
+    match twist {
+        Some(Twist::Refuse(status, headers)) => {
+            let response = refuse((StatusCode::from_u16(status).unwrap_or_default(), "refused"));
+            return (axum::response::AppendHeaders(headers.iter().copied()), response).into_response();
+        }
+        Some(Twist::HoldReply(release)) => release.cancelled().await,
+        None => {}
+    }
+    reply.map_or_else(refuse, |json| ([("content-type", "application/json")], json).into_response())
+}
+
+impl Books {
+    fn read(&self, call: &Call) -> Result<String, Refusal> {
+        let header = |name| call.headers.get(name).and_then(|value| value.to_str().ok());
+        if header("authorization") != Some(&format!("Bearer {}", FakeApi::KEY)) {
+            return Err((StatusCode::UNAUTHORIZED, "invalid_api_key"));
+        }
+        let account = header("stripe-context").or(header("stripe-account")).unwrap_or_default();
+        let is_stripe = self.processor == Processor::Stripe;
+        let path = call.path.trim_start_matches(if is_stripe { "/v1/" } else { "/" });
+        let (name, id) = match path.rsplit_once('/') {
+            Some((name, id)) if id != "sessions" => (name, Some(id)),
+            _ => (path, None),
+        };
+        let empty = Collection::default();
+        let collection = self.collections.get(&(account.into(), name.into())).unwrap_or(&empty);
+        let Some(id) = id else { return collection.list(is_stripe, name, &call.parameters) };
+        let created = collection.created.get(id).ok_or((StatusCode::NOT_FOUND, "resource_missing"))?;
+        let json = &collection.items[&(*created, id.into())].json;
+        Ok(if is_stripe { json.clone() } else { format!(r#"{{"data":{json}}}"#) })
+    }
+}
+
+impl Collection {
+    /// Newest first.
+    fn list(&self, is_stripe: bool, name: &str, parameters: &Parameters) -> Result<String, Refusal> {
+        let get = |stripe, paddle| parameters.get(if is_stripe { stripe } else { paddle });
+        let size = get("limit", "per_page").map_or(Ok(10), |size| size.parse());
+        let size = size.ok().filter(|size| (1..=if is_stripe { 100 } else { 200 }).contains(size));
+        let size: usize = size.ok_or((StatusCode::BAD_REQUEST, "parameter_invalid_integer"))?;
+        let end = match get("starting_after", "after") {
+            Some(id) => {
+                let created = self.created.get(id).ok_or((StatusCode::BAD_REQUEST, "resource_missing"))?;
+                Excluded((*created, id.clone()))
+            }
+            None => Unbounded,
+        };
+        let time = |text: &String| {
+            let unix = text.parse().ok().and_then(|seconds| DateTime::from_timestamp(seconds, 0));
+            unix.or_else(|| text.parse().ok())
+        };
+        let (from, to) = (get("created[gte]", "from").and_then(time), get("created[lte]", "to").and_then(time));
+        let shown = |((created, id), item): &(&(Timestamp, String), &Item)| {
+            let created = if is_stripe { created.trunc_subsecs(0) } else { *created };
+            from.is_none_or(|from| created >= from)
+                && to.is_none_or(|to| created <= to)
+                && parameters.get("id").is_none_or(|wanted| wanted == id)
+                && is_shown(is_stripe, name, &item.marks, parameters)
+        };
+        let newest_first = self.items.range((Unbounded, end)).rev().filter(shown);
+        let mut page: Vec<&str> = newest_first.take(size + 1).map(|(_, item)| item.json.as_str()).collect();
+        let has_more = page.len() > size;
+        page.truncate(size);
+        let data = page.join(",");
+        Ok(match is_stripe {
+            true => format!(r#"{{"object":"list","url":"/v1/{name}","has_more":{has_more},"data":[{data}]}}"#),
+            false => format!(r#"{{"data":[{data}],"meta":{{"pagination":{{"has_more":{has_more}}}}}}}"#),
+        })
+    }
+}
+
+/// What each list leaves out unless asked.
+fn is_shown(is_stripe: bool, name: &str, marks: &Value, parameters: &Parameters) -> bool {
+    let has_status = |status: &str| marks["status"] == status;
+    let by_status = match parameters.get("status").map(String::as_str) {
+        Some("all") => true,
+        Some(statuses) => statuses.split(',').any(has_status),
+        None if is_stripe => name != "subscriptions" || !has_status("canceled"),
+        None => !has_status("archived"),
+    };
+    let inactive = parameters.get("active").is_some_and(|active| active == "false");
+    by_status
+        && marks["deleted"] != true
+        && (!is_stripe || name != "prices" || (marks["active"] == false) == inactive)
+        && parameters.get("subscription").is_none_or(|id| marks["subscription"] == **id)
+}

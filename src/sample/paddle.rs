@@ -1,0 +1,194 @@
+//! A Paddle account: what happens to one customer, and the events that Paddle raises for it.
+
+use chrono::{DateTime, SecondsFormat, TimeDelta};
+use serde_json::{Value, json};
+
+use super::story::{MONTH, Story, merge};
+use super::{Event, History, Resource};
+
+const CHARGEBACK_FEE: i64 = 2000;
+
+struct Account {
+    story: Story,
+    customer: String,
+}
+
+pub fn play(mut story: Story) -> History {
+    let mut facts = story.customer_facts();
+    facts["status"] = json!("active");
+    let mut account = Account { story, customer: String::new() };
+    account.customer = account.open("ctm", "customer", facts);
+    account.subscribe();
+
+    let mut story = account.story;
+    for (id, facts) in story.facts.clone() {
+        let (collection, kinds): (_, &[&str]) = match facts["_kind"].as_str() {
+            Some("customer") => ("customers", &["customer"]),
+            Some("subscription") => ("subscriptions", &["subscription"]),
+            Some("transaction") => ("transactions", &["invoice", "payment"]),
+            _ if facts["_action"] == "refund" => ("adjustments", &["refund"]),
+            _ => ("adjustments", &["dispute"]),
+        };
+        kinds.iter().for_each(|kind| story.expect(kind, &id, facts.clone()));
+        let created = DateTime::from_timestamp(story.number(&id, "_created"), 0).unwrap_or_default();
+        story.history.resources.push(Resource { collection, created, value: render(&facts) });
+    }
+    story.history
+}
+
+impl Account {
+    /// Paddle's ids sort by time.
+    fn id(&mut self, prefix: &str) -> String {
+        let (micros, count) = (self.story.now.timestamp_micros(), self.story.history.events.len());
+        format!("{prefix}_{micros:013x}{count:03x}{}", self.story.token(10).to_lowercase())
+    }
+
+    fn open(&mut self, prefix: &str, entity: &str, facts: Value) -> String {
+        let id = self.id(prefix);
+        self.story.create(id.clone(), entity, facts);
+        self.raise(&id, "created");
+        id
+    }
+
+    fn change(&mut self, id: &str, changes: Value, action: &str) {
+        self.story.tick();
+        if self.story.chance(0.5) {
+            self.story.now += TimeDelta::microseconds(self.story.rng.i64(1..5000));
+        }
+        self.story.set(id, changes);
+        self.raise(id, "updated");
+        if action != "updated" {
+            self.raise(id, action);
+        }
+    }
+
+    fn raise(&mut self, id: &str, action: &str) {
+        let (event_id, notification_id, at) = (self.id("evt"), self.id("ntf"), self.story.now);
+        let facts = &self.story.facts[id];
+        let r#type = format!("{}.{action}", facts["_kind"].as_str().unwrap_or_default());
+        let body = json!({
+            "event_id": event_id, "event_type": r#type, "notification_id": notification_id,
+            "occurred_at": at.to_rfc3339_opts(SecondsFormat::Micros, true), "data": render(facts),
+        });
+        self.story.history.events.push(Event { id: event_id, r#type, at, body });
+    }
+
+    fn subscribe(&mut self) {
+        let (trial, now) = (self.story.chance(0.3), self.story.now.timestamp());
+        let mut facts = json!({
+            "customer_id": self.customer, "status": if trial { "trialing" } else { "active" },
+            "current_period_start": now, "current_period_end": now + MONTH,
+            "trial_end": trial.then_some(now + MONTH), "cancel_at_period_end": false, "ended_at": null,
+        });
+        merge(&mut facts, self.story.plan("pri_", "pro_"));
+        let id = &self.open("sub", "subscription", facts);
+        let mut paid = Vec::from_iter((!trial).then(|| self.bill(id, false)));
+        for _ in 0..self.story.rng.usize(1..=6) {
+            match self.story.rng.u8(..100) {
+                0..30 => {
+                    let start = self.story.number(id, "current_period_end");
+                    let period = json!({"current_period_start": start, "current_period_end": start + MONTH});
+                    self.change(id, period, "updated");
+                    let fails_first = self.story.chance(0.4);
+                    paid.push(self.bill(id, fails_first));
+                    self.change(id, json!({"status": "active"}), "activated");
+                }
+                30..45 => {
+                    let plan = self.story.plan("pri_", "pro_");
+                    self.change(id, plan, "updated")
+                }
+                45..55 => {
+                    let cancels = self.story.facts[id]["cancel_at_period_end"] == false;
+                    self.change(id, json!({"cancel_at_period_end": cancels}), "updated")
+                }
+                55..62 => self.change(id, json!({"status": "paused"}), "paused"),
+                62..92 => paid.pop().into_iter().for_each(|transaction| self.take_back(&transaction)),
+                _ => {
+                    let ended = json!({"status": "canceled", "ended_at": self.story.now.timestamp()});
+                    return self.change(id, ended, "canceled");
+                }
+            }
+        }
+    }
+
+    fn bill(&mut self, subscription: &str, fails_first: bool) -> String {
+        let total = self.story.number(subscription, "_monthly");
+        let facts = json!({
+            "customer_id": self.customer, "status": "billed", "currency": "usd", "_total": total,
+            "_subscription": subscription, "_payments": [],
+        });
+        let id = self.open("txn", "transaction", facts);
+        let (mut payments, at) = (Vec::new(), time(&json!(self.story.now.timestamp())));
+        if fails_first {
+            payments.push(json!({"status": "error", "error_code": "declined", "created_at": at}));
+            self.change(&id, json!({"status": "past_due", "_payments": payments}), "payment_failed");
+            self.change(subscription, json!({"status": "past_due"}), "past_due");
+        }
+        payments.push(json!({"status": "captured", "error_code": null, "created_at": at, "captured_at": at}));
+        self.change(&id, json!({"status": "paid", "_payments": payments}), "paid");
+        self.story.book(&id, "payment", total);
+        self.change(&id, json!({"status": "completed"}), "completed");
+        id
+    }
+
+    fn take_back(&mut self, transaction: &str) {
+        let total = self.story.number(transaction, "_total");
+        let adjustment = |action: &str, status: &str, amount: i64| {
+            json!({"payment_id": transaction, "_action": action, "status": status, "amount": amount, "currency": "usd"})
+        };
+        if self.story.chance(0.6) {
+            let amount = total / self.story.rng.i64(1..=3);
+            let id = self.open("adj", "adjustment", adjustment("refund", "pending_approval", amount));
+            let verdict = ["approved", "approved", "rejected", "pending_approval"][self.story.rng.usize(..4)];
+            self.change(&id, json!({"status": verdict}), "updated");
+            return self.story.book(transaction, "refund", if verdict == "approved" { -amount } else { 0 });
+        }
+        let id = self.open("adj", "adjustment", adjustment("chargeback", "approved", total));
+        self.story.book(transaction, "dispute", -total);
+        self.story.book(transaction, "dispute_fee", -CHARGEBACK_FEE);
+        if self.story.chance(0.5) {
+            self.open("adj", "adjustment", adjustment("chargeback_reverse", "approved", total));
+            self.change(&id, json!({"status": "reversed"}), "updated");
+            self.story.book(transaction, "dispute", total);
+        }
+    }
+}
+
+fn time(unix: &Value) -> Value {
+    json!(unix.as_i64().and_then(|seconds| DateTime::from_timestamp(seconds, 0)))
+}
+
+fn render(facts: &Value) -> Value {
+    let mut entity = json!({
+        "id": facts["_id"], "status": facts["status"], "created_at": time(&facts["_created"]), "custom_data": null,
+    });
+    let (plan, total) = (&facts["items"][0], facts["_total"].to_string());
+    let particulars = match facts["_kind"].as_str() {
+        Some("customer") => json!({"email": facts["email"], "name": facts["name"], "locale": "en"}),
+        Some("subscription") => json!({
+            "customer_id": facts["customer_id"], "currency_code": "USD", "canceled_at": time(&facts["ended_at"]),
+            "current_billing_period": {
+                "starts_at": time(&facts["current_period_start"]), "ends_at": time(&facts["current_period_end"]),
+            },
+            "scheduled_change": (facts["cancel_at_period_end"] == true).then(|| json!({"action": "cancel"})),
+            "items": [{
+                "quantity": plan["quantity"], "trial_dates": {"ends_at": time(&facts["trial_end"])},
+                "price": {"id": plan["price_id"], "product_id": plan["product_id"]},
+            }],
+        }),
+        Some("transaction") => json!({
+            "customer_id": facts["customer_id"], "subscription_id": facts["_subscription"], "currency_code": "USD",
+            "details": {"totals": {"total": total, "credit": "0", "grand_total": total}}, "payments": facts["_payments"],
+        }),
+        _ => json!({
+            "action": facts["_action"], "transaction_id": facts["payment_id"], "currency_code": "USD",
+            "totals": {"total": facts["amount"].to_string()},
+            "payout_totals": {
+                "currency_code": "USD",
+                "chargeback_fee": (facts["_action"] == "chargeback").then(|| json!({"amount": CHARGEBACK_FEE.to_string()})),
+            },
+        }),
+    };
+    merge(&mut entity, particulars);
+    entity
+}

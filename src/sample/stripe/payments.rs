@@ -1,0 +1,158 @@
+//! One-off purchases, and the money: charges, captures, refunds and disputes.
+
+use serde_json::json;
+
+use super::{Account, Version};
+
+const DISPUTE_FEE: i64 = 1500;
+
+impl Account {
+    pub(super) fn buy_once(&mut self) {
+        let (amount, order) = (self.rng.i64(10..200) * 100, format!("order_{}", self.token(8)));
+        let mut checkout = json!({
+            "customer_id": self.customer, "mode": "payment", "reference": order,
+            "metadata": {"order_id": order}, "status": "expired",
+        });
+        if self.chance(0.1) {
+            self.open("cs_test", "checkout", checkout, "checkout.session.expired");
+            return;
+        }
+        let facts = json!({
+            "customer_id": self.customer, "status": "requires_payment_method", "currency": "usd",
+            "amount": amount,
+        });
+        let intent = &self.open("pi", "payment_intent", facts, "payment_intent.created");
+        checkout["payment_intent_id"] = json!(intent);
+        let way = self.rng.u8(..4);
+        let first_status = ["pending", "authorised", "succeeded", "succeeded"][way as usize];
+        let charge = &self.charge(amount, Some(intent), first_status);
+        checkout["status"] = json!(if way == 0 { "processing" } else { "paid" });
+        let checkout = &self.open("cs_test", "checkout", checkout, "checkout.session.completed");
+
+        if way == 0 {
+            self.change(intent, json!({"status": "processing"}), "payment_intent.processing");
+            if self.chance(0.3) {
+                let failed = json!({"status": "failed", "failure_code": "insufficient_funds", "amount_captured": 0});
+                self.change(charge, failed, "charge.failed");
+                // A bank takes days to refuse, and the intent then starts over.
+                self.pause();
+                let again = json!({"status": "requires_payment_method"});
+                self.change(intent, again, "payment_intent.payment_failed");
+                return self.change(checkout, json!({"status": "failed"}), "checkout.session.async_payment_failed");
+            }
+            self.change(charge, json!({"status": "succeeded"}), "charge.succeeded");
+            self.book(charge, "payment", amount);
+            self.change(checkout, json!({"status": "paid"}), "checkout.session.async_payment_succeeded");
+        } else if way == 1 {
+            let held = json!({"status": "requires_capture"});
+            self.change(intent, held, "payment_intent.amount_capturable_updated");
+            let captured = [0, amount * 3 / 5, amount][self.rng.usize(..3)];
+            self.capture(charge, captured);
+            if captured == 0 {
+                return self.change(intent, json!({"status": "canceled"}), "payment_intent.canceled");
+            }
+        }
+        self.change(intent, json!({"status": "succeeded"}), "payment_intent.succeeded");
+        if self.chance(0.6) {
+            self.take_back(charge);
+        }
+    }
+
+    /// `status` is a charge's, or `authorised` for one that has yet to be captured.
+    pub(super) fn charge(&mut self, amount: i64, intent: Option<&str>, status: &str) -> String {
+        let (failed, held) = (status == "failed", status == "authorised");
+        let facts = json!({
+            "customer_id": self.customer, "currency": "usd", "amount": amount,
+            "status": if held { "succeeded" } else { status }, "payment_intent_id": intent,
+            "amount_captured": if failed || held { 0 } else { amount }, "_captured": !failed && !held,
+            "failure_code": failed.then_some("card_declined"), "_refunded": 0,
+        });
+        let event_type = format!("charge.{}", if held { "succeeded" } else { status });
+        let id = self.open("ch", "payment", facts, &event_type);
+        if status == "succeeded" {
+            self.book(&id, "payment", amount);
+        }
+        id
+    }
+
+    fn capture(&mut self, charge: &str, captured: i64) {
+        let released = self.number(charge, "amount") - captured;
+        let mut changes = json!({"amount_captured": captured, "_captured": captured > 0});
+        if released > 0 && self.version < Version::Basil {
+            changes["_refunded"] = json!(released);
+            self.make_refund(charge, released);
+        }
+        self.change(charge, changes, if captured > 0 { "charge.captured" } else { "charge.expired" });
+        self.book(charge, "payment", captured);
+    }
+
+    pub(super) fn take_back(&mut self, charge: &str) {
+        let captured = self.number(charge, "amount_captured");
+        match self.rng.u8(..4) {
+            0 => self.dispute(charge, captured),
+            1 => self.refund(charge, captured),
+            _ => (0..self.rng.u8(1..=3)).for_each(|_| self.refund(charge, captured / 4)),
+        }
+    }
+
+    fn make_refund(&mut self, charge: &str, amount: i64) -> String {
+        let facts = json!({"payment_id": charge, "status": "succeeded", "currency": "usd", "amount": amount});
+        self.make("re", "refund", facts)
+    }
+
+    fn refund(&mut self, charge: &str, amount: i64) {
+        let (id, before) = (&self.make_refund(charge, amount), self.number(charge, "_refunded"));
+        let has_events = self.version == Version::Basil;
+        if has_events {
+            self.raise(id, "refund.created", None);
+        }
+        self.change(charge, json!({"_refunded": before + amount}), "charge.refunded");
+        self.book(charge, "refund", -amount);
+        if self.chance(0.2) {
+            let event_type = if has_events { "refund.failed" } else { "charge.refund.updated" };
+            self.change(id, json!({"status": "failed"}), event_type);
+            self.set(charge, json!({"_refunded": before}));
+            self.book(charge, "refund", amount);
+            if !has_events {
+                // Within one second, nothing could say whether the charge still counted it.
+                self.pause();
+            }
+        }
+    }
+
+    fn dispute(&mut self, charge: &str, amount: i64) {
+        let inquiry = self.chance(0.3);
+        let facts = json!({
+            "payment_id": charge, "currency": "usd", "amount": amount, "_transactions": [],
+            "status": if inquiry { "warning_needs_response" } else { "needs_response" },
+        });
+        let id = &self.open("du", "dispute", facts, "charge.dispute.created");
+        if inquiry && self.chance(0.5) {
+            return self.change(id, json!({"status": "warning_closed"}), "charge.dispute.closed");
+        }
+        self.change(id, json!({"status": "needs_response"}), "charge.dispute.updated");
+        self.move_disputed(id, charge, -amount, DISPUTE_FEE, "charge.dispute.funds_withdrawn");
+        self.change(id, json!({"status": "under_review"}), "charge.dispute.updated");
+        // Still open, lost, won, or won after it was lost.
+        let endings: [&[&str]; 4] = [&[], &["lost"], &["won"], &["lost", "won"]];
+        for status in endings[self.rng.usize(..4)] {
+            self.change(id, json!({"status": status}), "charge.dispute.closed");
+            if *status == "won" {
+                self.move_disputed(id, charge, amount, 0, "charge.dispute.funds_reinstated");
+            }
+        }
+    }
+
+    fn move_disputed(&mut self, id: &str, charge: &str, amount: i64, fee: i64, event_type: &str) {
+        let mut transactions = self.facts[id]["_transactions"].as_array().cloned().unwrap_or_default();
+        transactions.push(json!({
+            "id": format!("txn_{}", self.token(24)), "object": "balance_transaction", "source": id,
+            "amount": amount, "fee": fee, "net": amount - fee, "currency": "usd", "type": "adjustment",
+            "reporting_category": if amount < 0 { "dispute" } else { "dispute_reversal" },
+            "created": self.now.timestamp(),
+        }));
+        self.change(id, json!({"_transactions": transactions}), event_type);
+        self.book(charge, "dispute", amount);
+        self.book(charge, "dispute_fee", -fee);
+    }
+}
