@@ -88,8 +88,4 @@ impl Grant<'_> {
     pub fn form_key(&self) -> String {
         self.keys().sign(&[b"form"]).swap_remove(0)
     }
-
-    pub fn made_form_key(&self, offered: &str) -> bool {
-        self.keys().verify(&[b"form"], &[offered]).is_ok()
-    }
 }

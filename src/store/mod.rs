@@ -1,6 +1,7 @@
 //! All SQL, as named functions. Each module serves one stage.
 
 pub mod attempts;
+pub mod console;
 pub mod effects;
 pub mod fetches;
 pub mod inbox;

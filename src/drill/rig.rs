@@ -1,0 +1,174 @@
+//! What the drill runs on: a throwaway Postgres, a server in a child process, and a fake API.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, query, query_as, query_scalar, raw_sql};
+use tempfile::NamedTempFile;
+use tokio::process::Command;
+
+use crate::dev::Postgres;
+use crate::dev::courier::{self, Answer, Courier};
+use crate::dev::replica::{self, Replica};
+use crate::providers::Scheme;
+use crate::sample::{Event, FakeApi, Generator, History, Processor};
+use crate::store;
+
+/// Has no API key, so that no fetch can hide a wrong row.
+pub const SOURCE: &str = "stripe";
+pub const HEALED_SOURCE: &str = "stripe_with_api";
+const SECRET: &str = "whsec_drill";
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(20);
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Rig {
+    pub server: Replica,
+    pub database: PgPool,
+    pub postgres: Postgres,
+    pub api: FakeApi,
+    pub scheme: Box<dyn Scheme>,
+    pub rng: fastrand::Rng,
+    /// The body of each event that got a 2xx, by id.
+    pub acknowledged: BTreeMap<String, Vec<u8>>,
+    /// The first error of each of the user's handlers that failed.
+    pub failed_handlers: BTreeMap<String, String>,
+    config: NamedTempFile,
+}
+
+impl Rig {
+    /// `scripts` are the user's SQL files, by name.
+    pub async fn start(seed: u32, scripts: &[(String, String)]) -> Result<Self> {
+        let (postgres, api) = (Postgres::throwaway().await?, FakeApi::start(Processor::Stripe)?);
+        let (url, config) = (postgres.url("postgres"), NamedTempFile::new()?);
+        let settings = format!(
+            r#"
+            database.url = "{url}"
+            server = {{ listen = "127.0.0.1:0", drain = "0s" }}
+            admin.listen = "127.0.0.1:0"
+            worker = {{ max_attempts = 3, retry_base = "20ms", handler_timeout = "5s" }}
+            sources.{SOURCE} = {{ provider = "stripe", secrets = ["{SECRET}"], since = "2020-01-01T00:00:00Z" }}
+            [sources.{HEALED_SOURCE}]
+            provider = "stripe"
+            secrets = ["{SECRET}"]
+            since = "2020-01-01T00:00:00Z"
+            api_key = "{}"
+            api_url = "{}"
+            reconcile = {{ grace = "2h", requests_per_second = 1000 }}
+            "#,
+            FakeApi::KEY,
+            api.url
+        );
+        std::fs::write(&config, settings)?;
+        let server = Replica::start(command(&config)?.arg("serve")).await?;
+        for (name, text) in scripts {
+            // A connection of its own, since a dump changes settings such as `search_path`.
+            let mut connection = PgConnection::connect(&url).await?;
+            let load = raw_sql(AssertSqlSafe(text.clone())).execute(&mut connection);
+            let loaded = tokio::time::timeout(SCRIPT_TIMEOUT, load).await;
+            let loaded = loaded.with_context(|| format!("{name} took over a minute to load"))?;
+            loaded.map_err(store::Error::from).with_context(|| format!("cannot load {name}"))?;
+        }
+        let database = PgPoolOptions::new().max_connections(3).connect(&url).await?;
+        raw_sql(include_str!("drill.sql")).execute(&database).await?;
+        Ok(Self {
+            server,
+            database,
+            postgres,
+            api,
+            scheme: courier::scheme("stripe", SECRET)?,
+            rng: fastrand::Rng::with_seed(seed.into()),
+            acknowledged: BTreeMap::new(),
+            failed_handlers: BTreeMap::new(),
+            config,
+        })
+    }
+
+    pub fn history(&mut self, customers: u64) -> History {
+        let first = self.rng.u64(..1 << 60);
+        Generator::new(Processor::Stripe).play(first..first + customers)
+    }
+
+    pub fn courier(&self, source: &str) -> Result<Courier> {
+        Courier::to(self.server.public, source)
+    }
+
+    pub async fn deliver(&mut self, source: &str, events: &[Event]) -> Result<Vec<Answer>> {
+        let bodies = events.iter().map(Event::bytes).collect();
+        let answers = self.courier(source)?.send_all(&*self.scheme, bodies, 16).await;
+        self.note(events, &answers);
+        Ok(answers)
+    }
+
+    pub fn note(&mut self, events: &[Event], answers: &[Answer]) {
+        let stored = events.iter().zip(answers).filter(|(_, answer)| answer.is_acknowledgement());
+        self.acknowledged.extend(stored.map(|(event, _)| (event.id.clone(), event.bytes())));
+    }
+
+    /// Sends again whatever got no 2xx, as a processor does. Returns how many that was.
+    pub async fn redeliver(&mut self, events: &[Event]) -> Result<usize> {
+        let (started, mut first_count) = (Instant::now(), None);
+        loop {
+            let owed = events.iter().filter(|event| !self.acknowledged.contains_key(&event.id));
+            let owed: Vec<Event> = owed.cloned().collect();
+            let count = *first_count.get_or_insert(owed.len());
+            if owed.is_empty() {
+                return Ok(count);
+            }
+            ensure!(started.elapsed() < SETTLE_TIMEOUT, "the server did not recover");
+            self.deliver(SOURCE, &owed).await?;
+        }
+    }
+
+    pub async fn restart(&mut self) -> Result<()> {
+        self.server = Replica::start(command(&self.config)?.arg("serve")).await?;
+        Ok(())
+    }
+
+    pub async fn reconcile(&self) -> Result<()> {
+        let mut reconcile = command(&self.config)?;
+        reconcile.arg("reconcile").env(format!("TALLYHOOK_SOURCES__{HEALED_SOURCE}__RECONCILE__GRACE"), "0s");
+        let output = reconcile.output().await?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+        Ok(())
+    }
+
+    pub async fn count(&self, sql: &'static str, events: &[Event]) -> Result<usize> {
+        let ids: Vec<&str> = events.iter().map(|event| event.id.as_str()).collect();
+        Ok(query_scalar::<_, i64>(sql).bind(ids).fetch_one(&self.database).await? as usize)
+    }
+
+    /// Waits until no event is pending.
+    pub async fn settle(&mut self) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let pending = "SELECT count(*) FROM tallyhook.events WHERE status = 'pending'";
+            let pending: i64 = query_scalar(pending).fetch_one(&self.database).await?;
+            if !self.set_aside_failing_handlers().await? && pending == 0 {
+                return Ok(());
+            }
+            ensure!(started.elapsed() < SETTLE_TIMEOUT, "{pending} events were not processed in time");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Notes and pauses the user's failing handlers, so that they fail one verdict and not all.
+    async fn set_aside_failing_handlers(&mut self) -> Result<bool> {
+        let failing = "SELECT h.name, min(e.last_error) FROM tallyhook.handlers h JOIN tallyhook.events e
+                 ON e.status IN ('pending', 'dead') AND starts_with(e.last_error, 'handler ' || h.name || ':')
+             WHERE h.name <> 'tallyhook_drill' GROUP BY 1";
+        let failing: Vec<(String, String)> = query_as(failing).fetch_all(&self.database).await?;
+        for (name, error) in &failing {
+            self.failed_handlers.entry(name.clone()).or_insert(error.clone());
+            query("SELECT tallyhook.pause_handler($1)").bind(name).execute(&self.database).await?;
+            let replay = query("SELECT tallyhook.replay(id) FROM tallyhook.dead_letters WHERE handler = $1");
+            replay.bind(name).execute(&self.database).await?;
+        }
+        Ok(!failing.is_empty())
+    }
+}
+
+fn command(config: &NamedTempFile) -> Result<Command> {
+    Ok(replica::command(&std::env::current_exe()?, config.path()))
+}

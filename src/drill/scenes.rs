@@ -1,0 +1,192 @@
+//! One scene for each failure mode. Each has customers of its own.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use chrono::Utc;
+use futures_util::future::join_all;
+use sqlx::{query, query_as, query_scalar, raw_sql};
+
+use super::Finding;
+use super::rig::{HEALED_SOURCE, Rig, SOURCE};
+use crate::dev::courier::{self, Answer};
+use crate::providers::Signed;
+use crate::sample::{Event, History};
+
+const STORED: &str = "SELECT count(*) FROM tallyhook.events WHERE event_id = ANY ($1)";
+const HANDLED: &str = "SELECT count(DISTINCT event_id) FROM tallyhook_drill.runs WHERE event_id = ANY ($1)";
+const REPEATED: &str =
+    "SELECT count(*) - count(DISTINCT message_id) FROM tallyhook_drill.runs WHERE event_id = ANY ($1)";
+/// Processors give up on an answer after five seconds.
+const ACKNOWLEDGEMENT_MAX: Duration = Duration::from_secs(2);
+
+fn acknowledged(answers: &[Answer]) -> usize {
+    answers.iter().filter(|answer| answer.is_acknowledgement()).count()
+}
+
+/// Every event took effect once, and state and ledger equal the truth.
+async fn audit(rig: &mut Rig, source: &str, history: &History, finding: &mut Finding) -> Result<()> {
+    rig.settle().await?;
+    let events = &history.events;
+    finding.expect("lost", events.len() - rig.count(HANDLED, events).await?, 0);
+    finding.expect("handled_twice", rig.count(REPEATED, events).await?, 0);
+    let audit = history.truth.audit(&rig.database, source).await?;
+    finding.count("rows", audit.rows);
+    finding.count("uncertain", audit.uncertain);
+    finding.count("wrong", audit.misses.len());
+    finding.misses.extend(audit.misses.into_iter().take(20));
+    Ok(())
+}
+
+pub async fn duplicates(rig: &mut Rig) -> Result<Finding> {
+    let (history, mut finding) = (rig.history(15), Finding::default());
+    let twice: Vec<Event> = history.events.iter().flat_map(|event| [event.clone(), event.clone()]).collect();
+    let mut answers = rig.deliver(SOURCE, &twice).await?;
+    rig.settle().await?;
+    answers.extend(rig.deliver(SOURCE, &history.events).await?);
+    finding.expect("requests_acknowledged", acknowledged(&answers), answers.len());
+    let as_new = answers.iter().filter(|answer| answer.text.contains("stored")).count();
+    finding.expect("taken_as_new", as_new, history.events.len());
+    audit(rig, SOURCE, &history, &mut finding).await?;
+    Ok(finding)
+}
+
+pub async fn order(rig: &mut Rig) -> Result<Finding> {
+    let (mut history, mut finding) = (rig.history(60), Finding::default());
+    rig.rng.shuffle(&mut history.events);
+    let answers = rig.deliver(SOURCE, &history.events).await?;
+    finding.expect("events_shuffled", acknowledged(&answers), answers.len());
+    audit(rig, SOURCE, &history, &mut finding).await?;
+    Ok(finding)
+}
+
+/// A handler fails for some events, and then the database is down for others.
+pub async fn failure(rig: &mut Rig) -> Result<Finding> {
+    let (history, mut finding) = (rig.history(10), Finding::default());
+    let (early, late) = history.events.split_at(history.events.len() - 10);
+    let poisoned: Vec<Event> = early.iter().step_by(15).cloned().collect();
+    let ids: Vec<&str> = poisoned.iter().map(|event| event.id.as_str()).collect();
+    query("INSERT INTO tallyhook_drill.poisoned SELECT unnest($1)").bind(ids).execute(&rig.database).await?;
+    rig.deliver(SOURCE, early).await?;
+    rig.settle().await?;
+    let dead = "SELECT count(*) FROM tallyhook.dead_letters WHERE event_id = ANY ($1)";
+    finding.expect("dead_letters", rig.count(dead, early).await?, poisoned.len());
+    finding.expect("partial_writes", rig.count(HANDLED, &poisoned).await?, 0);
+    let mend = "DELETE FROM tallyhook_drill.poisoned; SELECT tallyhook.replay(id) FROM tallyhook.dead_letters";
+    raw_sql(mend).execute(&rig.database).await?;
+    rig.settle().await?;
+
+    rig.postgres.crash()?;
+    let answers = rig.deliver(SOURCE, late).await;
+    rig.postgres.start()?;
+    finding.expect("refused_in_an_outage", late.len() - acknowledged(&answers?), late.len());
+    rig.redeliver(late).await?;
+    audit(rig, SOURCE, &history, &mut finding).await?;
+    Ok(finding)
+}
+
+pub async fn slow_handler(rig: &mut Rig) -> Result<Finding> {
+    let (history, mut finding) = (rig.history(4), Finding::default());
+    let mut blocker = rig.database.begin().await?;
+    query("LOCK tallyhook_drill.runs").execute(&mut *blocker).await?;
+    let stuck = "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND relation = 'tallyhook_drill.runs'::regclass)";
+    let (mut answers, mut slowest) = (Vec::new(), Duration::ZERO);
+    // The second round includes duplicates of the events that are stuck.
+    for events in [&history.events[..1], &history.events] {
+        let started = Instant::now();
+        answers.extend(rig.deliver(SOURCE, events).await?);
+        slowest = slowest.max(started.elapsed());
+        while started.elapsed() < ACKNOWLEDGEMENT_MAX && !query_scalar(stuck).fetch_one(&rig.database).await? {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+    blocker.rollback().await?;
+    finding.expect("acknowledged_while_it_hung", acknowledged(&answers), answers.len());
+    finding.count("ms_for_them_all", slowest.as_millis() as usize);
+    if slowest > ACKNOWLEDGEMENT_MAX {
+        finding.misses.push(format!("the answers took {slowest:.1?}"));
+    }
+    rig.redeliver(&history.events).await?;
+    audit(rig, SOURCE, &history, &mut finding).await?;
+    Ok(finding)
+}
+
+pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
+    let (history, mut finding) = (rig.history(3), Finding::default());
+    let (guessed, now) = (courier::scheme("stripe", "whsec_guessed")?, Utc::now().timestamp());
+    let mut forgeries = Vec::new();
+    for body in history.events.iter().take(20).map(Event::bytes) {
+        forgeries.extend([
+            guessed.sign("", body.clone(), now)?,
+            rig.scheme.sign("", body.clone(), now - 3600)?,
+            rig.scheme.sign("", body.clone(), now + 3600)?,
+            Signed { body: [&body[..], b" "].concat(), ..rig.scheme.sign("", body.clone(), now)? },
+            Signed { body, headers: Vec::new() },
+        ]);
+    }
+    let courier = rig.courier(SOURCE)?;
+    let answers = join_all(forgeries.into_iter().map(|forgery| courier.post(forgery))).await;
+    finding.count("forged_stale_or_unsigned", answers.len());
+    finding.expect("refused", answers.iter().filter(|answer| answer.status == 400).count(), answers.len());
+    finding.expect("stored", rig.count(STORED, &history.events).await?, 0);
+    Ok(finding)
+}
+
+pub async fn restart(rig: &mut Rig) -> Result<Finding> {
+    let (mut history, mut finding) = (rig.history(30), Finding::default());
+    rig.rng.shuffle(&mut history.events);
+    let (courier, bodies) = (rig.courier(SOURCE)?, history.events.iter().map(Event::bytes).collect());
+    let ids: Vec<&str> = history.events.iter().map(|event| event.id.as_str()).collect();
+    let (database, server, started) = (&rig.database, &mut rig.server, Instant::now());
+    let kill_midway = async {
+        let stored = || query_scalar::<_, i64>(STORED).bind(&ids).fetch_one(database);
+        while started.elapsed() < ACKNOWLEDGEMENT_MAX && stored().await.is_ok_and(|n| n < ids.len() as i64 / 3) {}
+        server.kill().await;
+    };
+    let (answers, ()) = tokio::join!(courier.send_all(&*rig.scheme, bodies, 16), kill_midway);
+    rig.note(&history.events, &answers);
+    rig.restart().await?;
+    finding.count("acknowledged_before_the_kill", acknowledged(&answers));
+    finding.count("sent_again", rig.redeliver(&history.events).await?);
+    audit(rig, SOURCE, &history, &mut finding).await?;
+    Ok(finding)
+}
+
+pub async fn dropped(rig: &mut Rig) -> Result<Finding> {
+    let (history, mut finding) = (rig.history(20), Finding::default());
+    rig.api.load("", &history);
+    let delivered: Vec<Event> = history.events.iter().filter(|_| rig.rng.f64() > 0.3).cloned().collect();
+    rig.deliver(HEALED_SOURCE, &delivered).await?;
+    rig.settle().await?;
+    rig.reconcile().await?;
+    let dropped = history.events.len() - delivered.len();
+    let recovered = "SELECT count(*) FROM tallyhook.events WHERE origin = 'recovered' AND event_id = ANY ($1)";
+    finding.count("dropped", dropped);
+    finding.expect("recovered", rig.count(recovered, &history.events).await?, dropped);
+    audit(rig, HEALED_SOURCE, &history, &mut finding).await?;
+    Ok(finding)
+}
+
+pub async fn record(rig: &mut Rig) -> Result<Finding> {
+    let select = "SELECT event_id, tallyhook.raw_body(id) FROM tallyhook.events
+         JOIN tallyhook.processed_events USING (source, event_id)";
+    let rows: Vec<(String, Option<Vec<u8>>)> = query_as(select).fetch_all(&rig.database).await?;
+    let exact = rows.iter().filter(|(id, body)| body.is_some() && rig.acknowledged.get(id) == body.as_ref());
+    let mut finding = Finding::default();
+    finding.count("acknowledged", rig.acknowledged.len());
+    finding.expect("on_record_byte_for_byte", exact.count(), rig.acknowledged.len());
+    Ok(finding)
+}
+
+pub async fn handlers(rig: &mut Rig) -> Result<Finding> {
+    let select = "SELECT count(DISTINCT h.name), count(m.id) FROM tallyhook.handlers h
+         LEFT JOIN tallyhook.messages m ON m.type LIKE replace(replace(h.pattern, '_', '\\_'), '*', '%')
+         WHERE h.name <> 'tallyhook_drill'";
+    let (handlers, messages): (i64, i64) = query_as(select).fetch_one(&rig.database).await?;
+    let mut finding = Finding::default();
+    finding.count("handlers", handlers as usize);
+    finding.count("messages_for_them", messages as usize);
+    finding.count("failed", rig.failed_handlers.len());
+    finding.misses.extend(rig.failed_handlers.values().cloned());
+    Ok(finding)
+}
