@@ -50,7 +50,9 @@ pub fn spawn(
     let pool = Arc::new(Pool::new(database, CONNECTIONS, PATIENCE, Plans::ByIndex));
     for (index, destination) in context.config.destinations.iter().enumerate() {
         let http = http::build(&destination.url, destination.timeout)?;
-        tasks.spawn(Arc::new(Sender { context: context.clone(), pool: pool.clone(), http, index }).run());
+        tasks.spawn(
+            Arc::new(Sender { context: context.clone(), pool: pool.clone(), http, index }).run(),
+        );
     }
     Ok(())
 }
@@ -112,8 +114,10 @@ impl Sender {
         for (name, value) in signed.headers {
             request = request.header(name, value);
         }
-        let response = (request.header(CONTENT_TYPE, "application/json").send().await)
-            .map_err(|error| Refused { error: http::describe(error), wait: Some(Duration::ZERO) })?;
+        let response =
+            (request.header(CONTENT_TYPE, "application/json").send().await).map_err(|error| {
+                Refused { error: http::describe(error), wait: Some(Duration::ZERO) }
+            })?;
         let (status, wait) = (response.status(), http::retry_after(response.headers()));
         let reply = http::read_up_to(response, REPLY_BYTES_MAX).await.unwrap_or_default();
         if status.is_success() {
@@ -151,7 +155,8 @@ impl Sender {
 fn sign(format: &Format, head: &Message, body: Option<Vec<u8>>) -> anyhow::Result<Signed> {
     let (scheme, body) = match format {
         Format::Standard(scheme) => {
-            let payload: Box<RawValue> = serde_json::from_slice(body.as_deref().unwrap_or(b"null"))?;
+            let payload: Box<RawValue> =
+                serde_json::from_slice(body.as_deref().unwrap_or(b"null"))?;
             (scheme, serde_json::to_vec(&Message { payload: Some(payload), ..head.clone() })?)
         }
         Format::Relay(schemes) => (

@@ -43,7 +43,8 @@ impl Upkeep {
         if is_worker && !context.config.destinations.is_empty() {
             jobs.push((Job::Attend, ATTEND_EVERY));
         }
-        let upkeep = Arc::new(Self { context, pool: Pool::new(database, 2, PATIENCE, Plans::ByIndex) });
+        let upkeep =
+            Arc::new(Self { context, pool: Pool::new(database, 2, PATIENCE, Plans::ByIndex) });
         for (job, period) in jobs {
             tasks.spawn(upkeep.clone().repeat(job, period));
         }

@@ -31,11 +31,14 @@ pub enum Denied {
 impl IntoResponse for Denied {
     fn into_response(self) -> Response {
         match self {
-            Self::Off => refusal(StatusCode::NOT_FOUND, "admin_off", "set `admin.token` to use this"),
+            Self::Off => {
+                refusal(StatusCode::NOT_FOUND, "admin_off", "set `admin.token` to use this")
+            }
             Self::Unknown => {
                 let message = "send `Authorization: Bearer` with the admin token";
                 let challenge = [(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))];
-                (challenge, refusal(StatusCode::UNAUTHORIZED, "unauthorized", message)).into_response()
+                (challenge, refusal(StatusCode::UNAUTHORIZED, "unauthorized", message))
+                    .into_response()
             }
         }
     }
@@ -64,13 +67,18 @@ pub fn by_bearer<'a>(config: &'a Config, headers: &HeaderMap) -> Result<Grant<'a
 
 pub fn by_cookie<'a>(config: &'a Config, headers: &HeaderMap) -> Result<Grant<'a>, Denied> {
     // Other software on the same host may set cookies with any bytes.
-    let lines: Vec<_> =
-        headers.get_all(COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes())).collect();
+    let lines: Vec<_> = headers
+        .get_all(COOKIE)
+        .iter()
+        .map(|line| String::from_utf8_lossy(line.as_bytes()))
+        .collect();
     let (expiry, signature) = (lines.iter().flat_map(|line| line.split(';')))
         .find_map(|pair| pair.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('=')?.split_once('.'))
         .filter(|(expiry, _)| expiry.parse().is_ok_and(|at: i64| at > Utc::now().timestamp()))
         .unwrap_or_default();
-    find(config, |grant| grant.keys().verify(&[b"session", expiry.as_bytes()], &[signature]).is_ok())
+    find(config, |grant| {
+        grant.keys().verify(&[b"session", expiry.as_bytes()], &[signature]).is_ok()
+    })
 }
 
 impl Grant<'_> {

@@ -29,7 +29,11 @@ struct Admin {
     started_at: Timestamp,
 }
 
-pub fn router(tasks: &mut JoinSet<()>, context: Arc<Context>, database: &PgConnectOptions) -> Router {
+pub fn router(
+    tasks: &mut JoinSet<()>,
+    context: Arc<Context>,
+    database: &PgConnectOptions,
+) -> Router {
     let admin = Arc::new(Admin {
         context,
         pool: Pool::new(database, 3, PATIENCE, Plans::Fresh),

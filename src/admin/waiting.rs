@@ -99,7 +99,8 @@ pub struct Question {
 impl Question {
     fn is_reached_by(&self, object: &Object) -> bool {
         let status = object.state.status.as_deref().unwrap_or_default();
-        self.until.is_empty() || self.until.split(',').any(|one| one.trim().eq_ignore_ascii_case(status))
+        self.until.is_empty()
+            || self.until.split(',').any(|one| one.trim().eq_ignore_ascii_case(status))
     }
 
     /// The object asked about. Of several with its id, one that has the status.
@@ -131,7 +132,8 @@ pub async fn wait(
         Ok(_) => return bad("`wait` must be at most 60s"),
         Err(error) => return bad(&error.body_text()),
     };
-    let mut names = [Some(&id), question.kind.as_ref(), question.account.as_ref()].into_iter().flatten();
+    let mut names =
+        [Some(&id), question.kind.as_ref(), question.account.as_ref()].into_iter().flatten();
     if names.any(|name| name.len() > ID_BYTES_MAX || name.contains('\0')) {
         return bad("an id, a kind or an account is at most 255 bytes, with no NUL");
     }
@@ -142,7 +144,8 @@ pub async fn wait(
     let mut seen: Option<Option<(Object, bool)>> = None;
     while !seen.iter().flatten().any(|(object, _)| question.is_reached_by(object)) {
         // Even with no wait, the first look is awaited.
-        let deadline = started + if seen.is_some() { question.wait } else { question.wait.max(PATIENCE) };
+        let deadline =
+            started + if seen.is_some() { question.wait } else { question.wait.max(PATIENCE) };
         tokio::select! {
             Ok(()) = sightings.changed() => {
                 seen = sightings.borrow().as_ref().map(|rows| question.pick(&name, rows));
@@ -172,5 +175,6 @@ pub async fn wait(
             (result, Some(object.describe(uncertain)))
         }
     };
-    ([(CACHE_CONTROL, "no-store")], Json(json!({"result": result, "object": object}))).into_response()
+    ([(CACHE_CONTROL, "no-store")], Json(json!({"result": result, "object": object})))
+        .into_response()
 }

@@ -58,7 +58,10 @@ async fn database(config: &Config, report: &mut Report) -> Result<()> {
     }
     let pool = Pool::new(config.database()?, 1, Duration::from_secs(10), Plans::Fresh);
     schema::probe(&pool).await?;
-    ensure!(schema::is_durable(&pool).await?, "`fsync` is off, so a crash can lose acknowledged events");
+    ensure!(
+        schema::is_durable(&pool).await?,
+        "`fsync` is off, so a crash can lose acknowledged events"
+    );
     report.add("database", Ok("writable, durable and up to date".into()));
 
     for (name, function, callable) in schema::handlers(&pool).await? {
@@ -67,7 +70,8 @@ async fn database(config: &Config, report: &mut Report) -> Result<()> {
     }
     for row in operations::destination_health(&pool).await? {
         if row.pending > 0 && !config.destinations.iter().any(|one| one.name == row.destination) {
-            let error = anyhow!("it is not in this config, and has deliveries waiting: {}", row.pending);
+            let error =
+                anyhow!("it is not in this config, and has deliveries waiting: {}", row.pending);
             report.add(&format!("destination {}", row.destination), Err(error));
         }
     }

@@ -104,7 +104,8 @@ async fn list(pool: &Pool, source: Option<&str>, limit: usize, as_json: bool) ->
 
 async fn show(pool: &Pool, id: i64, as_json: bool) -> Result<()> {
     let found = operations::dead_letter(pool, id).await?;
-    let (letter, payload) = found.with_context(|| format!("there is no open dead letter with id {id}"))?;
+    let (letter, payload) =
+        found.with_context(|| format!("there is no open dead letter with id {id}"))?;
     let mut fields = json!(letter);
     if as_json {
         fields["payload"] = payload;
@@ -118,7 +119,13 @@ async fn show(pool: &Pool, id: i64, as_json: bool) -> Result<()> {
     say_json(&payload)
 }
 
-async fn close(pool: &Pool, action: Action, which: Which, note: Option<String>, as_json: bool) -> Result<()> {
+async fn close(
+    pool: &Pool,
+    action: Action,
+    which: Which,
+    note: Option<String>,
+    as_json: bool,
+) -> Result<()> {
     let mut ids = match which.all {
         true => operations::dead_letter_ids(pool, None).await?,
         false => which.ids,

@@ -33,7 +33,8 @@ pub async fn run(config: Config, job: Job, arguments: Arguments) -> Result<()> {
         Some(name) => vec![config.source(name)?],
         None => config.sources.values().collect(),
     };
-    let keyed: Vec<_> = chosen.iter().filter_map(|one| Some((*one, one.reconciliation.as_ref()?))).collect();
+    let keyed: Vec<_> =
+        chosen.iter().filter_map(|one| Some((*one, one.reconciliation.as_ref()?))).collect();
     ensure!(!keyed.is_empty(), "no API key: set STRIPE_API_KEY, or the source's `api_key`");
     schema::require_current(config.database()?).await?;
     register_sources(config).await?;
@@ -50,7 +51,8 @@ pub async fn run(config: Config, job: Job, arguments: Arguments) -> Result<()> {
         let (name, finished) = (&source.name, result.is_ok());
         let waiting = *result.as_ref().unwrap_or(&0);
         let mut report = json!(summary);
-        (report["source"], report["finished"], report["waiting"]) = (json!(name), json!(finished), json!(waiting));
+        (report["source"], report["finished"], report["waiting"]) =
+            (json!(name), json!(finished), json!(waiting));
         reports.push(report);
         if !arguments.json {
             say(&format!("{name}: {}", describe(&summary, job)));
@@ -58,7 +60,8 @@ pub async fn run(config: Config, job: Job, arguments: Arguments) -> Result<()> {
                 say(&format!("{name}: {waiting} events wait for `tallyhook serve` to apply them"));
             }
         }
-        failures.extend(result.err().map(|error| format!("source {name} did not finish: {error:#}")));
+        failures
+            .extend(result.err().map(|error| format!("source {name} did not finish: {error:#}")));
     }
     if arguments.json {
         say_json(&reports)?;
@@ -101,7 +104,8 @@ async fn sweep(
 }
 
 fn describe(summary: &Summary, job: Job) -> String {
-    let Summary { events_listed, recovered, objects_read, differences, not_found, requests } = summary;
+    let Summary { events_listed, recovered, objects_read, differences, not_found, requests } =
+        summary;
     let objects = format!("{objects_read} objects read, {differences} new or different");
     match job {
         Job::Backfill => format!("{objects}; {requests} requests"),

@@ -49,14 +49,15 @@ pub async fn run(config: &Config, arguments: Arguments) -> Result<()> {
     let mut failed = 0;
     for file in &arguments.files {
         let sign = |body| courier::sign(&*source.scheme, arguments.id.as_deref(), body);
-        let (acknowledged, result) = match read(file).and_then(|body| sign(body).context("cannot sign")) {
-            Ok(signed) => {
-                let answer = courier.post(signed).await;
-                ensure!(answer.status != 0, "no answer; is tallyhook running? {}", answer.text);
-                (answer.is_acknowledgement(), format!("{} {}", answer.status, answer.text))
-            }
-            Err(error) => (false, format!("{error:#}")),
-        };
+        let (acknowledged, result) =
+            match read(file).and_then(|body| sign(body).context("cannot sign")) {
+                Ok(signed) => {
+                    let answer = courier.post(signed).await;
+                    ensure!(answer.status != 0, "no answer; is tallyhook running? {}", answer.text);
+                    (answer.is_acknowledgement(), format!("{} {}", answer.status, answer.text))
+                }
+                Err(error) => (false, format!("{error:#}")),
+            };
         failed += usize::from(!acknowledged);
         say(&one_line(&format!("{}: {result}", file.display())));
     }
@@ -71,6 +72,9 @@ fn read(file: &Path) -> Result<Vec<u8>> {
     };
     let mut body = Vec::new();
     reader.take(BODY_BYTES_CEILING as u64 + 1).read_to_end(&mut body).context("cannot read")?;
-    ensure!(body.len() <= BODY_BYTES_CEILING, "over {BODY_BYTES_CEILING} bytes, which no server takes");
+    ensure!(
+        body.len() <= BODY_BYTES_CEILING,
+        "over {BODY_BYTES_CEILING} bytes, which no server takes"
+    );
     Ok(body)
 }

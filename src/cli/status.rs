@@ -13,7 +13,9 @@ pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
     let destinations = operations::destination_health(pool).await?;
     let rejections = operations::rejections(pool).await?;
     if as_json {
-        return say_json(&json!({"sources": sources, "destinations": destinations, "rejections": rejections}));
+        return say_json(
+            &json!({"sources": sources, "destinations": destinations, "rejections": rejections}),
+        );
     }
     if sources.is_empty() {
         say("No source has started yet. Run `tallyhook serve`.");

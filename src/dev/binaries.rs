@@ -21,7 +21,8 @@ pub async fn find(major: Option<u32>, downloads: &Path) -> Result<PathBuf> {
     let fits = |found: u32| major.map_or(found >= MAJOR_MIN, |major| major == found);
     let wanted = major.map_or(format!("{MAJOR_MIN} or later"), |major| major.to_string());
     if let Some(folder) = std::env::var_os(OVERRIDE).map(PathBuf::from) {
-        let named = || format!("{OVERRIDE} is {}, which has no Postgres {wanted}", folder.display());
+        let named =
+            || format!("{OVERRIDE} is {}, which has no Postgres {wanted}", folder.display());
         major_of(&folder).filter(|found| fits(*found)).with_context(named)?;
         return Ok(folder.canonicalize()?);
     }
@@ -34,7 +35,9 @@ pub async fn find(major: Option<u32>, downloads: &Path) -> Result<PathBuf> {
     match versions.filter(|(found, _)| fits(*found)).max() {
         Some((_, folder)) => Ok(folder),
         None => download(major, downloads).await.with_context(|| {
-            format!("no Postgres {wanted} is installed; install it, or set {OVERRIDE} to its folder")
+            format!(
+                "no Postgres {wanted} is installed; install it, or set {OVERRIDE} to its folder"
+            )
         }),
     }
 }

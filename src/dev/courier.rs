@@ -46,7 +46,8 @@ pub struct Courier {
 
 impl Courier {
     pub fn new(url: &str) -> Result<Self> {
-        let http = http::build(url, TIMEOUT).map_err(|error| anyhow!("cannot post to {url}: {error}"))?;
+        let http =
+            http::build(url, TIMEOUT).map_err(|error| anyhow!("cannot post to {url}: {error}"))?;
         Ok(Self { http, url: url.into() })
     }
 
@@ -77,7 +78,12 @@ impl Courier {
     }
 
     /// The answers come in the order of the bodies.
-    pub async fn send_all(&self, scheme: &dyn Scheme, bodies: Vec<Vec<u8>>, at_once: usize) -> Vec<Answer> {
+    pub async fn send_all(
+        &self,
+        scheme: &dyn Scheme,
+        bodies: Vec<Vec<u8>>,
+        at_once: usize,
+    ) -> Vec<Answer> {
         stream::iter(bodies).map(|body| self.send(scheme, body)).buffered(at_once).collect().await
     }
 }

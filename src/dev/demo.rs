@@ -19,7 +19,8 @@ use crate::server::Server;
 use crate::store;
 
 /// Failures reach `dead_letters` at once.
-pub const SETTINGS: [(&str, &str); 2] = [("worker.max_attempts", "2"), ("worker.retry_base", "200ms")];
+pub const SETTINGS: [(&str, &str); 2] =
+    [("worker.max_attempts", "2"), ("worker.retry_base", "200ms")];
 const FIRST_CUSTOMERS: u64 = 40;
 /// One more comes every three seconds, for an hour.
 const LATER_CUSTOMERS: u64 = 1200;
@@ -37,10 +38,14 @@ pub async fn start(server: &Server) -> Result<JoinHandle<()>> {
     let context = server.context.clone();
     let sampled = |source: &Source| {
         let processors = [Processor::Stripe, Processor::Paddle];
-        Some((source.name.clone(), processors.into_iter().find(|one| one.name() == source.provider_name)?))
+        Some((
+            source.name.clone(),
+            processors.into_iter().find(|one| one.name() == source.provider_name)?,
+        ))
     };
     let found = context.config.sources.values().find_map(sampled);
-    let (name, processor) = found.context("--demo needs a source whose provider is stripe or paddle")?;
+    let (name, processor) =
+        found.context("--demo needs a source whose provider is stripe or paddle")?;
     let mut database = store::connect(context.config.database()?).await?;
     raw_sql(include_str!("demo.sql")).execute(&mut database).await?;
     let courier = Courier::to(server.public, &name)?;

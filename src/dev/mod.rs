@@ -26,7 +26,8 @@ pub async fn run(layers: Layers, folder: Option<PathBuf>, with_demo: bool) -> Re
     let mut home = Home::open(folder)?;
     let mut layers = complete(layers, &mut home, with_demo);
     let own_secret = home.saved.get(SECRET).cloned();
-    let own_secret = own_secret.filter(|secret| layers.defaults.contains(&(SECRET, secret.clone())));
+    let own_secret =
+        own_secret.filter(|secret| layers.defaults.contains(&(SECRET, secret.clone())));
     // A wrong config is refused before anything slow is started.
     crate::logging::start(&layers.clone().resolve()?);
 
@@ -35,7 +36,8 @@ pub async fn run(layers: Layers, folder: Option<PathBuf>, with_demo: bool) -> Re
         postgres = Postgres::kept(&folder) => postgres?,
         _ = signals.next() => return Ok(()),
     };
-    let url = if with_demo { demo::fresh_database(&postgres).await? } else { postgres.url("postgres") };
+    let url =
+        if with_demo { demo::fresh_database(&postgres).await? } else { postgres.url("postgres") };
     layers.overrides.extend(["database.url", "database.migrate_url"].map(|key| (key, url.clone())));
     let mut config = layers.resolve()?;
     for address in [&mut config.server.listen, &mut config.admin.listen] {

@@ -18,7 +18,8 @@ use crate::text::random_token;
 /// Below the ports that the system hands to outgoing connections, so a restart finds it free.
 const PORTS: std::ops::Range<u16> = 20_000..32_000;
 /// Waits for its input to close, which even `kill -9` of our process brings about.
-const GUARDIAN: &str = r#"trap '' INT TERM HUP; read _; "$0" stop -s -D "$1" -m "$2"; [ -z "$3" ] || rm -rf "$3""#;
+const GUARDIAN: &str =
+    r#"trap '' INT TERM HUP; read _; "$0" stop -s -D "$1" -m "$2"; [ -z "$3" ] || rm -rf "$3""#;
 
 pub struct Postgres {
     programs: PathBuf,
@@ -126,7 +127,11 @@ impl Postgres {
         fs::remove_dir_all(&unfinished).ok();
         let mut initdb = self.command(self.program("initdb"));
         initdb.args(["-U", "postgres", "-E", "UTF8", "--locale=C", "-A", "scram-sha-256"]);
-        initdb.args(throwaway.then_some("--no-sync")).arg("--pwfile").arg(password).arg(&unfinished);
+        initdb
+            .args(throwaway.then_some("--no-sync"))
+            .arg("--pwfile")
+            .arg(password)
+            .arg(&unfinished);
         self.run(initdb)?;
         Ok(fs::rename(unfinished, self.folder.join("data"))?)
     }
@@ -152,7 +157,10 @@ impl Postgres {
         let log = self.folder.join("log");
         self.control(&["start", "-o", &options, "-l", &log.to_string_lossy()]).with_context(|| {
             let text = fs::read_to_string(&log).unwrap_or_default();
-            format!("cannot start Postgres: {}", text.lines().rev().take(3).collect::<Vec<_>>().join("; "))
+            format!(
+                "cannot start Postgres: {}",
+                text.lines().rev().take(3).collect::<Vec<_>>().join("; ")
+            )
         })
     }
 

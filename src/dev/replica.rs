@@ -41,7 +41,9 @@ impl Replica {
             let text = fs::read_to_string(log.path())?;
             let line = text.split_inclusive('\n').find(|line| line.contains("Listening"));
             let words = line.unwrap_or_default().split(['=', ' ', '"']);
-            if let [public, admin] = words.filter_map(|word| word.parse().ok()).collect::<Vec<_>>()[..] {
+            if let [public, admin] =
+                words.filter_map(|word| word.parse().ok()).collect::<Vec<_>>()[..]
+            {
                 return Ok(Self { child, log, public, admin });
             }
             if ended.is_some() {

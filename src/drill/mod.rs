@@ -46,7 +46,10 @@ struct Finding {
     misses: Vec<String>,
 }
 
-fn as_map<S: serde::Serializer>(counts: &[(&str, usize)], serializer: S) -> Result<S::Ok, S::Error> {
+fn as_map<S: serde::Serializer>(
+    counts: &[(&str, usize)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_map(counts.iter().copied())
 }
 
@@ -59,7 +62,8 @@ impl Finding {
     fn expect(&mut self, name: &'static str, count: usize, expected: usize) {
         self.count(name, count);
         if count != expected {
-            self.misses.push(format!("{}: {count}, and should be {expected}", name.replace('_', " ")));
+            self.misses
+                .push(format!("{}: {count}, and should be {expected}", name.replace('_', " ")));
         }
     }
 }
@@ -75,7 +79,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 async fn rehearse(Arguments { seed, sql, json: as_json }: Arguments) -> Result<()> {
     let (seed, started) = (seed.unwrap_or_else(|| fastrand::u32(..1_000_000)), Instant::now());
     let read = |file: &PathBuf| {
-        let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let text = std::fs::read_to_string(file)
+            .with_context(|| format!("cannot read {}", file.display()))?;
         Ok((file.display().to_string(), text.trim_start_matches('\u{feff}').to_owned()))
     };
     let scripts: Vec<(String, String)> = sql.iter().map(read).collect::<Result<_>>()?;
@@ -96,7 +101,11 @@ async fn rehearse(Arguments { seed, sql, json: as_json }: Arguments) -> Result<(
     judge("duplicates", "Is a duplicate a no-op?", scenes::duplicates(rig).await);
     judge("order", "Is the state right in any order?", scenes::order(rig).await);
     judge("failure", "Is a failure never acknowledged and lost?", scenes::failure(rig).await);
-    judge("slow_handler", "Do acknowledgements outrun a slow handler?", scenes::slow_handler(rig).await);
+    judge(
+        "slow_handler",
+        "Do acknowledgements outrun a slow handler?",
+        scenes::slow_handler(rig).await,
+    );
     judge("forgery", "Is a forgery refused?", scenes::forgery(rig).await);
     judge("restart", "Does a restart lose nothing?", scenes::restart(rig).await);
     judge("dropped", "Does a dropped webhook lose nothing?", scenes::dropped(rig).await);
@@ -105,19 +114,31 @@ async fn rehearse(Arguments { seed, sql, json: as_json }: Arguments) -> Result<(
         judge("handlers", "Do your handlers hold up?", scenes::handlers(rig).await);
     }
 
-    let failed: Vec<_> = verdicts.iter().filter(|verdict| !verdict.passed).map(|verdict| verdict.name).collect();
+    let failed: Vec<_> =
+        verdicts.iter().filter(|verdict| !verdict.passed).map(|verdict| verdict.name).collect();
     let seconds = (started.elapsed().as_secs_f64() * 10.0).round() / 10.0;
     match as_json {
-        true => say_json(&json!({"seed": seed, "passed": failed.is_empty(), "seconds": seconds, "verdicts": verdicts}))?,
-        false => say(&format!("\n{} of {} passed, in {seconds} s.", verdicts.len() - failed.len(), verdicts.len())),
+        true => say_json(
+            &json!({"seed": seed, "passed": failed.is_empty(), "seconds": seconds, "verdicts": verdicts}),
+        )?,
+        false => say(&format!(
+            "\n{} of {} passed, in {seconds} s.",
+            verdicts.len() - failed.len(),
+            verdicts.len()
+        )),
     }
-    ensure!(failed.is_empty(), "the drill failed: {}; repeat it with --seed {seed}", failed.join(", "));
+    ensure!(
+        failed.is_empty(),
+        "the drill failed: {}; repeat it with --seed {seed}",
+        failed.join(", ")
+    );
     Ok(())
 }
 
 fn show(Verdict { question, passed, finding, .. }: &Verdict) {
     say(&format!("{}  {question}", if *passed { "PASS" } else { "FAIL" }));
-    let counts = finding.counts.iter().map(|(name, count)| format!("{count} {}", name.replace('_', " ")));
+    let counts =
+        finding.counts.iter().map(|(name, count)| format!("{count} {}", name.replace('_', " ")));
     say(&format!("      {}", counts.collect::<Vec<_>>().join(", ")));
     for miss in finding.misses.iter().take(5) {
         say(&format!("      - {}", one_line(miss)));

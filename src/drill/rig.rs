@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sqlx::postgres::PgPoolOptions;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, query, query_as, query_scalar, raw_sql};
+use sqlx::{
+    AssertSqlSafe, Connection, PgConnection, PgPool, query, query_as, query_scalar, raw_sql,
+};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
@@ -128,7 +130,9 @@ impl Rig {
 
     pub async fn reconcile(&self) -> Result<()> {
         let mut reconcile = command(&self.config)?;
-        reconcile.arg("reconcile").env(format!("TALLYHOOK_SOURCES__{HEALED_SOURCE}__RECONCILE__GRACE"), "0s");
+        reconcile
+            .arg("reconcile")
+            .env(format!("TALLYHOOK_SOURCES__{HEALED_SOURCE}__RECONCILE__GRACE"), "0s");
         let output = reconcile.output().await?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(())
@@ -148,7 +152,10 @@ impl Rig {
             if !self.set_aside_failing_handlers().await? && pending == 0 {
                 return Ok(());
             }
-            ensure!(started.elapsed() < SETTLE_TIMEOUT, "{pending} events were not processed in time");
+            ensure!(
+                started.elapsed() < SETTLE_TIMEOUT,
+                "{pending} events were not processed in time"
+            );
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
@@ -162,7 +169,8 @@ impl Rig {
         for (name, error) in &failing {
             self.failed_handlers.entry(name.clone()).or_insert(error.clone());
             query("SELECT tallyhook.pause_handler($1)").bind(name).execute(&self.database).await?;
-            let replay = query("SELECT tallyhook.replay(id) FROM tallyhook.dead_letters WHERE handler = $1");
+            let replay =
+                query("SELECT tallyhook.replay(id) FROM tallyhook.dead_letters WHERE handler = $1");
             replay.bind(name).execute(&self.database).await?;
         }
         Ok(!failing.is_empty())

@@ -14,9 +14,9 @@ use crate::providers::Signed;
 use crate::sample::{Event, History};
 
 const STORED: &str = "SELECT count(*) FROM tallyhook.events WHERE event_id = ANY ($1)";
-const HANDLED: &str = "SELECT count(DISTINCT event_id) FROM tallyhook_drill.runs WHERE event_id = ANY ($1)";
-const REPEATED: &str =
-    "SELECT count(*) - count(DISTINCT message_id) FROM tallyhook_drill.runs WHERE event_id = ANY ($1)";
+const HANDLED: &str =
+    "SELECT count(DISTINCT event_id) FROM tallyhook_drill.runs WHERE event_id = ANY ($1)";
+const REPEATED: &str = "SELECT count(*) - count(DISTINCT message_id) FROM tallyhook_drill.runs WHERE event_id = ANY ($1)";
 /// Processors give up on an answer after five seconds.
 const ACKNOWLEDGEMENT_MAX: Duration = Duration::from_secs(2);
 
@@ -25,7 +25,12 @@ fn acknowledged(answers: &[Answer]) -> usize {
 }
 
 /// Every event took effect once, and state and ledger equal the truth.
-async fn audit(rig: &mut Rig, source: &str, history: &History, finding: &mut Finding) -> Result<()> {
+async fn audit(
+    rig: &mut Rig,
+    source: &str,
+    history: &History,
+    finding: &mut Finding,
+) -> Result<()> {
     rig.settle().await?;
     let events = &history.events;
     finding.expect("lost", events.len() - rig.count(HANDLED, events).await?, 0);
@@ -40,7 +45,8 @@ async fn audit(rig: &mut Rig, source: &str, history: &History, finding: &mut Fin
 
 pub async fn duplicates(rig: &mut Rig) -> Result<Finding> {
     let (history, mut finding) = (rig.history(15), Finding::default());
-    let twice: Vec<Event> = history.events.iter().flat_map(|event| [event.clone(), event.clone()]).collect();
+    let twice: Vec<Event> =
+        history.events.iter().flat_map(|event| [event.clone(), event.clone()]).collect();
     let mut answers = rig.deliver(SOURCE, &twice).await?;
     rig.settle().await?;
     answers.extend(rig.deliver(SOURCE, &history.events).await?);
@@ -66,7 +72,10 @@ pub async fn failure(rig: &mut Rig) -> Result<Finding> {
     let (early, late) = history.events.split_at(history.events.len() - 10);
     let poisoned: Vec<Event> = early.iter().step_by(15).cloned().collect();
     let ids: Vec<&str> = poisoned.iter().map(|event| event.id.as_str()).collect();
-    query("INSERT INTO tallyhook_drill.poisoned SELECT unnest($1)").bind(ids).execute(&rig.database).await?;
+    query("INSERT INTO tallyhook_drill.poisoned SELECT unnest($1)")
+        .bind(ids)
+        .execute(&rig.database)
+        .await?;
     rig.deliver(SOURCE, early).await?;
     rig.settle().await?;
     let dead = "SELECT count(*) FROM tallyhook.dead_letters WHERE event_id = ANY ($1)";
@@ -96,7 +105,9 @@ pub async fn slow_handler(rig: &mut Rig) -> Result<Finding> {
         let started = Instant::now();
         answers.extend(rig.deliver(SOURCE, events).await?);
         slowest = slowest.max(started.elapsed());
-        while started.elapsed() < ACKNOWLEDGEMENT_MAX && !query_scalar(stuck).fetch_one(&rig.database).await? {
+        while started.elapsed() < ACKNOWLEDGEMENT_MAX
+            && !query_scalar(stuck).fetch_one(&rig.database).await?
+        {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
@@ -127,7 +138,11 @@ pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
     let courier = rig.courier(SOURCE)?;
     let answers = join_all(forgeries.into_iter().map(|forgery| courier.post(forgery))).await;
     finding.count("forged_stale_or_unsigned", answers.len());
-    finding.expect("refused", answers.iter().filter(|answer| answer.status == 400).count(), answers.len());
+    finding.expect(
+        "refused",
+        answers.iter().filter(|answer| answer.status == 400).count(),
+        answers.len(),
+    );
     finding.expect("stored", rig.count(STORED, &history.events).await?, 0);
     Ok(finding)
 }
@@ -135,12 +150,15 @@ pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
 pub async fn restart(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(30), Finding::default());
     rig.rng.shuffle(&mut history.events);
-    let (courier, bodies) = (rig.courier(SOURCE)?, history.events.iter().map(Event::bytes).collect());
+    let (courier, bodies) =
+        (rig.courier(SOURCE)?, history.events.iter().map(Event::bytes).collect());
     let ids: Vec<&str> = history.events.iter().map(|event| event.id.as_str()).collect();
     let (database, server, started) = (&rig.database, &mut rig.server, Instant::now());
     let kill_midway = async {
         let stored = || query_scalar::<_, i64>(STORED).bind(&ids).fetch_one(database);
-        while started.elapsed() < ACKNOWLEDGEMENT_MAX && stored().await.is_ok_and(|n| n < ids.len() as i64 / 3) {}
+        while started.elapsed() < ACKNOWLEDGEMENT_MAX
+            && stored().await.is_ok_and(|n| n < ids.len() as i64 / 3)
+        {}
         server.kill().await;
     };
     let (answers, ()) = tokio::join!(courier.send_all(&*rig.scheme, bodies, 16), kill_midway);
@@ -155,12 +173,14 @@ pub async fn restart(rig: &mut Rig) -> Result<Finding> {
 pub async fn dropped(rig: &mut Rig) -> Result<Finding> {
     let (history, mut finding) = (rig.history(20), Finding::default());
     rig.api.load("", &history);
-    let delivered: Vec<Event> = history.events.iter().filter(|_| rig.rng.f64() > 0.3).cloned().collect();
+    let delivered: Vec<Event> =
+        history.events.iter().filter(|_| rig.rng.f64() > 0.3).cloned().collect();
     rig.deliver(HEALED_SOURCE, &delivered).await?;
     rig.settle().await?;
     rig.reconcile().await?;
     let dropped = history.events.len() - delivered.len();
-    let recovered = "SELECT count(*) FROM tallyhook.events WHERE origin = 'recovered' AND event_id = ANY ($1)";
+    let recovered =
+        "SELECT count(*) FROM tallyhook.events WHERE origin = 'recovered' AND event_id = ANY ($1)";
     finding.count("dropped", dropped);
     finding.expect("recovered", rig.count(recovered, &history.events).await?, dropped);
     audit(rig, HEALED_SOURCE, &history, &mut finding).await?;
@@ -171,7 +191,9 @@ pub async fn record(rig: &mut Rig) -> Result<Finding> {
     let select = "SELECT event_id, tallyhook.raw_body(id) FROM tallyhook.events
          JOIN tallyhook.processed_events USING (source, event_id)";
     let rows: Vec<(String, Option<Vec<u8>>)> = query_as(select).fetch_all(&rig.database).await?;
-    let exact = rows.iter().filter(|(id, body)| body.is_some() && rig.acknowledged.get(id) == body.as_ref());
+    let exact = rows
+        .iter()
+        .filter(|(id, body)| body.is_some() && rig.acknowledged.get(id) == body.as_ref());
     let mut finding = Finding::default();
     finding.count("acknowledged", rig.acknowledged.len());
     finding.expect("on_record_byte_for_byte", exact.count(), rig.acknowledged.len());

@@ -92,7 +92,9 @@ impl Ingest {
         let json = [(CONTENT_TYPE, "application/json")];
         Ok(match source.provider.acknowledgement() {
             Some(text) => text.into_response(),
-            None if stored == 0 && events > 0 => (json, r#"{"status":"duplicate"}"#).into_response(),
+            None if stored == 0 && events > 0 => {
+                (json, r#"{"status":"duplicate"}"#).into_response()
+            }
             None => (json, r#"{"status":"stored"}"#).into_response(),
         })
     }

@@ -33,7 +33,12 @@ pub struct Found {
 
 impl Found {
     /// `expected` is its mode, should it not say.
-    pub fn new(source: &Source, account: &Account, object: Dated<Value>, expected: Option<bool>) -> Self {
+    pub fn new(
+        source: &Source,
+        account: &Account,
+        object: Dated<Value>,
+        expected: Option<bool>,
+    ) -> Self {
         let client = &source.reconciliation.as_ref().expect("only an API finds objects").client;
         let of_key = client.livemode(&object.value);
         Self {
@@ -50,9 +55,11 @@ impl Found {
 
     pub fn into_arrival(self, source: &str, reason: Reason) -> Arrival {
         let object_id = self.id();
-        let Self { object: Dated { value: object, as_of, read_by }, account, livemode, snapshots } = self;
+        let Self { object: Dated { value: object, as_of, read_by }, account, livemode, snapshots } =
+            self;
         let kind = snapshots.iter().flatten().next().map_or("object", |snapshot| &snapshot.kind);
-        let fetched = Fetched { reason, account: account.clone(), livemode, as_of, read_by, object };
+        let fetched =
+            Fetched { reason, account: account.clone(), livemode, as_of, read_by, object };
         let payload = json!(fetched).to_string();
         let event = NewEvent {
             event_id: hash_id(payload.as_bytes()).replace("sha256:", "fetched_")[..40].into(),
@@ -62,7 +69,13 @@ impl Found {
             payload: Some(payload),
             ..NewEvent::default()
         };
-        Arrival { source: source.into(), origin: Origin::Fetched, account, events: vec![event], body: None }
+        Arrival {
+            source: source.into(),
+            origin: Origin::Fetched,
+            account,
+            events: vec![event],
+            body: None,
+        }
     }
 }
 
@@ -96,7 +109,8 @@ async fn fulfil(context: &Context, pool: &Pool, fetch: &Fetch) -> store::Result<
     let source = &context.config.sources[&fetch.source];
     let Some(settings) = &source.reconciliation else { return Ok(()) };
     let account = Account { id: fetch.account.clone(), context: fetch.context.clone() };
-    let pointer = Pointer { id: fetch.id.clone(), kind: fetch.kind.clone(), path: fetch.path.clone() };
+    let pointer =
+        Pointer { id: fetch.id.clone(), kind: fetch.kind.clone(), path: fetch.path.clone() };
     let read = match fetch.needed {
         true => settings.client.retrieve(&account, &pointer).await,
         false => Ok(None),
@@ -119,7 +133,8 @@ async fn fulfil(context: &Context, pool: &Pool, fetch: &Fetch) -> store::Result<
     let mut stored = 0;
     if let Ok(Some(object)) = read {
         let found = Found::new(source, &account, object, fetch.livemode);
-        stored = inbox::insert(&mut tx, &[&found.into_arrival(&source.name, Reason::Fetch)]).await?[0];
+        stored =
+            inbox::insert(&mut tx, &[&found.into_arrival(&source.name, Reason::Fetch)]).await?[0];
     }
     sweeps::count_reads(&mut tx, &fetch.source, settings.client.take_reads()).await?;
     tx.commit().await?;

@@ -47,7 +47,9 @@ async fn on_schedule(context: Arc<Context>, pool: Arc<Pool>, name: String) {
             match result {
                 Ok(()) => info!(source = name, recovered, differences, "Reconciled"),
                 Err(_) if !context.is_running() => {}
-                Err(error) => error!(source = name, error = format!("{error:#}"), "Cannot reconcile"),
+                Err(error) => {
+                    error!(source = name, error = format!("{error:#}"), "Cannot reconcile")
+                }
             }
         }
         if !context.rest(LEASE_POLL).await {

@@ -47,7 +47,9 @@ impl Pass<'_> {
         let mut cursor: Cursor = sweeps::cursor(self.pool, track).await?;
         let older_than = |age| cursor.started_at < Some(Utc::now() - age);
         let starts = match job {
-            Job::Scheduled => cursor.phase == Phase::Done && older_than(self.settings.objects_every),
+            Job::Scheduled => {
+                cursor.phase == Phase::Done && older_than(self.settings.objects_every)
+            }
             _ => cursor.phase == Phase::Done || older_than(RESUMABLE_FOR),
         };
         if starts || cursor.phase != Phase::Done {
@@ -85,7 +87,8 @@ impl Pass<'_> {
     ) -> Result<()> {
         let (mut after, mut forbidden, mut failures) = (String::new(), Vec::new(), Vec::new());
         loop {
-            let keys = sweeps::next_unchecked(self.pool, track, &after, RETRIEVALS_PER_COMMIT).await?;
+            let keys =
+                sweeps::next_unchecked(self.pool, track, &after, RETRIEVALS_PER_COMMIT).await?;
             let Some(last) = keys.last() else { break };
             if self.must_pause(job).await? {
                 return Ok(());
@@ -104,7 +107,9 @@ impl Pass<'_> {
                     // The wrong account or mode gives a 404 too, so it proves no deletion.
                     Ok(None) => self.summary.not_found += 1,
                     Err(error) => {
-                        forbidden.extend(matches!(error, ApiError::Forbidden { .. }).then_some(key.kind));
+                        forbidden.extend(
+                            matches!(error, ApiError::Forbidden { .. }).then_some(key.kind),
+                        );
                         failures.push(error);
                         if failures.len() - forbidden.len() == FAILURES_MAX {
                             break;
@@ -172,7 +177,8 @@ impl Pass<'_> {
         let known = state::load(&mut tx, &wanted).await?;
         self.summary.objects_read += found.len() as u64;
 
-        let of_our_mode = |one: &Found| self.source.only_livemode.is_none_or(|only| only == one.livemode);
+        let of_our_mode =
+            |one: &Found| self.source.only_livemode.is_none_or(|only| only == one.livemode);
         // One that cannot be read is stored too, to become a dead letter.
         let differs = |one: &Found| {
             let differs = |snapshot| differs(track, one.livemode, snapshot, &known);
@@ -193,7 +199,9 @@ fn differs(track: Track<'_>, livemode: bool, snapshot: &Snapshot, known: &Known)
     let is_it = |source: &String, id: &String| *id == snapshot.id && source == track.source;
     let Some(stored) = known.objects.iter().find(|crate::billing::Object { key, .. }| {
         is_it(&key.source, &key.id)
-            && (key.kind == snapshot.kind && key.account == track.account && key.livemode == livemode)
+            && (key.kind == snapshot.kind
+                && key.account == track.account
+                && key.livemode == livemode)
     }) else {
         return true;
     };
@@ -201,6 +209,7 @@ fn differs(track: Track<'_>, livemode: bool, snapshot: &Snapshot, known: &Known)
     if known.erased.iter().any(|(source, id)| is_it(source, id)) {
         state.erase();
     }
-    let outdated = known.unapplied.iter().any(|(source, id, at)| is_it(source, id) && *at >= stored.as_of);
+    let outdated =
+        known.unapplied.iter().any(|(source, id, at)| is_it(source, id) && *at >= stored.as_of);
     guard::rank(snapshot, stored).is_ge() && (state != stored.state || stored.undecided || outdated)
 }

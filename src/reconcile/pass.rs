@@ -75,7 +75,8 @@ impl<'a> Pass<'a> {
         };
         let failure = ended.as_ref().and_then(|result| result.as_ref().err());
         // Our own database's trouble passes quickly, so it does not wait for the next turn.
-        let ours = failure.and_then(|error| error.downcast_ref()).is_some_and(store::Error::is_outage);
+        let ours =
+            failure.and_then(|error| error.downcast_ref()).is_some_and(store::Error::is_outage);
         let error = failure.map(|error| one_line(&format!("{error:#}")));
         let verdict = Verdict {
             succeeded: error.is_none(),
@@ -94,7 +95,8 @@ impl<'a> Pass<'a> {
 
     async fn cover_accounts(&mut self, job: Job) -> Result<()> {
         let connected = sweeps::accounts(self.pool, &self.source.name).await?;
-        let connected = connected.into_iter().map(|one| Account { id: one.account, context: one.context });
+        let connected =
+            connected.into_iter().map(|one| Account { id: one.account, context: one.context });
         let mut first_error = None;
         for account in [Account::default()].into_iter().chain(connected) {
             let Err(error) = self.cover(&account, job).await else { continue };
@@ -103,7 +105,9 @@ impl<'a> Pass<'a> {
                 Some(ApiError::BadKey(_)) if account.id.is_empty() => return Err(error),
                 None => return Err(error),
                 Some(_) if account.id.is_empty() => first_error.get_or_insert(error),
-                Some(_) => first_error.get_or_insert(error.context(format!("account {}", account.id))),
+                Some(_) => {
+                    first_error.get_or_insert(error.context(format!("account {}", account.id)))
+                }
             };
         }
         first_error.map_or(Ok(()), Err)?;

@@ -65,8 +65,14 @@ impl FakeApi {
 
     pub fn start(processor: Processor) -> std::io::Result<Self> {
         let (collections, calls) = Default::default();
-        let books = Arc::new(Mutex::new(Books { processor, collections, calls, twister: Box::new(|_| None) }));
-        let (socket, stop) = (listener::bind(([127, 0, 0, 1], 0).into())?, CancellationToken::new());
+        let books = Arc::new(Mutex::new(Books {
+            processor,
+            collections,
+            calls,
+            twister: Box::new(|_| None),
+        }));
+        let (socket, stop) =
+            (listener::bind(([127, 0, 0, 1], 0).into())?, CancellationToken::new());
         let url = format!("http://{}", socket.local_addr()?);
         let router = Router::new().fallback(answer).with_state(books.clone());
         tokio::spawn(listener::serve(socket, router, stop.clone(), stop.clone()));
@@ -89,9 +95,11 @@ impl FakeApi {
     /// Adds an object, or replaces it.
     pub fn put(&self, account: &str, Resource { collection, created, value }: &Resource) {
         let id = value["id"].as_str().or(value["event_id"].as_str()).unwrap_or_default().to_owned();
-        let marks = ["status", "deleted", "active", "subscription"].map(|key| (key, value[key].clone()));
+        let marks =
+            ["status", "deleted", "active", "subscription"].map(|key| (key, value[key].clone()));
         let mut books = self.books.lock().unwrap();
-        let collection = books.collections.entry((account.into(), (*collection).into())).or_default();
+        let collection =
+            books.collections.entry((account.into(), (*collection).into())).or_default();
         let created = *collection.created.entry(id.clone()).or_insert(*created);
         let item = Item { marks: marks.into_iter().collect(), json: value.to_string() };
         collection.items.insert((created, id), item);
@@ -119,13 +127,15 @@ async fn answer(
         ((books.twister)(&call), books.read(&call))
     };
     let refuse = |(status, code): Refusal| {
-        let error = json!({"type": "invalid_request_error", "code": code, "message": code, "detail": code});
+        let error =
+            json!({"type": "invalid_request_error", "code": code, "message": code, "detail": code});
         (status, axum::Json(json!({"error": error}))).into_response()
     };
     match twist {
         Some(Twist::Refuse(status, headers)) => {
             let response = refuse((StatusCode::from_u16(status).unwrap_or_default(), "refused"));
-            return (axum::response::AppendHeaders(headers.iter().copied()), response).into_response();
+            return (axum::response::AppendHeaders(headers.iter().copied()), response)
+                .into_response();
         }
         Some(Twist::HoldReply(release)) => release.cancelled().await,
         None => {}
@@ -149,7 +159,8 @@ impl Books {
         let empty = Collection::default();
         let collection = self.collections.get(&(account.into(), name.into())).unwrap_or(&empty);
         let Some(id) = id else { return collection.list(is_stripe, name, &call.parameters) };
-        let created = collection.created.get(id).ok_or((StatusCode::NOT_FOUND, "resource_missing"))?;
+        let created =
+            collection.created.get(id).ok_or((StatusCode::NOT_FOUND, "resource_missing"))?;
         let json = &collection.items[&(*created, id.into())].json;
         Ok(if is_stripe { json.clone() } else { format!(r#"{{"data":{json}}}"#) })
     }
@@ -157,14 +168,20 @@ impl Books {
 
 impl Collection {
     /// Newest first.
-    fn list(&self, is_stripe: bool, name: &str, parameters: &Parameters) -> Result<String, Refusal> {
+    fn list(
+        &self,
+        is_stripe: bool,
+        name: &str,
+        parameters: &Parameters,
+    ) -> Result<String, Refusal> {
         let get = |stripe, paddle| parameters.get(if is_stripe { stripe } else { paddle });
         let size = get("limit", "per_page").map_or(Ok(10), |size| size.parse());
         let size = size.ok().filter(|size| (1..=if is_stripe { 100 } else { 200 }).contains(size));
         let size: usize = size.ok_or((StatusCode::BAD_REQUEST, "parameter_invalid_integer"))?;
         let end = match get("starting_after", "after") {
             Some(id) => {
-                let created = self.created.get(id).ok_or((StatusCode::BAD_REQUEST, "resource_missing"))?;
+                let created =
+                    self.created.get(id).ok_or((StatusCode::BAD_REQUEST, "resource_missing"))?;
                 Excluded((*created, id.clone()))
             }
             None => Unbounded,
@@ -173,7 +190,8 @@ impl Collection {
             let unix = text.parse().ok().and_then(|seconds| DateTime::from_timestamp(seconds, 0));
             unix.or_else(|| text.parse().ok())
         };
-        let (from, to) = (get("created[gte]", "from").and_then(time), get("created[lte]", "to").and_then(time));
+        let (from, to) =
+            (get("created[gte]", "from").and_then(time), get("created[lte]", "to").and_then(time));
         let shown = |((created, id), item): &(&(Timestamp, String), &Item)| {
             let created = if is_stripe { created.trunc_subsecs(0) } else { *created };
             from.is_none_or(|from| created >= from)
@@ -182,13 +200,18 @@ impl Collection {
                 && is_shown(is_stripe, name, &item.marks, parameters)
         };
         let newest_first = self.items.range((Unbounded, end)).rev().filter(shown);
-        let mut page: Vec<&str> = newest_first.take(size + 1).map(|(_, item)| item.json.as_str()).collect();
+        let mut page: Vec<&str> =
+            newest_first.take(size + 1).map(|(_, item)| item.json.as_str()).collect();
         let has_more = page.len() > size;
         page.truncate(size);
         let data = page.join(",");
         Ok(match is_stripe {
-            true => format!(r#"{{"object":"list","url":"/v1/{name}","has_more":{has_more},"data":[{data}]}}"#),
-            false => format!(r#"{{"data":[{data}],"meta":{{"pagination":{{"has_more":{has_more}}}}}}}"#),
+            true => format!(
+                r#"{{"object":"list","url":"/v1/{name}","has_more":{has_more},"data":[{data}]}}"#
+            ),
+            false => {
+                format!(r#"{{"data":[{data}],"meta":{{"pagination":{{"has_more":{has_more}}}}}}}"#)
+            }
         })
     }
 }

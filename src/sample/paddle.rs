@@ -30,7 +30,8 @@ pub fn play(mut story: Story) -> History {
             _ => ("adjustments", &["dispute"]),
         };
         kinds.iter().for_each(|kind| story.expect(kind, &id, facts.clone()));
-        let created = DateTime::from_timestamp(story.number(&id, "_created"), 0).unwrap_or_default();
+        let created =
+            DateTime::from_timestamp(story.number(&id, "_created"), 0).unwrap_or_default();
         story.history.resources.push(Resource { collection, created, value: render(&facts) });
     }
     story.history
@@ -87,7 +88,8 @@ impl Account {
             match self.story.rng.u8(..100) {
                 0..30 => {
                     let start = self.story.number(id, "current_period_end");
-                    let period = json!({"current_period_start": start, "current_period_end": start + MONTH});
+                    let period =
+                        json!({"current_period_start": start, "current_period_end": start + MONTH});
                     self.change(id, period, "updated");
                     let fails_first = self.story.chance(0.4);
                     paid.push(self.bill(id, fails_first));
@@ -102,9 +104,12 @@ impl Account {
                     self.change(id, json!({"cancel_at_period_end": cancels}), "updated")
                 }
                 55..62 => self.change(id, json!({"status": "paused"}), "paused"),
-                62..92 => paid.pop().into_iter().for_each(|transaction| self.take_back(&transaction)),
+                62..92 => {
+                    paid.pop().into_iter().for_each(|transaction| self.take_back(&transaction))
+                }
                 _ => {
-                    let ended = json!({"status": "canceled", "ended_at": self.story.now.timestamp()});
+                    let ended =
+                        json!({"status": "canceled", "ended_at": self.story.now.timestamp()});
                     return self.change(id, ended, "canceled");
                 }
             }
@@ -121,10 +126,16 @@ impl Account {
         let (mut payments, at) = (Vec::new(), time(&json!(self.story.now.timestamp())));
         if fails_first {
             payments.push(json!({"status": "error", "error_code": "declined", "created_at": at}));
-            self.change(&id, json!({"status": "past_due", "_payments": payments}), "payment_failed");
+            self.change(
+                &id,
+                json!({"status": "past_due", "_payments": payments}),
+                "payment_failed",
+            );
             self.change(subscription, json!({"status": "past_due"}), "past_due");
         }
-        payments.push(json!({"status": "captured", "error_code": null, "created_at": at, "captured_at": at}));
+        payments.push(
+            json!({"status": "captured", "error_code": null, "created_at": at, "captured_at": at}),
+        );
         self.change(&id, json!({"status": "paid", "_payments": payments}), "paid");
         self.story.book(&id, "payment", total);
         self.change(&id, json!({"status": "completed"}), "completed");
@@ -133,15 +144,19 @@ impl Account {
 
     fn take_back(&mut self, transaction: &str) {
         let total = self.story.number(transaction, "_total");
-        let adjustment = |action: &str, status: &str, amount: i64| {
-            json!({"payment_id": transaction, "_action": action, "status": status, "amount": amount, "currency": "usd"})
-        };
+        let adjustment = |action: &str, status: &str, amount: i64| json!({"payment_id": transaction, "_action": action, "status": status, "amount": amount, "currency": "usd"});
         if self.story.chance(0.6) {
             let amount = total / self.story.rng.i64(1..=3);
-            let id = self.open("adj", "adjustment", adjustment("refund", "pending_approval", amount));
-            let verdict = ["approved", "approved", "rejected", "pending_approval"][self.story.rng.usize(..4)];
+            let id =
+                self.open("adj", "adjustment", adjustment("refund", "pending_approval", amount));
+            let verdict =
+                ["approved", "approved", "rejected", "pending_approval"][self.story.rng.usize(..4)];
             self.change(&id, json!({"status": verdict}), "updated");
-            return self.story.book(transaction, "refund", if verdict == "approved" { -amount } else { 0 });
+            return self.story.book(
+                transaction,
+                "refund",
+                if verdict == "approved" { -amount } else { 0 },
+            );
         }
         let id = self.open("adj", "adjustment", adjustment("chargeback", "approved", total));
         self.story.book(transaction, "dispute", -total);

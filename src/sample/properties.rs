@@ -10,7 +10,8 @@ use crate::billing::{Key, Object, Snapshot, ledger};
 
 type Rule = fn(&Key, Option<&Object>, Candidate, &[Candidate]) -> Object;
 
-const OURS: Rule = |key, stored, incoming, rivals| guard::advance(key, stored, incoming, rivals).object;
+const OURS: Rule =
+    |key, stored, incoming, rivals| guard::advance(key, stored, incoming, rivals).object;
 const LESS: Rule = |key, stored, incoming, _| match stored {
     Some(stored) if guard::rank(incoming.snapshot, stored).is_le() => stored.clone(),
     _ => guard::advance(key, stored, incoming, &[]).object,
@@ -35,7 +36,8 @@ fn apply(rule: Rule, processor: Processor, seed: u64) -> Audit {
         let (kind, id) = (kind.clone(), id.clone());
         let key = Key { source: String::new(), account: String::new(), livemode: false, kind, id };
         let stored = objects.get(&key);
-        let rivals: Vec<_> = stored.iter().flat_map(|row| &row.memory.tied_events).map(candidate).collect();
+        let rivals: Vec<_> =
+            stored.iter().flat_map(|row| &row.memory.tied_events).map(candidate).collect();
         let object = rule(&key, stored, candidate(&(row as i64)), &rivals);
         objects.insert(key, object);
     }
@@ -51,7 +53,8 @@ fn apply(rule: Rule, processor: Processor, seed: u64) -> Audit {
             totals.insert((id.clone(), serde_json::json!(kind).as_str().unwrap().into()), amount);
         }
     }
-    let describe = |row: &Object| ((row.key.kind.clone(), row.key.id.clone()), row.describe(row.undecided));
+    let describe =
+        |row: &Object| ((row.key.kind.clone(), row.key.id.clone()), row.describe(row.undecided));
     truth.compare(&objects.values().map(describe).collect(), &totals)
 }
 
@@ -64,7 +67,9 @@ fn check(processor: Processor, histories: u64) -> u64 {
         (rows, uncertain_rows) = (rows + audit.rows, uncertain_rows + audit.uncertain);
         uncertain_histories += u64::from(audit.uncertain > 0);
     }
-    println!("uncertain: {uncertain_rows} of {rows} rows, in {uncertain_histories} of {histories} histories");
+    println!(
+        "uncertain: {uncertain_rows} of {rows} rows, in {uncertain_histories} of {histories} histories"
+    );
     uncertain_histories
 }
 
@@ -81,7 +86,9 @@ fn no_paddle_history_is_wrong_or_uncertain() {
 #[test]
 fn comparing_timestamps_alone_is_silently_wrong_either_way() {
     for (name, rule) in [("<", LESS), ("<=", LESS_OR_EQUAL)] {
-        let wrong = (0..500).filter(|&seed| !apply(rule, Processor::Stripe, seed).misses.is_empty()).count();
+        let wrong = (0..500)
+            .filter(|&seed| !apply(rule, Processor::Stripe, seed).misses.is_empty())
+            .count();
         println!("`{name}` leaves {wrong} of 500 histories silently wrong");
         assert!(wrong > 50);
     }

@@ -26,7 +26,13 @@ impl Story {
     pub fn new(generator: Generator, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed * 2 + generator.processor as u64);
         let now = generator.start.trunc_subsecs(0);
-        Self { generator, rng: rng.fork(), now, facts: BTreeMap::new(), history: History::default() }
+        Self {
+            generator,
+            rng: rng.fork(),
+            now,
+            facts: BTreeMap::new(),
+            history: History::default(),
+        }
     }
 
     pub fn chance(&mut self, share: f64) -> bool {
@@ -45,7 +51,8 @@ impl Story {
     }
 
     pub fn pause(&mut self) {
-        self.now += TimeDelta::seconds(self.rng.i64(1..=self.generator.gap_max.as_secs().max(1) as i64));
+        self.now +=
+            TimeDelta::seconds(self.rng.i64(1..=self.generator.gap_max.as_secs().max(1) as i64));
     }
 
     pub fn create(&mut self, id: String, kind: &str, mut facts: Value) -> String {
@@ -64,7 +71,8 @@ impl Story {
     }
 
     pub fn customer_facts(&mut self) -> Value {
-        let (name, trade) = (NAMES[self.rng.usize(..NAMES.len())], TRADES[self.rng.usize(..TRADES.len())]);
+        let (name, trade) =
+            (NAMES[self.rng.usize(..NAMES.len())], TRADES[self.rng.usize(..TRADES.len())]);
         let email = format!("{name}.{}@example.com", self.token(8)).to_lowercase();
         json!({"name": format!("{name} {trade}"), "email": email, "deleted": false})
     }
@@ -85,7 +93,10 @@ impl Story {
 
     /// Makes an object's facts, as they now stand, part of the truth.
     pub fn expect(&mut self, kind: &str, id: &str, mut facts: Value) {
-        facts.as_object_mut().into_iter().for_each(|facts| facts.retain(|key, _| !key.starts_with('_')));
+        facts
+            .as_object_mut()
+            .into_iter()
+            .for_each(|facts| facts.retain(|key, _| !key.starts_with('_')));
         self.history.truth.rows.insert((kind.into(), id.into()), facts);
     }
 }

@@ -23,9 +23,11 @@ pub struct Answer {
 }
 
 async fn ask(pool: &Pool, sql: &str, arguments: &[&str]) -> Result<Answer> {
-    let arguments: Vec<String> = arguments.iter().map(|text| text.replace('\0', "\u{fffd}")).collect();
+    let arguments: Vec<String> =
+        arguments.iter().map(|text| text.replace('\0', "\u{fffd}")).collect();
     let select = query(AssertSqlSafe(format!("SELECT to_json(q) FROM ({sql}) q")));
-    let rows = pool.documents(arguments.iter().fold(select, |select, text| select.bind(text))).await?;
+    let rows =
+        pool.documents(arguments.iter().fold(select, |select, text| select.bind(text))).await?;
     let written = sql.split('$').enumerate().map(|(index, part)| match index {
         0 => part.into(),
         _ => {
@@ -71,11 +73,14 @@ pub struct EventFilter {
 
 /// A page of events, newest first, and the `before` of the next.
 pub async fn events(pool: &Pool, filter: &EventFilter) -> Result<(Answer, Option<i64>)> {
-    let newest: Option<i64> = pool.value(query("SELECT coalesce(max(id), 0) FROM tallyhook.events")).await?;
+    let newest: Option<i64> =
+        pool.value(query("SELECT coalesce(max(id), 0) FROM tallyhook.events")).await?;
     let before = filter.before.unwrap_or(newest.unwrap_or(0) + 1);
     let indexed = !filter.q.trim().is_empty() || !matches!(&*filter.status, "" | "processed");
-    let floor = Some(before.saturating_sub(SCANNED_EVENTS_MAX)).filter(|floor| *floor > 1 && !indexed);
-    let [before_text, floor_text] = [filter.before, floor].map(|id| id.map_or(String::new(), |id| id.to_string()));
+    let floor =
+        Some(before.saturating_sub(SCANNED_EVENTS_MAX)).filter(|floor| *floor > 1 && !indexed);
+    let [before_text, floor_text] =
+        [filter.before, floor].map(|id| id.map_or(String::new(), |id| id.to_string()));
     let about = "id IN (SELECT id FROM tallyhook.events WHERE event_id = $?
              UNION SELECT id FROM tallyhook.timeline($?) JOIN tallyhook.events USING (source, event_id))";
     let conditions = [
@@ -90,7 +95,8 @@ pub async fn events(pool: &Pool, filter: &EventFilter) -> Result<(Answer, Option
     let mut sql = "SELECT id, source, event_id, type, object_id, occurred_at, origin, status, outcome, attempts
          FROM tallyhook.events".to_owned();
     let mut arguments = Vec::new();
-    for (condition, argument) in conditions.into_iter().filter(|(_, argument)| !argument.is_empty()) {
+    for (condition, argument) in conditions.into_iter().filter(|(_, argument)| !argument.is_empty())
+    {
         arguments.push(argument);
         let joiner = if arguments.len() == 1 { "WHERE" } else { "AND" };
         sql += &format!("\n{joiner} {}", condition.replace('?', &arguments.len().to_string()));
@@ -112,13 +118,15 @@ pub struct EventPage {
 
 pub async fn event(pool: &Pool, id: i64) -> Result<EventPage> {
     let id = [&*id.to_string()];
-    let event = "SELECT id, source, event_id, type, object_id, occurred_at, received_at, origin, status,
+    let event =
+        "SELECT id, source, event_id, type, object_id, occurred_at, received_at, origin, status,
              outcome, attempts, next_attempt_at, last_error, processed_at, payload
          FROM tallyhook.events WHERE id = $1::bigint";
     let letters = "SELECT id, handler, destination, attempts, last_error, died_at
          FROM tallyhook.dead_letters
          WHERE (source, event_id) = (SELECT source, event_id FROM tallyhook.events WHERE id = $1::bigint)";
-    let messages = "SELECT m.type, m.id, d.destination, d.status, d.attempts, d.last_error, d.next_attempt_at
+    let messages =
+        "SELECT m.type, m.id, d.destination, d.status, d.attempts, d.last_error, d.next_attempt_at
          FROM tallyhook.events e JOIN tallyhook.messages m USING (source, event_id)
          LEFT JOIN tallyhook.deliveries d ON d.message_id = m.id
          WHERE e.id = $1::bigint ORDER BY m.type, d.destination";
@@ -159,7 +167,8 @@ pub async fn closed_letters(pool: &Pool) -> Result<Answer> {
 }
 
 pub async fn find_objects(pool: &Pool, text: &str) -> Result<Answer> {
-    let sql = "SELECT source, kind, id, status, as_of, uncertain FROM tallyhook.objects WHERE id IN (
+    let sql =
+        "SELECT source, kind, id, status, as_of, uncertain FROM tallyhook.objects WHERE id IN (
              SELECT $1 UNION SELECT id FROM tallyhook.customers WHERE lower(email) = lower($1)
              UNION SELECT id FROM tallyhook.checkouts WHERE reference = $1
          ) ORDER BY as_of DESC LIMIT 50";
@@ -186,14 +195,17 @@ pub async fn object(pool: &Pool, source: &str, id: &str) -> Result<ObjectPage> {
     let mut states = Vec::new();
     for row in ask(pool, kinds, &key).await?.rows {
         let sql = match TYPED_KINDS.iter().find(|kind| row["kind"] == **kind) {
-            Some(kind) => format!("SELECT '{kind}' AS kind, * FROM tallyhook.{kind}s WHERE source = $1 AND id = $2"),
+            Some(kind) => format!(
+                "SELECT '{kind}' AS kind, * FROM tallyhook.{kind}s WHERE source = $1 AND id = $2"
+            ),
             None => "SELECT * FROM tallyhook.objects WHERE source = $1 AND id = $2".into(),
         };
         states.push(ask(pool, &sql, &key).await?);
     }
     let owned = "SELECT source, kind, id, status, as_of, uncertain FROM tallyhook.objects
          WHERE source = $1 AND customer_id = $2 ORDER BY as_of DESC LIMIT 100";
-    let entitlements = "SELECT subscription_id, product_id, price_id, quantity FROM tallyhook.entitlements
+    let entitlements =
+        "SELECT subscription_id, product_id, price_id, quantity FROM tallyhook.entitlements
          WHERE source = $1 AND (customer_id = $2 OR subscription_id = $2) LIMIT 100";
     let timeline = "SELECT t.*, e.id AS event
          FROM tallyhook.timeline($2) WITH ORDINALITY t LEFT JOIN tallyhook.events e USING (source, event_id)

@@ -25,7 +25,8 @@ pub struct Arrival {
 
 impl Arrival {
     pub fn new(source: &str, origin: Origin, events: Vec<NewEvent>, body: Vec<u8>) -> Self {
-        let is_payload = |event: &NewEvent| event.payload.as_ref().is_some_and(|text| text.as_bytes() == body);
+        let is_payload =
+            |event: &NewEvent| event.payload.as_ref().is_some_and(|text| text.as_bytes() == body);
         let body = (!events.iter().all(is_payload)).then(|| (Sha256::digest(&body).to_vec(), body));
         Self { source: source.into(), origin, account: None, events, body }
     }

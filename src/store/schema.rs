@@ -66,7 +66,10 @@ pub async fn require_current(options: &PgConnectOptions) -> Result<()> {
 pub async fn require_installed(options: &PgConnectOptions) -> Result<()> {
     let pool = Pool::new(options, 1, Duration::from_secs(10), Plans::Fresh);
     let installed = pool.value(query("SELECT to_regnamespace('tallyhook') IS NOT NULL")).await?;
-    ensure!(installed == Some(true), "the database has no tallyhook schema; run `tallyhook migrate`");
+    ensure!(
+        installed == Some(true),
+        "the database has no tallyhook schema; run `tallyhook migrate`"
+    );
     Ok(())
 }
 

@@ -53,7 +53,12 @@ pub struct Verdict<'a> {
     pub remark: Option<&'a str>,
 }
 
-pub async fn release(pool: &Pool, lease: &Lease, reads: i64, verdict: Option<Verdict<'_>>) -> Result<()> {
+pub async fn release(
+    pool: &Pool,
+    lease: &Lease,
+    reads: i64,
+    verdict: Option<Verdict<'_>>,
+) -> Result<()> {
     let update = query(
         "UPDATE tallyhook.sources SET lease_id = NULL, lease_until = NULL,
              reconcile_tried_at = CASE WHEN $3::boolean IS NULL THEN reconcile_tried_at ELSE now() END,
@@ -142,7 +147,12 @@ pub async fn list_unchecked(tx: &mut Tx<'_>, track: Track<'_>) -> Result<()> {
     tx.execute(insert.bind(track.source).bind(track.account)).await.map(drop)
 }
 
-pub async fn next_unchecked(pool: &Pool, track: Track<'_>, after: &str, count: i64) -> Result<Vec<Key>> {
+pub async fn next_unchecked(
+    pool: &Pool,
+    track: Track<'_>,
+    after: &str,
+    count: i64,
+) -> Result<Vec<Key>> {
     let select = query(
         "SELECT to_json(u) FROM tallyhook.unchecked u WHERE source = $1 AND account = $2 AND id > $3 ORDER BY id LIMIT $4",
     );

@@ -88,7 +88,8 @@ async fn apply_event(workers: &Workers, mut tx: Tx<'_>, charge: &Charge) -> Resu
             return Err(Fault::Vanished);
         }
         let mut busy = prepare::lock(&mut tx, slice::from_ref(&input)).await?;
-        let (known, rivals) = prepare::load(&mut tx, slice::from_mut(&mut input), &mut busy).await?;
+        let (known, rivals) =
+            prepare::load(&mut tx, slice::from_mut(&mut input), &mut busy).await?;
         if !busy.is_empty() {
             return Err(Fault::Busy);
         }

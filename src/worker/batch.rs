@@ -79,7 +79,8 @@ async fn apply(
     let mut held: HashSet<i32> = busy.into_iter().collect();
     held.extend(known.in_line.iter().map(|(source, id)| lock_key(source, id)));
     let trusted = *workers.batches.distrusted_until.lock().unwrap() < Some(Instant::now());
-    let may_share = |call: &Call| trusted && events.len() >= BACKLOG_MIN && call.function().is_some();
+    let may_share =
+        |call: &Call| trusted && events.len() >= BACKLOG_MIN && call.function().is_some();
     let mut plan = Plan::new(&known, workers.audience(&known), inputs.iter().chain(&rivals));
     for input in &inputs {
         let free = held.is_empty() || !input.lock_keys().iter().any(|key| held.contains(key));

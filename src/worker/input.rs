@@ -102,7 +102,12 @@ impl<'a> Input<'a> {
     /// Every id through which it may belong to somebody who was erased.
     pub fn mentioned_ids(&self) -> impl Iterator<Item = &str> {
         let parents = self.reading.snapshots.iter().flat_map(|Snapshot { state, .. }| {
-            [&state.customer_id, &state.subscription_id, &state.payment_id, &state.payment_intent_id]
+            [
+                &state.customer_id,
+                &state.subscription_id,
+                &state.payment_id,
+                &state.payment_intent_id,
+            ]
         });
         let named = parents.chain([&self.reading.customer_id, &self.event.object_id]);
         self.object_ids().chain(named.filter_map(Option::as_deref))

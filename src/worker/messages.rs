@@ -69,8 +69,9 @@ impl<'a> Audience<'a> {
 
     fn address(&self, input: &Input, topic: Topic, draft: &mut Effects<'a>) {
         let event = input.event;
-        let is_news =
-            |wants: &dyn Fn(&str) -> bool| wants(&topic.r#type) && !topic.told_as.is_some_and(wants);
+        let is_news = |wants: &dyn Fn(&str) -> bool| {
+            wants(&topic.r#type) && !topic.told_as.is_some_and(wants)
+        };
         let (mut callees, mut paused_handlers) = (Vec::new(), Vec::new());
         for handler in self.sql.iter().filter(|handler| matches(&handler.pattern, &topic.r#type)) {
             // One function may be registered under both of the twins' names.

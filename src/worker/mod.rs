@@ -61,7 +61,8 @@ pub fn spawn(
     database: &PgConnectOptions,
     handlers: Vec<Box<dyn Handler>>,
 ) {
-    let jobs = [&[Job::Batch; BATCH_WORKERS][..], &[Job::Alone; ALONE_WORKERS], &[Job::Held]].concat();
+    let jobs =
+        [&[Job::Batch; BATCH_WORKERS][..], &[Job::Alone; ALONE_WORKERS], &[Job::Held]].concat();
     let workers = Arc::new(Workers {
         context,
         handlers,

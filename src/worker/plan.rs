@@ -46,7 +46,12 @@ impl<'a> Plan<'a> {
         let mut draft = Effects::default();
         if event.done || input.other_mode {
             let outcome = (!event.done).then_some("ignored");
-            draft.finished.push(Finished { event, outcome, customer_id: None, twin_event_id: None });
+            draft.finished.push(Finished {
+                event,
+                outcome,
+                customer_id: None,
+                twin_event_id: None,
+            });
             return draft;
         }
         // Embedded refunds go first: they know better than their payment when their money moved.
@@ -75,7 +80,8 @@ impl<'a> Plan<'a> {
             false if subjects[0].news.stale => "stale",
             _ => "applied",
         };
-        let linked = subjects.first().and_then(|subject| subject.object.state.customer_id.as_deref());
+        let linked =
+            subjects.first().and_then(|subject| subject.object.state.customer_id.as_deref());
         draft.finished.push(Finished {
             event,
             outcome: Some(outcome),
@@ -194,16 +200,16 @@ impl<'a> Plan<'a> {
         for (_, kind, currency, amount) in earlier.chain(planned).filter(|e| *e.0 == payment) {
             *posted.entry((kind, currency.clone())).or_default() += amount;
         }
-        draft.entries.extend(ledger::entries(&posted, &wanted, cause).into_iter().map(|movement| {
-            Entry {
+        draft.entries.extend(ledger::entries(&posted, &wanted, cause).into_iter().map(
+            |movement| Entry {
                 payment: payment.clone(),
                 entry_kind: movement.kind,
                 amount: movement.amount,
                 currency: movement.currency,
                 event_id: input.event.event_id.clone(),
                 effective_at: movement.at,
-            }
-        }));
+            },
+        ));
     }
 }
 

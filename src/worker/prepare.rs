@@ -36,7 +36,9 @@ pub async fn load(
     // A stored refund may be booked under a payment that its new snapshot does not name.
     let unnamed: Vec<_> = (known.objects.iter())
         .filter(|object| inputs.iter().any(|input| input.snapshot_of(&object.key).is_some()))
-        .filter_map(|object| Some((object.key.id.clone(), ledger::family(&object.key, &object.state)?)))
+        .filter_map(|object| {
+            Some((object.key.id.clone(), ledger::family(&object.key, &object.state)?))
+        })
         .filter(|(_, family)| !wanted.payments.contains(&family.id.as_str()))
         .collect();
     if !unnamed.is_empty() {

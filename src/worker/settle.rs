@@ -102,7 +102,9 @@ async fn record(
         let (Charge { source, event_id, attempts, .. }, error) = (charge, &failure.error);
         workers.context.metrics.failed(source);
         match failure.retry_in {
-            Some(retry_in) => warn!(source, event_id, attempts, error, ?retry_in, "An attempt failed"),
+            Some(retry_in) => {
+                warn!(source, event_id, attempts, error, ?retry_in, "An attempt failed")
+            }
             None => error!(source, event_id, attempts, error, "Gave up; see `dead_letters`"),
         }
     }
@@ -122,7 +124,8 @@ async fn follow_death(workers: &Workers, tx: &mut Tx<'_>, charge: &Charge) -> st
     {
         let kind = input.reading.snapshots.first().map_or("", |snapshot| &snapshot.kind);
         let wait = fetches::seconds_to_outrank(event.occurred_at);
-        let request = fetches::Request { livemode: None, ..fetch_of(&input.key(kind, id), wait, true) };
+        let request =
+            fetches::Request { livemode: None, ..fetch_of(&input.key(kind, id), wait, true) };
         fetches::request(tx, &[request]).await?;
     }
     let wanted = Wanted { maybe_erased: input.mentioned_ids().collect(), ..Wanted::default() };

@@ -32,8 +32,9 @@ impl Fields {
     }
 
     fn action(&self) -> Result<Action, Problem> {
-        serde_json::from_value(json!(self.one("action")))
-            .map_err(|_| Problem(StatusCode::BAD_REQUEST, "The action is replay or resolve.".into()))
+        serde_json::from_value(json!(self.one("action"))).map_err(|_| {
+            Problem(StatusCode::BAD_REQUEST, "The action is replay or resolve.".into())
+        })
     }
 
     /// The open letters among those with an `id`, those with one `error`, or `all`. With

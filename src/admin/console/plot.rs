@@ -25,8 +25,11 @@ struct Bar {
 pub fn plots(rows: &[Value], source: &str, bin_minutes: u32) -> [Plot; 3] {
     let plot = |title, series: &[&'static str], format: fn(f64) -> String| {
         let ours = || rows.iter().filter(|row| row["source"] == source);
-        let point = |name: &'static str, row: &Value| Some((name, row["bins_ago"].as_i64()?, row[name].as_f64()?));
-        let points: Vec<_> = series.iter().flat_map(|name| ours().filter_map(|row| point(name, row))).collect();
+        let point = |name: &'static str, row: &Value| {
+            Some((name, row["bins_ago"].as_i64()?, row[name].as_f64()?))
+        };
+        let points: Vec<_> =
+            series.iter().flat_map(|name| ours().filter_map(|row| point(name, row))).collect();
         let peak = points.iter().map(|(.., value)| *value).fold(0.0, f64::max);
         let bar = |(series, ago, value): (&'static str, i64, f64)| Bar {
             series,

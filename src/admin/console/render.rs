@@ -43,7 +43,8 @@ pub fn render(name: &str, visitor: Option<&Visitor>, mut values: serde_json::Val
         Ok(page) => Html(page).into_response(),
         Err(error) => {
             tracing::error!(%error, "Cannot render a page");
-            (StatusCode::INTERNAL_SERVER_ERROR, "Cannot render this page; see the log.").into_response()
+            (StatusCode::INTERNAL_SERVER_ERROR, "Cannot render this page; see the log.")
+                .into_response()
         }
     }
 }
@@ -54,7 +55,9 @@ impl From<store::Error> for Problem {
     fn from(error: store::Error) -> Self {
         match error.is(&["P0002"]) {
             true => Self(StatusCode::CONFLICT, format!("Somebody else got there first: {error}.")),
-            false => Self(StatusCode::SERVICE_UNAVAILABLE, format!("The database failed: {error}.")),
+            false => {
+                Self(StatusCode::SERVICE_UNAVAILABLE, format!("The database failed: {error}."))
+            }
         }
     }
 }

@@ -25,21 +25,35 @@ pub struct Visitor {
 
 impl Visitor {
     fn check_form(&self, offered: &str) -> Result<(), Problem> {
-        match self.form_key.as_ref().is_none_or(|key| key.as_bytes().ct_eq(offered.as_bytes()).into()) {
+        match self
+            .form_key
+            .as_ref()
+            .is_none_or(|key| key.as_bytes().ct_eq(offered.as_bytes()).into())
+        {
             true => Ok(()),
-            false => Err(Problem(StatusCode::FORBIDDEN, "That form did not come from this console.".into())),
+            false => Err(Problem(
+                StatusCode::FORBIDDEN,
+                "That form did not come from this console.".into(),
+            )),
         }
     }
 
     pub fn check_action(&self, form_key: &str) -> Result<(), Problem> {
         match self.may_act {
             true => self.check_form(form_key),
-            false => Err(Problem(StatusCode::FORBIDDEN, "The read token cannot replay or resolve.".into())),
+            false => Err(Problem(
+                StatusCode::FORBIDDEN,
+                "The read token cannot replay or resolve.".into(),
+            )),
         }
     }
 }
 
-pub async fn require(State(admin): State<Arc<Admin>>, mut request: Request, next: Next) -> Response {
+pub async fn require(
+    State(admin): State<Arc<Admin>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let (config, headers) = (&admin.context.config, request.headers());
     let visitor = match access::by_bearer(config, headers) {
         Ok(grant) => Ok(Visitor { may_act: grant.may_act, form_key: None }),
@@ -53,14 +67,18 @@ pub async fn require(State(admin): State<Arc<Admin>>, mut request: Request, next
         }
         Err(Denied::Unknown) => {
             let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
-            ask_for_token(wanted.map_or("/", |wanted| wanted.as_str()), headers.contains_key(AUTHORIZATION))
+            ask_for_token(
+                wanted.map_or("/", |wanted| wanted.as_str()),
+                headers.contains_key(AUTHORIZATION),
+            )
         }
         Err(off) => off.into_response(),
     }
 }
 
 fn ask_for_token(next: &str, wrong: bool) -> Response {
-    (StatusCode::UNAUTHORIZED, render("sign_in", None, json!({"next": next, "wrong": wrong}))).into_response()
+    (StatusCode::UNAUTHORIZED, render("sign_in", None, json!({"next": next, "wrong": wrong})))
+        .into_response()
 }
 
 #[derive(Default, Deserialize)]
@@ -71,7 +89,11 @@ pub struct Fields {
     form_key: String,
 }
 
-pub async fn sign_in(State(admin): State<Arc<Admin>>, headers: HeaderMap, Form(form): Form<Fields>) -> Response {
+pub async fn sign_in(
+    State(admin): State<Arc<Admin>>,
+    headers: HeaderMap,
+    Form(form): Form<Fields>,
+) -> Response {
     let grant = match access::by_token(&admin.context.config, &form.token) {
         Ok(grant) => grant,
         Err(Denied::Unknown) => return ask_for_token(&form.next, true),
@@ -90,7 +112,11 @@ pub async fn sign_in(State(admin): State<Arc<Admin>>, headers: HeaderMap, Form(f
     ([(SET_COOKIE, cookie)], Redirect::to(if is_ours { &form.next } else { "/" })).into_response()
 }
 
-pub async fn sign_out(Extension(visitor): Extension<Visitor>, Form(form): Form<Fields>) -> Result<Response, Problem> {
+pub async fn sign_out(
+    Extension(visitor): Extension<Visitor>,
+    Form(form): Form<Fields>,
+) -> Result<Response, Problem> {
     visitor.check_form(&form.form_key)?;
-    Ok(([(SET_COOKIE, format!("{COOKIE_NAME}=; Path=/; Max-Age=0"))], Redirect::to("/")).into_response())
+    Ok(([(SET_COOKIE, format!("{COOKIE_NAME}=; Path=/; Max-Age=0"))], Redirect::to("/"))
+        .into_response())
 }

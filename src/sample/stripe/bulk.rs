@@ -54,7 +54,10 @@ fn automatic_tax() -> Value {
 fn subscription(object: &mut Value, story: &mut Story) -> (&'static str, Value) {
     let created = object["created"].clone();
     let item = &mut object["items"]["data"][0];
-    add(&mut item["price"], nulls("custom_unit_amount lookup_key nickname tiers_mode transform_quantity"));
+    add(
+        &mut item["price"],
+        nulls("custom_unit_amount lookup_key nickname tiers_mode transform_quantity"),
+    );
     let price = json!({
         "active": true, "billing_scheme": "per_unit", "created": 1_700_000_000, "livemode": false, "metadata": {},
         "recurring": {"interval": "month", "interval_count": 1, "meter": null, "trial_period_days": null, "usage_type": "licensed"},
@@ -67,7 +70,10 @@ fn subscription(object: &mut Value, story: &mut Story) -> (&'static str, Value) 
         "currency": "usd", "interval": "month", "interval_count": 1, "livemode": false, "metadata": {},
         "meter": null, "nickname": null, "tiers_mode": null, "transform_usage": null, "usage_type": "licensed",
     });
-    add(item, json!({"plan": plan, "billing_thresholds": null, "created": created, "discounts": [], "metadata": {}, "tax_rates": []}));
+    add(
+        item,
+        json!({"plan": plan, "billing_thresholds": null, "created": created, "discounts": [], "metadata": {}, "tax_rates": []}),
+    );
     let values = json!({
         "automatic_tax": automatic_tax(), "billing_cycle_anchor": created, "start_date": created, "plan": plan,
         "cancellation_details": nulls("comment feedback reason"), "collection_method": "charge_automatically",
@@ -84,7 +90,8 @@ fn subscription(object: &mut Value, story: &mut Story) -> (&'static str, Value) 
 }
 
 fn payment_settings() -> Value {
-    let options = nulls("acss_debit bancontact card customer_balance konbini sepa_debit us_bank_account");
+    let options =
+        nulls("acss_debit bancontact card customer_balance konbini sepa_debit us_bank_account");
     json!({"payment_method_options": options, "payment_method_types": null, "default_mandate": null})
 }
 

@@ -48,7 +48,8 @@ impl DerefMut for Account {
 }
 
 pub fn play(mut story: Story) -> History {
-    let version = [Version::Old, Version::Middle, Version::Basil, Version::Basil][story.rng.usize(..4)];
+    let version =
+        [Version::Old, Version::Middle, Version::Basil, Version::Basil][story.rng.usize(..4)];
     let facts = story.customer_facts();
     let mut account = Account { story, version, customer: String::new(), shown: HashSet::new() };
     let customer = account.open("cus", "customer", facts, "customer.created");
@@ -125,7 +126,8 @@ impl Account {
             } else if self.generator.full_size {
                 bulk::fill(&mut value, &mut self.story);
             }
-            let created = DateTime::from_timestamp(self.number(&id, "_created"), 0).unwrap_or_default();
+            let created =
+                DateTime::from_timestamp(self.number(&id, "_created"), 0).unwrap_or_default();
             self.history.resources.push(Resource { collection: collection(kind), created, value });
             if self.shown.contains(&id) {
                 self.expect(kind, &id, facts.clone());
@@ -154,7 +156,8 @@ fn difference(before: &Value, after: &Value) -> Option<Value> {
         return (before != after).then(|| before.clone());
     };
     let keys = old.keys().chain(new.keys().filter(|key| !old.contains_key(*key)));
-    let changed: Map<String, Value> =
-        keys.filter_map(|key| Some((key.clone(), difference(&before[key], &after[key])?))).collect();
+    let changed: Map<String, Value> = keys
+        .filter_map(|key| Some((key.clone(), difference(&before[key], &after[key])?)))
+        .collect();
     (!changed.is_empty()).then_some(changed.into())
 }

@@ -38,18 +38,30 @@ impl Account {
                 self.pause();
                 let again = json!({"status": "requires_payment_method"});
                 self.change(intent, again, "payment_intent.payment_failed");
-                return self.change(checkout, json!({"status": "failed"}), "checkout.session.async_payment_failed");
+                return self.change(
+                    checkout,
+                    json!({"status": "failed"}),
+                    "checkout.session.async_payment_failed",
+                );
             }
             self.change(charge, json!({"status": "succeeded"}), "charge.succeeded");
             self.book(charge, "payment", amount);
-            self.change(checkout, json!({"status": "paid"}), "checkout.session.async_payment_succeeded");
+            self.change(
+                checkout,
+                json!({"status": "paid"}),
+                "checkout.session.async_payment_succeeded",
+            );
         } else if way == 1 {
             let held = json!({"status": "requires_capture"});
             self.change(intent, held, "payment_intent.amount_capturable_updated");
             let captured = [0, amount * 3 / 5, amount][self.rng.usize(..3)];
             self.capture(charge, captured);
             if captured == 0 {
-                return self.change(intent, json!({"status": "canceled"}), "payment_intent.canceled");
+                return self.change(
+                    intent,
+                    json!({"status": "canceled"}),
+                    "payment_intent.canceled",
+                );
             }
         }
         self.change(intent, json!({"status": "succeeded"}), "payment_intent.succeeded");
@@ -82,7 +94,11 @@ impl Account {
             changes["_refunded"] = json!(released);
             self.make_refund(charge, released);
         }
-        self.change(charge, changes, if captured > 0 { "charge.captured" } else { "charge.expired" });
+        self.change(
+            charge,
+            changes,
+            if captured > 0 { "charge.captured" } else { "charge.expired" },
+        );
         self.book(charge, "payment", captured);
     }
 
@@ -144,7 +160,8 @@ impl Account {
     }
 
     fn move_disputed(&mut self, id: &str, charge: &str, amount: i64, fee: i64, event_type: &str) {
-        let mut transactions = self.facts[id]["_transactions"].as_array().cloned().unwrap_or_default();
+        let mut transactions =
+            self.facts[id]["_transactions"].as_array().cloned().unwrap_or_default();
         transactions.push(json!({
             "id": format!("txn_{}", self.token(24)), "object": "balance_transaction", "source": id,
             "amount": amount, "fee": fee, "net": amount - fee, "currency": "usd", "type": "adjustment",

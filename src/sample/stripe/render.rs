@@ -9,7 +9,8 @@ impl Account {
     pub(super) fn render(&self, id: &str, version: Version) -> Value {
         let facts = &self.facts[id];
         let kind = facts["_kind"].as_str().unwrap_or_default();
-        let mut object = json!({"id": id, "object": kind, "created": facts["_created"], "metadata": {}});
+        let mut object =
+            json!({"id": id, "object": kind, "created": facts["_created"], "metadata": {}});
         for name in ["status", "currency", "amount", "metadata", "email", "name"] {
             if let Some(value) = facts.get(name) {
                 object[name] = value.clone();
@@ -26,7 +27,9 @@ impl Account {
             "invoice" => invoice(facts, version),
             "payment" => self.render_charge(id, facts, version),
             "refund" => json!({"charge": facts["payment_id"]}),
-            "dispute" => json!({"charge": facts["payment_id"], "balance_transactions": facts["_transactions"]}),
+            "dispute" => {
+                json!({"charge": facts["payment_id"], "balance_transactions": facts["_transactions"]})
+            }
             "checkout" => json!({
                 "object": "checkout.session", "mode": facts["mode"],
                 "status": if facts["status"] == "expired" { "expired" } else { "complete" },
@@ -48,7 +51,9 @@ impl Account {
             "payment_intent": facts["payment_intent_id"],
         });
         if version == Version::Old {
-            let ours = |(_, facts): &(&String, &Value)| facts["_kind"] == "refund" && facts["payment_id"] == id;
+            let ours = |(_, facts): &(&String, &Value)| {
+                facts["_kind"] == "refund" && facts["payment_id"] == id
+            };
             let refunds = self.facts.iter().filter(ours).map(|(id, _)| self.render(id, version));
             charge["refunds"] = list(refunds.collect(), format!("/v1/charges/{id}/refunds"));
         }
@@ -90,7 +95,10 @@ fn invoice(facts: &Value, version: Version) -> Value {
     });
     let link = json!({"subscription": facts["subscription_id"]});
     match version {
-        Version::Basil => invoice["parent"] = json!({"type": "subscription_details", "subscription_details": link}),
+        Version::Basil => {
+            invoice["parent"] =
+                json!({"type": "subscription_details", "subscription_details": link})
+        }
         _ => merge(&mut invoice, link),
     }
     invoice

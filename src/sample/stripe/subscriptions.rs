@@ -24,7 +24,8 @@ impl Account {
             if self.chance(0.06) {
                 self.fail_to_collect(&invoice);
                 self.change(&invoice, json!({"status": "void"}), "invoice.voided");
-                let ended = json!({"status": "incomplete_expired", "ended_at": self.now.timestamp()});
+                let ended =
+                    json!({"status": "incomplete_expired", "ended_at": self.now.timestamp()});
                 return self.change(id, ended, UPDATED);
             }
             charges.push(self.collect(&invoice));
