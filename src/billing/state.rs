@@ -19,12 +19,6 @@ pub struct Key {
     pub id: String,
 }
 
-impl Key {
-    pub fn connected_account(&self) -> Option<&str> {
-        Some(self.account.as_str()).filter(|account| !account.is_empty())
-    }
-}
-
 /// All that we derive from a snapshot. Two snapshots agree when their states are equal.
 ///
 /// This is a stored format: the SQL views read its field names.

@@ -26,12 +26,14 @@ pub async fn find(major: Option<u32>, downloads: &Path) -> Result<PathBuf> {
         major_of(&folder).filter(|found| fits(*found)).with_context(named)?;
         return Ok(folder.canonicalize()?);
     }
-    let on_path = (which::which_all("pg_ctl").into_iter().flatten())
-        .filter_map(|program| Some(program.canonicalize().ok()?.parent()?.to_owned()));
+    let on_path = which::which_all("postgres").into_iter().flatten();
     let shelved = (SHELVES.iter().map(Path::new).chain([downloads]))
         .flat_map(|shelf| shelf.read_dir().into_iter().flatten().flatten())
-        .map(|entry| entry.path().join("bin"));
-    let versions = on_path.chain(shelved).filter_map(|folder| Some((major_of(&folder)?, folder)));
+        .map(|entry| entry.path().join("bin/postgres"));
+    // A link to one program does not bring the others with it.
+    let versions = (on_path.chain(shelved))
+        .filter_map(|program| Some(program.canonicalize().ok()?.parent()?.to_owned()))
+        .filter_map(|folder| Some((major_of(&folder)?, folder)));
     match versions.filter(|(found, _)| fits(*found)).max() {
         Some((_, folder)) => Ok(folder),
         None => download(major, downloads).await.with_context(|| {

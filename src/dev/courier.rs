@@ -28,7 +28,13 @@ impl Answer {
 }
 
 pub fn scheme(provider: &str, secret: &str) -> Result<Box<dyn Scheme>> {
-    let credentials = Credentials { secrets: vec![secret.into()], ..Credentials::default() };
+    scheme_at(provider, secret, None)
+}
+
+/// For a provider that signs the URL too.
+pub fn scheme_at(provider: &str, secret: &str, url: Option<&str>) -> Result<Box<dyn Scheme>> {
+    let (secrets, url) = (vec![secret.into()], url.map(String::from));
+    let credentials = Credentials { secrets, url, ..Credentials::default() };
     providers::named(provider).context("unknown provider")?.scheme(&credentials)
 }
 

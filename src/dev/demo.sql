@@ -1,6 +1,6 @@
 -- A small application: each new subscriber takes a licence, and the licences run out.
 CREATE SCHEMA demo;
-CREATE TABLE demo.licences AS SELECT 18 AS available;
+CREATE TABLE demo.licences AS SELECT 14 AS available;
 CREATE TABLE demo.accounts (subscription_id text PRIMARY KEY, customer_id text NOT NULL);
 
 CREATE FUNCTION demo.provision(message jsonb) RETURNS void LANGUAGE plpgsql AS $$

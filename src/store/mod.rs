@@ -14,7 +14,7 @@ pub mod state;
 pub mod sweeps;
 pub mod upkeep;
 
-pub use pool::{GRACE, Plans, Pool, Query, Tx, connect};
+pub use pool::{GRACE, Plans, Pool, Tx, connect};
 use sqlx::postgres::PgDatabaseError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -66,10 +66,6 @@ impl Error {
             }
             Self::Silent | Self::Busy | Self::Connect(_) => true,
         }
-    }
-
-    pub fn is_timeout(&self) -> bool {
-        self.is(&["57014", "55P03"])
     }
 
     pub fn is_deadlock(&self) -> bool {

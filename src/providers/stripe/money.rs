@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::objects::Occasion;
-use crate::billing::{EntryKind, Money, Movement, Snapshot};
+use crate::billing::{EntryKind, Money, Movement, Snapshot, Timestamp};
 use crate::providers::Unreadable;
 use crate::providers::fields::{Fields, required};
 
@@ -59,7 +59,12 @@ fn charge(
 
     let refunded = unsigned(object, "amount_refunded")?.unwrap_or(0);
     let uncaptured = (amount.unwrap_or(captured) - captured).max(0);
-    let before_basil = occasion.api_version.is_some_and(|version| version < BASIL);
+    // A fetch has no version of its own, but a charge is no newer than the API of its day.
+    let made_before = |created_at: Timestamp| created_at.to_rfc3339().as_str() < BASIL;
+    let before_basil = match occasion.api_version {
+        Some(version) => version < BASIL,
+        None => snapshot.created_at.is_some_and(made_before),
+    };
     let holds_release = refunded >= uncaptured && (before_basil || refunded > captured);
     let released = if holds_release { uncaptured } else { 0 };
     if occasion.api_version.is_none() && !holds_release {

@@ -1,0 +1,88 @@
+//! The three families of messages, and handlers that are paused.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_message_has_all_its_fields() {
+    let app = App::start("").await;
+    app.witness("became.*.active").await;
+    let activated = subscription_is("e2", 5, "active");
+    app.apply(&[&subscription_is("e1", 0, "incomplete"), &activated]).await;
+    let message = parse(&app.sql("SELECT message FROM seen").await);
+    let expected = json!({
+        "id": app.sql("SELECT id FROM messages").await, "type": "became.subscription.active",
+        "source": "stripe", "account": null, "livemode": false, "event_id": "e2", "origin": "webhook",
+        "occurred_at": "2026-01-01T00:00:05Z", "stale": false, "previous_status": "incomplete",
+        "first_time": true, "preexisting": false, "payload": activated,
+        "object": {
+            "kind": "subscription", "id": "sub_1", "version": 2, "status": "active", "uncertain": false,
+            "as_of": "2026-01-01T00:00:05Z", "deleted": false, "metadata": {}, "customer_id": "cus_1",
+            "current_period_start": null, "current_period_end": null, "cancel_at_period_end": null,
+            "trial_end": null, "ended_at": null,
+            "items": [{"price_id": "price_1", "product_id": "prod_1", "quantity": 1}],
+        },
+    });
+    assert_eq!(message, expected);
+    assert_eq!(parse(&app.sql("SELECT message FROM messages").await), expected);
+}
+
+#[tokio::test]
+async fn a_late_created_event_reaches_its_handler_once_as_stale_and_becomes_nothing() {
+    let app = App::start("").await;
+    app.witness("*").await;
+    let created =
+        event("e1", "customer.subscription.created", 0, subscription("sub_1", "incomplete"));
+    app.apply(&[&subscription_is("e2", 5, "active"), &created, &created]).await;
+    app.check(
+        "SELECT message ->> 'type', message -> 'stale', message #>> '{object,status}' FROM seen ORDER BY n",
+        "customer.subscription.updated|false|active\nchanged.subscription|false|active\n\
+         became.subscription.active|false|active\ncustomer.subscription.created|true|active",
+    )
+    .await;
+    app.check("SELECT outcome FROM events ORDER BY id", "applied\nstale").await;
+}
+
+#[tokio::test]
+async fn became_fires_once_for_each_change_and_knows_a_return() {
+    let app = App::start("sources.stripe.since = '2026-06-01T00:00:00Z'").await;
+    app.witness("became.subscription.active").await;
+    for (status, second) in ["active", "active", "past_due", "active"].into_iter().zip(0..) {
+        app.apply(&[&subscription_is(&format!("e{second}"), second, status)]).await;
+    }
+    let told = "SELECT message ->> 'event_id', message -> 'first_time', message -> 'preexisting' FROM seen ORDER BY n";
+    app.check(told, "e0|true|true\ne3|false|true").await;
+    app.check("SELECT count(*) FROM messages", "2").await;
+}
+
+#[tokio::test]
+async fn a_paused_handler_holds_up_no_state_and_loses_no_work() {
+    let app = App::start("worker.retry_base = '1h'").await;
+    app.handler("fulfil", "customer.created", "RAISE 'broken'").await;
+    app.send(&signup(0)).await;
+    app.until("SELECT retrying FROM health", "1").await;
+    app.sql("SELECT pause_handler('fulfil')").await;
+    send_all(&app.server, "stripe", encode((1..50).map(signup))).await;
+    app.until("SELECT count(*), (SELECT count(*) FROM waiting_messages) FROM customers", "50|50")
+        .await;
+
+    app.handler("fulfil", "customer.created", RECORD).await;
+    app.check("SELECT paused, (SELECT count(*) FROM seen) FROM handlers", "t|0").await;
+    let _second = app.replica(&[]).await;
+    app.sql("SELECT resume_handler('fulfil')").await;
+    app.until("SELECT count(*) FROM waiting_messages", "0").await;
+    app.check("SELECT count(*), count(DISTINCT message #>> '{payload,id}'), count(DISTINCT xmin::text) FROM seen", "50|50|50").await;
+}
+
+#[tokio::test]
+async fn a_waiting_message_that_keeps_failing_becomes_a_dead_letter() {
+    let app = App::start("").await;
+    app.handler("fulfil", "customer.created", "RAISE 'still broken'").await;
+    app.sql("SELECT pause_handler('fulfil')").await;
+    app.apply(&[&signup(1)]).await;
+    app.sql("SELECT resume_handler('fulfil')").await;
+    app.until("SELECT event_id, handler, attempts FROM dead_letters", "evt_1|fulfil|3").await;
+    app.check("SELECT status, uncertain FROM events, health", "processed|0").await;
+    app.handler("fulfil", "customer.created", RECORD).await;
+    app.sql("SELECT replay(id) FROM dead_letters").await;
+    app.until("SELECT count(*) FROM seen", "1").await;
+}

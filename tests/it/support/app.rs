@@ -1,0 +1,231 @@
+//! A database of the test's own, and a server on it.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use nix::sys::resource::Resource::RLIMIT_NOFILE;
+use nix::sys::resource::{getrlimit, setrlimit};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Row};
+use tallyhook::internal::{Postgres, replica};
+use tempfile::NamedTempFile;
+use tokio::process::Command;
+use tokio::sync::OnceCell;
+
+use super::*;
+
+pub const SECRET: &str = "whsec_dGVzdC1vbmx5LW5vdC1yZWFs";
+pub const TOKEN: &str = "admin-token-for-tests";
+
+static SHARED: OnceCell<Arc<Postgres>> = OnceCell::const_new();
+
+pub struct Database {
+    pub pool: PgPool,
+    pub url: String,
+    pub postgres: Arc<Postgres>,
+    pub config: NamedTempFile,
+}
+
+/// How a command ended, with both of its outputs.
+pub struct Ran {
+    pub ok: bool,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    pub async fn of(command: &mut Command) -> Self {
+        let output = command.kill_on_drop(true).output().await.unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|b| String::from_utf8_lossy(&b).into());
+        Self { ok: output.status.success(), out, err }
+    }
+
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert!(self.ok, "{}{}", self.out, self.err);
+        self.out
+    }
+
+    #[track_caller]
+    pub fn failure(self) -> String {
+        assert!(!self.ok, "it succeeded: {}", self.out);
+        self.out + &self.err
+    }
+}
+
+impl Database {
+    pub async fn new(settings: &str) -> Self {
+        let start = async || {
+            // Some tests hold a thousand connections.
+            let (soft, hard) = getrlimit(RLIMIT_NOFILE).unwrap();
+            setrlimit(RLIMIT_NOFILE, soft.max(10_000).min(hard), hard).unwrap();
+            Arc::new(Postgres::throwaway().await.unwrap())
+        };
+        Self::on(SHARED.get_or_init(start).await.clone(), settings).await
+    }
+
+    /// On a Postgres that the test may stop.
+    pub async fn alone(settings: &str) -> Self {
+        Self::on(Arc::new(Postgres::throwaway().await.unwrap()), settings).await
+    }
+
+    async fn on(postgres: Arc<Postgres>, settings: &str) -> Self {
+        let name = format!("test_{}", fastrand::u64(..));
+        let mut admin = PgConnection::connect(&postgres.url("postgres")).await.unwrap();
+        let create = AssertSqlSafe(format!("CREATE DATABASE {name}"));
+        sqlx::raw_sql(create).execute(&mut admin).await.unwrap();
+        let url = postgres.url(&name);
+        let options =
+            format!("{url}?application_name=test&options=-c%20search_path%3Dpublic,tallyhook");
+        let pool = PgPoolOptions::new().max_connections(4).connect_lazy(&options).unwrap();
+        let database = Self { pool, url, postgres, config: NamedTempFile::new().unwrap() };
+        database.configure(settings);
+        database
+    }
+
+    /// `settings` are TOML. A dotted key among them replaces the usual value.
+    pub fn configure(&self, settings: &str) {
+        let usual = [
+            ("database.url", &*self.url),
+            ("server.listen", "127.0.0.1:0"),
+            ("server.drain", "0s"),
+            ("admin.listen", "127.0.0.1:0"),
+            ("admin.token", TOKEN),
+            ("worker.max_attempts", "3"),
+            ("worker.retry_base", "10ms"),
+            ("sources.stripe.provider", "stripe"),
+            ("sources.stripe.secrets", SECRET),
+            ("sources.stripe.since", "2020-01-01T00:00:00Z"),
+        ];
+        let kept = usual.iter().filter(|(key, _)| !settings.contains(&format!("{key} =")));
+        let text: String = kept.map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
+        std::fs::write(&self.config, text + settings).unwrap();
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = replica::command(PROGRAM.as_ref(), self.config.path());
+        command.args(arguments);
+        command
+    }
+
+    pub async fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(&mut self.command(arguments)).await
+    }
+
+    pub async fn replica(&self, flags: &[&str]) -> Replica {
+        Replica::start(self.command(&["serve"]).args(flags)).await.unwrap()
+    }
+
+    pub async fn serve(self) -> App {
+        App { server: self.replica(&[]).await, database: self }
+    }
+
+    /// The rows as `psql -At` prints them. `tallyhook` is on the search path.
+    pub async fn try_sql(&self, sql: &str) -> Result<String, String> {
+        let rows = sqlx::raw_sql(AssertSqlSafe(sql.to_owned())).fetch_all(&self.pool).await;
+        let line = |row: &sqlx::postgres::PgRow| {
+            let cell = |at| row.get_unchecked::<Option<String>, _>(at).unwrap_or_default();
+            (0..row.len()).map(cell).collect::<Vec<_>>().join("|")
+        };
+        let rows = rows.map_err(|error| error.to_string())?;
+        Ok(rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+    }
+
+    pub async fn sql(&self, sql: &str) -> String {
+        self.try_sql(sql).await.unwrap_or_else(|error| panic!("{error}: {sql}"))
+    }
+
+    pub async fn check(&self, sql: &str, expected: &str) {
+        assert_eq!(self.sql(sql).await, expected, "{sql}");
+    }
+
+    pub async fn until(&self, sql: &str, expected: &str) {
+        let started = Instant::now();
+        loop {
+            let found = self.try_sql(sql).await;
+            if found.as_deref() == Ok(expected) {
+                return;
+            }
+            assert!(started.elapsed() < PATIENCE, "{sql} gives {found:?}, not {expected:?}");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    pub async fn settle(&self) {
+        self.until("SELECT count(*) FROM events WHERE status = 'pending'", "0").await;
+    }
+
+    /// Makes `body`, in PL/pgSQL, the handler `name`. It may write `message` into the table `seen`.
+    pub async fn handler(&self, name: &str, pattern: &str, body: &str) {
+        self.sql(&format!(
+            "CREATE TABLE IF NOT EXISTS seen (n serial, message jsonb);
+             CREATE OR REPLACE FUNCTION {name}(message jsonb) RETURNS void LANGUAGE plpgsql
+             AS $body$ BEGIN {body}; END $body$;
+             SELECT add_handler('{name}', '{pattern}', '{name}')"
+        ))
+        .await;
+    }
+
+    /// Records each matching message in `seen`.
+    pub async fn witness(&self, pattern: &str) {
+        self.handler("witness", pattern, RECORD).await;
+    }
+
+    /// State and ledger equal the truth. Returns how many rows are `uncertain`.
+    pub async fn audit(&self, source: &str, history: &History) -> usize {
+        self.settle().await;
+        self.check("SELECT last_error FROM dead_letters", "").await;
+        let audit = history.truth.audit(&self.pool, source).await.unwrap();
+        assert!(audit.rows > 0 && audit.misses.is_empty(), "{audit:#?}");
+        audit.uncertain
+    }
+}
+
+pub struct App {
+    pub server: Replica,
+    pub database: Database,
+}
+
+impl Deref for App {
+    type Target = Database;
+
+    fn deref(&self) -> &Database {
+        &self.database
+    }
+}
+
+impl App {
+    pub async fn start(settings: &str) -> Self {
+        Database::new(settings).await.serve().await
+    }
+
+    /// With a fake of Stripe's API, which the sweeps read only when `reconcile` tells them to.
+    pub async fn with_api(settings: &str) -> (Self, FakeApi) {
+        let api = FakeApi::start(Processor::Stripe).unwrap();
+        let app = Self::start(&(api_settings("stripe", &api) + settings)).await;
+        app.until("SELECT bool_or(last_reconciled_at IS NOT NULL) FROM health", "t").await;
+        (app, api)
+    }
+
+    pub async fn restart(&mut self, settings: &str) {
+        self.server.kill().await;
+        self.configure(settings);
+        self.server = self.replica(&[]).await;
+    }
+
+    pub async fn send(&self, event: &Value) -> courier::Answer {
+        send(&self.server, event.to_string().into()).await
+    }
+
+    /// Sends the events one by one, and waits for each to be dealt with.
+    pub async fn apply(&self, events: &[&Value]) {
+        for event in events {
+            assert_eq!(self.send(event).await.status, 200);
+            self.settle().await;
+        }
+    }
+
+    pub async fn admin(&self, path: &str) -> (u16, String) {
+        answer(http().get(format!("http://{}{path}", self.server.admin)).bearer_auth(TOKEN)).await
+    }
+}

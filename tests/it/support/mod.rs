@@ -1,0 +1,66 @@
+mod app;
+mod events;
+mod link;
+mod receiver;
+
+pub use std::time::{Duration, Instant};
+
+pub use app::{App, Database, Ran, SECRET, TOKEN};
+pub use events::*;
+pub use futures_util::future::join_all;
+pub use link::Link;
+pub use receiver::{Receiver, Reply};
+pub use serde_json::{Value, json};
+pub use tallyhook::internal::courier::{self, Courier};
+pub use tallyhook::internal::replica::Replica;
+pub use tallyhook::internal::{Event, FakeApi, Generator, History, Processor, Signed, Twist};
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub fn http() -> reqwest::Client {
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
+    builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
+}
+
+/// The status and the text. The status is zero if there was no answer.
+pub async fn answer(request: reqwest::RequestBuilder) -> (u16, String) {
+    match request.send().await {
+        Ok(response) => (response.status().as_u16(), response.text().await.unwrap()),
+        Err(error) => (0, error.to_string()),
+    }
+}
+
+pub async fn get(address: std::net::SocketAddr, path: &str) -> (u16, String) {
+    answer(http().get(format!("http://{address}{path}"))).await
+}
+
+pub fn parse(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "`{part}` is not in: {text}");
+}
+
+/// The most memory that a process has held.
+#[cfg(target_os = "linux")]
+pub fn peak_megabytes(pid: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? / 1024)
+}
+
+pub fn project_file(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}

@@ -1,0 +1,165 @@
+//! Exactly once, retries, dead letters, and the SQL that operates them.
+
+use crate::support::*;
+
+async fn one_poison_among_a_thousand(poison: &str, error: &str) {
+    let app = App::start("worker.handler_timeout = '1s'").await;
+    let body = format!("{RECORD}; IF message ->> 'event_id' = 'evt_500' THEN {poison}; END IF");
+    app.handler("fulfil", "customer.created", &body).await;
+    send_all(&app.server, "stripe", encode((0..1000).map(signup))).await;
+    app.settle().await;
+
+    app.check("SELECT event_id, handler, attempts FROM dead_letters", "evt_500|fulfil|3").await;
+    assert_has(&app.sql("SELECT last_error FROM dead_letters").await, error);
+    let effects =
+        "SELECT count(*), count(DISTINCT message ->> 'event_id'), (SELECT count(*) FROM customers),
+        (SELECT count(*) FROM processed_events), (SELECT count(*) FROM messages) FROM seen";
+    app.check(effects, "999|999|999|999|999").await;
+    app.check("SELECT event_id, status FROM events WHERE attempts <> 1", "evt_500|dead").await;
+
+    app.handler("fulfil", "customer.created", RECORD).await;
+    app.sql("SELECT tallyhook.replay(id) FROM tallyhook.dead_letters").await;
+    app.settle().await;
+    app.check(effects, "1000|1000|1000|1000|1000").await;
+    app.check("SELECT count(*) FROM dead_letters", "0").await;
+    assert_has(
+        &app.sql("SELECT details ->> 'error' FROM audit_log WHERE action = 'replay'").await,
+        error,
+    );
+}
+
+#[tokio::test]
+async fn a_handler_that_raises_fails_only_its_event() {
+    one_poison_among_a_thousand("RAISE 'out of stock'", "out of stock").await;
+}
+
+#[tokio::test]
+async fn a_handler_that_hangs_fails_only_its_event() {
+    one_poison_among_a_thousand("PERFORM pg_sleep(600)", "timeout").await;
+}
+
+#[tokio::test]
+async fn a_handler_that_ends_its_connection_fails_only_its_event() {
+    one_poison_among_a_thousand("PERFORM pg_terminate_backend(pg_backend_pid())", "handler fulfil")
+        .await;
+}
+
+#[tokio::test]
+async fn a_handler_cannot_outlast_its_timeout_by_trapping_it_or_deferring_work() {
+    let app = App::start("worker.handler_timeout = '300ms'\nworker.max_attempts = 1").await;
+    let trap = "LOOP BEGIN PERFORM pg_sleep(600); EXCEPTION WHEN query_canceled THEN END; END LOOP";
+    app.handler("stubborn", "customer.created", trap).await;
+    app.witness("customer.subscription.*").await;
+    app.sql(
+        "CREATE FUNCTION nap() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END';
+         CREATE CONSTRAINT TRIGGER nap AFTER INSERT ON seen INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION nap()",
+    )
+    .await;
+    app.apply(&[&signup(1), &subscription_is("e2", 0, "active")]).await;
+    app.check(
+        "SELECT handler FROM dead_letters WHERE last_error LIKE '%time%' ORDER BY id",
+        "stubborn\nwitness",
+    )
+    .await;
+    let asleep = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    app.until(asleep, "0").await;
+}
+
+#[tokio::test]
+async fn a_deadlock_costs_no_attempt_at_first() {
+    let app = App::start("worker.max_attempts = 1").await;
+    app.sql("CREATE SEQUENCE tries").await;
+    app.handler(
+        "unlucky",
+        "customer.created",
+        "IF nextval('tries') < 3 THEN RAISE deadlock_detected; END IF",
+    )
+    .await;
+    app.apply(&[&signup(1)]).await;
+    app.check("SELECT status, attempts FROM events", "processed|1").await;
+}
+
+#[tokio::test]
+async fn an_event_that_kills_the_process_is_charged_and_ends_dead() {
+    let settings = "worker.max_attempts = 1\nworker.handler_timeout = '2s'";
+    let mut app = App::start(settings).await;
+    app.handler("slow", "customer.created", "PERFORM pg_sleep(1.5)").await;
+    app.send(&signup(1)).await;
+    app.until("SELECT attempts FROM events", "1").await;
+    app.restart(settings).await;
+    app.until("SELECT attempts, last_error LIKE '%process%ended%' FROM dead_letters", "1|t").await;
+}
+
+#[tokio::test]
+async fn a_retry_backs_off_until_retry_now() {
+    let app = App::start("worker.retry_base = '1h'").await;
+    app.handler("fulfil", "customer.created", "RAISE 'not yet'").await;
+    app.send(&signup(1)).await;
+    app.until("SELECT pending, retrying, failure_rate FROM health", "1|1|1").await;
+    app.check(
+        "SELECT attempts, next_attempt_at - now() BETWEEN '29 min' AND '1 h' FROM events",
+        "1|t",
+    )
+    .await;
+
+    app.handler("fulfil", "customer.created", RECORD).await;
+    app.check("SELECT retry_now(id) FROM events", "t").await;
+    app.until("SELECT status, attempts, last_error FROM events", "processed|2|").await;
+    app.check("SELECT retry_now(id) FROM events", "f").await;
+}
+
+#[tokio::test]
+async fn resolving_applies_nothing_and_leaves_the_row_uncertain_until_newer_state() {
+    let app = App::start("").await;
+    app.handler("picky", "became.subscription.canceled", "RAISE 'no'").await;
+    app.apply(&[&subscription_is("e1", 0, "active"), &subscription_is("e2", 5, "canceled")]).await;
+    app.sql("SELECT resolve(id, 'by hand') FROM dead_letters").await;
+    app.check("SELECT status FROM events ORDER BY id", "processed\nresolved").await;
+    app.check(
+        "SELECT actor, event_id, note FROM audit_log WHERE action = 'resolve'",
+        "postgres|e2|by hand",
+    )
+    .await;
+    let row = "SELECT status, s.uncertain, h.uncertain, dead FROM subscriptions s, health h";
+    app.check(row, "active|t|1|0").await;
+    app.apply(&[&subscription_is("e3", 9, "past_due")]).await;
+    app.check(row, "past_due|f|0|0").await;
+    assert_has(&app.try_sql("SELECT replay(1)").await.unwrap_err(), "no open dead letter");
+}
+
+#[tokio::test]
+async fn setting_a_processed_event_back_to_pending_repeats_nothing() {
+    let app = App::start("").await;
+    app.witness("charge.succeeded").await;
+    app.apply(&[&event("e1", "charge.succeeded", 0, charge(json!({})))]).await;
+    app.sql("UPDATE events SET status = 'pending'").await;
+    app.settle().await;
+    app.check(
+        "SELECT status, (SELECT count(*) FROM seen), (SELECT count(*) FROM ledger) FROM events",
+        "processed|1|1",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn add_handler_takes_only_a_function_of_one_jsonb() {
+    let app = App::start("").await;
+    app.sql(
+        r#"CREATE FUNCTION texty(text) RETURNS void LANGUAGE sql AS '';
+           CREATE PROCEDURE proc(jsonb) LANGUAGE sql AS '';
+           CREATE SCHEMA "My Shop"; CREATE TABLE ran (n int);
+           CREATE FUNCTION "My Shop"."Ship; it"(jsonb) RETURNS int LANGUAGE sql AS 'INSERT INTO public.ran VALUES (1) RETURNING n'"#,
+    )
+    .await;
+    for function in ["missing", "texty", "texty(text)", "proc"] {
+        let refused = app.try_sql(&format!("SELECT add_handler('h', '*', '{function}')")).await;
+        assert_has(&refused.unwrap_err(), "does not exist");
+    }
+    app.sql(r#"SELECT add_handler('h', 'customer.*', '"My Shop"."Ship; it"')"#).await;
+    app.apply(&[&signup(1)]).await;
+    app.sql("SELECT remove_handler('h')").await;
+    app.apply(&[&signup(2)]).await;
+    app.check("SELECT count(*) FROM ran", "1").await;
+    app.check("SELECT action FROM audit_log ORDER BY at", "add_handler\nremove_handler").await;
+    assert_has(&app.try_sql("SELECT remove_handler('h')").await.unwrap_err(), "no handler named h");
+}
