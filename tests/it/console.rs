@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const MARKUP: &str = "<img src=x onerror=alert(1)>";
+pub const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 /// One customer whose name is markup, and two dead letters whose type and error are.
 pub async fn app_with_markup() -> App {

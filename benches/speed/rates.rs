@@ -1,0 +1,141 @@
+//! Throughput and latency on a fresh database, beside the peer's.
+
+use std::time::Instant;
+
+use crate::Bench;
+use crate::client::{self, CONNECTIONS, quantile};
+use crate::stand::Stand;
+
+pub const PEER: &str = "Peer, end to end, events/s";
+pub const END_TO_END: &str = "End to end, events/s";
+pub const WITH_HANDLER: &str = "End to end with a handler, events/s";
+pub const INGEST: &str = "Acknowledged, ingest only, events/s";
+
+const EVENTS: usize = 30_000;
+/// Sent first and not timed, so that Node has compiled its code and the pools are full.
+const WARM_UP: usize = 2000;
+const PACED_SECONDS: f64 = 10.0;
+const HANDLER: &str = "
+    CREATE TABLE handled (event_id text, type text);
+    CREATE FUNCTION note(message jsonb) RETURNS void LANGUAGE plpgsql AS
+    $$ BEGIN INSERT INTO handled VALUES (message ->> 'event_id', message ->> 'type'); END $$;
+    SELECT tallyhook.add_handler(prefix, prefix || '.*', 'note') FROM unnest('{customer,invoice,charge}'::text[]) prefix";
+const SLOW_COMMITS: &str =
+    "ALTER DATABASE bench SET commit_delay = 2000; ALTER DATABASE bench SET commit_siblings = 0";
+
+impl Bench {
+    /// A warm server for each role, or the peer, after `before` has run.
+    async fn stand(&mut self, before: &str, roles: &[&str]) -> Stand {
+        let mut stand = Stand::new(&self.postgres).await;
+        stand.run(before).await;
+        for role in roles {
+            match *role {
+                "peer" => stand.serve_peer().await,
+                role => stand.serve(role).await,
+            }
+        }
+        let requests = self.traffic.rewind().take(WARM_UP);
+        client::send(&stand.addresses(), CONNECTIONS, None, requests.iter()).await;
+        if roles.contains(&"all") {
+            stand.settle().await;
+        }
+        stand
+    }
+
+    /// Answers a second. The peer answers when its work is done.
+    async fn answered(&mut self, stand: &Stand, connections: usize, count: usize) -> f64 {
+        let (requests, started) = (self.traffic.take(count), Instant::now());
+        client::send(&stand.addresses(), connections, None, requests.iter()).await;
+        count as f64 / started.elapsed().as_secs_f64()
+    }
+
+    pub async fn rates(&mut self, peer: bool) {
+        let mut peer_objects = None;
+        if peer {
+            let mut stand = self.stand("", &["peer"]).await;
+            let rate = self.answered(&stand, CONNECTIONS, EVENTS).await;
+            self.report.add(PEER, rate);
+            self.report.add("Peer, memory under load, MB", stand.megabytes("VmHWM"));
+            let rows = "SELECT count(*) FROM (SELECT id FROM stripe.subscriptions
+                UNION ALL SELECT id FROM stripe.invoices UNION ALL SELECT id FROM stripe.charges) objects";
+            peer_objects = Some(stand.number(rows).await as usize);
+        }
+
+        let mut stand = self.stand("", &["all"]).await;
+        let sizes = ["pg_database_size('bench')", "pg_current_wal_lsn() - '0/0'"];
+        let before = [stand.number(sizes[0]).await, stand.number(sizes[1]).await];
+        self.report.add(END_TO_END, stand.end_to_end(&self.traffic.take(EVENTS)).await);
+        for (at, name) in ["Disk, bytes/event", "WAL, bytes/event"].into_iter().enumerate() {
+            self.report.add(name, (stand.number(sizes[at]).await - before[at]) / EVENTS as f64);
+        }
+        self.report.add("Memory under load, MB", stand.megabytes("VmHWM"));
+        stand.confirm("tallyhook.processed_events", WARM_UP + EVENTS).await;
+        if let Some(objects) = peer_objects {
+            stand.confirm("tallyhook.objects WHERE kind <> 'refund'", objects).await;
+        }
+        drop(stand);
+
+        let mut stand = self.stand("", &["ingest"]).await;
+        let rate = self.answered(&stand, CONNECTIONS, EVENTS).await;
+        self.report.add(INGEST, rate);
+        stand.confirm("tallyhook.events", WARM_UP + EVENTS).await;
+        drop(stand);
+
+        let mut stand = self.stand("", &["all"]).await;
+        stand.run(HANDLER).await;
+        self.report.add(WITH_HANDLER, stand.end_to_end(&self.traffic.take(EVENTS)).await);
+        stand.confirm("handled", EVENTS).await;
+    }
+
+    pub async fn latency(&mut self, peer: bool) {
+        let pace = self.report.median(PEER).unwrap_or(1200.0) / 2.0;
+        for (name, role) in [("Peer, acknowledgement", "peer"), ("Acknowledgement", "all")] {
+            if peer || role != "peer" {
+                let stand = self.stand("", &[role]).await;
+                let requests = self.traffic.take((pace * PACED_SECONDS) as usize);
+                let times =
+                    client::send(&stand.addresses(), CONNECTIONS, Some(pace), requests.iter())
+                        .await;
+                self.report
+                    .add(&format!("{name} p99 at half the peer's rate, ms"), quantile(times, 0.99));
+            }
+        }
+
+        let mut stand = Stand::new(&self.postgres).await;
+        stand.serve("all").await;
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        self.report.add("Memory idle, MB", stand.megabytes("VmRSS"));
+        let requests = self.traffic.take((100.0 * PACED_SECONDS) as usize);
+        client::send(&stand.addresses(), CONNECTIONS, Some(100.0), requests.iter()).await;
+        stand.settle().await;
+        let p99 = "SELECT percentile_cont(0.99) WITHIN GROUP (ORDER BY extract(epoch FROM processed_at - received_at)) FROM tallyhook.events";
+        self.report.add("Received to processed p99 at 100/s, ms", stand.number(p99).await * 1000.0);
+    }
+
+    pub async fn variations(&mut self, peer: bool) {
+        if peer {
+            for (name, before, connections) in
+                [("one connection", "", 1), ("2 ms commits", SLOW_COMMITS, CONNECTIONS)]
+            {
+                let stand = self.stand(before, &["peer"]).await;
+                let rate = self.answered(&stand, connections, 4000).await;
+                self.report.add(&format!("Peer, {name}, events/s"), rate);
+            }
+        }
+        let mut stand = self.stand("", &["all"]).await;
+        let rate = self.answered(&stand, 1, 4000).await;
+        self.report.add("One connection, events/s", rate);
+        stand.settle().await;
+        drop(stand);
+        for (name, before, roles) in
+            [("2 ms commits", SLOW_COMMITS, &["all"][..]), ("Two replicas", "", &["all"; 2])]
+        {
+            let mut stand = self.stand(before, roles).await;
+            self.report.add(
+                &format!("{name}, events/s"),
+                stand.end_to_end(&self.traffic.take(EVENTS)).await,
+            );
+            stand.confirm("tallyhook.processed_events", WARM_UP + EVENTS).await;
+        }
+    }
+}

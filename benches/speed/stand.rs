@@ -1,0 +1,112 @@
+//! A fresh database with servers on it, and the basic measurements.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
+use tallyhook::internal::Postgres;
+use tallyhook::internal::replica::Replica;
+use tokio::process::Command;
+
+use crate::client::{self, CONNECTIONS};
+use crate::traffic::SECRET;
+
+pub const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peer");
+
+pub struct Stand {
+    pub url: String,
+    pub servers: Vec<Replica>,
+    database: PgConnection,
+}
+
+pub async fn run(connection: &mut PgConnection, sql: &str) -> Vec<sqlx::postgres::PgRow> {
+    sqlx::raw_sql(AssertSqlSafe(sql.to_owned())).fetch_all(connection).await.unwrap()
+}
+
+/// Sized as a small production server would be. Durability is at its defaults.
+pub async fn postgres() -> Postgres {
+    let postgres = Postgres::throwaway().await.unwrap();
+    let mut admin = PgConnection::connect(&postgres.url("postgres")).await.unwrap();
+    for setting in ["shared_buffers = '2GB'", "max_wal_size = '8GB'"] {
+        run(&mut admin, &format!("ALTER SYSTEM SET {setting}")).await;
+    }
+    postgres.stop().and_then(|()| postgres.start()).unwrap();
+    postgres
+}
+
+impl Stand {
+    pub async fn new(postgres: &Postgres) -> Self {
+        let mut admin = PgConnection::connect(&postgres.url("postgres")).await.unwrap();
+        for sql in
+            ["DROP DATABASE IF EXISTS bench WITH (FORCE)", "CREATE DATABASE bench", "CHECKPOINT"]
+        {
+            run(&mut admin, sql).await;
+        }
+        let url = postgres.url("bench");
+        Self { database: PgConnection::connect(&url).await.unwrap(), url, servers: Vec::new() }
+    }
+
+    pub async fn serve(&mut self, role: &str) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tallyhook"));
+        command.args(["serve", "--role", role]).kill_on_drop(true).env_clear().envs([
+            ("DATABASE_URL", &*self.url),
+            ("STRIPE_WEBHOOK_SECRET", SECRET),
+            ("TALLYHOOK_SERVER__LISTEN", "127.0.0.1:0"),
+            ("TALLYHOOK_ADMIN__LISTEN", "127.0.0.1:0"),
+        ]);
+        self.servers.push(Replica::start(&mut command).await.unwrap());
+    }
+
+    pub async fn serve_peer(&mut self) {
+        let mut command = Command::new("node");
+        command.args(["server.js", &self.url, SECRET]).current_dir(PEER).kill_on_drop(true);
+        self.servers.push(Replica::start(command.env("NODE_ENV", "production")).await.unwrap());
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.servers.iter().map(|server| server.public).collect()
+    }
+
+    pub async fn run(&mut self, sql: &str) {
+        run(&mut self.database, sql).await;
+    }
+
+    pub async fn number(&mut self, sql: &str) -> f64 {
+        run(&mut self.database, &format!("SELECT ({sql})::float8")).await[0].get(0)
+    }
+
+    /// Returns once every event is processed. Asking costs little, however long the queue.
+    pub async fn settle(&mut self) {
+        let waiting = "SELECT count(*) FROM (SELECT FROM tallyhook.events WHERE status = 'pending'
+            ORDER BY alone DESC, next_attempt_at DESC LIMIT 1) newest";
+        while self.number(waiting).await > 0.0 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Events a second, from the first request to the last event processed.
+    pub async fn end_to_end(&mut self, requests: &[Vec<u8>]) -> f64 {
+        let started = Instant::now();
+        client::send(&self.addresses(), CONNECTIONS, None, requests.iter()).await;
+        self.settle().await;
+        requests.len() as f64 / started.elapsed().as_secs_f64()
+    }
+
+    pub async fn confirm(&mut self, table: &str, rows: usize) {
+        assert_eq!(
+            self.number(&format!("SELECT count(*) FROM {table}")).await,
+            rows as f64,
+            "{table}"
+        );
+    }
+
+    /// `VmRSS` or `VmHWM` of the first server. Linux only.
+    pub fn megabytes(&self, measure: &str) -> f64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.servers[0].pid().unwrap()))
+                .unwrap_or_default();
+        let line = status.lines().find(|line| line.starts_with(measure));
+        line.and_then(|line| line.split_whitespace().nth(1)?.parse().ok()).unwrap_or(f64::NAN)
+            / 1024.0
+    }
+}

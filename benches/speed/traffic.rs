@@ -1,0 +1,82 @@
+//! An endless supply of distinct, signed requests.
+
+use tallyhook::internal::{Generator, Processor, Scheme, courier};
+
+pub const SECRET: &str = "whsec_benchmark";
+const CUSTOMERS: u64 = 3000;
+const KINDS: [&str; 3] = ["subscription", "invoice", "charge"];
+/// The generator's ids end in this many random letters and digits.
+const TOKEN_LENGTH: usize = 24;
+
+/// A body, and where its ids end.
+struct Template {
+    body: Vec<u8>,
+    id_ends: Vec<usize>,
+}
+
+/// Plays the same histories over and over, with other ids on each lap.
+pub struct Traffic {
+    templates: Vec<Template>,
+    scheme: Box<dyn Scheme>,
+    made: usize,
+}
+
+impl Traffic {
+    pub fn new() -> Self {
+        let mut templates = Vec::new();
+        for first in (0..CUSTOMERS).step_by(500) {
+            let mut events = Generator::new(Processor::Stripe).play(first..first + 500).events;
+            events.retain(|event| {
+                KINDS.iter().any(|kind| event.body["data"]["object"]["object"] == *kind)
+            });
+            events.sort_by_key(|event| event.at);
+            let bodies = events.iter().map(|event| event.bytes());
+            templates
+                .extend(bodies.filter(|body| (3000..=6000).contains(&body.len())).map(template));
+        }
+        Self { templates, scheme: courier::scheme("stripe", SECRET).unwrap(), made: 0 }
+    }
+
+    pub fn mean_bytes(&self) -> usize {
+        self.templates.iter().map(|one| one.body.len()).sum::<usize>() / self.templates.len()
+    }
+
+    /// For a new database, so that each gets the same bodies.
+    pub fn rewind(&mut self) -> &mut Self {
+        self.made = 0;
+        self
+    }
+
+    /// Whole HTTP requests, ready to write.
+    pub fn take(&mut self, count: usize) -> Vec<Vec<u8>> {
+        (0..count).map(|_| self.request()).collect()
+    }
+
+    pub fn request(&mut self) -> Vec<u8> {
+        let Template { body, id_ends } = &self.templates[self.made % self.templates.len()];
+        let (mut body, lap) = (body.clone(), format!("{:04x}", self.made / self.templates.len()));
+        id_ends.iter().for_each(|&end| body[end - 4..end].copy_from_slice(lap.as_bytes()));
+        self.made += 1;
+        let signed = courier::sign(&*self.scheme, Some(""), body).unwrap();
+        let head = format!(
+            "POST /webhooks/stripe HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n\
+             stripe-signature: {}\r\ncontent-length: {}\r\n\r\n",
+            signed.headers[0].1,
+            signed.body.len()
+        );
+        [head.into_bytes(), signed.body].concat()
+    }
+}
+
+fn template(body: Vec<u8>) -> Template {
+    let is_id = |text: &[u8]| {
+        let token = &text[1..=TOKEN_LENGTH];
+        text[0] == b'_'
+            && token.iter().all(u8::is_ascii_alphanumeric)
+            && !text[TOKEN_LENGTH + 1].is_ascii_alphanumeric()
+    };
+    let windows = body.windows(TOKEN_LENGTH + 2).enumerate();
+    let id_ends =
+        windows.filter(|(_, text)| is_id(text)).map(|(at, _)| at + 1 + TOKEN_LENGTH).collect();
+    Template { body, id_ends }
+}
