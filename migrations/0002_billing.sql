@@ -26,7 +26,12 @@ CREATE TABLE tallyhook.stored_objects (
     email text GENERATED ALWAYS AS (state ->> 'email') STORED,
     reference text GENERATED ALWAYS AS (state ->> 'reference') STORED,
     PRIMARY KEY (id, source, kind, account, livemode)
-) WITH (fillfactor = 90, autovacuum_vacuum_scale_factor = 0.05);
+) WITH (
+    fillfactor = 90,
+    -- An ordinary row fits once `data` is compressed, with no second write out of line.
+    toast_tuple_target = 2700,
+    autovacuum_vacuum_scale_factor = 0.05
+);
 
 CREATE INDEX objects_by_customer ON tallyhook.stored_objects (customer_id, kind)
     WHERE customer_id IS NOT NULL;

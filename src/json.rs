@@ -18,12 +18,18 @@ pub struct Cleaned<'a> {
 /// Replaces invalid UTF-8, `\u0000` and lone surrogates with U+FFFD, quotes numbers that are out
 /// of range, and drops a byte-order mark. An ordinary body comes back unchanged.
 pub fn clean(body: &[u8]) -> serde_json::Result<Cleaned<'_>> {
+    let cleaned = repair(body);
+    serde_json::from_str::<IgnoredAny>(&cleaned.text)?;
+    Ok(cleaned)
+}
+
+/// The same, for a caller that is about to parse all of it. What is not JSON stays so.
+pub fn repair(body: &[u8]) -> Cleaned<'_> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let text = match str::from_utf8(body) {
         Ok(text) => Cow::Borrowed(text),
         Err(_) => String::from_utf8_lossy(body),
     };
-    serde_json::from_str::<IgnoredAny>(&text)?;
 
     let bytes = text.as_bytes();
     let (mut repaired, mut copied) = (String::new(), 0);
@@ -32,40 +38,47 @@ pub fn clean(body: &[u8]) -> serde_json::Result<Cleaned<'_>> {
         repaired.push_str(with);
         copied = end;
     };
-    let (mut at, mut depth, mut too_deep) = (0, 0, false);
+    let (mut at, mut depth, mut too_deep) = (0, 0isize, false);
     while at < bytes.len() {
         match bytes[at] {
             b'"' => at = skip_string(bytes, at + 1, |bad| replace(bad, bad + 6, "\\ufffd")),
             b'[' | b'{' => {
                 depth += 1;
-                too_deep |= depth > DEPTH_MAX;
+                too_deep |= depth > DEPTH_MAX as isize;
             }
             b']' | b'}' => depth -= 1,
             b'-' | b'0'..=b'9' => {
                 let numeric =
                     |byte: &&u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
                 let end = at + bytes[at..].iter().take_while(numeric).count();
-                if !in_range(&text[at..end]) {
-                    replace(at, end, &format!("\"{}\"", &text[at..end]));
+                let number = &text[at..end];
+                let is_value = || !text[end..].trim_start().starts_with(':');
+                if !in_range(number)
+                    && is_value()
+                    && serde_json::from_str::<IgnoredAny>(number).is_ok()
+                {
+                    replace(at, end, &format!("\"{number}\""));
                 }
                 at = end - 1;
             }
+            b' ' => at += bytes[at + 1..].iter().take_while(|byte| **byte == b' ').count(),
             _ => {}
         }
         at += 1;
     }
     let text = if copied == 0 { text } else { Cow::Owned(repaired + &text[copied..]) };
-    Ok(Cleaned { text, too_deep })
+    Cleaned { text, too_deep }
 }
 
-/// Returns the index of a valid string's closing quote, reporting each unusable `\u` escape.
+/// Returns the index of a string's closing quote, reporting each unusable `\u` escape.
 fn skip_string(bytes: &[u8], mut at: usize, mut unusable: impl FnMut(usize)) -> usize {
     let escape = |at: usize| {
         let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+        let mut code = [0; 2];
+        hex::decode_to_slice(digits, &mut code).ok().map(|()| u16::from_be_bytes(code))
     };
-    loop {
-        match bytes[at] {
+    while let Some(byte) = bytes.get(at) {
+        match byte {
             b'"' => return at,
             b'\\' => match escape(at) {
                 Some(0xD800..=0xDBFF) if matches!(escape(at + 6), Some(0xDC00..=0xDFFF)) => {
@@ -80,6 +93,7 @@ fn skip_string(bytes: &[u8], mut at: usize, mut unusable: impl FnMut(usize)) -> 
             _ => at += 1,
         }
     }
+    at
 }
 
 fn in_range(number: &str) -> bool {
@@ -108,6 +122,13 @@ mod tests {
             assert_eq!(clean(body.as_bytes()).unwrap().text, expected.unwrap_or(body));
         }
         assert_eq!(clean(b"[\"\xff\"]").unwrap().text, "[\"\u{fffd}\"]");
+    }
+
+    #[test]
+    fn what_is_not_json_is_not_made_json() {
+        for body in ["[1e]", "[1e4e4]", "[-e999]", "{1e400: 1}", r#"["\u+000"]"#, r#"["\"#, "]]"] {
+            assert!(clean(body.as_bytes()).is_err(), "{body}");
+        }
     }
 
     #[test]

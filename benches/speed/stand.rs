@@ -27,7 +27,7 @@ pub async fn run(connection: &mut PgConnection, sql: &str) -> Vec<sqlx::postgres
 pub async fn postgres() -> Postgres {
     let postgres = Postgres::throwaway().await.unwrap();
     let mut admin = PgConnection::connect(&postgres.url("postgres")).await.unwrap();
-    for setting in ["shared_buffers = '2GB'", "max_wal_size = '8GB'"] {
+    for setting in ["shared_buffers = '2GB'", "min_wal_size = '2GB'", "max_wal_size = '8GB'"] {
         run(&mut admin, &format!("ALTER SYSTEM SET {setting}")).await;
     }
     postgres.stop().and_then(|()| postgres.start()).unwrap();

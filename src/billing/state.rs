@@ -134,7 +134,9 @@ pub struct Snapshot {
     /// An uncaptured amount that may or may not be part of the payment's `refunded`.
     pub unclear_release: i64,
     pub evidence: Evidence,
-    pub data: Value,
+    /// The processor's object as compact JSON with sorted keys, so equal objects are equal text.
+    /// A batch of parsed ones would be ten times the size.
+    pub data: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

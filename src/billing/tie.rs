@@ -1,7 +1,11 @@
 //! Which of several snapshots that share one timestamp may be the last.
 
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
 use super::state::{Snapshot, is_default};
@@ -54,9 +58,7 @@ pub fn possibly_last(candidates: &[&Snapshot]) -> Vec<usize> {
         (0..size).map(successors).collect()
     };
     let surely_after = relation(&|a, b| surely_before(&a.evidence, &b.evidence, scales_hold));
-    let fits_after = relation(&|a, b| {
-        b.evidence.previous.as_ref().is_some_and(|previous| contains(&a.data, previous))
-    });
+    let fits_after: Vec<Set> = (0..size).map(|a| fitting_after(a, candidates)).collect();
     let grew_after = relation(&|a, b| less(a.evidence.trend, b.evidence.trend));
 
     // A hint never outweighs a certainty.
@@ -85,6 +87,21 @@ pub fn possibly_last(candidates: &[&Snapshot]) -> Vec<usize> {
         }
     }
     members(last).collect()
+}
+
+/// The other candidates whose old values are this one's values.
+fn fitting_after(index: usize, candidates: &[&Snapshot]) -> Set {
+    let fields: LazyCell<BTreeMap<String, &RawValue>, _> =
+        LazyCell::new(|| serde_json::from_str(&candidates[index].data).unwrap_or_default());
+    let has = |(key, old): (&String, &Value)| {
+        let own = fields.get(key).and_then(|raw| serde_json::from_str(raw.get()).ok());
+        contains(&own.unwrap_or_default(), old)
+    };
+    set_of(candidates.len(), |other| {
+        let previous = candidates[other].evidence.previous.as_ref().and_then(Value::as_object);
+        other != index
+            && previous.is_some_and(|previous| !fields.is_empty() && previous.iter().all(has))
+    })
 }
 
 fn less<T: Ord>(a: Option<T>, b: Option<T>) -> bool {

@@ -107,7 +107,7 @@ fn checked_amount(
     }
 }
 
-/// A JSON object with its values left unparsed, for reading an envelope cheaply.
+/// A JSON object with its values left unparsed, so that their text stays as it came.
 #[derive(Default)]
 pub struct Shallow<'a>(HashMap<Name<'a>, &'a RawValue>);
 
@@ -139,6 +139,11 @@ impl<'a> Shallow<'a> {
     }
 }
 
+/// Much faster than `to_string`, which goes through a formatter.
+pub fn compact(object: &Value) -> String {
+    serde_json::to_string(object).expect("a value's keys are strings")
+}
+
 /// A snapshot with only the fields that processors name alike. It books no money.
 pub fn plain_snapshot(kind: &str, id: String, as_of: Timestamp, object: &Value) -> Snapshot {
     let first_text = |paths: &[&str]| paths.iter().find_map(|path| object.text(path));
@@ -168,7 +173,7 @@ pub fn plain_snapshot(kind: &str, id: String, as_of: Timestamp, object: &Value) 
         as_of,
         created_at: object.time("created_at"),
         state,
-        data: object.clone(),
+        data: compact(object),
         ..Snapshot::default()
     }
 }

@@ -9,6 +9,7 @@ mod gocardless;
 mod lemonsqueezy;
 mod paddle;
 mod paystack;
+mod pick;
 mod razorpay;
 pub mod scheme;
 mod square;
@@ -90,7 +91,7 @@ pub trait Provider: Send + Sync {
 pub struct Request<'a> {
     pub headers: &'a HeaderMap,
     pub body: &'a [u8],
-    /// The body as valid, storable JSON.
+    /// The body, storable if it is JSON. A provider must parse all of it, which is the only check.
     pub json: &'a str,
 }
 

@@ -25,7 +25,7 @@ fn read(
     headers: &HeaderMap,
     body: &[u8],
 ) -> Result<Vec<NewEvent>, Unreadable> {
-    let cleaned = json::clean(body)?;
+    let cleaned = json::repair(body);
     let too_deep = || format!("nested deeper than {} levels", json::DEPTH_MAX);
     let envelopes = match provider.envelopes(&Request { headers, body, json: &cleaned.text }) {
         Err(_) if cleaned.too_deep => return Err(Unreadable(too_deep())),

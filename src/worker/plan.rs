@@ -142,7 +142,7 @@ impl<'a> Plan<'a> {
         let keeps_data = |winner: &&Snapshot| {
             input.erased.is_empty() && (winner.extent != Extent::Tombstone || before.is_none())
         };
-        let mut data = step.winner.filter(keeps_data).map(|winner| winner.data.to_string());
+        let mut data = step.winner.filter(keeps_data).map(|winner| winner.data.clone());
         let hash = data.as_ref().map(|data| crc32fast::hash(data.as_bytes()));
         data.take_if(|_| hash == step.object.memory.data_hash);
         step.object.memory.data_hash = hash.or(step.object.memory.data_hash);

@@ -19,7 +19,10 @@ async fn with_recipes(settings: &str) -> App {
 async fn all_the_sql_and_settings_in_the_docs_run() {
     let app = with_recipes("").await;
     app.apply(&[&signup(1), &subscription_is("e2", 0, "active"), &json!("unreadable")]).await;
-    let pages = project_file("docs").read_dir().unwrap().map(|entry| entry.unwrap().path().display().to_string());
+    let pages = project_file("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path().display().to_string());
     let mut ran = 0;
     for page in pages.filter(|page| page.ends_with(".md")).chain(["README.md".into()]) {
         for sql in blocks(&page, "sql").iter().filter(|_| !page.ends_with("recipes.md")) {
@@ -36,7 +39,8 @@ async fn all_the_sql_and_settings_in_the_docs_run() {
 
 #[test]
 fn each_alert_has_a_section_in_the_runbook() {
-    let [rules, runbook] = ["config/alerts.yml", "docs/runbook.md"].map(|file| std::fs::read_to_string(project_file(file)).unwrap());
+    let [rules, runbook] = ["config/alerts.yml", "docs/runbook.md"]
+        .map(|file| std::fs::read_to_string(project_file(file)).unwrap());
     let alerts = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: "));
     assert!(alerts.eq(runbook.lines().filter_map(|line| line.strip_prefix("## "))));
 }
@@ -45,7 +49,14 @@ fn each_alert_has_a_section_in_the_runbook() {
 async fn an_order_is_fulfilled_once_and_the_rerun_finds_only_what_was_missed() {
     let app = with_recipes("").await;
     app.sql("INSERT INTO shop.stock VALUES ('mug', 10); INSERT INTO shop.orders VALUES ('order-1', 'mug', 2)").await;
-    let report = |id, name: &str, order: &str| event(id, &format!("checkout.session.{name}"), 0, paid_checkout(&format!("cs_{order}"), order));
+    let report = |id, name: &str, order: &str| {
+        event(
+            id,
+            &format!("checkout.session.{name}"),
+            0,
+            paid_checkout(&format!("cs_{order}"), order),
+        )
+    };
     app.apply(&[
         &report("e1", "completed", "order-1"),
         &report("e2", "async_payment_succeeded", "order-1"),
@@ -61,7 +72,10 @@ async fn an_order_is_fulfilled_once_and_the_rerun_finds_only_what_was_missed() {
 #[tokio::test]
 async fn only_a_new_subscriber_is_welcomed_and_only_once() {
     let app = with_recipes("sources.stripe.since = '2025-01-01T00:00:00Z'").await;
-    let old = with(subscription("sub_old", "active"), json!({"customer": "cus_old", "created": 1_600_000_000}));
+    let old = with(
+        subscription("sub_old", "active"),
+        json!({"customer": "cus_old", "created": 1_600_000_000}),
+    );
     app.apply(&[
         &event("e0", "customer.subscription.updated", 0, old),
         &subscription_is("e1", 1, "active"),
@@ -88,10 +102,17 @@ async fn dunning_stops_at_the_payment_though_a_failure_arrives_later() {
 #[tokio::test]
 async fn the_relay_and_the_waiting_page_work_as_written() {
     let legacy = Receiver::start(Reply::OK).await;
-    let app = App::start(&blocks("docs/recipes.md", "toml")[0].replace("https://app.internal/stripe/webhook", &legacy.url)).await;
+    let app = App::start(
+        &blocks("docs/recipes.md", "toml")[0]
+            .replace("https://app.internal/stripe/webhook", &legacy.url),
+    )
+    .await;
     let paid = event("e1", "checkout.session.completed", 0, paid_checkout("cs_1", "order-1"));
     app.send(&paid).await;
     let request = blocks("docs/recipes.md", "http").remove(0);
-    assert_eq!(parse(&app.admin(request.split_whitespace().nth(1).unwrap()).await.1)["result"], "reached");
+    assert_eq!(
+        parse(&app.admin(request.split_whitespace().nth(1).unwrap()).await.1)["result"],
+        "reached"
+    );
     assert_eq!(legacy.await_count(1).await[0].body, paid.to_string());
 }

@@ -17,7 +17,8 @@ async fn sdk(check: &str, input: Value) -> Value {
 /// The JSON files in and under a folder of the corpus.
 fn corpus(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     let root = std::env::var_os("TALLYHOOK_CORPUS").expect("TALLYHOOK_CORPUS names the corpus");
-    let paths = Path::new(&root).join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let paths =
+        Path::new(&root).join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
     let files = paths.flat_map(|path| if path.is_dir() { corpus(path) } else { vec![path] });
     files.filter(|path| path.extension().is_some_and(|ending| ending == "json")).collect()
 }
@@ -33,10 +34,19 @@ async fn corpus_of_stripe_is_sent_twice_to_dev_and_processed_once() {
         assert_eq!(said.matches(status).count(), 187);
     }
     let pool = sqlx::PgPool::connect(&url).await.unwrap();
-    let count = async |sql: &'static str| sqlx::query_scalar::<_, i64>(sql).fetch_one(&pool).await.unwrap();
-    until("none is pending", async || count("SELECT pending FROM tallyhook.health").await == 0).await;
-    assert_eq!(count("SELECT count(*) FROM tallyhook.events WHERE status = 'processed'").await, 187);
-    let raw: Vec<Vec<u8>> = sqlx::query_scalar("SELECT tallyhook.raw_body(id) FROM tallyhook.events ORDER BY id").fetch_all(&pool).await.unwrap();
+    let count =
+        async |sql: &'static str| sqlx::query_scalar::<_, i64>(sql).fetch_one(&pool).await.unwrap();
+    until("none is pending", async || count("SELECT pending FROM tallyhook.health").await == 0)
+        .await;
+    assert_eq!(
+        count("SELECT count(*) FROM tallyhook.events WHERE status = 'processed'").await,
+        187
+    );
+    let raw: Vec<Vec<u8>> =
+        sqlx::query_scalar("SELECT tallyhook.raw_body(id) FROM tallyhook.events ORDER BY id")
+            .fetch_all(&pool)
+            .await
+            .unwrap();
     assert!(raw.into_iter().eq(files.iter().map(|file| std::fs::read(file).unwrap())));
     dev.terminate();
     dev.wait().await.unwrap();
@@ -46,30 +56,43 @@ async fn corpus_of_stripe_is_sent_twice_to_dev_and_processed_once() {
 #[ignore = "needs TALLYHOOK_CORPUS"]
 async fn corpus_of_a_real_checkout_gives_a_paid_checkout_and_invoice() {
     let app = App::start("").await;
-    send_all(&app.server, "stripe", corpus("stripe/webhook-samples").iter().map(|file| std::fs::read(file).unwrap()).collect()).await;
+    send_all(
+        &app.server,
+        "stripe",
+        corpus("stripe/webhook-samples").iter().map(|file| std::fs::read(file).unwrap()).collect(),
+    )
+    .await;
     app.settle().await;
-    app.check("SELECT c.status, c.uncertain, i.status, i.uncertain FROM checkouts c, invoices i", "paid|f|paid|f").await;
+    app.check(
+        "SELECT c.status, c.uncertain, i.status, i.uncertain FROM checkouts c, invoices i",
+        "paid|f|paid|f",
+    )
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs TALLYHOOK_CORPUS"]
 async fn corpus_of_paddle_adyen_and_gocardless_gives_no_dead_letter() {
-    for (provider, folder) in [("paddle", "paddle-python-sdk"), ("adyen", "adyen-java-api-library"), ("gocardless", "gocardless-pro-python")] {
+    for (provider, folder) in [
+        ("paddle", "paddle-python-sdk"),
+        ("adyen", "adyen-java-api-library"),
+        ("gocardless", "gocardless-pro-python"),
+    ] {
         let app = App::start(&source(provider).replace(SECRET, "00ff")).await;
         let mut bodies = Vec::new();
         for (number, file) in corpus(folder).iter().enumerate() {
             let bytes = std::fs::read(file).unwrap();
             // Most of Paddle's files hold an entity, or a page of them, with no envelope.
-            let wrap = |event_type: &str, (at, data): (usize, &Value)| {
-                json!({"event_id": format!("evt_{number}_{at}"), "event_type": event_type, "occurred_at": "2026-01-01T00:00:00Z", "data": data})
-            };
+            let wrap = |event_type: &str, (at, data): (usize, &Value)| json!({"event_id": format!("evt_{number}_{at}"), "event_type": event_type, "occurred_at": "2026-01-01T00:00:00Z", "data": data});
             let json: Value = serde_json::from_slice(&bytes).unwrap();
             let name = |path: &Path| path.file_stem().unwrap().to_str().unwrap().to_lowercase();
             match json["data"].as_array() {
                 _ if provider != "paddle" || json.get("event_id").is_some() => bodies.push(bytes),
                 None => bodies.extend(encode([wrap(&name(file), (0, &json))])),
                 Some(page) => {
-                    let event_type = name(file.ancestors().nth(3).unwrap()).trim_end_matches('s').to_owned() + ".updated";
+                    let event_type =
+                        name(file.ancestors().nth(3).unwrap()).trim_end_matches('s').to_owned()
+                            + ".updated";
                     let event = |(at, item): (usize, &Value)| {
                         let listed = item.get("payload").or(item.get("event_id").map(|_| item));
                         listed.cloned().unwrap_or_else(|| wrap(&event_type, (at, item)))
@@ -78,12 +101,22 @@ async fn corpus_of_paddle_adyen_and_gocardless_gives_no_dead_letter() {
                 }
             }
         }
-        let (scheme, courier) = (courier::scheme(provider, "00ff").unwrap(), Courier::to(app.server.public, provider).unwrap());
+        let (scheme, courier) = (
+            courier::scheme(provider, "00ff").unwrap(),
+            Courier::to(app.server.public, provider).unwrap(),
+        );
         let answers = courier.send_all(&*scheme, bodies, 4).await;
-        assert!(!answers.is_empty() && answers.iter().all(|answer| answer.status == 200), "{answers:?}");
+        assert!(
+            !answers.is_empty() && answers.iter().all(|answer| answer.status == 200),
+            "{answers:?}"
+        );
         app.settle().await;
         app.check("SELECT type, last_error FROM dead_letters", "").await;
-        println!("{provider}: {} requests, {} events", answers.len(), app.sql("SELECT count(*) FROM processed_events").await);
+        println!(
+            "{provider}: {} requests, {} events",
+            answers.len(),
+            app.sql("SELECT count(*) FROM processed_events").await
+        );
     }
 }
 
@@ -91,12 +124,21 @@ async fn corpus_of_paddle_adyen_and_gocardless_gives_no_dead_letter() {
 #[ignore = "needs Node.js, and `npm ci` in tests/outside"]
 async fn the_official_libraries_sign_what_we_verify_and_verify_what_we_sign() {
     let (standard, relay) = tokio::join!(Receiver::start(Reply::OK), Receiver::start(Reply::OK));
-    let app = App::start(&(standard.settings("standard", "on = 'became.*'") + &relay.settings("relay", "format = 'relay'"))).await;
+    let app = App::start(
+        &(standard.settings("standard", "on = 'became.*'")
+            + &relay.settings("relay", "format = 'relay'")),
+    )
+    .await;
     let body = format!("{:#}", with(subscription_is("e1", 0, "active"), json!({"note": "Zoë €"})));
     let header = sdk("sign", json!({"body": body, "secret": SECRET})).await;
-    let signed = Signed { headers: vec![("stripe-signature", header.as_str().unwrap().into())], body: body.into() };
+    let signed = Signed {
+        headers: vec![("stripe-signature", header.as_str().unwrap().into())],
+        body: body.into(),
+    };
     assert_eq!(Courier::to(app.server.public, "stripe").unwrap().post(signed).await.status, 200);
-    for (check, receiver, expected) in [("verifyStandard", standard, "became.subscription.active"), ("verifyRelay", relay, "e1")] {
+    for (check, receiver, expected) in
+        [("verifyStandard", standard, "became.subscription.active"), ("verifyRelay", relay, "e1")]
+    {
         let request = with(json!(receiver.await_count(1).await[0]), json!({"secret": SECRET}));
         assert_eq!(sdk(check, request).await, expected);
     }
@@ -105,19 +147,25 @@ async fn the_official_libraries_sign_what_we_verify_and_verify_what_we_sign() {
 #[tokio::test]
 #[ignore = "needs Node.js, and `npm ci` in tests/outside"]
 async fn stripes_sdk_pages_through_the_fake_api() {
-    let (api, history) = (FakeApi::start(Processor::Stripe).unwrap(), Generator::new(Processor::Stripe).play(0..80));
+    let (api, history) =
+        (FakeApi::start(Processor::Stripe).unwrap(), Generator::new(Processor::Stripe).play(0..80));
     api.load("", &history);
     let mut once = Some(Twist::Refuse(429, &[("stripe-should-retry", "true")]));
     api.twist(move |_| once.take());
     let rows = &history.truth.rows;
     let ((_, deleted), _) = rows.iter().find(|(_, row)| row["deleted"] == true).unwrap();
-    let statuses = Vec::from_iter(rows.iter().filter(|((kind, _), _)| kind == "subscription").map(|(_, row)| &row["status"]));
+    let statuses = Vec::from_iter(
+        rows.iter().filter(|((kind, _), _)| kind == "subscription").map(|(_, row)| &row["status"]),
+    );
     let expected = json!({
         "events": history.events.len(), "newestFirst": true, "missing": "resource_missing",
         "all": statuses.len(), "live": statuses.iter().filter(|status| **status != "canceled").count(),
         "stub": {"id": deleted, "object": "customer", "deleted": true},
     });
-    assert_eq!(sdk("page", json!({"url": api.url, "key": FakeApi::KEY, "deletedCustomer": deleted})).await, expected);
+    assert_eq!(
+        sdk("page", json!({"url": api.url, "key": FakeApi::KEY, "deletedCustomer": deleted})).await,
+        expected
+    );
 }
 
 #[tokio::test]
@@ -125,16 +173,26 @@ async fn stripes_sdk_pages_through_the_fake_api() {
 async fn a_browser_signs_in_and_replays_a_dead_letter() {
     let app = console::app_with_markup().await;
     let mut node = Command::new("node");
-    node.arg("browser.js").arg(which::which("chromium").unwrap()).current_dir(project_file("tests/outside"));
-    Ran::of(node.args([&format!("http://{}", app.server.admin), TOKEN, console::MARKUP])).await.success();
-    app.check("SELECT event_id, note FROM audit_log WHERE action = 'replay'", "e3|from a browser").await;
+    node.arg("browser.js")
+        .arg(which::which("chromium").unwrap())
+        .current_dir(project_file("tests/outside"));
+    Ran::of(node.args([&format!("http://{}", app.server.admin), TOKEN, console::MARKUP]))
+        .await
+        .success();
+    app.check("SELECT event_id, note FROM audit_log WHERE action = 'replay'", "e3|from a browser")
+        .await;
 }
 
 #[tokio::test]
 #[ignore = "needs promtool"]
 async fn promtool_accepts_the_alert_rules_and_each_fires() {
-    for arguments in [["check", "rules", "config/alerts.yml"], ["test", "rules", "tests/outside/alerts.test.yml"]] {
-        Ran::of(Command::new("promtool").args(arguments).current_dir(project_file(""))).await.success();
+    for arguments in [
+        ["check", "rules", "config/alerts.yml"],
+        ["test", "rules", "tests/outside/alerts.test.yml"],
+    ] {
+        Ran::of(Command::new("promtool").args(arguments).current_dir(project_file("")))
+            .await
+            .success();
     }
 }
 
@@ -145,22 +203,33 @@ async fn behind_haproxy_every_replica_is_replaced_and_no_request_fails() {
     // Below the ports of outgoing connections, which could otherwise take one between replicas.
     let free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
     let mut ports = (fastrand::u16(10_000..19_000)..).filter(free);
-    let [front, one, two] = [(); 3].map(|()| std::net::SocketAddr::from(([127, 0, 0, 1], ports.next().unwrap())));
+    let [front, one, two] =
+        [(); 3].map(|()| std::net::SocketAddr::from(([127, 0, 0, 1], ports.next().unwrap())));
     let start = async |address: std::net::SocketAddr| {
-        Replica::start(database.command(&["serve"]).env("TALLYHOOK_SERVER__LISTEN", address.to_string())).await.unwrap()
+        Replica::start(
+            database.command(&["serve"]).env("TALLYHOOK_SERVER__LISTEN", address.to_string()),
+        )
+        .await
+        .unwrap()
     };
     let mut replicas = join_all([one, two].map(start)).await;
     let addresses = [("TALLYHOOK_FRONT", front), ("TALLYHOOK_ONE", one), ("TALLYHOOK_TWO", two)];
     let mut haproxy = Command::new("haproxy");
-    haproxy.arg("-f").arg(project_file("config/haproxy.cfg")).envs(addresses.map(|(name, address)| (name, address.to_string())));
+    haproxy
+        .arg("-f")
+        .arg(project_file("config/haproxy.cfg"))
+        .envs(addresses.map(|(name, address)| (name, address.to_string())));
     let _haproxy = haproxy.stderr(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
     until("HAProxy is up", async || get(front, "/readyz").await.0 == 200).await;
 
-    let (scheme, courier) = (courier::scheme("stripe", SECRET).unwrap(), Courier::to(front, "stripe").unwrap());
+    let (scheme, courier) =
+        (courier::scheme("stripe", SECRET).unwrap(), Courier::to(front, "stripe").unwrap());
     let (sent, replaced) = (Cell::new(0), Cell::new(false));
     let load = join_all((0..8).map(async |_| {
         while !replaced.get() {
-            let answer = courier.send(&*scheme, signup(sent.replace(sent.get() + 1)).to_string().into()).await;
+            let answer = courier
+                .send(&*scheme, signup(sent.replace(sent.get() + 1)).to_string().into())
+                .await;
             assert_eq!(answer.status, 200, "{}", answer.text);
         }
     }));
@@ -170,7 +239,10 @@ async fn behind_haproxy_every_replica_is_replaced_and_no_request_fails() {
             assert!(replica.wait().await.unwrap().success());
             *replica = start(replica.public).await;
             let idle = "tallyhook_events_received_total{source=\"stripe\"} 0\n";
-            until("it gets traffic", async || !get(replica.admin, "/metrics").await.1.contains(idle)).await;
+            until("it gets traffic", async || {
+                !get(replica.admin, "/metrics").await.1.contains(idle)
+            })
+            .await;
         }
         replaced.set(true);
     };
@@ -184,10 +256,15 @@ async fn behind_haproxy_every_replica_is_replaced_and_no_request_fails() {
 async fn dev_works_from_installed_copies() {
     for program in std::env::split_paths(&std::env::var_os("TALLYHOOK_INSTALLED").unwrap()) {
         let folder = dev::open_folder(0o755);
-        let (mut dev, _) = dev::start(dev::command(&program, folder.path(), &["dev"]).current_dir(&folder)).await;
+        let (mut dev, _) =
+            dev::start(dev::command(&program, folder.path(), &["dev"]).current_dir(&folder)).await;
         let greeting = dev.log();
-        let advice = &greeting[greeting.find("  export").unwrap()..greeting.find("  psql").unwrap()];
-        assert_has(&Ran::of(Command::new("sh").args(["-ec", advice]).current_dir(&folder)).await.success(), "stored");
+        let advice =
+            &greeting[greeting.find("  export").unwrap()..greeting.find("  psql").unwrap()];
+        assert_has(
+            &Ran::of(Command::new("sh").args(["-ec", advice]).current_dir(&folder)).await.success(),
+            "stored",
+        );
         dev.terminate();
         assert!(dev.wait().await.unwrap().success());
     }

@@ -5,7 +5,8 @@ mod objects;
 
 use serde_json::Value;
 
-use super::fields::{Fields, Shallow, required};
+use super::fields::{Fields, required};
+use super::pick::pick;
 use super::scheme::{Algorithm, Keys, TimedScheme};
 use super::*;
 
@@ -30,12 +31,13 @@ impl Provider for Paddle {
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
-        let event = Shallow::parse(request.json)?;
+        let [id, event_type, occurred_at, object_id] =
+            pick(request.json, ["event_id", "event_type", "occurred_at", "data.id"])?;
         Ok(vec![Envelope {
-            event_id: required(event.scalar("event_id").text(""), "event_id")?,
-            event_type: event.scalar("event_type").text(""),
-            object_id: event.child("data").scalar("id").id(""),
-            occurred_at: event.scalar("occurred_at").time(""),
+            event_id: required(id.text(""), "event_id")?,
+            event_type: event_type.text(""),
+            object_id: object_id.id(""),
+            occurred_at: occurred_at.time(""),
             fingerprint: None,
             payload: request.json.into(),
         }])

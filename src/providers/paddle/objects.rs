@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::billing::{EntryKind, Item, Money, Movement, Snapshot, State, Timestamp};
 use crate::providers::Unreadable;
-use crate::providers::fields::{Fields, required};
+use crate::providers::fields::{Fields, compact, required};
 
 pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
     let status = object["status"].as_str().unwrap_or_default();
@@ -16,7 +16,7 @@ pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapsh
         created_at: object.time("created_at"),
         state,
         unsettled,
-        data: object.clone(),
+        data: compact(object),
         ..Snapshot::default()
     };
     let common = State {

@@ -7,7 +7,8 @@ mod objects;
 
 use serde_json::Value;
 
-use super::fields::{Fields, Shallow, required};
+use super::fields::{Fields, required};
+use super::pick::pick;
 use super::scheme::{Algorithm, Keys, TimedScheme};
 use super::*;
 use crate::billing::Extent;
@@ -32,13 +33,13 @@ impl Provider for Stripe {
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
-        let event = Shallow::parse(request.json)?;
-        let object_id = event.child("data").child("object").scalar("id").id("");
+        let [id, event_type, created, object_id, related_id] =
+            pick(request.json, ["id", "type", "created", "data.object.id", "related_object.id"])?;
         Ok(vec![Envelope {
-            event_id: required(event.scalar("id").text(""), "id")?,
-            event_type: event.scalar("type").text(""),
-            object_id: object_id.or_else(|| event.child("related_object").scalar("id").id("")),
-            occurred_at: event.scalar("created").time(""),
+            event_id: required(id.text(""), "id")?,
+            event_type: event_type.text(""),
+            object_id: object_id.id("").or(related_id.id("")),
+            occurred_at: created.time(""),
             fingerprint: None,
             payload: request.json.into(),
         }])

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{evidence, money};
 use crate::billing::{Extent, Item, Snapshot, State, Timestamp};
 use crate::providers::Unreadable;
-use crate::providers::fields::Fields;
+use crate::providers::fields::{Fields, compact};
 
 /// Where an object was found.
 pub struct Occasion<'a> {
@@ -66,7 +66,7 @@ pub fn read(
         }
         refunds.iter_mut().for_each(|refund| refund.state.payment_id = Some(snapshot.id.clone()));
     }
-    snapshot.data = object;
+    snapshot.data = compact(&object);
     Ok([snapshot].into_iter().chain(refunds).collect())
 }
 
