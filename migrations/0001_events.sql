@@ -9,7 +9,6 @@ CREATE TABLE tallyhook.sources (
     reconcile_every interval,
     last_reconciled_at timestamptz,
     reconcile_error text,
-    fetch_error text,
     -- The schedule that all replicas share.
     reconcile_tried_at timestamptz,
     lease_id bigint,

@@ -224,7 +224,13 @@ DECLARE
     busy integer[] := '{}';
 BEGIN
     -- `erase` takes this one exclusively. The class numbers spell "tale" and "talo".
-    PERFORM pg_advisory_xact_lock_shared(1952541797, 0);
+    WHILE NOT pg_try_advisory_xact_lock_shared(1952541797, 0) LOOP
+        IF clock_timestamp() > deadline + interval '2 seconds' THEN
+            -- Workers take this for an outage, so it costs no event an attempt.
+            RAISE insufficient_resources USING MESSAGE = 'an erasure has yet to commit';
+        END IF;
+        PERFORM pg_sleep(0.005);
+    END LOOP;
     FOR key IN SELECT k FROM unnest(keys) k WHERE NOT pg_try_advisory_xact_lock(1952541807, k) LOOP
         WHILE NOT pg_try_advisory_xact_lock(1952541807, key) LOOP
             IF clock_timestamp() > deadline THEN

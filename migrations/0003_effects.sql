@@ -157,6 +157,9 @@ BEGIN
     UPDATE tallyhook.outbox SET status = 'resolved', last_error = 'The handler was removed'
     WHERE handler = name AND status = 'pending';
     GET DIAGNOSTICS dropped = ROW_COUNT;
+    -- Nothing could run these if they were replayed.
+    PERFORM tallyhook.resolve(id, 'The handler was removed') FROM tallyhook.dead_letters
+    WHERE handler = name AND outbox_id IS NOT NULL;
     PERFORM tallyhook.audit('remove_handler', NULL, NULL, NULL,
         jsonb_build_object('handler', name, 'waiting_messages', dropped));
 END $$;
@@ -249,6 +252,9 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     delivery record;
 BEGIN
+    -- Keeps retention off its event.
+    PERFORM FROM tallyhook.events e
+    WHERE e.id = (SELECT event_row FROM tallyhook.outbox o WHERE o.id = redeliver.id) FOR SHARE;
     SELECT o.destination, o.message_id, o.last_error, e.source, e.event_id INTO delivery
     FROM tallyhook.outbox o JOIN tallyhook.events e ON e.id = o.event_row
     WHERE o.id = redeliver.id AND o.destination IS NOT NULL FOR UPDATE OF o;

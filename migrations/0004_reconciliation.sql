@@ -50,6 +50,7 @@ CREATE TABLE tallyhook.api_reads (
     source text NOT NULL,
     day date NOT NULL,
     reads bigint NOT NULL,
+    connected_reads bigint NOT NULL,
     PRIMARY KEY (source, day)
 );
 

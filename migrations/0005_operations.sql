@@ -30,7 +30,9 @@ SELECT s.source,
     now() - q.oldest AS oldest_pending,
     r.lag_p50, r.lag_p99, r.failure_rate,
     s.last_received_at, s.last_reconciled_at,
-    coalesce(s.reconcile_error, s.fetch_error) AS reconcile_error
+    coalesce(s.reconcile_error, (
+        SELECT min(f.last_error) FROM tallyhook.fetches f WHERE f.source = s.source AND s.reconcile_every IS NOT NULL
+    )) AS reconcile_error
 FROM tallyhook.sources s
 LEFT JOIN queue q USING (source)
 CROSS JOIN LATERAL (
@@ -145,10 +147,8 @@ BEGIN
     WHERE id = ANY (event_rows) AND (payload IS NOT NULL OR body_hash IS NOT NULL);
     DELETE FROM tallyhook.bodies b WHERE hash = ANY (hashes)
         AND (shared_bodies OR NOT EXISTS (SELECT FROM tallyhook.events e WHERE e.body_hash = b.hash));
-    WITH finished AS (
-        DELETE FROM tallyhook.outbox
-        WHERE event_row = ANY (event_rows) AND status IN ('delivered', 'resolved')
-    )
+    -- A statement of its own, so that the next one sees a delivery that was revived meanwhile.
+    DELETE FROM tallyhook.outbox WHERE event_row = ANY (event_rows) AND status IN ('delivered', 'resolved');
     DELETE FROM tallyhook.stored_messages m WHERE event_row = ANY (event_rows) AND NOT EXISTS (
         SELECT FROM tallyhook.outbox o
         WHERE o.event_row = m.event_row AND o.message_id = m.id AND o.status IN ('pending', 'dead'));
@@ -161,7 +161,23 @@ DECLARE
     personal constant text[] := '{email,name,metadata,reference}';
     gone constant text := '[erased]';
     event_rows bigint[];
+    unapplied bigint[];
+    more text[];
 BEGIN
+    -- Nothing links an event that was never applied to its customer, so its text is searched.
+    LOOP
+        unapplied := ARRAY(
+            SELECT id FROM tallyhook.events
+            WHERE source = of_source AND status IN ('dead', 'resolved')
+                AND string_to_array(coalesce(payload::text, encode(tallyhook.raw_body(id), 'escape')), '"')
+                    -- A plain number may be anybody's.
+                    && ARRAY(SELECT one FROM unnest(ids) one WHERE one = root OR one ~ '\D'));
+        more := ARRAY(
+            SELECT r.id FROM tallyhook.events e, tallyhook.related(e.object_id) r
+            WHERE e.id = ANY (unapplied) AND e.object_id <> ALL (ids) AND r.source = of_source AND r.id IS NOT NULL);
+        EXIT WHEN more = '{}';
+        ids := ids || more;
+    END LOOP;
     INSERT INTO tallyhook.erasures (id, source) SELECT unnest(ids), of_source ON CONFLICT DO NOTHING;
     -- Pending events keep their payloads until they have been applied.
     event_rows := ARRAY(
@@ -169,10 +185,7 @@ BEGIN
         WHERE source = of_source AND object_id = ANY (ids) AND status <> 'pending'
         UNION SELECT id FROM tallyhook.events
         WHERE source = of_source AND customer_id = root AND status <> 'pending'
-        -- Nothing links an event that was never applied to its customer, so its text is searched.
-        UNION SELECT id FROM tallyhook.events
-        WHERE source = of_source AND status IN ('dead', 'resolved')
-            AND position(convert_to('"' || root || '"', 'UTF8') IN tallyhook.raw_body(id)) > 0);
+        UNION SELECT unnest(unapplied));
     PERFORM tallyhook.drop_payloads(event_rows, true);
     UPDATE tallyhook.events SET last_error = gone WHERE id = ANY (event_rows) AND last_error <> gone;
     UPDATE tallyhook.outbox SET last_error = gone WHERE event_row = ANY (event_rows) AND last_error <> gone;
@@ -189,6 +202,20 @@ BEGIN
     RETURN (SELECT count(*) FROM tallyhook.stored_objects WHERE source = of_source AND id = ANY (ids));
 END $$;
 
+-- Waits out the workers that have not seen a tombstone; see `lock_objects`. The others queue
+-- behind this, so it steps aside now and then while a slow handler finishes.
+CREATE FUNCTION tallyhook.exclude_workers() RETURNS void LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
+BEGIN
+    LOOP
+        BEGIN
+            PERFORM pg_advisory_xact_lock(1952541797, 0);
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM pg_sleep(1);
+        END;
+    END LOOP;
+END $$;
+
 CREATE FUNCTION tallyhook.erase(source text, id text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -200,8 +227,7 @@ BEGIN
     IF coalesce(id, '') = '' THEN
         RAISE EXCEPTION 'erase needs the id of a customer or an object';
     END IF;
-    -- Waits out the workers that have not seen the tombstone. See `lock_objects`.
-    PERFORM pg_advisory_xact_lock(1952541797, 0);
+    PERFORM tallyhook.exclude_workers();
     objects := tallyhook.scrub(source, id);
     PERFORM tallyhook.audit('erase', source, NULL, NULL, jsonb_build_object('id', id, 'objects', objects));
     RETURN objects;

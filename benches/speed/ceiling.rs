@@ -29,7 +29,7 @@ const INSERT: &str = r"\set n random(0, 4000)
     ) SELECT array_agg(id) AS ids FROM new \gset
 ";
 
-/// A little under half of the benchmark's events make a new object, and the others rewrite one.
+/// As in the workers' batches, 32 events write about 20 objects, and half of those are new.
 const APPLY: &str = "
     WITH done AS (
         UPDATE tallyhook.events SET status = 'processed', outcome = 'applied', processed_at = now()
@@ -41,8 +41,10 @@ const APPLY: &str = "
         SELECT source, false, object_id, 'payment', 1, 'usd', event_id, now() FROM done WHERE id % 8 = 0
     )
     INSERT INTO tallyhook.stored_objects AS o
-    SELECT md5((id / 64 * 32 + id % 32)::text), source, 'invoice', '', false, now(), 1, false, true, state, memory, data
-    FROM done, LATERAL (SELECT * FROM sample_data WHERE n = id % 4000 OFFSET 0) s WHERE id % 32 < 20 ORDER BY 1
+    SELECT md5(CASE WHEN nth % 2 = 0 THEN id::text ELSE concat_ws('/', :client_id::int, :n::int % 50, nth) END),
+        source, 'invoice', '', false, now(), 1, false, true, state, memory, data
+    FROM (SELECT *, row_number() OVER () AS nth FROM done) numbered,
+        LATERAL (SELECT * FROM sample_data WHERE n = id % 4000 OFFSET 0) s WHERE nth <= 20
     ON CONFLICT (id, source, kind, account, livemode)
     DO UPDATE SET version = o.version + 1, state = excluded.state, memory = excluded.memory, data = excluded.data;
 ";
@@ -59,9 +61,7 @@ impl Bench {
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&file, script).unwrap();
             let mut pgbench = Command::new(self.postgres.program("pgbench"));
-            pgbench
-                .args(["-n", "-M", "prepared", "-c", "4", "-t", "250", "--max-tries", "3", "-f"])
-                .arg(file.path());
+            pgbench.args(["-n", "-M", "prepared", "-c", "4", "-t", "250", "-f"]).arg(file.path());
             let output = pgbench
                 .arg(&stand.url)
                 .env("PGOPTIONS", "-c enable_seqscan=off")

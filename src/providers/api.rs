@@ -39,6 +39,11 @@ pub trait Api: Send + Sync {
         None
     }
 
+    /// Whether an error says that a connected account has been disconnected.
+    fn is_account_gone(&self, _error: &Value) -> bool {
+        false
+    }
+
     /// The reads that it allows in 30 days, given the payments made in them.
     fn allowance(&self, _payments: i64) -> Option<i64> {
         None

@@ -1,7 +1,6 @@
 //! Calls a processor's read API: paced, retried, bounded, and only ever at the configured URL.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -32,10 +31,19 @@ pub enum ApiError {
     BadKey(String),
     #[error("the API key lacks a permission (403) for GET {path}: {detail}")]
     Forbidden { path: String, detail: String },
+    #[error("the connected account is no longer ours to read")]
+    AccountGone,
     #[error("GET {path} answered {status}: {detail}")]
     Status { path: String, status: StatusCode, detail: String },
     #[error("GET {path} failed: {cause}")]
     Failed { path: String, cause: String },
+}
+
+impl ApiError {
+    /// It is about the id that was asked for, and asking again cannot help.
+    pub fn is_hopeless(&self) -> bool {
+        matches!(self, Self::AccountGone | Self::Status { status: StatusCode::BAD_REQUEST, .. })
+    }
 }
 
 /// A reply, with bounds on when the processor made it, by its own clock.
@@ -51,6 +59,9 @@ impl<T> Dated<T> {
     }
 }
 
+/// Requests for the key's own account, and for connected ones. Each has its own allowance.
+pub type Reads = [i64; 2];
+
 pub struct Client {
     pub api: &'static dyn Api,
     http: reqwest::Client,
@@ -61,7 +72,7 @@ pub struct Client {
     /// At that instant, the processor's clock showed at least that time.
     clock: Mutex<Option<(Instant, Timestamp)>>,
     livemode: Mutex<bool>,
-    reads: AtomicI64,
+    reads: Mutex<Reads>,
 }
 
 impl Client {
@@ -81,13 +92,13 @@ impl Client {
             next_slot: Mutex::new(Instant::now()),
             clock: Mutex::new(None),
             livemode: Mutex::new(livemode),
-            reads: AtomicI64::new(0),
+            reads: Mutex::default(),
         })
     }
 
     /// The requests made since the last call.
-    pub fn take_reads(&self) -> i64 {
-        self.reads.swap(0, Ordering::Relaxed)
+    pub fn take_reads(&self) -> Reads {
+        std::mem::take(&mut self.reads.lock().unwrap())
     }
 
     /// An object's mode. One that does not say has the mode of whatever this key read before.
@@ -189,7 +200,7 @@ impl Client {
             slot
         };
         sleep_until(slot).await;
-        self.reads.fetch_add(1, Ordering::Relaxed);
+        self.reads.lock().unwrap()[usize::from(!account.id.is_empty())] += 1;
 
         let transient = |cause: String| (failed(path, cause), Some(Duration::ZERO));
         let mut request = self.http.get(format!("{}{path}", self.url)).bearer_auth(&self.key);
@@ -225,6 +236,9 @@ impl Client {
         let detail = crate::text::one_line(&detail.replace(&self.key, "[api_key]"));
         let path = without_query(path);
         let error = match status {
+            _ if !account.id.is_empty() && self.api.is_account_gone(&error) => {
+                ApiError::AccountGone
+            }
             StatusCode::UNAUTHORIZED => ApiError::BadKey(path),
             StatusCode::FORBIDDEN => ApiError::Forbidden { path, detail },
             _ => ApiError::Status { path, status, detail },

@@ -119,13 +119,9 @@ async fn fulfil(context: &Context, pool: &Pool, fetch: &Fetch) -> store::Result<
     if let Some(error) = &error {
         warn!(fetch.source, object_id = fetch.id, error, "Cannot fetch an object");
     }
-    // A 400 is about this id, which the waiting page may have taken from anybody.
-    let hopeless = matches!(&read, Err(ApiError::Status { status, .. }) if status.as_u16() == 400);
+    let hopeless = read.as_ref().is_err_and(ApiError::is_hopeless);
 
     let mut tx = pool.begin().await?;
-    if fetch.needed && !hopeless {
-        fetches::report(&mut tx, &fetch.source, error.as_deref()).await?;
-    }
     match RETRIES.after_failure(fetch.attempts as u32).filter(|_| error.is_some() && !hopeless) {
         Some(delay) => fetches::postpone(&mut tx, fetch, delay, error.as_deref()).await?,
         None => fetches::finish(&mut tx, fetch).await?,

@@ -15,7 +15,7 @@ use crate::store::state::{self, Known, Wanted};
 use crate::store::sweeps::{self, Track};
 
 const RETRIEVALS_PER_COMMIT: i64 = 10;
-/// After this many failed retrievals, the API is taken to be down.
+/// After this many failed retrievals in a row, the API is taken to be down.
 const FAILURES_MAX: usize = 3;
 /// `reconcile` starts afresh rather than trust the first half of a sweep older than this.
 const RESUMABLE_FOR: Duration = Duration::from_hours(1);
@@ -64,7 +64,7 @@ impl Pass<'_> {
         }
         let listing = self.settings.client.api.subscriptions();
         while cursor.phase == Phase::Listing {
-            if self.must_pause(job).await? {
+            if self.must_pause(account, job).await? {
                 return Ok(());
             }
             let (found, after) = self.list(account, &listing, cursor.after.as_deref()).await?;
@@ -85,18 +85,22 @@ impl Pass<'_> {
         mut cursor: Cursor,
         job: Job,
     ) -> Result<()> {
-        let (mut after, mut forbidden, mut failures) = (String::new(), Vec::new(), Vec::new());
-        loop {
+        let (mut after, mut forbidden) = (String::new(), Vec::new());
+        let (mut first_error, mut failures) = (None, 0);
+        while failures < FAILURES_MAX {
             let keys =
                 sweeps::next_unchecked(self.pool, track, &after, RETRIEVALS_PER_COMMIT).await?;
             let Some(last) = keys.last() else { break };
-            if self.must_pause(job).await? {
+            if self.must_pause(account, job).await? {
                 return Ok(());
             }
             after.clone_from(&last.id);
             let (mut found, mut seen) = (Vec::new(), Vec::new());
             for key in keys {
-                if forbidden.contains(&key.kind) || seen.contains(&key.id) {
+                if failures == FAILURES_MAX
+                    || forbidden.contains(&key.kind)
+                    || seen.contains(&key.id)
+                {
                     continue;
                 }
                 let pointer = Pointer { id: key.id, kind: Some(key.kind.clone()), path: None };
@@ -106,39 +110,39 @@ impl Pass<'_> {
                     }
                     // The wrong account or mode gives a 404 too, so it proves no deletion.
                     Ok(None) => self.summary.not_found += 1,
+                    Err(error) if error.is_hopeless() => self.summary.not_found += 1,
                     Err(error) => {
-                        forbidden.extend(
-                            matches!(error, ApiError::Forbidden { .. }).then_some(key.kind),
-                        );
-                        failures.push(error);
-                        if failures.len() - forbidden.len() == FAILURES_MAX {
-                            break;
+                        match error {
+                            ApiError::Forbidden { .. } => forbidden.push(key.kind),
+                            _ => failures += 1,
                         }
+                        first_error.get_or_insert(error);
                         continue;
                     }
                 }
+                failures = 0;
                 seen.push(pointer.id);
             }
             self.store_differences(track, &cursor, found, &seen, Reason::Sweep).await?;
-            if failures.len() - forbidden.len() == FAILURES_MAX {
-                return Err(failures.swap_remove(0).into());
-            }
         }
         if cursor.phase != Phase::Done {
             cursor.phase = Phase::Done;
             self.commit(self.fenced().await?, track, &cursor, &[]).await?;
         }
-        failures.into_iter().next().map_or(Ok(()), |error| Err(error.into()))
+        first_error.map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// The allowance is shared with the user's application, which gets the other half.
-    async fn must_pause(&mut self, job: Job) -> Result<bool> {
-        if job == Job::Scheduled && !self.paused {
-            let (reads, payments) = sweeps::usage(self.pool, &self.source.name).await?;
-            let allowance = self.settings.client.api.allowance(payments);
-            self.paused = allowance.is_some_and(|allowance| reads >= allowance / 2);
+    async fn must_pause(&mut self, account: &Account, job: Job) -> Result<bool> {
+        if job != Job::Scheduled {
+            return Ok(false);
         }
-        Ok(self.paused)
+        let (reads, payments) =
+            sweeps::usage(self.pool, &self.source.name, !account.id.is_empty()).await?;
+        let allowance = self.settings.client.api.allowance(payments);
+        let spent = allowance.is_some_and(|allowance| reads >= allowance / 2);
+        self.paused |= spent;
+        Ok(spent)
     }
 
     /// One page of objects, and where the next begins.
@@ -175,6 +179,9 @@ impl Pass<'_> {
         let wanted = Wanted { maybe_erased: ids.clone(), objects: ids, ..Wanted::default() };
         let mut tx = self.fenced().await?;
         let known = state::load(&mut tx, &wanted).await?;
+        // Another read of those would only add another dead letter.
+        let ids: Vec<String> = found.iter().filter_map(Found::id).collect();
+        let stuck = sweeps::fetched_in_vain(&mut tx, track.source, &ids).await?;
         self.summary.objects_read += found.len() as u64;
 
         let of_our_mode =
@@ -185,7 +192,9 @@ impl Pass<'_> {
             one.snapshots.as_ref().is_none_or(|snapshots| snapshots.iter().any(differs))
         };
         let arrivals: Vec<_> = (found.into_iter())
-            .filter(|one| of_our_mode(one) && differs(one))
+            .filter(|one| {
+                of_our_mode(one) && differs(one) && one.id().is_none_or(|id| !stuck.contains(&id))
+            })
             .map(|one| one.into_arrival(track.source, reason))
             .collect();
         sweeps::check_off(&mut tx, track, checked_ids).await?;

@@ -87,7 +87,7 @@ impl<'a> Pass<'a> {
         }
         let counts = ended.is_some() && job != Job::Backfill && !ours;
         let reads = self.settings.client.take_reads();
-        self.summary.requests += reads;
+        self.summary.requests += reads.iter().sum::<i64>();
         let released = sweeps::release(pool, lease, reads, counts.then_some(verdict)).await;
         ended.unwrap_or_else(|| Err(anyhow!("interrupted; the next run resumes here")))?;
         Ok(released?)
@@ -104,6 +104,16 @@ impl<'a> Pass<'a> {
             match error.downcast_ref() {
                 Some(ApiError::BadKey(_)) if account.id.is_empty() => return Err(error),
                 None => return Err(error),
+                Some(ApiError::AccountGone) => {
+                    let source = &self.source.name;
+                    warn!(
+                        source,
+                        account = account.id,
+                        "An account has disconnected; sweeps leave it out"
+                    );
+                    sweeps::forget_account(self.pool, source, &account.id).await?;
+                    continue;
+                }
                 Some(_) if account.id.is_empty() => first_error.get_or_insert(error),
                 Some(_) => {
                     first_error.get_or_insert(error.context(format!("account {}", account.id)))
@@ -155,7 +165,7 @@ impl<'a> Pass<'a> {
         sweeps::save_cursor(&mut tx, track, &json!(cursor)).await?;
         sweeps::count_reads(&mut tx, track.source, reads).await?;
         tx.commit().await?;
-        self.summary.requests += reads;
+        self.summary.requests += reads.iter().sum::<i64>();
         self.context.metrics.stored(track.source, stored);
         self.context.events_stored.notify_one();
         self.show_progress();

@@ -156,6 +156,9 @@ impl Books {
             Some((name, id)) if id != "sessions" => (name, Some(id)),
             _ => (path, None),
         };
+        if !account.is_empty() && !self.collections.keys().any(|(known, _)| known == account) {
+            return Err((StatusCode::FORBIDDEN, "account_invalid"));
+        }
         let empty = Collection::default();
         let collection = self.collections.get(&(account.into(), name.into())).unwrap_or(&empty);
         let Some(id) = id else { return collection.list(is_stripe, name, &call.parameters) };

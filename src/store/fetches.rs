@@ -104,11 +104,3 @@ pub async fn postpone(
     let update = update.bind(&fetch.source).bind(&fetch.account).bind(&fetch.id);
     tx.execute(update.bind(delay.as_secs_f64()).bind(error)).await.map(drop)
 }
-
-/// Shows the latest fetch's error in `health`, or clears it.
-pub async fn report(tx: &mut Tx<'_>, source: &str, error: Option<&str>) -> Result<()> {
-    let update = query(
-        "UPDATE tallyhook.sources SET fetch_error = $2 WHERE source = $1 AND fetch_error IS DISTINCT FROM $2",
-    );
-    tx.execute(update.bind(source).bind(error)).await.map(drop)
-}

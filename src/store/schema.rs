@@ -124,8 +124,7 @@ pub async fn register(pool: &Pool, source: Registration<'_>) -> Result<()> {
          VALUES ($1, $2, coalesce($3, date_trunc('second', now())), make_interval(secs => $4))
          ON CONFLICT (source) DO UPDATE SET since = coalesce($3, s.since), reconcile_every = excluded.reconcile_every,
              provider = CASE WHEN s.last_received_at IS NULL THEN excluded.provider ELSE s.provider END,
-             reconcile_error = CASE WHEN $4 IS NOT NULL THEN s.reconcile_error END,
-             fetch_error = CASE WHEN $4 IS NOT NULL THEN s.fetch_error END
+             reconcile_error = CASE WHEN $4 IS NOT NULL THEN s.reconcile_error END
          RETURNING provider",
     );
     let every = source.reconcile_every.map(|every| every.as_secs_f64());

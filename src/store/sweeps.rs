@@ -56,7 +56,7 @@ pub struct Verdict<'a> {
 pub async fn release(
     pool: &Pool,
     lease: &Lease,
-    reads: i64,
+    reads: [i64; 2],
     verdict: Option<Verdict<'_>>,
 ) -> Result<()> {
     let update = query(
@@ -92,6 +92,21 @@ pub async fn note_accounts(tx: &mut Tx<'_>, accounts: &[SeenAccount]) -> Result<
 
 pub async fn accounts(pool: &Pool, source: &str) -> Result<Vec<SeenAccount>> {
     pool.rows(query("SELECT source, account, context FROM tallyhook.accounts WHERE source = $1 ORDER BY account").bind(source)).await
+}
+
+/// Its next event brings it back.
+pub async fn forget_account(pool: &Pool, source: &str, account: &str) -> Result<()> {
+    let delete = query("DELETE FROM tallyhook.accounts WHERE source = $1 AND account = $2");
+    pool.execute(delete.bind(source).bind(account)).await.map(drop)
+}
+
+/// Which of these objects were fetched before, into a dead letter that is still open.
+pub async fn fetched_in_vain(tx: &mut Tx<'_>, source: &str, ids: &[String]) -> Result<Vec<String>> {
+    let select = query(
+        "SELECT ARRAY(SELECT object_id FROM tallyhook.events
+         WHERE object_id = ANY ($2) AND source = $1 AND status = 'dead' AND origin = 'fetched')",
+    );
+    tx.value(select.bind(source).bind(ids)).await
 }
 
 /// One sweep of one account.
@@ -166,22 +181,26 @@ pub async fn check_off(tx: &mut Tx<'_>, track: Track<'_>, ids: &[String]) -> Res
     tx.execute(delete.bind(track.source).bind(track.account).bind(ids)).await.map(drop)
 }
 
-pub async fn count_reads(tx: &mut Tx<'_>, source: &str, reads: i64) -> Result<()> {
+/// `reads` are those of the own account, and of connected ones.
+pub async fn count_reads(tx: &mut Tx<'_>, source: &str, reads: [i64; 2]) -> Result<()> {
     let upsert = query(
-        "INSERT INTO tallyhook.api_reads AS r SELECT $1, current_date, $2 WHERE $2 > 0
-         ON CONFLICT (source, day) DO UPDATE SET reads = r.reads + excluded.reads",
+        "INSERT INTO tallyhook.api_reads AS r SELECT $1, current_date, $2, $3 WHERE $2 + $3 > 0
+         ON CONFLICT (source, day) DO UPDATE
+         SET reads = r.reads + excluded.reads, connected_reads = r.connected_reads + excluded.connected_reads",
     );
-    tx.execute(upsert.bind(source).bind(reads)).await.map(drop)
+    tx.execute(upsert.bind(source).bind(reads[0]).bind(reads[1])).await.map(drop)
 }
 
-/// Our API reads, and the source's payments, in the last 30 days.
-pub async fn usage(pool: &Pool, source: &str) -> Result<(i64, i64)> {
+/// Our API reads and the payments of the last 30 days, in the own account or in connected ones.
+pub async fn usage(pool: &Pool, source: &str, connected: bool) -> Result<(i64, i64)> {
     let select = query(
-        "SELECT (SELECT coalesce(sum(reads), 0)::bigint FROM tallyhook.api_reads WHERE source = $1 AND day >= current_date - 30),
+        "SELECT (SELECT coalesce(sum(CASE WHEN $2 THEN connected_reads ELSE reads END), 0)::bigint
+                 FROM tallyhook.api_reads WHERE source = $1 AND day >= current_date - 30),
              (SELECT count(*) FROM (
                  SELECT FROM tallyhook.ledger
                  WHERE effective_at > now() - interval '30 days' AND source = $1 AND kind = 'payment' AND amount > 0
+                     AND (account IS NOT NULL) = $2
                  LIMIT 10000) recent)",
     );
-    Ok(pool.rows(select.bind(source)).await?.pop().unwrap_or_default())
+    Ok(pool.rows(select.bind(source).bind(connected)).await?.pop().unwrap_or_default())
 }

@@ -59,6 +59,7 @@ pub async fn prune_payloads(
     after: Option<Timestamp>,
     count: i64,
 ) -> Result<(i64, Option<Timestamp>)> {
+    // Two replicas at once could each leave a shared body to the other. The class spells "talp".
     let select = query(
         "SELECT count(*), max(received_at), tallyhook.drop_payloads(coalesce(array_agg(id), '{}'), false) IS NULL FROM (
              SELECT id, received_at FROM tallyhook.events e
@@ -66,6 +67,7 @@ pub async fn prune_payloads(
                  AND received_at BETWEEN coalesce($2, '-infinity'::timestamptz) AND now() - make_interval(secs => $1)
                  AND NOT EXISTS (
                      SELECT FROM tallyhook.outbox o WHERE o.event_row = e.id AND o.status IN ('pending', 'dead') OFFSET 0)
+                 AND (SELECT pg_try_advisory_xact_lock(1952541808, 0))
              ORDER BY received_at LIMIT $3 FOR UPDATE SKIP LOCKED
          ) old",
     );

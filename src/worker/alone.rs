@@ -99,6 +99,7 @@ async fn apply_event(workers: &Workers, mut tx: Tx<'_>, charge: &Charge) -> Resu
         let timeout = config.handler_timeout;
         let supervisor = Supervisor { pool: &workers.spare, backend: &known.backend, timeout };
         supervisor.run(&mut tx, &effects.calls, 1).await?;
+        effects.write_last(&mut tx).await?;
         Ok(Some(effects.receipt()))
     };
     let result = contain(attempt).await;

@@ -103,6 +103,7 @@ async fn apply(
         fault.roll_back(tx).await;
         return Err(fault);
     }
+    effects.write_last(&mut tx).await?;
     tx.commit().await?;
     effects.receipt().report(&workers.context);
     if !apart.is_empty() {

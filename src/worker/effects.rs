@@ -45,7 +45,7 @@ impl Effects<'_> {
         self.twins.extend(later.twins);
     }
 
-    /// Writes everything but the handlers' own work, which comes next and sees all of this.
+    /// Writes all that the handlers, which come next, are to see.
     pub async fn write(&self, tx: &mut Tx<'_>) -> Result<()> {
         let rows: Vec<_> = self.rows.values().map(|(row, data)| (row, data.as_deref())).collect();
         state::save(tx, &rows).await?;
@@ -53,12 +53,16 @@ impl Effects<'_> {
         state::record_drift(tx, &self.drift).await?;
         queue::finish(tx, &self.finished).await?;
         effects::record(tx, &self.messages).await?;
-        sweeps::note_accounts(tx, &self.accounts).await?;
-        fetches::request(tx, &self.fetches).await?;
         for (source, id) in &self.scrubs {
             state::scrub(tx, source, id).await?;
         }
         Ok(())
+    }
+
+    /// These rows are not under the objects' locks, so a slow handler must not hold them.
+    pub async fn write_last(&self, tx: &mut Tx<'_>) -> Result<()> {
+        sweeps::note_accounts(tx, &self.accounts).await?;
+        fetches::request(tx, &self.fetches).await
     }
 
     pub fn receipt(&self) -> Receipt {

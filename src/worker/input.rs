@@ -55,6 +55,8 @@ impl<'a> Input<'a> {
         input.livemode = reading.livemode.unwrap_or(source.default_livemode);
         input.other_mode = source.only_livemode.is_some_and(|only| only != input.livemode);
         if input.other_mode {
+            // It has no effect, but erasure must still find it.
+            input.reading.customer_id = reading.customer_id.filter(|id| id.len() <= ID_BYTES_MAX);
             return Ok(input);
         }
         if reading.account.id.is_empty() {

@@ -44,12 +44,16 @@ impl<'a> Plan<'a> {
     pub fn draft(&self, input: &'a Input<'a>) -> Effects<'a> {
         let (event, reading) = (input.event, &input.reading);
         let mut draft = Effects::default();
+        if !input.erased.is_empty() {
+            let roots = input.erased.iter().map(String::as_str).chain(event.object_id.as_deref());
+            draft.scrubs.extend(roots.map(|id| (event.source.as_str(), id)));
+        }
         if event.done || input.other_mode {
             let outcome = (!event.done).then_some("ignored");
             draft.finished.push(Finished {
                 event,
                 outcome,
-                customer_id: None,
+                customer_id: reading.customer_id.as_deref(),
                 twin_event_id: None,
             });
             return draft;
@@ -89,10 +93,6 @@ impl<'a> Plan<'a> {
             twin_event_id: reading.twin.as_ref().and_then(|twin| twin.event_id.as_deref()),
         });
         draft.twins.extend(input.twin_id().map(|id| (event.source.as_str(), id)));
-        if !input.erased.is_empty() {
-            let roots = input.erased.iter().map(String::as_str).chain(event.object_id.as_deref());
-            draft.scrubs.extend(roots.map(|id| (event.source.as_str(), id)));
-        }
         if !reading.account.id.is_empty() {
             let (account, context) = (reading.account.id.clone(), reading.account.context.clone());
             draft.accounts.push(SeenAccount { source: event.source.clone(), account, context });
@@ -169,7 +169,10 @@ impl<'a> Plan<'a> {
         if input.source.reconciliation.is_some() {
             draft.fetches.extend(follow_up(input, snapshot, rank, after));
         }
-        let families = [before, Some(&*after)].map(|row| ledger::family(&key, &row?.state));
+        let mut families = [before, Some(&*after)].map(|row| ledger::family(&key, &row?.state));
+        if families[0] == families[1] {
+            families[0] = None;
+        }
         if before != Some(after) || data.is_some() {
             draft.rows.insert(key, (step.object, data));
         }

@@ -1,10 +1,11 @@
 //! Locks the objects of some events, and loads all that their effects depend on.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::input::{Input, lock_key};
-use crate::billing::{TIE_CANDIDATES_MAX, guard, ledger};
+use crate::billing::{Object, TIE_CANDIDATES_MAX, guard, ledger};
 use crate::store::queue::{self, Event};
 use crate::store::state::{self, Known, Wanted};
 use crate::store::{Result, Tx};
@@ -33,13 +34,19 @@ pub async fn load(
     let mut wanted = wanted(inputs);
     let mut known = state::load(tx, &wanted).await?;
 
+    let mut by_object: HashMap<&str, Vec<&Input>> = HashMap::new();
+    for input in &*inputs {
+        input.object_ids().for_each(|id| by_object.entry(id).or_default().push(input));
+    }
+    let about = |object: &Object| by_object.get(&*object.key.id).into_iter().flatten();
+
     // A stored refund may be booked under a payment that its new snapshot does not name.
     let unnamed: Vec<_> = (known.objects.iter())
-        .filter(|object| inputs.iter().any(|input| input.snapshot_of(&object.key).is_some()))
+        .filter(|object| about(object).any(|input| input.snapshot_of(&object.key).is_some()))
         .filter_map(|object| {
             Some((object.key.id.clone(), ledger::family(&object.key, &object.state)?))
         })
-        .filter(|(_, family)| !wanted.payments.contains(&family.id.as_str()))
+        .filter(|(_, family)| wanted.payments.binary_search(&family.id.as_str()).is_err())
         .collect();
     if !unnamed.is_empty() {
         let keys = unnamed.iter().map(|(_, family)| lock_key(&family.source, &family.id));
@@ -56,12 +63,12 @@ pub async fn load(
 
     let mut tied = Vec::new();
     for object in &known.objects {
-        let ties = |input: &Input| {
+        let ties = |input: &&Input| {
             input.source.name == object.key.source
                 && (input.snapshot_of(&object.key))
                     .is_some_and(|snapshot| guard::rank(snapshot, object) == Ordering::Equal)
         };
-        if object.memory.tied_events.len() < TIE_CANDIDATES_MAX && inputs.iter().any(ties) {
+        if object.memory.tied_events.len() < TIE_CANDIDATES_MAX && about(object).any(ties) {
             tied.extend(&object.memory.tied_events);
         }
     }
@@ -70,6 +77,7 @@ pub async fn load(
     Ok((known, rivals))
 }
 
+/// Its lists of objects and payments are sorted.
 fn wanted<'a>(inputs: &'a [Input<'_>]) -> Wanted<'a> {
     let mut wanted = Wanted::default();
     for input in inputs {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tracing::{error, warn};
 
-use super::Workers;
 use super::alone::{Failed, Lane};
 use super::fault::{Cause, Fault, contain};
 use super::input::Input;
 use super::plan::fetch_of;
+use super::{Workers, prepare};
 use crate::billing::message::Origin;
 use crate::context::OUTAGE_REST;
 use crate::store::attempts::{self, Charge, Failure, Work};
@@ -88,6 +88,10 @@ async fn record(
     failure: &Failure,
 ) -> store::Result<()> {
     let mut tx = workers.pool.begin().await?;
+    if failure.retry_in.is_none() {
+        // An erasure under way would pass over the event as pending, and we over its tombstone.
+        prepare::lock(&mut tx, &[]).await?;
+    }
     let ours = match work {
         Work::Event => attempts::fail_event(&mut tx, charge, failure).await?,
         Work::Held => {

@@ -114,3 +114,56 @@ async fn each_level_of_access_can_do_what_it_says_and_no_more() {
     let open = "SELECT proname FROM pg_proc WHERE pronamespace = 'tallyhook'::regnamespace AND has_function_privilege('public', oid, 'EXECUTE')";
     app.check(open, "").await;
 }
+
+#[tokio::test]
+async fn erasure_reaches_dead_and_ignored_events_and_spares_their_neighbours() {
+    let app = App::start(&(source("gocardless") + "sources.stripe.livemode = false")).await;
+    app.handler("broken", "*.created", "RAISE 'no'").await;
+    let dispute = |id| json!({"object": "dispute", "id": id, "charge": "ch_1"});
+    let other_mode = |id| {
+        with(event(id, "charge.succeeded", 0, charge(json!({"id": id}))), json!({"livemode": true}))
+    };
+    app.apply(&[
+        &event("e1", "charge.created", 0, charge(json!({}))),
+        &event("e2", "dispute.created", 0, dispute("dp_1")),
+        &other_mode("e3"),
+    ])
+    .await;
+    let mandate = |id| json!({"id": id, "resource_type": "mandates", "action": "created", "links": {"customer": format!("CU{id}")}});
+    send_all(&app.server, "gocardless", encode([json!({"events": [mandate("x"), mandate("y")]})]))
+        .await;
+    app.settle().await;
+    app.sql("SELECT erase('stripe', 'cus_1'), erase('gocardless', 'CUx')").await;
+    app.apply(&[&event("e4", "dispute.updated", 0, dispute("dp_2")), &other_mode("e5")]).await;
+    app.check("SELECT event_id FROM events WHERE payload IS NOT NULL", "y").await;
+}
+
+#[tokio::test]
+async fn an_uncommitted_erasure_costs_no_event_an_attempt() {
+    let app = App::start("worker.max_attempts = 1").await;
+    let mut erasure = app.pool.begin().await.unwrap();
+    sqlx::query("SELECT erase('stripe', 'cus_9')").execute(&mut *erasure).await.unwrap();
+    app.send(&signup(1)).await;
+    until("a worker has given up waiting", async || {
+        app.server.log().contains("an erasure has yet to commit")
+    })
+    .await;
+    erasure.commit().await.unwrap();
+    app.until("SELECT status FROM events", "processed").await;
+}
+
+#[tokio::test]
+async fn a_redelivery_that_races_an_erasure_keeps_its_message() {
+    let receiver = Receiver::start(Reply::OK).await;
+    let app = App::start(&receiver.settings("app", "on = 'customer.created'")).await;
+    app.send(&signup(1)).await;
+    app.until("SELECT status FROM deliveries", "delivered").await;
+    let mut redelivery = app.pool.begin().await.unwrap();
+    sqlx::query("SELECT redeliver(id) FROM deliveries").execute(&mut *redelivery).await.unwrap();
+    let commit = async {
+        app.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'", "1").await;
+        redelivery.commit().await.unwrap();
+    };
+    tokio::join!(app.sql("SELECT erase('stripe', 'cus_1')"), commit);
+    receiver.await_count(2).await;
+}

@@ -150,3 +150,21 @@ async fn a_thousand_waiters_share_a_fetch_and_hold_no_connection() {
     assert!(answers.iter().all(|(_, text)| text.contains("reached")));
     assert!(calls_to(&api, "/v1/checkout/sessions/cs_1") <= 2);
 }
+
+#[tokio::test]
+async fn a_failing_fetch_shows_in_health_only_while_it_is_needed() {
+    let (app, api) = App::with_api("").await;
+    api.twist(|_| Some(Twist::Refuse(403, &[])));
+    let method = |id, second| {
+        event(
+            id,
+            "payment_method.updated",
+            second,
+            json!({"object": "payment_method", "id": "pm_1", "customer": id}),
+        )
+    };
+    app.apply(&[&method("e1", 0), &method("e2", 0)]).await;
+    app.until("SELECT reconcile_error LIKE '%/v1/payment_methods/pm_1%' FROM health", "t").await;
+    app.apply(&[&method("e3", 1)]).await;
+    app.until("SELECT reconcile_error FROM health", "").await;
+}

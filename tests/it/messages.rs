@@ -86,3 +86,16 @@ async fn a_waiting_message_that_keeps_failing_becomes_a_dead_letter() {
     app.sql("SELECT replay(id) FROM dead_letters").await;
     app.until("SELECT count(*) FROM seen", "1").await;
 }
+
+#[tokio::test]
+async fn removing_a_handler_closes_the_messages_that_died_waiting_for_it() {
+    let app = App::start("").await;
+    app.handler("fulfil", "customer.created", "RAISE 'broken'").await;
+    app.sql("SELECT pause_handler('fulfil')").await;
+    app.apply(&[&signup(1)]).await;
+    app.sql("SELECT resume_handler('fulfil')").await;
+    app.until("SELECT count(*) FROM dead_letters", "1").await;
+    app.sql("SELECT remove_handler('fulfil')").await;
+    app.check("SELECT count(*), (SELECT count(*) FROM waiting_messages) FROM dead_letters", "0|0")
+        .await;
+}

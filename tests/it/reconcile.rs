@@ -290,3 +290,37 @@ async fn a_backfill_of_40_000_is_silent_and_small_and_resumes_after_a_kill() {
     #[cfg(target_os = "linux")]
     assert!(peak_megabytes(app.server.pid().unwrap()).unwrap() < 100);
 }
+
+#[tokio::test]
+async fn neither_a_disconnected_account_nor_a_bad_id_fails_the_sweeps() {
+    let (app, api) = App::with_api("").await;
+    app.apply(&[
+        &with(signup(1), json!({"account": "acct_gone"})),
+        &subscription_is("e2", 0, "active"),
+    ])
+    .await;
+    api.twist(|call| call.path.ends_with("sub_1").then_some(Twist::Refuse(400, &[])));
+    assert_has(&app.run(&["reconcile"]).await.success(), "1 not found");
+    app.check("SELECT reconcile_error, (SELECT count(*) FROM accounts) FROM health", "|0").await;
+}
+
+#[tokio::test]
+async fn connected_accounts_do_not_spend_the_own_allowance() {
+    let (app, api) = App::with_api("").await;
+    put(&api, "acct_1", "customers", json!({"id": "cus_1"}));
+    app.apply(&[&with(signup(1), json!({"account": "acct_1"}))]).await;
+    app.run(&["reconcile"]).await.success();
+    app.check("SELECT sum(reads), sum(connected_reads) FROM api_reads", "4|2").await;
+}
+
+#[tokio::test]
+async fn a_difference_that_a_handler_refuses_is_one_dead_letter_however_many_sweeps() {
+    let (app, api) = App::with_api("").await;
+    app.handler("picky", "became.*", "RAISE 'no'").await;
+    put(&api, "", "subscriptions", subscription("sub_1", "active"));
+    for found in [" 1 new", " 0 new"] {
+        assert_has(&app.run(&["reconcile"]).await.success(), found);
+        app.settle().await;
+    }
+    app.check("SELECT count(*) FROM dead_letters", "1").await;
+}

@@ -163,3 +163,13 @@ async fn add_handler_takes_only_a_function_of_one_jsonb() {
     app.check("SELECT action FROM audit_log ORDER BY at", "add_handler\nremove_handler").await;
     assert_has(&app.try_sql("SELECT remove_handler('h')").await.unwrap_err(), "no handler named h");
 }
+
+#[tokio::test]
+async fn a_stuck_handler_delays_no_other_event_of_a_new_account() {
+    let app = App::start("worker.handler_timeout = '10m'").await;
+    app.handler("stuck", "customer.created", "PERFORM pg_sleep(100)").await;
+    app.send(&with(signup(1), json!({"account": "acct_1"}))).await;
+    app.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT tallyhook.run_handler%'", "1").await;
+    app.send(&with(subscription_is("e2", 0, "active"), json!({"account": "acct_1"}))).await;
+    app.until("SELECT status, attempts FROM events WHERE event_id = 'e2'", "processed|1").await;
+}

@@ -27,6 +27,16 @@ const RESOURCES: &[(&str, &[&str], &str)] = &[
     ("checkout", &["cs_"], "/v1/checkout/sessions"),
 ];
 
+/// Kinds that have no table of their own, and so are read only to settle a doubt.
+const RETRIEVED_ONLY: &[(&str, &[&str], &str)] = &[
+    ("credit_note", &[], "/v1/credit_notes"),
+    ("invoice_payment", &[], "/v1/invoice_payments"),
+    ("payment_method", &[], "/v1/payment_methods"),
+    ("payout", &[], "/v1/payouts"),
+    ("setup_intent", &[], "/v1/setup_intents"),
+    ("subscription_schedule", &[], "/v1/subscription_schedules"),
+];
+
 impl Api for Stripe {
     fn livemode(&self, key: &str) -> Option<bool> {
         key.split('_').find_map(|part| matches!(part, "live" | "test").then_some(part == "live"))
@@ -53,6 +63,10 @@ impl Api for Stripe {
     fn should_retry(&self, _: StatusCode, headers: &HeaderMap, error: &Value) -> Option<bool> {
         let advice = headers.get("stripe-should-retry").map(|advice| advice == "true");
         advice.or((error["code"] == "rate_limit").then_some(true))
+    }
+
+    fn is_account_gone(&self, error: &Value) -> bool {
+        error["code"] == "account_invalid"
     }
 
     fn allowance(&self, payments: i64) -> Option<i64> {
@@ -93,10 +107,13 @@ impl Api for Stripe {
     }
 
     fn locate(&self, pointer: &Pointer) -> Option<String> {
-        let known = RESOURCES.iter().find(|(kind, prefixes, _)| match &pointer.kind {
-            Some(wanted) => wanted == kind,
-            None => prefixes.iter().any(|prefix| pointer.id.starts_with(prefix)),
-        });
+        let known =
+            RESOURCES.iter().chain(RETRIEVED_ONLY).find(|(kind, prefixes, _)| {
+                match &pointer.kind {
+                    Some(wanted) => wanted == kind,
+                    None => prefixes.iter().any(|prefix| pointer.id.starts_with(prefix)),
+                }
+            });
         if let Some((_, _, path)) = known {
             return Some(format!("{path}/{}", escaped(&pointer.id)?));
         }
