@@ -6,9 +6,15 @@ use tracing_subscriber::EnvFilter;
 
 use crate::config::Config;
 
-/// Leaves alone a subscriber that an embedding program has set.
+pub const USUAL: &str = "warn,tallyhook=info";
+
 pub fn start(config: &Config) {
-    let usual = |_| EnvFilter::new("warn,tallyhook=info");
+    start_with(config, USUAL);
+}
+
+/// Leaves alone a subscriber that an embedding program has set.
+pub fn start_with(config: &Config, filter: &str) {
+    let usual = |_| EnvFilter::new(filter);
     let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(usual))
         .with_target(false)

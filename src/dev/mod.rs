@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::config::{Config, Layers};
+use crate::logging;
 use crate::server::{Options, Server, Signals};
 use home::Home;
 pub use postgres::Postgres;
@@ -29,7 +30,8 @@ pub async fn run(layers: Layers, folder: Option<PathBuf>, with_demo: bool) -> Re
     let own_secret =
         own_secret.filter(|secret| layers.defaults.contains(&(SECRET, secret.clone())));
     // A wrong config is refused before anything slow is started.
-    crate::logging::start(&layers.clone().resolve()?);
+    let filter = if with_demo { demo::LOG_FILTER } else { logging::USUAL };
+    logging::start_with(&layers.clone().resolve()?, filter);
 
     let folder = home.folder.join("postgres");
     let postgres = tokio::select! {

@@ -27,3 +27,5 @@ const checks = {
 };
 
 console.log(JSON.stringify(await checks[process.argv[2]](JSON.parse(process.argv[3]))));
+// After a retry the SDK leaves a socket open, which would keep Node waiting for over a minute.
+process.exit(0);
