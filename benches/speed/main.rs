@@ -12,7 +12,7 @@ use tallyhook::internal::Postgres;
 
 const PARTS: [&str; 8] =
     ["peer", "rates", "latency", "variations", "ceiling", "history", "backlog", "snapshot"];
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 pub struct Bench {
     postgres: Postgres,

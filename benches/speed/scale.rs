@@ -10,6 +10,18 @@ use crate::stand::{Stand, run};
 use crate::{Bench, ROUNDS};
 
 const EVENTS: usize = 30_000;
+const PAGES: [&str; 10] = [
+    "/",
+    "/events",
+    "/events/5",
+    "/events?q=CUSTOMER",
+    "/events?type=none",
+    "/events?status=dead",
+    "/dead-letters",
+    "/objects",
+    "/objects?q=none@example.com",
+    "/object?source=stripe&id=CUSTOMER",
+];
 const SNAPSHOT_AGE: Duration = Duration::from_mins(3);
 
 impl Bench {
@@ -44,6 +56,12 @@ impl Bench {
                 }
                 self.report.add(&format!("`{name}` after {size} events, ms"), quantile(times, 0.5));
             }
+            let mut slowest = 0.0_f64;
+            for page in PAGES {
+                let path = page.replace("CUSTOMER", &customers[0]);
+                slowest = slowest.max(stand.page_milliseconds(&path).await);
+            }
+            self.report.add(&format!("Slowest console page after {size} events, ms"), slowest);
             for _ in 0..ROUNDS {
                 let rate = stand.end_to_end(&self.traffic.take(EVENTS)).await;
                 self.report.add(&format!("End to end after {size} events, events/s"), rate);

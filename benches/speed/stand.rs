@@ -12,6 +12,7 @@ use crate::client::{self, CONNECTIONS};
 use crate::traffic::SECRET;
 
 pub const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peer");
+const TOKEN: &str = "the-benchmarks-admin-token";
 
 pub struct Stand {
     pub url: String,
@@ -53,6 +54,7 @@ impl Stand {
             ("STRIPE_WEBHOOK_SECRET", SECRET),
             ("TALLYHOOK_SERVER__LISTEN", "127.0.0.1:0"),
             ("TALLYHOOK_ADMIN__LISTEN", "127.0.0.1:0"),
+            ("TALLYHOOK_ADMIN__TOKEN", TOKEN),
         ]);
         self.servers.push(Replica::start(&mut command).await.unwrap());
     }
@@ -90,6 +92,15 @@ impl Stand {
         client::send(&self.addresses(), CONNECTIONS, None, requests.iter()).await;
         self.settle().await;
         requests.len() as f64 / started.elapsed().as_secs_f64()
+    }
+
+    pub async fn page_milliseconds(&self, path: &str) -> f64 {
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let request = client.get(format!("http://{}{path}", self.servers[0].admin));
+        let started = Instant::now();
+        let page = request.bearer_auth(TOKEN).send().await.unwrap();
+        page.error_for_status().unwrap().bytes().await.unwrap();
+        started.elapsed().as_secs_f64() * 1000.0
     }
 
     pub async fn confirm(&mut self, table: &str, rows: usize) {
