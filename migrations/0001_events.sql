@@ -32,6 +32,7 @@ CREATE TABLE tallyhook.events (
     processed_at timestamptz,
     payload json,
     alone boolean NOT NULL DEFAULT false,
+    overtaken boolean NOT NULL DEFAULT false,
     account text,
     customer_id text,
     fingerprint text,
@@ -55,6 +56,8 @@ CREATE INDEX events_in_line ON tallyhook.events (object_id, id)
     WHERE status = 'pending' AND alone AND last_error IS NULL;
 CREATE INDEX events_unapplied ON tallyhook.events (object_id, occurred_at)
     WHERE status IN ('dead', 'resolved');
+CREATE INDEX events_in_doubt ON tallyhook.events (source, object_id)
+    WHERE status IN ('dead', 'resolved') AND object_id IS NOT NULL AND NOT overtaken;
 CREATE INDEX events_by_object ON tallyhook.events (object_id);
 CREATE INDEX events_by_customer ON tallyhook.events (customer_id) WHERE customer_id IS NOT NULL;
 CREATE INDEX events_by_body ON tallyhook.events (body_hash) WHERE body_hash IS NOT NULL;

@@ -6,6 +6,8 @@ CREATE TABLE tallyhook.accounts (
     account text NOT NULL,
     -- What the processor wants to be told when acting for it, if more than its id.
     context text,
+    -- When the API last called it disconnected.
+    gone_at timestamptz,
     PRIMARY KEY (source, account)
 );
 

@@ -24,7 +24,8 @@ SELECT s.source,
         )), 0)::bigint
         FROM (
             SELECT object_id, max(occurred_at) AS newest FROM tallyhook.events
-            WHERE source = s.source AND status IN ('dead', 'resolved') GROUP BY object_id
+            WHERE source = s.source AND status IN ('dead', 'resolved') AND object_id IS NOT NULL AND NOT overtaken
+            GROUP BY object_id
         ) e
     ) AS uncertain,
     now() - q.oldest AS oldest_pending,
@@ -174,7 +175,13 @@ BEGIN
                     && ARRAY(SELECT one FROM unnest(ids) one WHERE one = root OR one ~ '\D'));
         more := ARRAY(
             SELECT r.id FROM tallyhook.events e, tallyhook.related(e.object_id) r
-            WHERE e.id = ANY (unapplied) AND e.object_id <> ALL (ids) AND r.source = of_source AND r.id IS NOT NULL);
+            WHERE e.id = ANY (unapplied) AND e.object_id <> ALL (ids) AND r.source = of_source AND r.id IS NOT NULL
+                -- Only a field of its own makes an object theirs. Anybody's metadata may mention them.
+                AND EXISTS (
+                    SELECT FROM jsonb_path_query(e.payload::jsonb,
+                        'strict $.** ? (@.id == $id).* ? (@ like_regex "[^0-9]")',
+                        jsonb_build_object('id', e.object_id)) field
+                    WHERE field #>> '{}' = ANY (ids)));
         EXIT WHEN more = '{}';
         ids := ids || more;
     END LOOP;
@@ -206,6 +213,10 @@ END $$;
 -- behind this, so it steps aside now and then while a slow handler finishes.
 CREATE FUNCTION tallyhook.exclude_workers() RETURNS void LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
 BEGIN
+    -- Two handlers that erase wait for each other, and Postgres must get to see that deadlock.
+    IF EXISTS (SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory' AND classid = 1952541797) THEN
+        SET LOCAL lock_timeout = 0;
+    END IF;
     LOOP
         BEGIN
             PERFORM pg_advisory_xact_lock(1952541797, 0);

@@ -106,6 +106,7 @@ BEGIN
             ('events.payload', 'The event. Null if unreadable, pruned or erased.'),
             ('events.alone', 'Internal: runs in a transaction of its own.'),
             ('events.account', 'Internal: the account whose event list it was recovered from.'),
+            ('events.overtaken', 'Internal: it is resolved, and its object has newer state.'),
             ('events.customer_id', 'Internal: its customer, where no stored object leads there.'),
             ('events.fingerprint', 'Internal: a second identity, where the event id is not signed.'),
             ('events.body_hash', 'Internal: finds the raw body, where the payload differs from it.'),

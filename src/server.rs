@@ -124,7 +124,7 @@ impl Server {
         }
         let upkeep = Upkeep::start(&mut tasks, context.clone(), &database, is_worker);
         let webhooks = match options.role {
-            Role::Worker => ingest::closed_router(),
+            Role::Worker => ingest::closed_router(context.clone()),
             _ => ingest::router(context.clone(), &database),
         };
         let private = admin::router(&mut tasks, context.clone(), &database);

@@ -16,6 +16,7 @@ const COUNT_EVERY: Duration = Duration::from_millis(500);
 /// The view `attended_destinations` allows three of these.
 const ATTEND_EVERY: Duration = Duration::from_secs(2);
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
+const MARK_EVERY: Duration = Duration::from_mins(1);
 const PRUNE_BATCH: i64 = 500;
 
 pub struct Upkeep {
@@ -28,6 +29,7 @@ enum Job {
     Count,
     Attend,
     Prune,
+    MarkOvertaken,
 }
 
 impl Upkeep {
@@ -39,7 +41,9 @@ impl Upkeep {
     ) -> Arc<Self> {
         let prune_every = context.config.retention.map_or(PRUNE_EVERY, |age| age.min(PRUNE_EVERY));
         let mut jobs = vec![(Job::Count, COUNT_EVERY)];
-        jobs.extend(is_worker.then_some((Job::Prune, prune_every)));
+        if is_worker {
+            jobs.extend([(Job::Prune, prune_every), (Job::MarkOvertaken, MARK_EVERY)]);
+        }
         if is_worker && !context.config.destinations.is_empty() {
             jobs.push((Job::Attend, ATTEND_EVERY));
         }
@@ -57,6 +61,7 @@ impl Upkeep {
                 Job::Count => self.count().await,
                 Job::Attend => self.attend().await,
                 Job::Prune => self.prune().await,
+                Job::MarkOvertaken => upkeep::mark_overtaken(&self.pool).await,
             };
             // The stages report an outage loudly enough.
             if let Some(error) = passed.err().filter(|error| !error.is_outage()) {

@@ -32,14 +32,6 @@ impl Origin {
     }
 }
 
-impl TryFrom<String> for Origin {
-    type Error = serde_json::Error;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        serde_json::from_value(name.into())
-    }
-}
-
 /// What a handler or a destination is told.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -9,6 +9,13 @@ use super::Evidence;
 
 pub type Timestamp = DateTime<Utc>;
 
+/// The kinds that have a relation of their own.
+#[rustfmt::skip]
+pub const TYPED_KINDS: [&str; 10] = [
+    "customer", "product", "price", "subscription", "invoice", "payment", "payment_intent", "refund",
+    "dispute", "checkout",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
     pub source: String,

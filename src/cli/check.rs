@@ -94,6 +94,6 @@ async fn api(subject: &str, Reconciliation { client, .. }: &Reconciliation, repo
         }
     }
     if report.failures == failures {
-        report.add(subject, Ok("the API key reads events and every kind of object".into()));
+        report.add(subject, Ok("the API key reads events and every kind that has a table".into()));
     }
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::config::{Config, Layers};
+use crate::config::{Config, FILE_VARIABLE, Layers};
 use crate::dev::home;
 use crate::reconcile::Job;
 use crate::server::{self, Options, Role};
@@ -31,7 +31,7 @@ a source named `stripe`. Any setting can come from the environment, as in TALLYH
 #[command(name = "tallyhook", version, after_help = SETTINGS_HELP)]
 struct Cli {
     /// Read settings from this TOML file
-    #[arg(long, global = true, env = "TALLYHOOK_CONFIG", value_name = "FILE", display_order = 100)]
+    #[arg(long, global = true, env = FILE_VARIABLE, value_name = "FILE", display_order = 100)]
     config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
@@ -103,7 +103,7 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
             server::serve(config, Options { role, no_migrate, handlers: Vec::new() }).await
         }
         Command::Migrate => {
-            say(&match schema::migrate(Config::load(file)?.migrate_database()?).await? {
+            say(&match schema::migrate(config_or_dev(file)?.migrate_database()?).await? {
                 0 => "The schema is up to date.".into(),
                 count => format!("Migrations applied: {count}."),
             });

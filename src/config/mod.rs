@@ -18,6 +18,7 @@ use settings::{Settings, Span, Text, span_or};
 pub use source::{Reconciliation, Source};
 
 pub const BODY_BYTES_CEILING: usize = 32 << 20;
+pub const FILE_VARIABLE: &str = "TALLYHOOK_CONFIG";
 const WAIT_MAX: Duration = Duration::from_hours(1);
 
 /// A checked configuration.
@@ -120,9 +121,10 @@ fn without_excerpt(error: &str) -> String {
 }
 
 impl Config {
-    /// Reads `file`, if there is one, and the environment, as the `tallyhook` command does.
+    /// Reads `file`, or else the one in `TALLYHOOK_CONFIG` if that is set, and the environment.
     pub fn load(file: Option<&Path>) -> Result<Self> {
-        Layers::read(file)?.resolve()
+        let named = std::env::var_os(FILE_VARIABLE);
+        Layers::read(file.or(named.as_deref().map(Path::new)))?.resolve()
     }
 
     fn check(settings: Settings) -> Result<Self> {

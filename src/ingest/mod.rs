@@ -11,7 +11,7 @@ use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{MethodRouter, post};
 use chrono::Utc;
 use sqlx::postgres::PgConnectOptions;
 use tracing::debug;
@@ -39,24 +39,27 @@ enum Refusal {
     Signature(Rejection),
     Overloaded,
     Unavailable,
+    WrongRole,
 }
 
 pub fn router(context: Arc<Context>, database: &PgConnectOptions) -> Router {
     let committer = Committer::start(context.clone(), database);
     let ingest = Arc::new(Ingest { context, budget: Budget::default(), committer });
-    // A processor treats a redirect as a failure, and URLs get typed with a slash at the end.
-    Router::new()
-        .route(ROUTE, post(receive))
-        .route(&format!("{ROUTE}/"), post(receive))
-        .with_state(ingest)
+    routes(post(receive)).with_state(ingest)
 }
 
 /// For a replica that only works. A 503 has the processor try again, and perhaps elsewhere.
-pub fn closed_router() -> Router {
-    let refuse = || async {
-        refusal(StatusCode::SERVICE_UNAVAILABLE, "wrong_role", "this replica has --role worker")
+pub fn closed_router(context: Arc<Context>) -> Router {
+    let refuse = async move |Path(name): Path<String>| {
+        let known = context.config.sources.contains_key(&name);
+        Refusal::WrongRole.answer(&context, if known { &name } else { UNKNOWN_SOURCE })
     };
-    Router::new().route(ROUTE, post(refuse))
+    routes(post(refuse))
+}
+
+/// A processor treats a redirect as a failure, and URLs get typed with a slash at the end.
+fn routes<S: Clone + Send + Sync + 'static>(handler: MethodRouter<S>) -> Router<S> {
+    Router::new().route(ROUTE, handler.clone()).route(&format!("{ROUTE}/"), handler)
 }
 
 async fn receive(
@@ -68,12 +71,7 @@ async fn receive(
         Some(source) => (name.as_str(), ingest.accept(source, request).await),
         None => (UNKNOWN_SOURCE, Err(Refusal::UnknownSource)),
     };
-    answer.unwrap_or_else(|refused| {
-        let (status, reason, message) = refused.explain(&ingest.context);
-        ingest.context.metrics.rejected(source, reason);
-        debug!(source, reason, "Refused a request");
-        refusal(status, reason, &message)
-    })
+    answer.unwrap_or_else(|refused| refused.answer(&ingest.context, source))
 }
 
 impl Ingest {
@@ -101,6 +99,13 @@ impl Ingest {
 }
 
 impl Refusal {
+    fn answer(&self, context: &Context, source: &str) -> Response {
+        let (status, reason, message) = self.explain(context);
+        context.metrics.rejected(source, reason);
+        debug!(source, reason, "Refused a request");
+        refusal(status, reason, &message)
+    }
+
     fn explain(&self, context: &Context) -> (StatusCode, &'static str, String) {
         let (status, reason, message) = match self {
             Self::Signature(rejection) => {
@@ -122,6 +127,9 @@ impl Refusal {
             }
             Self::Body(BodyError::OverBudget) | Self::Overloaded => {
                 (StatusCode::SERVICE_UNAVAILABLE, "overloaded", "too much is in flight; try again")
+            }
+            Self::WrongRole => {
+                (StatusCode::SERVICE_UNAVAILABLE, "wrong_role", "this replica has --role worker")
             }
             Self::Unavailable => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable", "cannot commit now; try again")

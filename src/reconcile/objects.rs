@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::fetch::Found;
 use super::{Job, Pass, await_workers};
-use crate::billing::{Snapshot, Timestamp, guard};
+use crate::billing::{Snapshot, TYPED_KINDS, Timestamp, guard};
 use crate::providers::{Account, ApiError, Dated, Listing, Pointer, Reason};
 use crate::store::state::{self, Known, Wanted};
 use crate::store::sweeps::{self, Track};
@@ -111,6 +111,8 @@ impl Pass<'_> {
                     // The wrong account or mode gives a 404 too, so it proves no deletion.
                     Ok(None) => self.summary.not_found += 1,
                     Err(error) if error.is_hopeless() => self.summary.not_found += 1,
+                    // A key need not read every kind. The row stays `uncertain`.
+                    Err(ApiError::Forbidden { .. }) if !TYPED_KINDS.contains(&&*key.kind) => {}
                     Err(error) => {
                         match error {
                             ApiError::Forbidden { .. } => forbidden.push(key.kind),

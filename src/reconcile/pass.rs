@@ -94,6 +94,9 @@ impl<'a> Pass<'a> {
     }
 
     async fn cover_accounts(&mut self, job: Job) -> Result<()> {
+        if job != Job::Scheduled {
+            sweeps::skip_back_off(self.pool, &self.source.name).await?;
+        }
         let connected = sweeps::accounts(self.pool, &self.source.name).await?;
         let connected =
             connected.into_iter().map(|one| Account { id: one.account, context: one.context });
@@ -109,9 +112,9 @@ impl<'a> Pass<'a> {
                     warn!(
                         source,
                         account = account.id,
-                        "An account has disconnected; sweeps leave it out"
+                        "An account has disconnected; sweeps leave it out for a day"
                     );
-                    sweeps::forget_account(self.pool, source, &account.id).await?;
+                    sweeps::mark_gone(self.pool, source, &account.id).await?;
                     continue;
                 }
                 Some(_) if account.id.is_empty() => first_error.get_or_insert(error),

@@ -5,15 +5,11 @@ use serde_json::Value;
 use sqlx::{AssertSqlSafe, query};
 
 use super::{Pool, Result};
+use crate::billing::TYPED_KINDS;
 
 pub const PAGE_ROWS: usize = 50;
 /// A filter that no index serves looks through this many events for each page.
 pub const SCANNED_EVENTS_MAX: i64 = 100_000;
-#[rustfmt::skip]
-const TYPED_KINDS: [&str; 10] = [
-    "customer", "product", "price", "subscription", "invoice", "payment", "payment_intent", "refund",
-    "dispute", "checkout",
-];
 
 #[derive(Serialize)]
 pub struct Answer {

@@ -17,7 +17,7 @@ pub struct Event {
     pub object_id: Option<String>,
     pub occurred_at: Timestamp,
     pub next_attempt_at: Timestamp,
-    #[sqlx(try_from = "String")]
+    #[sqlx(json)]
     pub origin: Origin,
     pub account: Option<String>,
     pub payload: Option<String>,
@@ -29,8 +29,8 @@ pub struct Event {
 macro_rules! select_events {
     ($rest:literal) => {
         query(concat!(
-            "SELECT id, source, event_id, type, object_id, occurred_at, next_attempt_at, origin, account,
-                 payload::text, last_error, EXISTS (
+            "SELECT id, source, event_id, type, object_id, occurred_at, next_attempt_at, account,
+                 to_json(origin) AS origin, payload::text, last_error, EXISTS (
                      SELECT FROM tallyhook.processed_events p
                      WHERE p.event_id = e.event_id AND p.source = e.source OFFSET 0
                  ) AS done

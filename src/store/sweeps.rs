@@ -90,21 +90,39 @@ pub async fn note_accounts(tx: &mut Tx<'_>, accounts: &[SeenAccount]) -> Result<
     tx.execute_for(insert, accounts).await
 }
 
+/// One that seemed to have disconnected is tried once a day, in case the key was at fault.
 pub async fn accounts(pool: &Pool, source: &str) -> Result<Vec<SeenAccount>> {
-    pool.rows(query("SELECT source, account, context FROM tallyhook.accounts WHERE source = $1 ORDER BY account").bind(source)).await
+    let select = query(
+        "SELECT source, account, context FROM tallyhook.accounts
+         WHERE source = $1 AND (gone_at > now() - interval '1 day') IS NOT TRUE ORDER BY account",
+    );
+    pool.rows(select.bind(source)).await
 }
 
-/// Its next event brings it back.
-pub async fn forget_account(pool: &Pool, source: &str, account: &str) -> Result<()> {
-    let delete = query("DELETE FROM tallyhook.accounts WHERE source = $1 AND account = $2");
-    pool.execute(delete.bind(source).bind(account)).await.map(drop)
+pub async fn mark_gone(pool: &Pool, source: &str, account: &str) -> Result<()> {
+    let update =
+        query("UPDATE tallyhook.accounts SET gone_at = now() WHERE source = $1 AND account = $2");
+    pool.execute(update.bind(source).bind(account)).await.map(drop)
 }
 
-/// Which of these objects were fetched before, into a dead letter that is still open.
+/// Ends the back-off of a source's accounts and fetches.
+pub async fn skip_back_off(pool: &Pool, source: &str) -> Result<()> {
+    let update = query(
+        "WITH accounts AS (UPDATE tallyhook.accounts SET gone_at = NULL WHERE source = $1 AND gone_at IS NOT NULL)
+         UPDATE tallyhook.fetches SET due_at = now() WHERE ctid = ANY (ARRAY(
+             SELECT ctid FROM tallyhook.fetches WHERE source = $1 AND last_error IS NOT NULL FOR UPDATE SKIP LOCKED))",
+    );
+    pool.execute(update.bind(source)).await.map(drop)
+}
+
+/// Which of these objects were fetched into a dead letter that is still open, and that keeps their
+/// rows `uncertain`.
 pub async fn fetched_in_vain(tx: &mut Tx<'_>, source: &str, ids: &[String]) -> Result<Vec<String>> {
     let select = query(
-        "SELECT ARRAY(SELECT object_id FROM tallyhook.events
-         WHERE object_id = ANY ($2) AND source = $1 AND status = 'dead' AND origin = 'fetched')",
+        "SELECT ARRAY(SELECT object_id FROM tallyhook.events e
+         WHERE object_id = ANY ($2) AND source = $1 AND status = 'dead' AND origin = 'fetched' AND NOT EXISTS (
+             SELECT FROM tallyhook.stored_objects o
+             WHERE o.id = e.object_id AND o.source = e.source AND o.as_of > e.occurred_at OFFSET 0))",
     );
     tx.value(select.bind(source).bind(ids)).await
 }

@@ -51,6 +51,18 @@ pub async fn prune_counts(pool: &Pool) -> Result<()> {
     pool.execute(delete).await.map(drop)
 }
 
+/// Marks the resolved events that newer state has overtaken, so that `health` can pass over them.
+pub async fn mark_overtaken(pool: &Pool) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.events SET overtaken = true WHERE id = ANY (ARRAY(
+             SELECT id FROM tallyhook.events e
+             WHERE status = 'resolved' AND object_id IS NOT NULL AND NOT overtaken AND occurred_at < (
+                 SELECT min(as_of) FROM tallyhook.stored_objects o WHERE o.id = e.object_id AND o.source = e.source)
+             LIMIT 10000 FOR UPDATE SKIP LOCKED))",
+    );
+    pool.execute(update).await.map(drop)
+}
+
 /// Drops the payloads and messages of up to `count` finished events received from `after` until
 /// `age` ago. Returns how many, and when the last of them was received.
 pub async fn prune_payloads(

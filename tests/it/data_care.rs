@@ -167,3 +167,29 @@ async fn a_redelivery_that_races_an_erasure_keeps_its_message() {
     tokio::join!(app.sql("SELECT erase('stripe', 'cus_1')"), commit);
     receiver.await_count(2).await;
 }
+
+#[tokio::test]
+async fn erasure_spares_a_customer_whose_dead_event_mentions_the_erased() {
+    let app = App::start("").await;
+    app.handler("broken", "customer.updated", "RAISE 'no'").await;
+    let referred = json!({"object": "customer", "id": "cus_2", "metadata": {"customer": "cus_1"}});
+    app.apply(&[&signup(1), &signup(2), &event("e3", "customer.updated", 5, referred)]).await;
+    app.sql("SELECT erase('stripe', 'cus_1')").await;
+    app.check("SELECT id FROM erasures", "cus_1").await;
+    app.check("SELECT id FROM customers WHERE email IS NOT NULL", "cus_2").await;
+}
+
+#[tokio::test]
+async fn two_handlers_may_erase_at_once() {
+    let app = App::start("worker.max_attempts = 1\nworker.handler_timeout = '20s'").await;
+    let erase = "PERFORM pg_advisory_xact_lock_shared(1); PERFORM tallyhook.erase('stripe', message #>> '{object,id}')";
+    app.handler("forget", "customer.created", erase).await;
+    let mut gate = app.pool.begin().await.unwrap();
+    sqlx::query("SELECT pg_advisory_xact_lock(1)").execute(&mut *gate).await.unwrap();
+    send_all(&app.server, "stripe", encode([signup(1), signup(2)])).await;
+    app.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'", "2").await;
+    gate.commit().await.unwrap();
+    app.settle().await;
+    app.check("SELECT status, count(*), count(payload) FROM events GROUP BY 1", "processed|2|0")
+        .await;
+}

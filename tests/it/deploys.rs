@@ -55,6 +55,7 @@ async fn each_role_runs_its_half() {
     let worker = database.replica(&["--role", "worker"]).await;
     database.settle().await;
     assert_has(&send(&worker, signup(2).to_string().into()).await.text, "wrong_role");
+    database.until("SELECT source, reason FROM rejections", "stripe|wrong_role").await;
 }
 
 #[tokio::test]

@@ -168,3 +168,21 @@ async fn a_failing_fetch_shows_in_health_only_while_it_is_needed() {
     app.apply(&[&method("e3", 1)]).await;
     app.until("SELECT reconcile_error FROM health", "").await;
 }
+
+#[tokio::test]
+async fn a_kind_that_the_key_cannot_read_fails_no_sweep_and_reconcile_retries_its_fetch() {
+    let (app, api) = App::with_api("").await;
+    api.twist(|call| call.path.contains("payment_methods").then_some(Twist::Refuse(403, &[])));
+    let method = |id| {
+        let method = json!({"object": "payment_method", "id": "pm_1", "customer": id});
+        event(id, "payment_method.updated", 0, method)
+    };
+    app.apply(&[&method("e1"), &method("e2")]).await;
+    app.until("SELECT count(last_error) FROM fetches", "1").await;
+    app.run(&["reconcile"]).await.success();
+
+    app.until("UPDATE fetches SET due_at = 'infinity' RETURNING 1", "1").await;
+    api.twist(|_| None);
+    app.run(&["reconcile"]).await.success();
+    app.until("SELECT reconcile_error FROM health", "").await;
+}

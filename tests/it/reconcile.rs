@@ -301,7 +301,13 @@ async fn neither_a_disconnected_account_nor_a_bad_id_fails_the_sweeps() {
     .await;
     api.twist(|call| call.path.ends_with("sub_1").then_some(Twist::Refuse(400, &[])));
     assert_has(&app.run(&["reconcile"]).await.success(), "1 not found");
-    app.check("SELECT reconcile_error, (SELECT count(*) FROM accounts) FROM health", "|0").await;
+    let gone = "SELECT reconcile_error, gone_at IS NOT NULL FROM health, accounts";
+    app.check(gone, "|t").await;
+
+    put(&api, "acct_gone", "subscriptions", subscription("sub_2", "active"));
+    app.run(&["reconcile"]).await.success();
+    app.check(gone, "|f").await;
+    app.until("SELECT account FROM subscriptions WHERE id = 'sub_2'", "acct_gone").await;
 }
 
 #[tokio::test]
@@ -323,4 +329,10 @@ async fn a_difference_that_a_handler_refuses_is_one_dead_letter_however_many_swe
         app.settle().await;
     }
     app.check("SELECT count(*) FROM dead_letters", "1").await;
+
+    // Once newer state has overtaken the dead letter, nothing flags the row, so sweeps must look.
+    app.sql("SELECT remove_handler('picky'); UPDATE events SET occurred_at = '2020-01-01'").await;
+    app.apply(&[&subscription_is("e1", 0, "past_due")]).await;
+    app.run(&["reconcile"]).await.success();
+    app.until("SELECT status FROM subscriptions", "active").await;
 }

@@ -124,6 +124,8 @@ async fn resolving_applies_nothing_and_leaves_the_row_uncertain_until_newer_stat
     app.check(row, "active|t|1|0").await;
     app.apply(&[&subscription_is("e3", 9, "past_due")]).await;
     app.check(row, "past_due|f|0|0").await;
+    let _starts_with_upkeep = app.replica(&[]).await;
+    app.until("SELECT event_id FROM events WHERE overtaken", "e2").await;
     assert_has(&app.try_sql("SELECT replay(1)").await.unwrap_err(), "no open dead letter");
 }
 
