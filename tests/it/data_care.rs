@@ -176,7 +176,7 @@ async fn erasure_spares_a_customer_whose_dead_event_mentions_the_erased() {
     app.apply(&[&signup(1), &signup(2), &event("e3", "customer.updated", 5, referred)]).await;
     app.sql("SELECT erase('stripe', 'cus_1')").await;
     app.check("SELECT id FROM erasures", "cus_1").await;
-    app.check("SELECT id FROM customers WHERE email IS NOT NULL", "cus_2").await;
+    app.check("SELECT id FROM objects WHERE data IS NOT NULL", "cus_2").await;
 }
 
 #[tokio::test]
