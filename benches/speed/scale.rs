@@ -30,45 +30,62 @@ impl Bench {
         client::send(&stand.addresses(), CONNECTIONS, None, requests).await;
     }
 
+    /// The two databases are filled and timed by turns, so that a machine's moods hit both alike.
     pub async fn history(&mut self) {
-        let (mut stand, mut sent) = (Stand::new(&self.postgres).await, 0);
-        stand.serve("all").await;
-        for size in [100_000, 1_000_000] {
-            self.fill(&stand, size - sent).await;
-            stand.settle().await;
+        let mut stands = Vec::new();
+        for (name, size) in [("short", 100_000), ("bench", 1_000_000)] {
+            let mut stand = Stand::named(&self.postgres, name).await;
+            stand.serve("all").await;
+            stands.push((stand, size));
+        }
+        for _ in 0..ROUNDS {
+            for (stand, size) in &mut stands {
+                self.fill(stand, *size / ROUNDS).await;
+                stand.settle().await;
+            }
+        }
+        for (stand, _) in &mut stands {
             // A history of years has been vacuumed; one of three minutes has not.
             stand.run("VACUUM ANALYZE").await;
             stand.run("CHECKPOINT").await;
-            let mut connection = PgConnection::connect(&stand.url).await.unwrap();
-            let pick =
-                "SELECT customer_id FROM tallyhook.subscriptions ORDER BY random() LIMIT 500";
-            let customers: Vec<String> =
-                sqlx::query_scalar(pick).fetch_all(&mut connection).await.unwrap();
-            for (name, sql) in [
-                ("has_access", "SELECT tallyhook.has_access($1, 'prod_pro')"),
-                ("health", "SELECT * FROM tallyhook.health WHERE $1 <> ''"),
-            ] {
-                let mut times = Vec::new();
-                for customer in customers.iter().cycle().take(3000) {
-                    let started = Instant::now();
-                    sqlx::query(sql).bind(customer).execute(&mut connection).await.unwrap();
-                    times.push(started.elapsed().as_secs_f64() * 1000.0);
-                }
-                self.report.add(&format!("`{name}` after {size} events, ms"), quantile(times, 0.5));
+        }
+        for _ in 0..ROUNDS {
+            for (stand, size) in &stands {
+                self.reads(stand, *size).await;
             }
-            let mut slowest = 0.0_f64;
-            for page in PAGES {
-                let path = page.replace("CUSTOMER", &customers[0]);
-                slowest = slowest.max(stand.page_milliseconds(&path).await);
-            }
-            self.report.add(&format!("Slowest console page after {size} events, ms"), slowest);
-            for _ in 0..ROUNDS {
+        }
+        for round in 1..=ROUNDS {
+            for (stand, size) in &mut stands {
                 let rate = stand.end_to_end(&self.traffic.take(EVENTS)).await;
                 self.report.add(&format!("End to end after {size} events, events/s"), rate);
+                stand.confirm("tallyhook.processed_events", *size + round * EVENTS).await;
             }
-            sent = size + ROUNDS * EVENTS;
         }
-        stand.confirm("tallyhook.processed_events", sent).await;
+    }
+
+    async fn reads(&mut self, stand: &Stand, size: usize) {
+        let mut connection = PgConnection::connect(&stand.url).await.unwrap();
+        let pick = "SELECT customer_id FROM tallyhook.subscriptions ORDER BY random() LIMIT 500";
+        let customers: Vec<String> =
+            sqlx::query_scalar(pick).fetch_all(&mut connection).await.unwrap();
+        for (name, sql) in [
+            ("has_access", "SELECT tallyhook.has_access($1, 'prod_pro')"),
+            ("health", "SELECT * FROM tallyhook.health WHERE $1 <> ''"),
+        ] {
+            let mut times = Vec::new();
+            for customer in customers.iter().cycle().take(3000) {
+                let started = Instant::now();
+                sqlx::query(sql).bind(customer).execute(&mut connection).await.unwrap();
+                times.push(started.elapsed().as_secs_f64() * 1000.0);
+            }
+            self.report.add(&format!("`{name}` after {size} events, ms"), quantile(times, 0.5));
+        }
+        let mut slowest = 0.0_f64;
+        for page in PAGES {
+            let path = page.replace("CUSTOMER", &customers[0]);
+            slowest = slowest.max(stand.page_milliseconds(&path).await);
+        }
+        self.report.add(&format!("Slowest console page after {size} events, ms"), slowest);
     }
 
     pub async fn backlog(&mut self) {

@@ -37,13 +37,15 @@ pub async fn postgres() -> Postgres {
 
 impl Stand {
     pub async fn new(postgres: &Postgres) -> Self {
+        Self::named(postgres, "bench").await
+    }
+
+    pub async fn named(postgres: &Postgres, name: &str) -> Self {
         let mut admin = PgConnection::connect(&postgres.url("postgres")).await.unwrap();
-        for sql in
-            ["DROP DATABASE IF EXISTS bench WITH (FORCE)", "CREATE DATABASE bench", "CHECKPOINT"]
-        {
-            run(&mut admin, sql).await;
-        }
-        let url = postgres.url("bench");
+        run(&mut admin, &format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)")).await;
+        run(&mut admin, &format!("CREATE DATABASE {name}")).await;
+        run(&mut admin, "CHECKPOINT").await;
+        let url = postgres.url(name);
         Self { database: PgConnection::connect(&url).await.unwrap(), url, servers: Vec::new() }
     }
 
