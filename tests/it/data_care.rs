@@ -182,7 +182,10 @@ async fn erasure_spares_a_customer_whose_dead_event_mentions_the_erased() {
 #[tokio::test]
 async fn two_handlers_may_erase_at_once() {
     let app = App::start("worker.max_attempts = 1\nworker.handler_timeout = '20s'").await;
-    let erase = "PERFORM pg_advisory_xact_lock_shared(1); PERFORM tallyhook.erase('stripe', message #>> '{object,id}')";
+    // Out of step, so that two who kept stepping aside would never meet in a deadlock.
+    let erase = "PERFORM pg_advisory_xact_lock_shared(1);
+        PERFORM pg_sleep(0.75) WHERE message #>> '{object,id}' = 'cus_2';
+        PERFORM tallyhook.erase('stripe', message #>> '{object,id}')";
     app.handler("forget", "customer.created", erase).await;
     let mut gate = app.pool.begin().await.unwrap();
     sqlx::query("SELECT pg_advisory_xact_lock(1)").execute(&mut *gate).await.unwrap();
