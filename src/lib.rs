@@ -11,23 +11,18 @@ mod admin;
 mod billing;
 mod cli;
 mod config;
-mod context;
-mod dev;
-mod drill;
+mod delivery;
 mod http;
 mod ingest;
-mod json;
-mod logging;
-mod metrics;
-mod outbox;
+mod maintenance;
+mod payload;
 mod providers;
 mod reconcile;
-mod retry;
-mod sample;
+#[cfg(feature = "sandbox")]
+mod sandbox;
 mod server;
+mod signature;
 mod store;
-mod text;
-mod upkeep;
 mod worker;
 
 pub use async_trait::async_trait;
@@ -42,16 +37,19 @@ pub use worker::{Handler, HandlerError};
 /// Every replica that applies events must have the same handlers: an event is applied once, by
 /// whichever claims it.
 pub async fn run(config: Config, handlers: Vec<Box<dyn Handler>>) -> anyhow::Result<()> {
-    logging::start(&config);
-    server::serve(config, server::Options { handlers, ..server::Options::default() }).await
+    use server::wiring::{Options, serve};
+
+    server::logging::start(&config);
+    serve(config, Options { handlers, ..Options::default() }).await
 }
 
 /// For this package's own binary, tests and benchmark. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::main;
-    pub use crate::dev::{Postgres, binaries, courier, replica};
-    pub use crate::json::clean;
-    pub use crate::providers::{Scheme, Signed};
-    pub use crate::sample::*;
+    pub use crate::http::sender;
+    pub use crate::payload::json::clean;
+    #[cfg(feature = "sandbox")]
+    pub use crate::sandbox::{Postgres, binaries, replica, sample::*, signing::*};
+    pub use crate::signature::{Scheme, Signed};
 }

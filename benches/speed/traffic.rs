@@ -1,6 +1,6 @@
 //! An endless supply of distinct, signed requests.
 
-use tallyhook::internal::{Generator, Processor, Scheme, courier};
+use tallyhook::internal::{Generator, Processor, Scheme, scheme, sender};
 
 pub const SECRET: &str = "whsec_benchmark";
 const CUSTOMERS: u64 = 3000;
@@ -34,7 +34,7 @@ impl Traffic {
             templates
                 .extend(bodies.filter(|body| (3000..=6000).contains(&body.len())).map(template));
         }
-        Self { templates, scheme: courier::scheme("stripe", SECRET).unwrap(), made: 0 }
+        Self { templates, scheme: scheme("stripe", SECRET).unwrap(), made: 0 }
     }
 
     pub fn mean_bytes(&self) -> usize {
@@ -57,7 +57,7 @@ impl Traffic {
         let (mut body, lap) = (body.clone(), format!("{:04x}", self.made / self.templates.len()));
         id_ends.iter().for_each(|&end| body[end - 4..end].copy_from_slice(lap.as_bytes()));
         self.made += 1;
-        let signed = courier::sign(&*self.scheme, Some(""), body).unwrap();
+        let signed = sender::sign(&*self.scheme, Some(""), body).unwrap();
         let head = format!(
             "POST /webhooks/stripe HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n\
              stripe-signature: {}\r\ncontent-length: {}\r\n\r\n",

@@ -11,7 +11,7 @@ use subtle::ConstantTimeEq;
 
 use crate::config::Config;
 use crate::http::refusal;
-use crate::providers::scheme::{Algorithm, Keys};
+use crate::signature::{Algorithm, Keys};
 
 pub const COOKIE_NAME: &str = "tallyhook_session";
 pub const SESSION_LIFE: Duration = Duration::from_hours(12);

@@ -15,7 +15,7 @@ use prometheus_client::registry::Registry;
 
 use super::Admin;
 use crate::billing::Timestamp;
-use crate::metrics::Labels;
+use crate::server::metrics::Labels;
 use crate::store::operations::{self, DestinationHealth, Health};
 
 /// The counters are worth having even when the database is silent.

@@ -2,6 +2,7 @@
 
 mod access;
 mod console;
+pub mod durations;
 mod metrics;
 mod probes;
 mod waiting;
@@ -15,7 +16,7 @@ use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 
 use crate::billing::Timestamp;
-use crate::context::Context;
+use crate::server::context::Context;
 use crate::store::{Plans, Pool};
 pub use probes::probes;
 

@@ -12,8 +12,8 @@ use sqlx::postgres::PgConnectOptions;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use crate::context::Context;
 use crate::http::refusal;
+use crate::server::context::Context;
 use crate::store::{Plans, Pool, schema};
 
 const PATIENCE: Duration = Duration::from_secs(2);

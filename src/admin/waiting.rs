@@ -19,9 +19,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Admin, access};
 use crate::billing::Object;
-use crate::context::POLL_EVERY;
 use crate::http::refusal;
-use crate::providers::ID_BYTES_MAX;
+use crate::payload::ID_BYTES_MAX;
+use crate::server::context::POLL_EVERY;
 use crate::store::{self, Plans, Pool, fetches, state};
 
 const WAIT_MAX: Duration = Duration::from_secs(60);

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use chrono::Utc;
 
-use super::say;
+use super::output::say;
 use crate::config::{Config, Reconciliation};
+use crate::payload::one_line;
 use crate::providers::{Account, ApiError};
 use crate::store::{Plans, Pool, operations, schema};
-use crate::text::one_line;
 
 #[derive(Default)]
 struct Report {

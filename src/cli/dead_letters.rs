@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::table::{self, or_dash};
-use super::{say, say_json};
+use super::output::{or_dash, say, say_json, say_table};
+use crate::admin::durations::ago;
+use crate::payload::one_line;
 use crate::store::Pool;
 use crate::store::operations::{self, Action};
-use crate::text::{ago, one_line};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -98,7 +98,7 @@ async fn list(pool: &Pool, source: Option<&str>, limit: usize, as_json: bool) ->
             letter.last_error.chars().take(100).collect(),
         ]
     });
-    table::show(["ID", "SOURCE", "EVENT", "TYPE", "FAILED IN", "ATTEMPTS", "DIED", "ERROR"], rows);
+    say_table(["ID", "SOURCE", "EVENT", "TYPE", "FAILED IN", "ATTEMPTS", "DIED", "ERROR"], rows);
     Ok(())
 }
 

@@ -2,12 +2,15 @@
 
 mod check;
 mod dead_letters;
+#[cfg(feature = "sandbox")]
+mod drill;
+mod output;
 mod reconcile;
+#[cfg(feature = "sandbox")]
+mod running_dev;
 mod send;
 mod status;
-mod table;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,12 +18,16 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::config::{Config, FILE_VARIABLE, Layers};
-use crate::dev::home;
+use crate::config::{Config, FILE_VARIABLE};
 use crate::reconcile::Job;
-use crate::server::{self, Options, Role};
+use crate::server::logging;
+use crate::server::wiring::{self, Options, Role};
 use crate::store::{Plans, Pool, schema};
-use crate::{dev, drill, logging};
+#[cfg(feature = "sandbox")]
+use crate::{config::Layers, sandbox};
+use output::say;
+#[cfg(feature = "sandbox")]
+use running_dev::config_or_dev;
 
 const SETTINGS_HELP: &str = "\
 Without a config file, DATABASE_URL and STRIPE_WEBHOOK_SECRET (and optionally STRIPE_API_KEY) give
@@ -40,12 +47,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run on loopback, on a private Postgres that is kept between runs
+    #[cfg(feature = "sandbox")]
     Dev {
         /// Add sample traffic, in a database of its own that each run makes afresh
         #[arg(long)]
         demo: bool,
         /// Keep the database and the secrets here
-        #[arg(long, env = home::FOLDER_VARIABLE, value_name = "DIR")]
+        #[arg(long, env = sandbox::home::FOLDER_VARIABLE, value_name = "DIR")]
         data_dir: Option<PathBuf>,
     },
     /// Migrate the database, then receive and apply webhooks
@@ -76,7 +84,14 @@ enum Command {
     /// Import every object from the processor's API
     Backfill(reconcile::Arguments),
     /// Rehearse the failure modes on a throwaway database, and report
+    #[cfg(feature = "sandbox")]
     Drill(drill::Arguments),
+    #[cfg(not(feature = "sandbox"))]
+    #[command(name = "dev", alias = "drill", hide = true)]
+    LeftOut {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -87,7 +102,7 @@ pub fn main() -> ExitCode {
     runtime.shutdown_background();
     result.map_or_else(
         |error| {
-            eprintln!("error: {}", crate::text::one_line(&format!("{error:#}")));
+            eprintln!("error: {}", crate::payload::one_line(&format!("{error:#}")));
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,
@@ -96,11 +111,14 @@ pub fn main() -> ExitCode {
 
 async fn run(command: Command, file: Option<&Path>) -> Result<()> {
     match command {
-        Command::Dev { demo, data_dir } => dev::run(Layers::read(file)?, data_dir, demo).await,
+        #[cfg(feature = "sandbox")]
+        Command::Dev { demo, data_dir } => {
+            sandbox::dev::run(Layers::read(file)?, data_dir, demo, say).await
+        }
         Command::Serve { role, no_migrate } => {
             let config = Config::load(file)?;
             logging::start(&config);
-            server::serve(config, Options { role, no_migrate, handlers: Vec::new() }).await
+            wiring::serve(config, Options { role, no_migrate, handlers: Vec::new() }).await
         }
         Command::Migrate => {
             say(&match schema::migrate(config_or_dev(file)?.migrate_database()?).await? {
@@ -119,40 +137,22 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
         Command::Backfill(arguments) => {
             reconcile::run(config_or_dev(file)?, Job::Backfill, arguments).await
         }
+        #[cfg(feature = "sandbox")]
         Command::Drill(arguments) => drill::run(arguments).await,
+        #[cfg(not(feature = "sandbox"))]
+        Command::LeftOut { .. } => {
+            anyhow::bail!("this build has no `dev` or `drill`; build with the feature `sandbox`")
+        }
     }
 }
 
-/// With no database configured, a running `dev` fills the gaps in the config.
+#[cfg(not(feature = "sandbox"))]
 fn config_or_dev(file: Option<&Path>) -> Result<Config> {
-    let mut layers = Layers::read(file)?;
-    let own = layers.clone().resolve();
-    let has_database = own.as_ref().is_ok_and(|config| config.database().is_ok());
-    let Some(saved) = home::running().filter(|_| !has_database) else { return own };
-    let has_source = own.is_ok_and(|config| !config.sources.is_empty());
-    let wanted =
-        home::SETTINGS.into_iter().filter(|key| !(has_source && key.starts_with("sources")));
-    layers.defaults.splice(..0, wanted.filter_map(|key| Some((key, saved.get(key)?.clone()))));
-    layers.resolve()
+    Config::load(file)
 }
 
 async fn open(file: Option<&Path>) -> Result<Pool> {
     let config = config_or_dev(file)?;
     schema::require_installed(config.database()?).await?;
     Ok(Pool::new(config.database()?, 1, Duration::from_mins(1), Plans::Fresh))
-}
-
-/// Unlike `println!`, it does not panic when `head` closes the pipe.
-pub fn say(text: &str) {
-    writeln!(std::io::stdout(), "{text}").ok();
-}
-
-pub fn say_json(value: &impl serde::Serialize) -> Result<()> {
-    // JSON escapes the other control characters, but a terminal obeys these too.
-    let escape = |character: char| match character {
-        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", character as u32),
-        _ => character.into(),
-    };
-    say(&serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>());
-    Ok(())
 }

@@ -7,11 +7,12 @@ use anyhow::{Context as _, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::{say, say_json};
+use super::output::{say, say_json};
 use crate::config::{Config, Reconciliation, Source};
-use crate::context::{Context, POLL_EVERY};
 use crate::reconcile::{self, Job, Pass, Summary, await_workers};
-use crate::server::{Signals, register_sources};
+use crate::server::context::{Context, POLL_EVERY};
+use crate::server::signals::Signals;
+use crate::server::wiring::register_sources;
 use crate::store::{Pool, schema, sweeps};
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub struct Arguments {
 }
 
 pub async fn run(config: Config, job: Job, arguments: Arguments) -> Result<()> {
-    crate::logging::start(&config);
+    crate::server::logging::start(&config);
     config.require_sources()?;
     let context = Context::new(config);
     let config = &context.config;

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::say;
+use super::output::say;
 use crate::config::{BODY_BYTES_CEILING, Config};
-use crate::dev::courier::{self, Courier};
-use crate::text::one_line;
+use crate::http::sender::{self, Sender};
+use crate::payload::one_line;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,17 +42,17 @@ pub async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
         _ => {}
     }
-    let courier = match &arguments.url {
-        Some(url) => Courier::new(url)?,
-        None => Courier::to(address, &source.name)?,
+    let sender = match &arguments.url {
+        Some(url) => Sender::new(url)?,
+        None => Sender::to(address, &source.name)?,
     };
     let mut failed = 0;
     for file in &arguments.files {
-        let sign = |body| courier::sign(&*source.scheme, arguments.id.as_deref(), body);
+        let sign = |body| sender::sign(&*source.scheme, arguments.id.as_deref(), body);
         let (acknowledged, result) =
             match read(file).and_then(|body| sign(body).context("cannot sign")) {
                 Ok(signed) => {
-                    let answer = courier.post(signed).await;
+                    let answer = sender.post(signed).await;
                     ensure!(answer.status != 0, "no answer; is tallyhook running? {}", answer.text);
                     (answer.is_acknowledgement(), format!("{} {}", answer.status, answer.text))
                 }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::table::{self, or_dash};
-use super::{say, say_json};
+use super::output::{or_dash, say, say_json, say_table};
+use crate::admin::durations::{ago, span};
+use crate::payload::one_line;
 use crate::store::{Pool, operations};
-use crate::text::{ago, one_line, span};
 
 pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
     let sources = operations::health(pool).await?;
@@ -40,7 +40,7 @@ pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
             or_dash(row.last_reconciled_at.map(ago)),
         ]
     });
-    table::show(header, rows);
+    say_table(header, rows);
     for row in &sources {
         if let Some(error) = &row.reconcile_error {
             say(&format!("\nReconciling {}: {}", row.source, one_line(error)));
@@ -52,13 +52,13 @@ pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
             let (oldest, error) = (or_dash(row.oldest_pending.map(span)), or_dash(row.last_error));
             [row.destination, row.pending.to_string(), oldest, row.dead.to_string(), error]
         });
-        table::show(["DESTINATION", "PENDING", "OLDEST", "DEAD", "LAST ERROR"], rows);
+        say_table(["DESTINATION", "PENDING", "OLDEST", "DEAD", "LAST ERROR"], rows);
     }
     if !rejections.is_empty() {
         say("");
         let rows = (rejections.into_iter())
             .map(|row| [row.source, row.reason, row.count.to_string(), ago(row.last_at)]);
-        table::show(["SOURCE", "REJECTED FOR", "REQUESTS", "LAST"], rows);
+        say_table(["SOURCE", "REJECTED FOR", "REQUESTS", "LAST"], rows);
     }
     Ok(())
 }

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use super::settings::{self, Text, span_or};
 use super::{Source, WAIT_MAX, check_name, check_url, choice, retries};
 use crate::billing::message::{Origin, matches};
-use crate::providers::{Credentials, Scheme, standard_scheme};
-use crate::retry::RetryPolicy;
+use crate::http::retry::RetryPolicy;
+use crate::providers::standard_scheme;
+use crate::signature::{Credentials, Scheme};
 
 const CONCURRENCY_MAX: usize = 256;
 

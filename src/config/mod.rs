@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use config::{Environment, File, FileFormat};
 use sqlx::postgres::PgConnectOptions;
 
-use crate::retry::RetryPolicy;
+use crate::http::retry::RetryPolicy;
 pub use destination::{Destination, Format};
 use settings::{Settings, Span, Text, span_or};
 pub use source::{Reconciliation, Source};

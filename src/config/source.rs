@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use super::settings::{self, SPAN_MAX, span_or};
 use super::{check_name, check_url, choice};
 use crate::billing::Timestamp;
-use crate::providers::{self, Client, Credentials, PROVIDERS, Provider, Scheme};
+use crate::providers::{self, Client, PROVIDERS, Provider};
+use crate::signature::{Credentials, Scheme};
 
 pub struct Source {
     pub name: String,

@@ -3,6 +3,8 @@
 pub mod body;
 pub mod client;
 pub mod listener;
+pub mod retry;
+pub mod sender;
 
 use axum::Json;
 use axum::http::StatusCode;

@@ -9,8 +9,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, warn};
 
 use super::Refusal;
-use crate::context::Context;
 use crate::http::body::Share;
+use crate::server::context::Context;
 use crate::store::inbox::{self, Arrival};
 use crate::store::{self, Plans, Pool};
 

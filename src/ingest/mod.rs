@@ -17,11 +17,11 @@ use sqlx::postgres::PgConnectOptions;
 use tracing::debug;
 
 use crate::config::Source;
-use crate::context::Context;
 use crate::http::body::{BodyError, Budget};
 use crate::http::refusal;
-use crate::metrics::UNKNOWN_SOURCE;
-use crate::providers::Rejection;
+use crate::server::context::Context;
+use crate::server::metrics::UNKNOWN_SOURCE;
+use crate::signature::Rejection;
 use commit::Committer;
 use verified::Verified;
 

@@ -4,7 +4,8 @@ use axum::http::HeaderMap;
 
 use crate::billing::message::Origin;
 use crate::config::Source;
-use crate::providers::{self, Rejection};
+use crate::providers::{self};
+use crate::signature::Rejection;
 use crate::store::inbox::Arrival;
 
 /// A request whose signature holds. Only such a one can become rows.

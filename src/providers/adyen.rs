@@ -7,9 +7,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use super::fields::{Fields, Shallow, required};
-use super::scheme::{Algorithm, Keys, header};
 use super::*;
+use crate::payload::fields::{Fields, Shallow, required};
+use crate::signature::{Algorithm, Keys, header};
 
 const ITEMS: &str = "notificationItems";
 const ITEM: &str = "NotificationRequestItem";
@@ -131,7 +131,7 @@ impl Scheme for AdyenScheme {
                 return Err(Rejection::Credentials);
             }
         }
-        let json = crate::json::clean(body).map(|json| json.text).unwrap_or_default();
+        let json = crate::payload::json::clean(body).map(|json| json.text).unwrap_or_default();
         let request = Shallow::parse(&json).unwrap_or_default();
         if request.raw(ITEMS).is_none() {
             // An item's signature must not pass for a body's, and its signed string is never JSON.
@@ -157,7 +157,7 @@ impl Scheme for AdyenScheme {
     fn sign(&self, _: &str, body: Vec<u8>, _: i64) -> anyhow::Result<Signed> {
         let mut headers =
             Vec::from_iter(self.authorization.clone().map(|value| ("authorization", value)));
-        let mut request: Value = serde_json::from_str(&crate::json::clean(&body)?.text)?;
+        let mut request: Value = serde_json::from_str(&crate::payload::json::clean(&body)?.text)?;
         let Some(items) = request.get_mut(ITEMS).and_then(Value::as_array_mut) else {
             headers.push((BODY_SIGNATURE, self.keys.sign(&[&body]).swap_remove(0)));
             return Ok(Signed { headers, body });

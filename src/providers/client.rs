@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::api::escaped;
-use super::fields::{Fields, Shallow};
 use super::{Account, Api, Listing, Page, Pointer, Unreadable};
 use crate::billing::Timestamp;
 use crate::http::client as http;
-use crate::retry::RetryPolicy;
+use crate::http::retry::RetryPolicy;
+use crate::payload::fields::{Fields, Shallow};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const REPLY_BYTES_MAX: usize = 32 << 20;
@@ -225,7 +225,7 @@ impl Client {
                     None,
                 ));
             }
-            let json = crate::json::clean(&body)
+            let json = crate::payload::json::clean(&body)
                 .map_err(|error| transient(format!("the reply is not JSON: {error}")))?;
             return Ok(Dated { value: json.text.into_owned(), as_of, read_by });
         }
@@ -233,7 +233,7 @@ impl Client {
         let usually = status.is_server_error() || matches!(status.as_u16(), 409 | 429);
         let retry = self.api.should_retry(status, &headers, &error).unwrap_or(usually);
         let detail = error.text("message").or(error.text("detail")).unwrap_or_default();
-        let detail = crate::text::one_line(&detail.replace(&self.key, "[api_key]"));
+        let detail = crate::payload::one_line(&detail.replace(&self.key, "[api_key]"));
         let path = without_query(path);
         let error = match status {
             _ if !account.id.is_empty() && self.api.is_account_gone(&error) => {

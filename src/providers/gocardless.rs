@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::fields::{Fields, Shallow, required};
-use super::scheme::{Algorithm, BodyScheme};
 use super::*;
+use crate::payload::fields::{Fields, Shallow, required};
+use crate::signature::{Algorithm, BodyScheme};
 
 pub struct GoCardless;
 

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::fields::{Fields, plain_snapshot};
-use super::scheme::{Algorithm, BodyScheme};
 use super::*;
+use crate::payload::fields::{Fields, plain_snapshot};
+use crate::signature::{Algorithm, BodyScheme};
 
 pub struct LemonSqueezy;
 

@@ -4,14 +4,11 @@ mod adyen;
 mod api;
 mod client;
 mod fetched;
-mod fields;
 mod gocardless;
 mod lemonsqueezy;
 mod paddle;
 mod paystack;
-mod pick;
 mod razorpay;
-pub mod scheme;
 mod square;
 mod standard;
 mod stripe;
@@ -22,14 +19,13 @@ use std::borrow::Cow;
 use axum::http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use crate::billing::{Snapshot, Timestamp};
+use crate::payload::{ID_BYTES_MAX, Unreadable, hash_id};
+use crate::signature::{Credentials, Rejection, Scheme, Signed};
 pub use api::{Api, Listing, Page};
 pub use client::{ApiError, Client, Dated};
 pub use fetched::{Fetched, Reason};
-pub use fields::{ID_BYTES_MAX, Unreadable};
-pub use scheme::{Credentials, Rejection, Scheme, Signed};
 pub use unpack::unpack;
 
 pub const PROVIDERS: &[(&str, &dyn Provider)] = &[
@@ -41,10 +37,10 @@ pub const PROVIDERS: &[(&str, &dyn Provider)] = &[
     ("gocardless", &gocardless::GoCardless),
     ("lemonsqueezy", &lemonsqueezy::LemonSqueezy),
     ("paystack", &paystack::Paystack),
-    ("polar", &standard::Sender::Polar),
-    ("standard_webhooks", &standard::Sender::Any),
-    ("svix", &standard::Sender::Svix),
-    ("dodo", &standard::Sender::Dodo),
+    ("polar", &standard::Vendor::Polar),
+    ("standard_webhooks", &standard::Vendor::Any),
+    ("svix", &standard::Vendor::Svix),
+    ("dodo", &standard::Vendor::Dodo),
 ];
 
 pub fn named(name: &str) -> Option<&'static dyn Provider> {
@@ -56,7 +52,7 @@ pub fn named(name: &str) -> Option<&'static dyn Provider> {
 
 /// The scheme in which we sign our own messages.
 pub fn standard_scheme(credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-    standard::Sender::Any.scheme(credentials)
+    standard::Vendor::Any.scheme(credentials)
 }
 
 pub trait Provider: Send + Sync {
@@ -105,11 +101,6 @@ pub struct Envelope<'a> {
     /// A second identity, for an event whose id anybody could change.
     pub fingerprint: Option<String>,
     pub payload: Cow<'a, str>,
-}
-
-/// The id of an event that has none of its own.
-pub fn hash_id(body: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(body)))
 }
 
 #[derive(Debug, Default)]

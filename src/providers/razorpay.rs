@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::fields::{Fields, plain_snapshot, step};
-use super::scheme::{Algorithm, BodyScheme, header};
 use super::*;
+use crate::payload::fields::{Fields, plain_snapshot, step};
+use crate::signature::{Algorithm, BodyScheme, header};
 
 const ID_HEADER: &str = "x-razorpay-event-id";
 

@@ -3,10 +3,10 @@
 use anyhow::Context;
 use serde_json::Value;
 
-use super::fields::{Fields, plain_snapshot, required};
-use super::scheme::{Algorithm, BodyScheme};
 use super::*;
 use crate::billing::Extent;
+use crate::payload::fields::{Fields, plain_snapshot, required};
+use crate::signature::{Algorithm, BodyScheme};
 
 pub struct Square;
 

@@ -1,4 +1,4 @@
-//! Standard Webhooks, and the senders built on it.
+//! Standard Webhooks, and the vendors built on it.
 
 use std::time::Duration;
 
@@ -8,9 +8,9 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::{Engine, alphabet};
 use serde_json::Value;
 
-use super::fields::{Fields, plain_snapshot, required};
-use super::scheme::{Algorithm, Keys, check_age, header};
 use super::*;
+use crate::payload::fields::{Fields, plain_snapshot, required};
+use crate::signature::{Algorithm, Keys, check_age, header};
 
 const STANDARD_HEADERS: [&str; 3] = ["webhook-id", "webhook-timestamp", "webhook-signature"];
 const SVIX_HEADERS: [&str; 3] = ["svix-id", "svix-timestamp", "svix-signature"];
@@ -22,15 +22,15 @@ const SECRET_ENCODING: GeneralPurpose = GeneralPurpose::new(
 );
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sender {
+pub enum Vendor {
     Any,
     Svix,
     Dodo,
     Polar,
 }
 
-impl Sender {
-    /// The kind, id and time of the object in an event, where the sender's shapes are known.
+impl Vendor {
+    /// The kind, id and time of the object in an event, where the vendor's shapes are known.
     fn object(self, event: &Value) -> (Option<String>, Option<String>, Option<Timestamp>) {
         match self {
             // Its payload is the state at delivery, which the event's own time does not date.
@@ -53,7 +53,7 @@ impl Sender {
     }
 }
 
-impl Provider for Sender {
+impl Provider for Vendor {
     fn settings(&self) -> &'static [&'static str] {
         &["tolerance"]
     }

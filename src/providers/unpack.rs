@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 
 use super::{Envelope, ID_BYTES_MAX, Provider, Request, Unreadable, hash_id};
 use crate::billing::NewEvent;
-use crate::json;
+use crate::payload::json;
 
 /// GoCardless sends the most in one request: 250.
 const EVENTS_PER_REQUEST_MAX: usize = 1000;

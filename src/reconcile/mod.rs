@@ -13,7 +13,7 @@ use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
-use crate::context::Context;
+use crate::server::context::Context;
 use crate::store::{Plans, Pool, sweeps};
 pub use pass::{Job, Pass, Summary, await_workers};
 

@@ -9,12 +9,12 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use crate::config::{Reconciliation, Source};
-use crate::context::{Context, POLL_EVERY};
+use crate::payload::one_line;
 use crate::providers::{Account, ApiError};
+use crate::server::context::{Context, POLL_EVERY};
 use crate::store::inbox::{self, Arrival};
 use crate::store::sweeps::{self, LEASE, Lease, Track, Verdict};
 use crate::store::{self, Pool, Tx, queue};
-use crate::text::one_line;
 
 const LEASE_LOST: &str = "another replica has taken over the lease";
 /// With no event applied for this long, no worker is running.

@@ -46,7 +46,7 @@ fn describe(error: &sqlx::Error) -> String {
         Some(error) => format!("{} (SQLSTATE {})", error.message(), error.code()),
         None => error.to_string(),
     };
-    crate::text::one_line(&text)
+    crate::payload::one_line(&text)
 }
 
 impl Error {

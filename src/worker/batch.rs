@@ -14,7 +14,7 @@ use super::handlers::{Call, Supervisor};
 use super::input::{Input, lock_key};
 use super::plan::Plan;
 use super::prepare;
-use crate::context::OUTAGE_REST;
+use crate::server::context::OUTAGE_REST;
 use crate::store::Tx;
 use crate::store::queue::{self, Event};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::handlers::Call;
 use crate::billing::{Key, Object, Timestamp};
-use crate::context::Context;
+use crate::server::context::Context;
 use crate::store::effects::{self, Addressed};
 use crate::store::queue::{self, Finished};
 use crate::store::state::{self, Drift, Entry};

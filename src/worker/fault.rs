@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use crate::providers::Unreadable;
+use crate::payload::Unreadable;
 use crate::store::{self, Tx};
 
 #[derive(Debug, thiserror::Error)]

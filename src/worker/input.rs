@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use crate::billing::message::Origin;
 use crate::billing::{Key, Snapshot, Timestamp};
 use crate::config::{Config, Source};
-use crate::providers::{Fetched, ID_BYTES_MAX, Reading, Reason, Unreadable};
+use crate::payload::{ID_BYTES_MAX, Unreadable};
+use crate::providers::{Fetched, Reading, Reason};
 use crate::store::queue::Event;
 
 pub struct Input<'a> {

@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::context::{Context, OUTAGE_REST, POLL_EVERY};
+use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
 use crate::store::attempts::Work;
 use crate::store::queue::Event;
 use crate::store::state::Known;

@@ -10,11 +10,11 @@ use super::input::Input;
 use super::plan::fetch_of;
 use super::{Workers, prepare};
 use crate::billing::message::Origin;
-use crate::context::OUTAGE_REST;
+use crate::payload::one_line;
+use crate::server::context::OUTAGE_REST;
 use crate::store::attempts::{self, Charge, Failure, Work};
 use crate::store::state::{self, Wanted};
 use crate::store::{self, Tx, effects, fetches, queue};
-use crate::text::one_line;
 
 /// Deadlocks, and connections lost inside a handler, that cost no attempt.
 const EXCUSES_MAX: u8 = 3;

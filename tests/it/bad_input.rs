@@ -126,7 +126,7 @@ async fn whatever_the_cleaner_passes_postgres_accepts() {
 fn no_mangled_signature_header_passes_for_another_body() {
     let mut rng = fastrand::Rng::with_seed(2);
     for provider in ["stripe", "paddle", "standard_webhooks", "razorpay", "paystack", "adyen"] {
-        let scheme = courier::scheme(provider, "00ff00ff").unwrap();
+        let scheme = scheme(provider, "00ff00ff").unwrap();
         let signed = scheme.sign("id", b"{}".into(), EPOCH).unwrap();
         for _ in 0..3000 {
             let mut headers = HeaderMap::new();
@@ -149,9 +149,9 @@ async fn every_providers_envelope_parser_survives_mangled_bodies() {
         let app = App::start(&vector.settings()).await;
         let scheme = vector.scheme();
         let signed = (0..150)
-            .filter_map(|_| courier::sign(&*scheme, None, mangle(&mut rng, &vector.body)).ok());
-        let courier = Courier::to(app.server.public, "tested").unwrap();
-        for answer in join_all(signed.map(|signed| courier.post(signed))).await {
+            .filter_map(|_| sender::sign(&*scheme, None, mangle(&mut rng, &vector.body)).ok());
+        let sender = Sender::to(app.server.public, "tested").unwrap();
+        for answer in join_all(signed.map(|signed| sender.post(signed))).await {
             // Adyen's signature is inside the body, where mangling can hide it.
             let hidden = vector.provider == "adyen" && answer.status == 400;
             assert!(answer.status == 200 || hidden, "{}: {}", vector.provider, answer.text);

@@ -14,17 +14,17 @@ async fn storm(database: &Database, seed: u64, bodies: Vec<Vec<u8>>, faults: usi
         link.url
     ));
     let mut replicas = join_all([(); 2].map(|()| database.replica(&[]))).await;
-    let to = |replica: &Replica| Courier::to(replica.public, "stripe").unwrap();
-    let couriers = RefCell::new(Vec::from_iter(replicas.iter().map(to)));
-    let (scheme, total) = (courier::scheme("stripe", SECRET).unwrap(), bodies.len());
+    let to = |replica: &Replica| Sender::to(replica.public, "stripe").unwrap();
+    let senders = RefCell::new(Vec::from_iter(replicas.iter().map(to)));
+    let (scheme, total) = (scheme("stripe", SECRET).unwrap(), bodies.len());
     let (acknowledged, allowed) = (Cell::new(0), Cell::new(0));
 
     // Like a processor, it never sends again what was acknowledged: a loss would show.
     let deliver = async |(number, body): (usize, Vec<u8>)| {
         until("the faults caught up", async || number < allowed.get()).await;
         until("the event was acknowledged", async || {
-            let courier = couriers.borrow()[fastrand::usize(..2)].clone();
-            courier.send(&*scheme, body.clone()).await.is_acknowledgement()
+            let sender = senders.borrow()[fastrand::usize(..2)].clone();
+            sender.send(&*scheme, body.clone()).await.is_acknowledgement()
         })
         .await;
         acknowledged.set(acknowledged.get() + 1);
@@ -56,7 +56,7 @@ async fn storm(database: &Database, seed: u64, bodies: Vec<Vec<u8>>, faults: usi
                     let victim = rng.usize(..2);
                     replicas[victim].kill().await;
                     replicas[victim] = database.replica(&[]).await;
-                    couriers.borrow_mut()[victim] = to(&replicas[victim]);
+                    senders.borrow_mut()[victim] = to(&replicas[victim]);
                 }
             }
         }

@@ -35,15 +35,14 @@ async fn one_event_on_fifty_connections_over_two_replicas_takes_effect_once() {
 #[tokio::test]
 async fn signatures_are_checked_as_stripe_makes_them() {
     let app = App::start(&format!("sources.stripe.secrets = ['whsec_old', '{SECRET}']")).await;
-    let (courier, body) =
-        (Courier::to(app.server.public, "stripe").unwrap(), signup(1).to_string());
+    let (sender, body) = (Sender::to(app.server.public, "stripe").unwrap(), signup(1).to_string());
     let header = |secret, age| {
-        let scheme = courier::scheme("stripe", secret).unwrap();
+        let scheme = scheme("stripe", secret).unwrap();
         scheme.sign("", body.clone().into(), now() - age).unwrap().headers.remove(0).1
     };
     let post = async |header: Option<String>| {
         let headers = Vec::from_iter(header.map(|line| ("stripe-signature", line)));
-        courier.post(Signed { headers, body: body.clone().into() }).await
+        sender.post(Signed { headers, body: body.clone().into() }).await
     };
     for (line, reason) in [
         (None, "missing_signature"),
@@ -71,7 +70,7 @@ async fn an_unknown_source_is_404_and_a_large_body_413() {
     let app = App::start("server.max_body_bytes = 1000").await;
     for name in ["nobody", "somebody"] {
         let signed = Signed { headers: Vec::new(), body: "{}".into() };
-        assert_eq!(Courier::to(app.server.public, name).unwrap().post(signed).await.status, 404);
+        assert_eq!(Sender::to(app.server.public, name).unwrap().post(signed).await.status, 404);
     }
     assert_eq!(
         send(&app.server, format!("{:1001}", signup(1).to_string()).into()).await.status,
@@ -114,11 +113,11 @@ async fn a_duplicate_is_acknowledged_while_its_handler_is_stuck() {
 #[tokio::test]
 async fn clients_that_hang_up_do_no_harm_to_later_ones() {
     let app = App::start("").await;
-    let scheme = courier::scheme("stripe", SECRET).unwrap();
+    let scheme = scheme("stripe", SECRET).unwrap();
     for number in 0..100 {
         let body = signup(number).to_string();
         let signature =
-            courier::sign(&*scheme, None, body.clone().into()).unwrap().headers.remove(0).1;
+            sender::sign(&*scheme, None, body.clone().into()).unwrap().headers.remove(0).1;
         let request = format!(
             "POST /webhooks/stripe HTTP/1.1\r\nhost: x\r\nstripe-signature: {signature}\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()

@@ -13,7 +13,7 @@ async fn metrics_health_and_json_logs_tell_what_happened() {
         &event("e2", "charge.succeeded", 0, charge(json!({"note": "private"}))),
     ])
     .await;
-    Courier::to(app.server.public, "made-up")
+    Sender::to(app.server.public, "made-up")
         .unwrap()
         .post(Signed { headers: Vec::new(), body: Vec::new() })
         .await;

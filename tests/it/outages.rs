@@ -20,12 +20,9 @@ async fn with_postgres_stopped_requests_get_503_and_service_resumes_by_itself() 
     app.until("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'", "1").await;
 
     app.postgres.stop().unwrap();
-    let signed = courier::sign(
-        &*courier::scheme("stripe", SECRET).unwrap(),
-        None,
-        signup(2).to_string().into(),
-    )
-    .unwrap();
+    let signed =
+        sender::sign(&*scheme("stripe", SECRET).unwrap(), None, signup(2).to_string().into())
+            .unwrap();
     let request = http().post(format!("http://{}/webhooks/stripe", app.server.public));
     let response = request
         .header("stripe-signature", &signed.headers[0].1)

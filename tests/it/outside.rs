@@ -101,11 +101,9 @@ async fn corpus_of_paddle_adyen_and_gocardless_gives_no_dead_letter() {
                 }
             }
         }
-        let (scheme, courier) = (
-            courier::scheme(provider, "00ff").unwrap(),
-            Courier::to(app.server.public, provider).unwrap(),
-        );
-        let answers = courier.send_all(&*scheme, bodies, 4).await;
+        let (scheme, sender) =
+            (scheme(provider, "00ff").unwrap(), Sender::to(app.server.public, provider).unwrap());
+        let answers = sender.send_all(&*scheme, bodies, 4).await;
         assert!(
             !answers.is_empty() && answers.iter().all(|answer| answer.status == 200),
             "{answers:?}"
@@ -135,7 +133,7 @@ async fn the_official_libraries_sign_what_we_verify_and_verify_what_we_sign() {
         headers: vec![("stripe-signature", header.as_str().unwrap().into())],
         body: body.into(),
     };
-    assert_eq!(Courier::to(app.server.public, "stripe").unwrap().post(signed).await.status, 200);
+    assert_eq!(Sender::to(app.server.public, "stripe").unwrap().post(signed).await.status, 200);
     for (check, receiver, expected) in
         [("verifyStandard", standard, "became.subscription.active"), ("verifyRelay", relay, "e1")]
     {
@@ -222,12 +220,12 @@ async fn behind_haproxy_every_replica_is_replaced_and_no_request_fails() {
     let _haproxy = haproxy.stderr(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
     until("HAProxy is up", async || get(front, "/readyz").await.0 == 200).await;
 
-    let (scheme, courier) =
-        (courier::scheme("stripe", SECRET).unwrap(), Courier::to(front, "stripe").unwrap());
+    let (scheme, sender) =
+        (scheme("stripe", SECRET).unwrap(), Sender::to(front, "stripe").unwrap());
     let (sent, replaced) = (Cell::new(0), Cell::new(false));
     let load = join_all((0..8).map(async |_| {
         while !replaced.get() {
-            let answer = courier
+            let answer = sender
                 .send(&*scheme, signup(sent.replace(sent.get() + 1)).to_string().into())
                 .await;
             assert_eq!(answer.status, 200, "{}", answer.text);

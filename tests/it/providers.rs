@@ -39,7 +39,7 @@ impl Vector {
     }
 
     pub fn scheme(&self) -> Box<dyn Scheme> {
-        courier::scheme_at(&self.provider, &self.secret, self.url.as_deref()).unwrap()
+        scheme_at(&self.provider, &self.secret, self.url.as_deref()).unwrap()
     }
 
     async fn post(&self, app: &App, source: &str, body: &str) -> (u16, String) {
@@ -53,9 +53,9 @@ impl Vector {
         .await
     }
 
-    async fn send(&self, app: &App, id: Option<&str>, body: &Value) -> courier::Answer {
-        let signed = courier::sign(&*self.scheme(), id, body.to_string().into()).unwrap();
-        let answer = Courier::to(app.server.public, "tested").unwrap().post(signed).await;
+    async fn send(&self, app: &App, id: Option<&str>, body: &Value) -> sender::Answer {
+        let signed = sender::sign(&*self.scheme(), id, body.to_string().into()).unwrap();
+        let answer = Sender::to(app.server.public, "tested").unwrap().post(signed).await;
         app.settle().await;
         answer
     }
@@ -181,9 +181,7 @@ async fn paddle_is_relayed_in_its_own_scheme() {
     let relayed = receiver.await_count(1).await.remove(0);
     let header = &relayed.headers["paddle-signature"];
     let signed_at = header[3..].split(';').next().unwrap().parse().unwrap();
-    let expected = courier::scheme("paddle", SECRET)
-        .unwrap()
-        .sign("", vector.body.clone().into(), signed_at)
-        .unwrap();
+    let expected =
+        scheme("paddle", SECRET).unwrap().sign("", vector.body.clone().into(), signed_at).unwrap();
     assert_eq!((header, &relayed.body), (&expected.headers[0].1, &vector.body));
 }

@@ -8,8 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{Redirect, Response};
 use serde_json::json;
 
-use super::render::{Problem, render};
-use super::session::Visitor;
+use super::render::{Problem, Visitor, render};
 use crate::admin::Admin;
 use crate::store::operations::{self, Action};
 use crate::store::{Pool, console};

@@ -9,8 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::plot::plots;
-use super::render::{Problem, render};
-use super::session::Visitor;
+use super::render::{Problem, Visitor, render};
 use crate::admin::Admin;
 use crate::store::console::{self, EventFilter, SCANNED_EVENTS_MAX};
 use crate::store::operations;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::text::span;
+use crate::admin::durations::span;
 
 const BINS: i64 = 60;
 

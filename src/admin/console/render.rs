@@ -8,9 +8,9 @@ use minijinja::value::Serde;
 use minijinja::{Environment, Value};
 use serde_json::json;
 
-use super::session::Visitor;
+use crate::admin::durations;
 use crate::billing::Timestamp;
-use crate::{store, text};
+use crate::store;
 
 macro_rules! templates {
     ($($name:literal),*) => {
@@ -27,14 +27,23 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
         environment.add_template(name, text).expect("the templates are well formed");
     }
     let time = |text: &str| text.parse::<Timestamp>().ok();
-    environment.add_filter("span", |seconds: Option<f64>| seconds.map_or("–".into(), text::span));
-    environment.add_filter("ago", move |at: &str| time(at).map_or(at.into(), text::ago));
+    environment
+        .add_filter("span", |seconds: Option<f64>| seconds.map_or("–".into(), durations::span));
+    environment.add_filter("ago", move |at: &str| time(at).map_or(at.into(), durations::ago));
     environment.add_filter("clock", move |at: &str| {
         time(at).map_or(at.into(), |at| at.format("%F %T UTC").to_string())
     });
     environment.add_filter("pretty", |value: Value| serde_json::to_string_pretty(&value).ok());
     environment
 });
+
+/// Whoever has signed in.
+#[derive(Clone, serde::Serialize)]
+pub struct Visitor {
+    pub may_act: bool,
+    /// What its forms must carry. No other site can make a browser send a bearer header.
+    pub form_key: Option<String>,
+}
 
 pub fn render(name: &str, visitor: Option<&Visitor>, mut values: serde_json::Value) -> Response {
     (values["visitor"], values["page"]) = (json!(visitor), json!(name));

@@ -8,20 +8,13 @@ use axum::http::header::{AUTHORIZATION, SET_COOKIE};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
-use super::render::{Problem, render};
+use super::render::{Problem, Visitor, render};
 use crate::admin::Admin;
 use crate::admin::access::{self, COOKIE_NAME, Denied, SESSION_LIFE};
-
-#[derive(Clone, Serialize)]
-pub struct Visitor {
-    may_act: bool,
-    /// What its forms must carry. No other site can make a browser send a bearer header.
-    form_key: Option<String>,
-}
 
 impl Visitor {
     fn check_form(&self, offered: &str) -> Result<(), Problem> {

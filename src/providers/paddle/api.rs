@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::{Paddle, objects};
 use crate::billing::{Snapshot, Timestamp};
+use crate::payload::Unreadable;
+use crate::payload::fields::Fields;
 use crate::providers::api::escaped;
-use crate::providers::fields::Fields;
-use crate::providers::{Account, Api, Listing, Pointer, Unreadable};
+use crate::providers::{Account, Api, Listing, Pointer};
 
 /// Each entity, the prefix of its ids, and the query that lists all of it.
 const RESOURCES: &[(&str, &str, &str)] = &[

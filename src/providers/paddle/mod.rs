@@ -5,10 +5,10 @@ mod objects;
 
 use serde_json::Value;
 
-use super::fields::{Fields, required};
-use super::pick::pick;
-use super::scheme::{Algorithm, Keys, TimedScheme};
 use super::*;
+use crate::payload::extract_fields;
+use crate::payload::fields::{Fields, required};
+use crate::signature::{Algorithm, Keys, TimedScheme};
 
 pub struct Paddle;
 
@@ -32,7 +32,7 @@ impl Provider for Paddle {
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
         let [id, event_type, occurred_at, object_id] =
-            pick(request.json, ["event_id", "event_type", "occurred_at", "data.id"])?;
+            extract_fields(request.json, ["event_id", "event_type", "occurred_at", "data.id"])?;
         Ok(vec![Envelope {
             event_id: required(id.text(""), "event_id")?,
             event_type: event_type.text(""),

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::billing::{EntryKind, Item, Money, Movement, Snapshot, State, Timestamp};
-use crate::providers::Unreadable;
-use crate::providers::fields::{Fields, compact, required};
+use crate::payload::Unreadable;
+use crate::payload::fields::{Fields, compact, required};
 
 pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
     let status = object["status"].as_str().unwrap_or_default();

@@ -5,11 +5,13 @@ use std::time::Duration;
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
+use super::occasion::Occasion;
 use super::{Stripe, objects};
 use crate::billing::{Snapshot, Timestamp};
+use crate::payload::Unreadable;
+use crate::payload::fields::Fields;
 use crate::providers::api::escaped;
-use crate::providers::fields::Fields;
-use crate::providers::{Account, Api, Listing, Pointer, Unreadable};
+use crate::providers::{Account, Api, Listing, Pointer};
 
 const VERSION: &str = "2026-12-16.endive";
 
@@ -138,10 +140,6 @@ impl Api for Stripe {
     }
 
     fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
-        objects::read(
-            object,
-            Value::Null,
-            &objects::Occasion { event_type: "", api_version: None, as_of },
-        )
+        objects::read(object, Value::Null, &Occasion { event_type: "", api_version: None, as_of })
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::billing::{Evidence, Snapshot};
-use crate::providers::fields::step;
+use crate::payload::fields::step;
 
 pub fn read(snapshot: &Snapshot, object: &Value, previous: Value, event_type: &str) -> Evidence {
     let (kind, status) = (snapshot.kind.as_str(), snapshot.state.status.as_deref());

@@ -4,14 +4,16 @@ mod api;
 mod evidence;
 mod money;
 mod objects;
+mod occasion;
 
 use serde_json::Value;
 
-use super::fields::{Fields, required};
-use super::pick::pick;
-use super::scheme::{Algorithm, Keys, TimedScheme};
 use super::*;
 use crate::billing::Extent;
+use crate::payload::extract_fields;
+use crate::payload::fields::{Fields, required};
+use crate::signature::{Algorithm, Keys, TimedScheme};
+use occasion::Occasion;
 
 pub struct Stripe;
 
@@ -33,8 +35,10 @@ impl Provider for Stripe {
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
-        let [id, event_type, created, object_id, related_id] =
-            pick(request.json, ["id", "type", "created", "data.object.id", "related_object.id"])?;
+        let [id, event_type, created, object_id, related_id] = extract_fields(
+            request.json,
+            ["id", "type", "created", "data.object.id", "related_object.id"],
+        )?;
         Ok(vec![Envelope {
             event_id: required(id.text(""), "id")?,
             event_type: event_type.text(""),
@@ -70,7 +74,7 @@ impl Provider for Stripe {
         }
         reading.twin = Some(Twin { event_id: None, event_type: format!("v1.{event_type}") });
         let occurred_at = event.time("created");
-        let occasion = objects::Occasion {
+        let occasion = Occasion {
             event_type: &event_type,
             api_version: Some(event["api_version"].as_str().unwrap_or_default()),
             as_of: occurred_at.unwrap_or_default(),

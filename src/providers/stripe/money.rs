@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::objects::Occasion;
+use super::occasion::Occasion;
 use crate::billing::{EntryKind, Money, Movement, Snapshot, Timestamp};
-use crate::providers::Unreadable;
-use crate::providers::fields::{Fields, required};
+use crate::payload::Unreadable;
+use crate::payload::fields::{Fields, required};
 
 /// From this version on, a released authorisation is no longer reported as a refund.
 const BASIL: &str = "2025-03-31";

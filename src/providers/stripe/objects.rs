@@ -2,19 +2,11 @@
 
 use serde_json::Value;
 
+use super::occasion::Occasion;
 use super::{evidence, money};
-use crate::billing::{Extent, Item, Snapshot, State, Timestamp};
-use crate::providers::Unreadable;
-use crate::providers::fields::{Fields, compact};
-
-/// Where an object was found.
-pub struct Occasion<'a> {
-    /// Empty unless the object is what an event is about.
-    pub event_type: &'a str,
-    /// `None` for a fetch, which shows old data in our own version.
-    pub api_version: Option<&'a str>,
-    pub as_of: Timestamp,
-}
+use crate::billing::{Extent, Item, Snapshot, State};
+use crate::payload::Unreadable;
+use crate::payload::fields::{Fields, compact};
 
 pub fn neutral_kind(object: &str) -> &str {
     match object {

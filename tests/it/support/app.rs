@@ -213,7 +213,7 @@ impl App {
         self.server = self.replica(&[]).await;
     }
 
-    pub async fn send(&self, event: &Value) -> courier::Answer {
+    pub async fn send(&self, event: &Value) -> sender::Answer {
         send(&self.server, event.to_string().into()).await
     }
 

@@ -67,16 +67,16 @@ pub fn encode(events: impl IntoIterator<Item = Value>) -> Vec<Vec<u8>> {
     events.into_iter().map(|event| event.to_string().into()).collect()
 }
 
-pub async fn send(server: &Replica, body: Vec<u8>) -> courier::Answer {
-    let scheme = courier::scheme("stripe", SECRET).unwrap();
-    Courier::to(server.public, "stripe").unwrap().send(&*scheme, body).await
+pub async fn send(server: &Replica, body: Vec<u8>) -> sender::Answer {
+    let scheme = scheme("stripe", SECRET).unwrap();
+    Sender::to(server.public, "stripe").unwrap().send(&*scheme, body).await
 }
 
 /// Sends concurrently to the source that is named after its provider, and expects 200s.
 pub async fn send_all(server: &Replica, provider: &str, bodies: Vec<Vec<u8>>) {
-    let scheme = courier::scheme(provider, SECRET).unwrap();
-    let courier = Courier::to(server.public, provider).unwrap();
-    for answer in courier.send_all(&*scheme, bodies, 16).await {
+    let scheme = scheme(provider, SECRET).unwrap();
+    let sender = Sender::to(server.public, provider).unwrap();
+    for answer in sender.send_all(&*scheme, bodies, 16).await {
         assert_eq!(answer.status, 200, "{}", answer.text);
     }
 }

@@ -11,9 +11,11 @@ pub use futures_util::future::join_all;
 pub use link::Link;
 pub use receiver::{Receiver, Reply};
 pub use serde_json::{Value, json};
-pub use tallyhook::internal::courier::{self, Courier};
 pub use tallyhook::internal::replica::Replica;
-pub use tallyhook::internal::{Event, FakeApi, Generator, History, Processor, Signed, Twist};
+pub use tallyhook::internal::sender::{self, Sender};
+pub use tallyhook::internal::{
+    Event, FakeApi, Generator, History, Processor, Signed, Twist, scheme, scheme_at,
+};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
 /// Only a failing test waits this long.

@@ -3,13 +3,14 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use chrono::Utc;
 use futures_util::{StreamExt, stream};
 use reqwest::header::CONTENT_TYPE;
 
-use crate::http::client as http;
-use crate::providers::{self, Credentials, Scheme, Signed, hash_id};
+use super::client as http;
+use crate::payload::hash_id;
+use crate::signature::{Scheme, Signed};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: usize = 4096;
@@ -27,17 +28,6 @@ impl Answer {
     }
 }
 
-pub fn scheme(provider: &str, secret: &str) -> Result<Box<dyn Scheme>> {
-    scheme_at(provider, secret, None)
-}
-
-/// For a provider that signs the URL too.
-pub fn scheme_at(provider: &str, secret: &str, url: Option<&str>) -> Result<Box<dyn Scheme>> {
-    let (secrets, url) = (vec![secret.into()], url.map(String::from));
-    let credentials = Credentials { secrets, url, ..Credentials::default() };
-    providers::named(provider).context("unknown provider")?.scheme(&credentials)
-}
-
 /// Where the id travels in a header, the same body gets the same id, and so is a duplicate.
 pub fn sign(scheme: &dyn Scheme, id: Option<&str>, body: Vec<u8>) -> Result<Signed> {
     let derived = hash_id(&body).replace("sha256:", "msg_");
@@ -45,12 +35,12 @@ pub fn sign(scheme: &dyn Scheme, id: Option<&str>, body: Vec<u8>) -> Result<Sign
 }
 
 #[derive(Clone)]
-pub struct Courier {
+pub struct Sender {
     http: reqwest::Client,
     url: String,
 }
 
-impl Courier {
+impl Sender {
     pub fn new(url: &str) -> Result<Self> {
         let http =
             http::build(url, TIMEOUT).map_err(|error| anyhow!("cannot post to {url}: {error}"))?;

@@ -1,28 +1,30 @@
-//! `tallyhook dev`, and the parts that the drill, the tests and the benchmark share with it.
+//! `tallyhook dev`: a server on loopback, with a private Postgres that is kept between runs.
 
-pub mod binaries;
-pub mod courier;
 mod demo;
-pub mod home;
-mod postgres;
-pub mod replica;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::Postgres;
+use super::home::{self, Home};
 use crate::config::{Config, Layers};
-use crate::logging;
-use crate::server::{Options, Server, Signals};
-use home::Home;
-pub use postgres::Postgres;
+use crate::server::logging;
+use crate::server::signals::Signals;
+use crate::server::wiring::{Options, Server};
 
 const SECRET: &str = "sources.stripe.secrets";
 const TOKEN: &str = "admin.token";
 const FIRST_EVENT: &str = r#"{"id":"evt_1","type":"customer.created","created":1767225600,"data":{"object":{"object":"customer","id":"cus_1"}}}"#;
 
-pub async fn run(layers: Layers, folder: Option<PathBuf>, with_demo: bool) -> Result<()> {
+/// Once it listens, `greet` is given the text that tells the user where.
+pub async fn run(
+    layers: Layers,
+    folder: Option<PathBuf>,
+    with_demo: bool,
+    greet: fn(&str),
+) -> Result<()> {
     let mut signals = Signals::listen()?;
     let mut home = Home::open(folder)?;
     let mut layers = complete(layers, &mut home, with_demo);
@@ -60,7 +62,7 @@ pub async fn run(layers: Layers, folder: Option<PathBuf>, with_demo: bool) -> Re
         true => Some(demo::start(&server).await?),
         false => None,
     };
-    crate::cli::say(&greeting(&server, &home, own_secret, &url));
+    greet(&greeting(&server, &home, own_secret, &url));
     let ended = server.run(&mut signals).await;
     traffic.inspect(|traffic| traffic.abort());
     ended

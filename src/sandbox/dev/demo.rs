@@ -9,13 +9,13 @@ use sqlx::{Connection, PgConnection, raw_sql};
 use tokio::task::JoinHandle;
 use tracing::warn;
 
-use super::Postgres;
-use super::courier::Courier;
 use crate::config::Source;
-use crate::context::{Context, POLL_EVERY};
-use crate::providers::Signed;
-use crate::sample::{Generator, Processor};
-use crate::server::Server;
+use crate::http::sender::Sender;
+use crate::sandbox::Postgres;
+use crate::sandbox::sample::{Generator, Processor};
+use crate::server::context::{Context, POLL_EVERY};
+use crate::server::wiring::Server;
+use crate::signature::Signed;
 use crate::store;
 
 /// Failures reach `dead_letters` at once.
@@ -50,9 +50,9 @@ pub async fn start(server: &Server) -> Result<JoinHandle<()>> {
         found.context("--demo needs a source whose provider is stripe or paddle")?;
     let mut database = store::connect(context.config.database()?).await?;
     raw_sql(include_str!("demo.sql")).execute(&mut database).await?;
-    let courier = Courier::to(server.public, &name)?;
+    let sender = Sender::to(server.public, &name)?;
     Ok(tokio::spawn(async move {
-        if let Err(error) = play(context, &name, processor, courier, database).await {
+        if let Err(error) = play(context, &name, processor, sender, database).await {
             warn!(%error, "The sample traffic has stopped");
         }
     }))
@@ -62,7 +62,7 @@ async fn play(
     context: Arc<Context>,
     source: &str,
     processor: Processor,
-    courier: Courier,
+    sender: Sender,
     mut database: PgConnection,
 ) -> Result<()> {
     let scheme = &*context.config.sources[source].scheme;
@@ -72,11 +72,11 @@ async fn play(
         let mut bodies: Vec<Vec<u8>> = history.events.iter().map(|event| event.bytes()).collect();
         bodies.extend_from_within(..bodies.len() / 10);
         bodies.chunks_mut(4).for_each(fastrand::shuffle);
-        courier.send_all(scheme, bodies, 4).await
+        sender.send_all(scheme, bodies, 4).await
     };
     send(0..FIRST_CUSTOMERS).await;
-    courier.post(Signed { headers: Vec::new(), body: "{}".into() }).await;
-    courier.post(Signed { body: "edited".into(), ..scheme.sign("forged", "{}".into(), 0)? }).await;
+    sender.post(Signed { headers: Vec::new(), body: "{}".into() }).await;
+    sender.post(Signed { body: "edited".into(), ..scheme.sign("forged", "{}".into(), 0)? }).await;
 
     // Once the failures have died, their cause is put right, so that a replay succeeds.
     let busy = "SELECT EXISTS (SELECT FROM tallyhook.events WHERE status = 'pending')";

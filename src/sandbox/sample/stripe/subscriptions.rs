@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Account;
-use crate::sample::story::{MONTH, merge};
+use crate::sandbox::sample::story::{MONTH, merge};
 
 const UPDATED: &str = "customer.subscription.updated";
 

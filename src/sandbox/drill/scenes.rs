@@ -7,11 +7,12 @@ use chrono::Utc;
 use futures_util::future::join_all;
 use sqlx::{query, query_as, query_scalar, raw_sql};
 
-use super::Finding;
 use super::rig::{HEALED_SOURCE, Rig, SOURCE};
-use crate::dev::courier::{self, Answer};
-use crate::providers::Signed;
-use crate::sample::{Event, History};
+use super::verdict::Finding;
+use crate::http::sender::Answer;
+use crate::sandbox::sample::{Event, History};
+use crate::sandbox::signing::scheme;
+use crate::signature::Signed;
 
 const STORED: &str = "SELECT count(*) FROM tallyhook.events WHERE event_id = ANY ($1)";
 const HANDLED: &str =
@@ -124,7 +125,7 @@ pub async fn slow_handler(rig: &mut Rig) -> Result<Finding> {
 
 pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
     let (history, mut finding) = (rig.history(3), Finding::default());
-    let (guessed, now) = (courier::scheme("stripe", "whsec_guessed")?, Utc::now().timestamp());
+    let (guessed, now) = (scheme("stripe", "whsec_guessed")?, Utc::now().timestamp());
     let mut forgeries = Vec::new();
     for body in history.events.iter().take(20).map(Event::bytes) {
         forgeries.extend([
@@ -135,8 +136,8 @@ pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
             Signed { body, headers: Vec::new() },
         ]);
     }
-    let courier = rig.courier(SOURCE)?;
-    let answers = join_all(forgeries.into_iter().map(|forgery| courier.post(forgery))).await;
+    let sender = rig.sender(SOURCE)?;
+    let answers = join_all(forgeries.into_iter().map(|forgery| sender.post(forgery))).await;
     finding.count("forged_stale_or_unsigned", answers.len());
     finding.expect(
         "refused",
@@ -150,8 +151,7 @@ pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
 pub async fn restart(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(30), Finding::default());
     rig.rng.shuffle(&mut history.events);
-    let (courier, bodies) =
-        (rig.courier(SOURCE)?, history.events.iter().map(Event::bytes).collect());
+    let (sender, bodies) = (rig.sender(SOURCE)?, history.events.iter().map(Event::bytes).collect());
     let ids: Vec<&str> = history.events.iter().map(|event| event.id.as_str()).collect();
     let (database, server, started) = (&rig.database, &mut rig.server, Instant::now());
     let kill_midway = async {
@@ -161,7 +161,7 @@ pub async fn restart(rig: &mut Rig) -> Result<Finding> {
         {}
         server.kill().await;
     };
-    let (answers, ()) = tokio::join!(courier.send_all(&*rig.scheme, bodies, 16), kill_midway);
+    let (answers, ()) = tokio::join!(sender.send_all(&*rig.scheme, bodies, 16), kill_midway);
     rig.note(&history.events, &answers);
     rig.restart().await?;
     finding.count("acknowledged_before_the_kill", acknowledged(&answers));

@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
-use crate::metrics::Metrics;
+use crate::server::metrics::Metrics;
 
 /// How often an idle stage looks for work that another replica has made.
 pub const POLL_EVERY: Duration = Duration::from_millis(100);

@@ -14,13 +14,13 @@ use tracing::{error, warn};
 
 use crate::billing::message::Message;
 use crate::config::{Destination, Format};
-use crate::context::{Context, OUTAGE_REST, POLL_EVERY};
 use crate::http::client as http;
-use crate::providers::Signed;
+use crate::payload::one_line;
+use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
+use crate::signature::Signed;
 use crate::store::attempts::{self, Failure};
 use crate::store::outbox::{self, Delivery};
 use crate::store::{self, Plans, Pool};
-use crate::text::one_line;
 
 const CONNECTIONS: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ const LEASE_MARGIN: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: usize = 1024;
 const RETRY_AFTER_MAX: Duration = Duration::from_hours(24);
 
-struct Sender {
+struct Dispatcher {
     context: Arc<Context>,
     pool: Arc<Pool>,
     http: reqwest::Client,
@@ -51,13 +51,14 @@ pub fn spawn(
     for (index, destination) in context.config.destinations.iter().enumerate() {
         let http = http::build(&destination.url, destination.timeout)?;
         tasks.spawn(
-            Arc::new(Sender { context: context.clone(), pool: pool.clone(), http, index }).run(),
+            Arc::new(Dispatcher { context: context.clone(), pool: pool.clone(), http, index })
+                .run(),
         );
     }
     Ok(())
 }
 
-impl Sender {
+impl Dispatcher {
     fn destination(&self) -> &Destination {
         &self.context.config.destinations[self.index]
     }

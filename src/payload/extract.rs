@@ -7,14 +7,17 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::Value;
 
 /// The string or number at each dotted path, or null. Fails only if `json` is not JSON.
-pub fn pick<const N: usize>(json: &str, paths: [&str; N]) -> serde_json::Result<[Value; N]> {
+pub fn extract_fields<const N: usize>(
+    json: &str,
+    paths: [&str; N],
+) -> serde_json::Result<[Value; N]> {
     let (mut found, mut parser) =
         ([const { Value::Null }; N], serde_json::Deserializer::from_str(json));
-    Picker { paths: paths.map(Some), found: &mut found }.deserialize(&mut parser)?;
+    Extractor { paths: paths.map(Some), found: &mut found }.deserialize(&mut parser)?;
     parser.end().map(|()| found)
 }
 
-struct Picker<'a, const N: usize> {
+struct Extractor<'a, const N: usize> {
     /// What is left of each path that leads through this value.
     paths: [Option<&'a str>; N],
     found: &'a mut [Value; N],
@@ -23,7 +26,7 @@ struct Picker<'a, const N: usize> {
 #[derive(serde::Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<const N: usize> Picker<'_, N> {
+impl<const N: usize> Extractor<'_, N> {
     fn keep<E>(self, value: impl Into<Value>) -> Result<(), E> {
         if let Some(at) = self.paths.iter().position(|rest| *rest == Some("")) {
             self.found[at] = value.into();
@@ -32,7 +35,7 @@ impl<const N: usize> Picker<'_, N> {
     }
 }
 
-impl<'de, const N: usize> DeserializeSeed<'de> for Picker<'_, N> {
+impl<'de, const N: usize> DeserializeSeed<'de> for Extractor<'_, N> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
@@ -43,7 +46,7 @@ impl<'de, const N: usize> DeserializeSeed<'de> for Picker<'_, N> {
     }
 }
 
-impl<'de, const N: usize> Visitor<'de> for Picker<'_, N> {
+impl<'de, const N: usize> Visitor<'de> for Extractor<'_, N> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -56,7 +59,7 @@ impl<'de, const N: usize> Visitor<'de> for Picker<'_, N> {
                 let rest = path?.strip_prefix(&*key)?;
                 if rest.is_empty() { Some(rest) } else { rest.strip_prefix('.') }
             });
-            map.next_value_seed(Picker { paths, found: self.found })?;
+            map.next_value_seed(Extractor { paths, found: self.found })?;
         }
         Ok(())
     }
@@ -99,9 +102,9 @@ mod tests {
     #[test]
     fn only_whole_paths_match_whatever_shape_is_on_the_way() {
         let json = r#"{"i": 0, "\u0069d": "a", "b": {"id": 2, "idx": 3}, "c": [{"id": 4}], "d": "x", "e": {"id": {}}}"#;
-        let found = pick(json, ["id", "b.id", "c.id", "d.id", "e.id"]).unwrap();
+        let found = extract_fields(json, ["id", "b.id", "c.id", "d.id", "e.id"]).unwrap();
         assert_eq!(json!(found), json!(["a", 2, null, null, null]));
-        assert!(pick(r#"{"id": 1, "skipped": [}"#, ["id"]).is_err());
-        assert!(pick(r#"{"id": 1} {}"#, ["id"]).is_err());
+        assert!(extract_fields(r#"{"id": 1, "skipped": [}"#, ["id"]).is_err());
+        assert!(extract_fields(r#"{"id": 1} {}"#, ["id"]).is_err());
     }
 }

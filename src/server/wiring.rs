@@ -8,19 +8,19 @@ use anyhow::{Context as _, Result, bail};
 use axum::http::StatusCode;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::context::Context;
+use super::signals::{Signals, Stop};
 use crate::config::Config;
-use crate::context::Context;
 use crate::http::{listener, refusal};
+use crate::maintenance::Upkeep;
 use crate::store::schema::{self, Registration};
 use crate::store::{Plans, Pool};
-use crate::upkeep::Upkeep;
 use crate::worker::Handler;
-use crate::{admin, ingest, outbox, reconcile, worker};
+use crate::{admin, delivery, ingest, reconcile, worker};
 
 /// For the work in hand, after the drain. What is cut off rolls back, and another replica does it.
 const STOP_DEADLINE: Duration = Duration::from_secs(15);
@@ -42,26 +42,6 @@ pub struct Options {
     pub role: Role,
     pub no_migrate: bool,
     pub handlers: Vec<Box<dyn Handler>>,
-}
-
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    pub fn listen() -> Result<Self> {
-        let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
-        Ok(Self { terminate: terminate?, interrupt: interrupt? })
-    }
-
-    /// Returns true for SIGTERM. Somebody who presses Ctrl-C has no balancer to wait for.
-    pub async fn next(&mut self) -> bool {
-        tokio::select! {
-            _ = self.terminate.recv() => true,
-            _ = self.interrupt.recv() => false,
-        }
-    }
 }
 
 pub struct Server {
@@ -119,7 +99,7 @@ impl Server {
         let is_worker = options.role != Role::Ingest;
         if is_worker {
             worker::spawn(&mut tasks, context.clone(), &database, options.handlers);
-            outbox::spawn(&mut tasks, &context, &database)?;
+            delivery::spawn(&mut tasks, &context, &database)?;
             reconcile::spawn(&mut tasks, &context, &database);
         }
         let upkeep = Upkeep::start(&mut tasks, context.clone(), &database, is_worker);
@@ -141,13 +121,13 @@ impl Server {
     }
 
     pub async fn run(mut self, signals: &mut Signals) -> Result<()> {
-        let drains = tokio::select! {
-            drains = signals.next() => drains,
+        let stop = tokio::select! {
+            stop = signals.next() => stop,
             // A replica that lacks a stage must not look healthy.
             ended = self.tasks.join_next() => bail!("a stage ended unexpectedly: {ended:?}"),
         };
         self.context.draining.cancel();
-        if drains {
+        if let Stop::AfterDrain = stop {
             let drain = self.context.config.server.drain;
             info!(?drain, "Draining: still serving, but no longer ready");
             tokio::select! {

@@ -7,7 +7,7 @@ use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::context::Context;
+use crate::server::context::Context;
 use crate::store::upkeep::{self, Count};
 use crate::store::{Plans, Pool, Result, outbox};
 

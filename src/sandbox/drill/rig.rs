@@ -11,11 +11,12 @@ use sqlx::{
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
-use crate::dev::Postgres;
-use crate::dev::courier::{self, Answer, Courier};
-use crate::dev::replica::{self, Replica};
-use crate::providers::Scheme;
-use crate::sample::{Event, FakeApi, Generator, History, Processor};
+use crate::http::sender::{Answer, Sender};
+use crate::sandbox::Postgres;
+use crate::sandbox::replica::{self, Replica};
+use crate::sandbox::sample::{Event, FakeApi, Generator, History, Processor};
+use crate::sandbox::signing::scheme;
+use crate::signature::Scheme;
 use crate::store;
 
 /// Has no API key, so that no fetch can hide a wrong row.
@@ -79,7 +80,7 @@ impl Rig {
             database,
             postgres,
             api,
-            scheme: courier::scheme("stripe", SECRET)?,
+            scheme: scheme("stripe", SECRET)?,
             rng: fastrand::Rng::with_seed(seed.into()),
             acknowledged: BTreeMap::new(),
             failed_handlers: BTreeMap::new(),
@@ -92,13 +93,13 @@ impl Rig {
         Generator::new(Processor::Stripe).play(first..first + customers)
     }
 
-    pub fn courier(&self, source: &str) -> Result<Courier> {
-        Courier::to(self.server.public, source)
+    pub fn sender(&self, source: &str) -> Result<Sender> {
+        Sender::to(self.server.public, source)
     }
 
     pub async fn deliver(&mut self, source: &str, events: &[Event]) -> Result<Vec<Answer>> {
         let bodies = events.iter().map(Event::bytes).collect();
-        let answers = self.courier(source)?.send_all(&*self.scheme, bodies, 16).await;
+        let answers = self.sender(source)?.send_all(&*self.scheme, bodies, 16).await;
         self.note(events, &answers);
         Ok(answers)
     }

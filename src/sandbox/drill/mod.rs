@@ -1,0 +1,47 @@
+//! `tallyhook drill`: rehearses each failure mode against a real server on a throwaway Postgres,
+//! and compares what is left with the truth.
+
+mod rig;
+mod scenes;
+mod verdict;
+
+use anyhow::Result;
+
+use rig::Rig;
+use verdict::Finding;
+pub use verdict::Verdict;
+
+/// Plays every scene, and gives `report` each verdict as it is reached. `scripts` are the user's
+/// SQL files, by name.
+pub async fn rehearse(
+    seed: u32,
+    scripts: &[(String, String)],
+    report: impl Fn(&Verdict),
+) -> Result<Vec<Verdict>> {
+    let rig = &mut Rig::start(seed, scripts).await?;
+    let mut verdicts = Vec::new();
+    let mut judge = |name, question, finding: Result<Finding>| {
+        let broke = |error| Finding { misses: vec![format!("{error:#}")], ..Finding::default() };
+        let finding = finding.unwrap_or_else(broke);
+        let verdict = Verdict { name, question, passed: finding.misses.is_empty(), finding };
+        report(&verdict);
+        verdicts.push(verdict);
+    };
+    judge("duplicates", "Is a duplicate a no-op?", scenes::duplicates(rig).await);
+    judge("order", "Is the state right in any order?", scenes::order(rig).await);
+    judge("failure", "Is a failure never acknowledged and lost?", scenes::failure(rig).await);
+    judge(
+        "slow_handler",
+        "Do acknowledgements outrun a slow handler?",
+        scenes::slow_handler(rig).await,
+    );
+    judge("forgery", "Is a forgery refused?", scenes::forgery(rig).await);
+    judge("restart", "Does a restart lose nothing?", scenes::restart(rig).await);
+    judge("dropped", "Does a dropped webhook lose nothing?", scenes::dropped(rig).await);
+    judge("record", "Is every event on record?", scenes::record(rig).await);
+    if !scripts.is_empty() {
+        judge("handlers", "Do your handlers hold up?", scenes::handlers(rig).await);
+    }
+
+    Ok(verdicts)
+}

@@ -1,0 +1,30 @@
+//! The signals that stop a process.
+
+use anyhow::Result;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+pub enum Stop {
+    /// SIGTERM: a balancer needs time to notice before the port closes.
+    AfterDrain,
+    /// Ctrl-C: there is no balancer to wait for.
+    Now,
+}
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
+        Ok(Self { terminate: terminate?, interrupt: interrupt? })
+    }
+
+    pub async fn next(&mut self) -> Stop {
+        tokio::select! {
+            _ = self.terminate.recv() => Stop::AfterDrain,
+            _ = self.interrupt.recv() => Stop::Now,
+        }
+    }
+}
