@@ -26,7 +26,8 @@ mod store;
 mod worker;
 
 pub use async_trait::async_trait;
-pub use billing::message::{Message, Origin};
+pub use billing::Origin;
+pub use billing::message::Message;
 pub use config::Config;
 /// The version whose connection a [`Handler`] is given.
 pub use sqlx;

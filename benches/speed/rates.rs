@@ -37,7 +37,7 @@ impl Bench {
         let requests = self.traffic.rewind().take(WARM_UP);
         client::send(&stand.addresses(), CONNECTIONS, None, requests.iter()).await;
         if roles.contains(&"all") {
-            stand.settle().await;
+            stand.drain().await;
         }
         stand
     }
@@ -107,7 +107,7 @@ impl Bench {
         self.report.add("Memory idle, MB", stand.megabytes("VmRSS"));
         let requests = self.traffic.take((100.0 * PACED_SECONDS) as usize);
         client::send(&stand.addresses(), CONNECTIONS, Some(100.0), requests.iter()).await;
-        stand.settle().await;
+        stand.drain().await;
         let p99 = "SELECT percentile_cont(0.99) WITHIN GROUP (ORDER BY extract(epoch FROM processed_at - received_at)) FROM tallyhook.events";
         self.report.add("Received to processed p99 at 100/s, ms", stand.number(p99).await * 1000.0);
     }
@@ -125,7 +125,7 @@ impl Bench {
         let mut stand = self.stand("", &["all"]).await;
         let rate = self.answered(&stand, 1, 4000).await;
         self.report.add("One connection, events/s", rate);
-        stand.settle().await;
+        stand.drain().await;
         drop(stand);
         for (name, before, roles) in
             [("2 ms commits", SLOW_COMMITS, &["all"][..]), ("Two replicas", "", &["all"; 2])]

@@ -41,7 +41,7 @@ impl Bench {
         for _ in 0..ROUNDS {
             for (stand, size) in &mut stands {
                 self.fill(stand, *size / ROUNDS).await;
-                stand.settle().await;
+                stand.drain().await;
             }
         }
         for (stand, _) in &mut stands {
@@ -96,7 +96,7 @@ impl Bench {
             stand.run("CHECKPOINT").await;
             let started = Instant::now();
             stand.serve("worker").await;
-            stand.settle().await;
+            stand.drain().await;
             self.report.add(
                 &format!("Draining {size}, events/s"),
                 size as f64 / started.elapsed().as_secs_f64(),
@@ -116,7 +116,7 @@ impl Bench {
             // In bursts, so that the workers keep up and their rate is what is measured.
             for _ in from_fn(|| (started.elapsed() < SNAPSHOT_AGE).then_some(())) {
                 self.fill(&stand, EVENTS).await;
-                stand.settle().await;
+                stand.drain().await;
                 sent += EVENTS;
             }
             let rate = sent as f64 / started.elapsed().as_secs_f64();

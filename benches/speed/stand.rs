@@ -80,7 +80,7 @@ impl Stand {
     }
 
     /// Returns once every event is processed. Asking costs little, however long the queue.
-    pub async fn settle(&mut self) {
+    pub async fn drain(&mut self) {
         let waiting = "SELECT count(*) FROM (SELECT FROM tallyhook.events WHERE status = 'pending'
             ORDER BY alone DESC, next_attempt_at DESC LIMIT 1) newest";
         while self.number(waiting).await > 0.0 {
@@ -92,7 +92,7 @@ impl Stand {
     pub async fn end_to_end(&mut self, requests: &[Vec<u8>]) -> f64 {
         let started = Instant::now();
         client::send(&self.addresses(), CONNECTIONS, None, requests.iter()).await;
-        self.settle().await;
+        self.drain().await;
         requests.len() as f64 / started.elapsed().as_secs_f64()
     }
 

@@ -21,7 +21,7 @@ use crate::store::{Plans, Pool};
 pub use probes::probes;
 
 /// Prometheus gives a scrape ten seconds.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 
 struct Admin {
     context: Arc<Context>,
@@ -37,7 +37,7 @@ pub fn router(
 ) -> Router {
     let admin = Arc::new(Admin {
         context,
-        pool: Pool::new(database, 3, PATIENCE, Plans::Fresh),
+        pool: Pool::new(database, 3, TIMEOUT, Plans::Fresh),
         watcher: waiting::Watcher::new(database),
         started_at: chrono::Utc::now(),
     });

@@ -16,7 +16,7 @@ use crate::http::refusal;
 use crate::server::context::Context;
 use crate::store::{Plans, Pool, schema};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// Anybody can ask, so askers share one question to the database.
 const ANSWER_LIFE: Duration = Duration::from_millis(250);
 
@@ -27,7 +27,7 @@ struct Probes {
 }
 
 pub fn probes(context: Arc<Context>, database: &PgConnectOptions) -> Router {
-    let pool = Pool::new(database, 1, PATIENCE, Plans::Fresh);
+    let pool = Pool::new(database, 1, TIMEOUT, Plans::Fresh);
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
@@ -42,7 +42,7 @@ async fn ready(State(probes): State<Arc<Probes>>) -> Response {
     let can_commit = match *answer {
         Some((at, can_commit)) if at.elapsed() < ANSWER_LIFE => can_commit,
         _ => {
-            let probed = timeout(PATIENCE, schema::probe(&probes.pool)).await;
+            let probed = timeout(TIMEOUT, schema::probe(&probes.pool)).await;
             answer.insert((Instant::now(), matches!(probed, Ok(Ok(()))))).1
         }
     };

@@ -18,7 +18,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Admin, access};
-use crate::billing::Object;
+use crate::billing::{Kind, Object};
 use crate::http::refusal;
 use crate::payload::ID_BYTES_MAX;
 use crate::server::context::POLL_EVERY;
@@ -26,7 +26,7 @@ use crate::store::{self, Plans, Pool, fetches, state};
 
 const WAIT_MAX: Duration = Duration::from_secs(60);
 const FETCH_AFTER: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// A stream of new requests does not make the watcher query faster than this.
 const REST_MIN: Duration = Duration::from_millis(10);
 
@@ -42,7 +42,7 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(database: &PgConnectOptions) -> Self {
-        let pool = Pool::new(database, 1, PATIENCE, Plans::ByIndex);
+        let pool = Pool::new(database, 1, TIMEOUT, Plans::ByIndex);
         Self { pool, watched: Mutex::default(), fetches: Mutex::default(), asked: Notify::new() }
     }
 
@@ -104,10 +104,10 @@ impl Question {
     }
 
     /// The object asked about. Of several with its id, one that has the status.
-    fn pick(&self, source: &str, rows: &[(Object, bool)]) -> Option<(Object, bool)> {
+    fn choose(&self, source: &str, rows: &[(Object, bool)]) -> Option<(Object, bool)> {
         let fits = |(Object { key, .. }, _): &&(Object, bool)| {
             key.source == source
-                && self.kind.as_ref().is_none_or(|kind| *kind == key.kind)
+                && self.kind.as_ref().is_none_or(|kind| kind == key.kind.as_str())
                 && self.account.as_ref().is_none_or(|account| *account == key.account)
         };
         rows.iter().filter(fits).max_by_key(|(object, _)| self.is_reached_by(object)).cloned()
@@ -145,10 +145,10 @@ pub async fn wait(
     while !seen.iter().flatten().any(|(object, _)| question.is_reached_by(object)) {
         // Even with no wait, the first look is awaited.
         let deadline =
-            started + if seen.is_some() { question.wait } else { question.wait.max(PATIENCE) };
+            started + if seen.is_some() { question.wait } else { question.wait.max(TIMEOUT) };
         tokio::select! {
             Ok(()) = sightings.changed() => {
-                seen = sightings.borrow().as_ref().map(|rows| question.pick(&name, rows));
+                seen = sightings.borrow().as_ref().map(|rows| question.choose(&name, rows));
             }
             () = sleep_until(started + FETCH_AFTER), if may_fetch => {
                 may_fetch = false;
@@ -158,7 +158,7 @@ pub async fn wait(
                     source: name.clone(),
                     account: account.cloned().unwrap_or_default(),
                     id: id.clone(),
-                    kind: key.map(|key| key.kind.clone()).or(question.kind.clone()),
+                    kind: key.map(|key| key.kind.clone()).or(question.kind.clone().map(Kind::from)),
                     livemode: key.map(|key| key.livemode),
                     ..fetches::Request::default()
                 });

@@ -1,7 +1,10 @@
-//! An event as it is first stored: its envelope, and its payload still unread.
+//! An event: how it came, how it is first stored, and what came of it.
 
-use super::Timestamp;
+use serde::{Deserialize, Serialize};
 
+use super::state::Timestamp;
+
+/// Its envelope, and its payload still unread.
 #[derive(Default)]
 pub struct NewEvent {
     pub event_id: String,
@@ -12,4 +15,66 @@ pub struct NewEvent {
     pub payload: Option<String>,
     /// Why there is no payload.
     pub unreadable: Option<String>,
+}
+
+/// How an event reached us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Origin {
+    /// The processor sent it.
+    Webhook,
+    /// The event sweep found it in the processor's event list.
+    Recovered,
+    /// It holds an object that was read from the processor's API.
+    Fetched,
+}
+
+impl Origin {
+    /// The name that messages and SQL use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Webhook => "webhook",
+            Self::Recovered => "recovered",
+            Self::Fetched => "fetched",
+        }
+    }
+}
+
+/// What is known about an event whose origin is `Fetched`.
+#[derive(Clone, Copy, Debug)]
+pub struct Fetch {
+    pub reason: FetchReason,
+    /// The object may show changes made up to this time.
+    pub read_by: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FetchReason {
+    /// Somebody asked for this one object.
+    Fetch,
+    Sweep,
+    Backfill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Applied,
+    /// Newer state was already stored.
+    Stale,
+    /// It holds no state and nobody wanted it, or it is of the other mode.
+    Ignored,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 3] = [Self::Applied, Self::Stale, Self::Ignored];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Applied => "applied",
+            Self::Stale => "stale",
+            Self::Ignored => "ignored",
+        }
+    }
 }

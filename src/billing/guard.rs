@@ -2,8 +2,11 @@
 
 use std::cmp::Ordering;
 
-use super::tie::possibly_last;
-use super::{Extent, Key, Memory, Money, Object, Snapshot, State, TIE_CANDIDATES_MAX};
+use super::object::{FORMAT, GuardState, Key, Object};
+use super::rules::Rules;
+use super::snapshot::{Evidence, Extent, Snapshot};
+use super::state::{Money, State};
+use super::tie::{TIE_CANDIDATES_MAX, Trust, possibly_last};
 
 /// A snapshot and the `events.id` that brought it, which is also its order of arrival.
 #[derive(Clone, Copy)]
@@ -12,7 +15,7 @@ pub struct Candidate<'a> {
     pub snapshot: &'a Snapshot,
 }
 
-pub struct Step<'a> {
+pub struct Guarded<'a> {
     /// The new row, with its version not yet raised.
     pub object: Object,
     /// The snapshot whose `data` the row now holds, if that is another than before.
@@ -23,105 +26,110 @@ pub struct Step<'a> {
 
 /// How a snapshot ranks against the stored row. A deletion outranks everything else.
 pub fn rank(snapshot: &Snapshot, stored: &Object) -> Ordering {
-    let sequences = snapshot.sequence.zip(stored.memory.sequence);
+    let sequences = snapshot.sequence.zip(stored.guard_state.sequence);
     (snapshot.state.deleted.cmp(&stored.state.deleted))
         .then(sequences.map_or(Ordering::Equal, |(incoming, stored)| incoming.cmp(&stored)))
         .then(snapshot.as_of.cmp(&stored.as_of))
 }
 
-/// Applies `incoming`. If it ties with the row, `rivals` must hold those of the row's
-/// `tied_events` whose payloads can still be read.
+/// Applies `incoming`. If it ties with the row, `tied` must hold those of the row's `tied_events`
+/// whose payloads can still be read.
 pub fn advance<'a>(
+    rules: &dyn Rules,
     key: &Key,
     stored: Option<&Object>,
     incoming: Candidate<'a>,
-    rivals: &[Candidate<'a>],
-) -> Step<'a> {
+    tied: &[Candidate<'a>],
+) -> Guarded<'a> {
     let snapshot = incoming.snapshot;
-    let mut step = match stored.map(|stored| (rank(snapshot, stored), stored)) {
+    let mut guarded = match stored.map(|stored| (rank(snapshot, stored), stored)) {
         Some((Ordering::Less, stored)) => {
-            Step { object: stored.clone(), winner: None, stale: true }
+            Guarded { object: stored.clone(), winner: None, stale: true }
         }
-        Some((Ordering::Equal, stored)) => break_tie(stored, incoming, rivals),
+        Some((Ordering::Equal, stored)) => resolve_tie(rules, stored, incoming, tied),
         Some((Ordering::Greater, _)) | None => {
-            let mut object = row_from(key, stored, snapshot);
-            object.memory.tied_events = vec![incoming.event_row];
-            Step { object, winner: Some(snapshot), stale: false }
+            let mut object = row_from(rules, key, stored, snapshot);
+            object.guard_state.tied_events = vec![incoming.event_row];
+            Guarded { object, winner: Some(snapshot), stale: false }
         }
     };
     // These facts hold whichever snapshot wins.
-    let object = &mut step.object;
-    if keep_checkout_failure(&key.kind, &mut object.state, &snapshot.state) {
-        (object.settled, step.stale) = (true, false);
+    let Object { state, guard_state, terminal, .. } = &mut guarded.object;
+    if rules.absorb(snapshot, state) {
+        (*terminal, guarded.stale) = (*terminal || !snapshot.in_progress, false);
     }
     if let Some(Money::Refund { returned: true, .. }) = snapshot.state.money {
-        let earliest =
-            object.memory.returned_at.map_or(snapshot.as_of, |at| at.min(snapshot.as_of));
-        object.memory.returned_at = Some(earliest);
+        guard_state.returned_at = guard_state.returned_at.into_iter().chain([snapshot.as_of]).min();
     }
-    object.memory.created_at = object.memory.created_at.or(snapshot.created_at);
-    step
+    guard_state.created_at = guard_state.created_at.or(snapshot.created_at);
+    guarded
 }
 
-fn row_from(key: &Key, stored: Option<&Object>, snapshot: &Snapshot) -> Object {
-    let state = state_after(stored, snapshot);
+fn row_from(rules: &dyn Rules, key: &Key, stored: Option<&Object>, snapshot: &Snapshot) -> Object {
+    let state = state_after(rules, stored, snapshot);
+    let kept = stored.map(|stored| stored.guard_state.clone()).unwrap_or_default();
     Object {
         key: key.clone(),
         as_of: snapshot.as_of,
         version: stored.map_or(0, |stored| stored.version),
-        undecided: snapshot.extent == Extent::Truncated,
-        settled: !snapshot.unsettled || state.deleted || state.status != snapshot.state.status,
+        ambiguous: snapshot.extent == Extent::Truncated,
+        terminal: !snapshot.in_progress || state.deleted || state.status != snapshot.state.status,
         state,
-        memory: Memory {
+        guard_state: GuardState {
             sequence: snapshot.sequence,
-            evidence: super::Evidence {
-                previous: None,
-                reversal: false,
-                ..snapshot.evidence.clone()
-            },
-            ..stored.map(|stored| stored.memory.clone()).unwrap_or_default()
+            evidence: Evidence { previous: None, ..snapshot.evidence.clone() },
+            lacks_fields: false,
+            ..kept
         },
     }
 }
 
-fn break_tie<'a>(stored: &Object, incoming: Candidate<'a>, rivals: &[Candidate<'a>]) -> Step<'a> {
-    let tied_events = &stored.memory.tied_events;
+fn resolve_tie<'a>(
+    rules: &dyn Rules,
+    stored: &Object,
+    incoming: Candidate<'a>,
+    tied: &[Candidate<'a>],
+) -> Guarded<'a> {
+    let row_from = |snapshot| row_from(rules, &stored.key, Some(stored), snapshot);
+    let tied_events = &stored.guard_state.tied_events;
     if tied_events.len() >= TIE_CANDIDATES_MAX {
-        let object =
-            Object { undecided: true, ..row_from(&stored.key, Some(stored), incoming.snapshot) };
-        return Step { object, winner: Some(incoming.snapshot), stale: false };
+        let object = Object { ambiguous: true, ..row_from(incoming.snapshot) };
+        return Guarded { object, winner: Some(incoming.snapshot), stale: false };
     }
 
-    let mut readable: Vec<Candidate<'a>> = rivals.iter().copied().chain([incoming]).collect();
+    let mut readable: Vec<Candidate<'a>> = tied.iter().copied().chain([incoming]).collect();
     readable.sort_by_key(|candidate| candidate.event_row);
-    let forgotten = rivals.len() < tied_events.len();
-    let stand_in = forgotten.then(|| Snapshot {
+    // Where retention or erasure has dropped payloads, the row stands in for those events.
+    let has_gaps = tied.len() < tied_events.len();
+    let stand_in = has_gaps.then(|| Snapshot {
+        kind: stored.key.kind.clone(),
         state: stored.state.clone(),
-        evidence: stored.memory.evidence.clone(),
+        evidence: stored.guard_state.evidence.clone(),
         ..Snapshot::default()
     });
     let snapshots: Vec<&Snapshot> =
         readable.iter().map(|candidate| candidate.snapshot).chain(&stand_in).collect();
 
-    let last = possibly_last(&snapshots);
+    // With gaps, hints still choose the likeliest winner, but cannot make the row certain.
+    let last = possibly_last(&snapshots, if has_gaps { Trust::Certainties } else { Trust::Chains });
+    let likeliest = if has_gaps { possibly_last(&snapshots, Trust::Hints) } else { last.clone() };
     let states: Vec<State> =
-        last.iter().map(|&at| state_after(Some(stored), snapshots[at])).collect();
-    let winner = last.iter().rev().find_map(|&at| readable.get(at)).map(|winner| winner.snapshot);
-    let mut object = match winner {
-        Some(winner) => row_from(&stored.key, Some(stored), winner),
-        None => stored.clone(),
-    };
-    object.undecided = states.iter().any(|state| *state != states[0])
+        last.iter().map(|&at| state_after(rules, Some(stored), snapshots[at])).collect();
+    let winner =
+        likeliest.iter().rev().find_map(|&at| readable.get(at)).map(|winner| winner.snapshot);
+    let mut object = winner.map_or_else(|| stored.clone(), row_from);
+    object.ambiguous = states.iter().any(|state| *state != states[0])
         || last.iter().all(|&at| snapshots[at].extent == Extent::Truncated)
-        // The stand-in speaks for one forgotten candidate, not for those it was tied with.
-        || forgotten && stored.undecided;
-    object.memory.tied_events.push(incoming.event_row);
-    let stale = object.state != state_after(Some(stored), incoming.snapshot);
-    Step { object, winner, stale }
+        // The row stands in for its winner only, not for the events that were level with it.
+        || has_gaps && stored.ambiguous;
+    object.guard_state.tied_events.push(incoming.event_row);
+    object.guard_state.evidence.reversal = snapshots.iter().any(|one| one.evidence.reversal);
+    let stale = object.state != state_after(rules, Some(stored), incoming.snapshot);
+    Guarded { object, winner, stale }
 }
 
 /// The state that `snapshot` stands for, once its gaps are filled from the stored row.
-pub fn state_after(stored: Option<&Object>, snapshot: &Snapshot) -> State {
+pub fn state_after(rules: &dyn Rules, stored: Option<&Object>, snapshot: &Snapshot) -> State {
     let mut state = snapshot.state.clone();
     if let Some(Object { state: known, .. }) = stored {
         match snapshot.extent {
@@ -137,35 +145,32 @@ pub fn state_after(stored: Option<&Object>, snapshot: &Snapshot) -> State {
                     .extend(known.items.iter().filter(|item| !listed(&item.price_id)).cloned());
             }
         }
-        keep_checkout_failure(&snapshot.kind, &mut state, known);
-        keep_known_release(&mut state, known, snapshot.unclear_release);
+        state.unknown.clone_from(&known.unknown);
+        rules.carry_over(snapshot, &mut state, known);
     }
     state.items.sort();
     state
 }
 
-/// Only an event's type says that a checkout failed; the object goes on saying `processing`.
-fn keep_checkout_failure(kind: &str, state: &mut State, other: &State) -> bool {
-    let applies = kind == "checkout"
-        && state.status.as_deref() == Some("processing")
-        && other.status.as_deref() == Some("failed");
-    if applies {
-        state.status.clone_from(&other.status);
+/// Whether the row would hold `state` already, if it had every field of today's format.
+pub fn agrees(stored: &Object, state: &State) -> bool {
+    match stored.guard_state.lacks_fields {
+        true => {
+            State { deleted: stored.state.deleted, ..stored.state.filled_from(state) } == *state
+        }
+        false => stored.state == *state,
     }
-    applies
 }
 
-/// A fetch is rendered in our API version, which need not be the one that released the money.
-fn keep_known_release(state: &mut State, known: &State, unclear: i64) {
-    if let Some(Money::Payment { refunded, released, .. }) = &mut state.money
-        && let Some(Money::Payment { refunded: known_refunded, released: known_released, .. }) =
-            known.money
-        && unclear > 0
-        && unclear == known_released
-    {
-        *released = unclear;
-        if *refunded >= known_refunded + unclear {
-            *refunded -= unclear;
+/// The row as today's release reads its `data`, given as `reread`. What only its event said, such
+/// as a deletion, stays.
+pub fn refreshed(rules: &dyn Rules, stored: &Object, reread: Option<&Snapshot>) -> Object {
+    let mut object = stored.clone();
+    match reread {
+        Some(snapshot) => {
+            object.state = state_after(rules, Some(stored), snapshot).filled_from(&stored.state)
         }
+        None => object.guard_state.lacks_fields |= stored.guard_state.format < FORMAT,
     }
+    object
 }

@@ -1,105 +1,70 @@
 //! What a payment's ledger entries should total, and the entries that get them there.
 
-use std::collections::BTreeMap;
+use super::ledger_group::{LedgerGroup, Totals};
+use super::object::Key;
+use super::rules::Rules;
+use super::snapshot::Snapshot;
+use super::state::{EntryKind, Money, Movement, Timestamp};
 
-use super::{EntryKind, Key, Money, Movement, Object, Snapshot, State, Timestamp};
-
-/// Sums by kind and currency, with none that is zero.
-pub type Totals = BTreeMap<(EntryKind, String), i64>;
-
-/// The key of the payment under which an object's money is booked.
-pub fn family(key: &Key, state: &State) -> Option<Key> {
-    state.money.as_ref()?;
-    let id = state.payment_id.as_ref().unwrap_or(&key.id).clone();
-    Some(Key { kind: "payment".into(), id, ..key.clone() })
-}
-
-/// The right totals for a payment, given the current rows of it and its refunds and disputes.
-pub fn totals(family: &[&Object]) -> Totals {
-    let mut totals = Totals::new();
-    let mut refunds: BTreeMap<&str, i64> = BTreeMap::new();
-    let mut add = |kind, currency: &str, amount| {
-        *totals.entry((kind, currency.into())).or_default() += amount
-    };
-    fn currency(object: &Object) -> &str {
-        object.state.currency.as_deref().unwrap_or_default()
-    }
-
-    for object in family {
-        match &object.state.money {
-            Some(Money::Refund { amount, returned: false }) => {
-                *refunds.entry(currency(object)).or_default() += amount;
-            }
-            Some(Money::Movements(movements)) => {
-                for movement in movements {
-                    add(movement.kind, &movement.currency, movement.amount);
-                }
-            }
-            _ => {}
-        }
-    }
-    for payment in family {
-        let Some(Money::Payment { captured, refunded, released }) = payment.state.money else {
-            continue;
-        };
-        add(EntryKind::Payment, currency(payment), captured);
-
-        // Two views of the same money. Either may be incomplete, so the larger is nearer the truth.
-        let as_objects = refunds.entry(currency(payment)).or_default();
-        let release = Some(Money::Refund { amount: released, returned: false });
-        if family.iter().any(|refund| refund.state.money == release) {
-            *as_objects -= released;
-        }
-        let returned: i64 = family.iter().map(|refund| returned_since(refund, payment.as_of)).sum();
-        *as_objects = (*as_objects).max(refunded - returned);
-    }
-    for (currency, amount) in refunds {
-        add(EntryKind::Refund, currency, -amount);
-    }
-    totals.retain(|_, amount| *amount != 0);
-    totals
-}
-
-/// The amount of a refund that a payment's snapshot at `as_of` still counted, but that failed.
-fn returned_since(refund: &Object, as_of: Timestamp) -> i64 {
-    match refund.state.money {
-        Some(Money::Refund { amount, returned: true })
-            if refund.memory.created_at <= Some(as_of)
-                && refund.memory.returned_at >= Some(as_of) =>
-        {
-            amount
-        }
-        _ => 0,
-    }
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub payment: Key,
+    pub kind: EntryKind,
+    pub amount: i64,
+    pub currency: String,
+    pub effective_at: Timestamp,
 }
 
 /// The snapshot that moved a payment's totals.
 pub struct Cause<'a> {
     pub snapshot: &'a Snapshot,
-    pub before: Option<&'a Object>,
+    /// The object was not stored before.
+    pub first_sight: bool,
     /// Its `as_of` is when we looked, not when anything happened.
     pub fetched: bool,
 }
 
-/// The entries that take `posted` to `wanted`.
-pub fn entries(posted: &Totals, wanted: &Totals, cause: &Cause) -> Vec<Movement> {
-    let mut differences = wanted.clone();
-    for (line, amount) in posted {
-        *differences.entry(line.clone()).or_default() -= amount;
+/// Returns the entries that the group's payment lacks, and counts them as posted.
+pub fn book(
+    rules: &dyn Rules,
+    payment: &Key,
+    group: &mut LedgerGroup,
+    cause: &Cause,
+) -> Vec<Entry> {
+    let right = right_totals(rules, group);
+    let mut differences = right.clone();
+    for (kind, currency, amount) in group.posted.lines() {
+        differences.add(kind, currency, -amount);
     }
-    (differences.into_iter())
-        .filter(|(_, amount)| *amount != 0)
-        .map(|((kind, currency), amount)| Movement {
-            kind,
-            amount,
-            currency,
-            at: Some(effective_at(kind, amount, cause)),
-        })
-        .collect()
+    group.posted = right;
+    let entry = |(kind, currency, amount): (EntryKind, &str, i64)| Entry {
+        payment: payment.clone(),
+        kind,
+        amount,
+        currency: currency.into(),
+        effective_at: effective_at(kind, amount, cause),
+    };
+    differences.lines().map(entry).collect()
 }
 
+fn right_totals(rules: &dyn Rules, group: &LedgerGroup) -> Totals {
+    let mut totals = group.movements.clone();
+    for (kind, currency, amount) in group.refunds.totals.lines() {
+        if group.payment.as_ref().is_none_or(|payment| payment.currency != currency) {
+            totals.add(kind, currency, -amount);
+        }
+    }
+    if let Some(payment) = &group.payment {
+        totals.add(EntryKind::Payment, &payment.currency, payment.captured);
+        totals.add(EntryKind::Refund, &payment.currency, -rules.refunded(payment, &group.refunds));
+    }
+    totals
+}
+
+/// When the money moved: at a time that the snapshot states, or at the object's creation if that
+/// is what moved it, or else at the time of the snapshot.
 fn effective_at(kind: EntryKind, amount: i64, cause: &Cause) -> Timestamp {
-    let Cause { snapshot, before, fetched } = *cause;
+    let Cause { snapshot, first_sight, fetched } = *cause;
     let at_creation = match &snapshot.state.money {
         Some(Money::Movements(movements)) => {
             let alike = |movement: &&Movement| {
@@ -110,14 +75,14 @@ fn effective_at(kind: EntryKind, amount: i64, cause: &Cause) -> Timestamp {
             {
                 return at;
             }
-            amount < 0 && before.is_none()
+            amount < 0 && first_sight
         }
         Some(Money::Payment { .. }) => {
             let capture = kind == EntryKind::Payment && amount > 0;
             if let Some(at) = snapshot.captured_at.filter(|_| capture) {
                 return at;
             }
-            before.is_none() && (capture || fetched)
+            first_sight && (capture || fetched)
         }
         _ => amount < 0,
     };

@@ -1,70 +1,78 @@
-//! The neutral description of an object, as a processor reported it and as we hold it.
+//! What we derive from a processor's object, in the same words for every processor.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use serde_with::skip_serializing_none;
-
-use super::Evidence;
 
 pub type Timestamp = DateTime<Utc>;
-
-/// The kinds that have a relation of their own.
-#[rustfmt::skip]
-pub const TYPED_KINDS: [&str; 10] = [
-    "customer", "product", "price", "subscription", "invoice", "payment", "payment_intent", "refund",
-    "dispute", "checkout",
-];
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key {
-    pub source: String,
-    /// Empty for the source's own account.
-    pub account: String,
-    pub livemode: bool,
-    pub kind: String,
-    pub id: String,
-}
 
 /// All that we derive from a snapshot. Two snapshots agree when their states are equal.
 ///
 /// This is a stored format: the SQL views read its field names.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct State {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub deleted: bool,
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub metadata: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub customer_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub subscription_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub payment_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub payment_intent_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub product_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub email: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub active: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub currency: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub amount: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub unit_amount: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub amount_captured: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub amount_due: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub amount_paid: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt_count: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub next_attempt_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_code: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub current_period_start: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub current_period_end: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cancel_at_period_end: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub trial_end: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub items: Vec<Item>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub money: Option<Money>,
+    /// Fields that a later release wrote. They are kept as they are.
+    #[serde(flatten)]
+    pub unknown: Map<String, Value>,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -72,10 +80,26 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl State {
-    /// Drops what `tallyhook.scrub` drops.
+    /// Drops the fields that `tallyhook.personal_fields` names.
     pub fn erase(&mut self) {
         (self.email, self.name, self.reference) = (None, None, None);
         self.metadata.clear();
+    }
+
+    /// The objects that it hangs from.
+    pub fn parent_ids(&self) -> impl Iterator<Item = &str> {
+        let ids =
+            [&self.customer_id, &self.subscription_id, &self.payment_id, &self.payment_intent_id];
+        ids.into_iter().filter_map(Option::as_deref)
+    }
+
+    /// This state, with each field that it lacks taken from `other`.
+    pub fn filled_from(&self, other: &Self) -> Self {
+        let mut fields = json!(other);
+        if let (Some(fields), Value::Object(own)) = (fields.as_object_mut(), json!(self)) {
+            fields.extend(own);
+        }
+        serde_json::from_value(fields).expect("each field came from a state")
     }
 }
 
@@ -103,6 +127,9 @@ pub enum Money {
         returned: bool,
     },
     Movements(Vec<Movement>),
+    /// A shape that a later release wrote.
+    #[serde(untagged)]
+    Unknown(Value),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,115 +150,15 @@ pub enum EntryKind {
     DisputeFee,
 }
 
-/// One object as one event reports it.
-#[derive(Clone, Debug, Default)]
-pub struct Snapshot {
-    pub kind: String,
-    pub id: String,
-    pub as_of: Timestamp,
-    /// The processor's own version number, where it has one. It outranks `as_of`.
-    pub sequence: Option<i64>,
-    pub created_at: Option<Timestamp>,
-    pub state: State,
-    pub extent: Extent,
-    /// Whether it may yet change without anybody acting on it.
-    pub unsettled: bool,
-    /// When a payment was captured, where the snapshot or its event says so.
-    pub captured_at: Option<Timestamp>,
-    /// An uncaptured amount that may or may not be part of the payment's `refunded`.
-    pub unclear_release: i64,
-    pub evidence: Evidence,
-    /// The processor's object as compact JSON with sorted keys, so equal objects are equal text.
-    /// A batch of parsed ones would be ten times the size.
-    pub data: String,
-}
+impl EntryKind {
+    pub const ALL: [Self; 4] = [Self::Payment, Self::Refund, Self::Dispute, Self::DisputeFee];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Extent {
-    #[default]
-    Whole,
-    /// Its item list was cut short, or it has no time of its own.
-    Truncated,
-    /// It says nothing but that the object was deleted.
-    Tombstone,
-}
-
-/// A row of `stored_objects`, without its `data`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Object {
-    #[serde(flatten)]
-    pub key: Key,
-    pub as_of: Timestamp,
-    pub version: i64,
-    pub undecided: bool,
-    pub settled: bool,
-    pub state: State,
-    pub memory: Memory,
-}
-
-/// What the guard keeps between events. This is a stored format.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Memory {
-    pub created_at: Option<Timestamp>,
-    pub sequence: Option<i64>,
-    /// The `events.id` of each candidate at `as_of`.
-    pub tied_events: Vec<i64>,
-    /// The winner's, for a tie that comes after its payload is gone.
-    #[serde(skip_serializing_if = "is_default")]
-    pub evidence: Evidence,
-    pub data_hash: Option<u32>,
-    /// Every status that the row has had.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub statuses: Vec<String>,
-    /// Imported without messages: an event up to this time is still owed its own.
-    pub silent_until: Option<Timestamp>,
-    /// The earliest sight of a refund as failed.
-    pub returned_at: Option<Timestamp>,
-}
-
-impl Object {
-    /// The object as messages and the API show it: the columns of its view, less `data`.
-    pub fn describe(&self, uncertain: bool) -> Value {
-        let (key, state) = (&self.key, &self.state);
-        let mut described = json!({
-            "kind": key.kind, "id": key.id, "version": self.version, "as_of": self.as_of,
-            "status": state.status, "uncertain": uncertain, "deleted": state.deleted,
-            "metadata": state.metadata,
-        });
-        let mut columns = json!(state);
-        for &column in typed_columns(&key.kind) {
-            described[column] = columns[column].take();
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Payment => "payment",
+            Self::Refund => "refund",
+            Self::Dispute => "dispute",
+            Self::DisputeFee => "dispute_fee",
         }
-        if key.kind == "subscription" {
-            described["items"] = json!(state.items);
-        }
-        described
-    }
-}
-
-#[rustfmt::skip]
-fn typed_columns(kind: &str) -> &'static [&'static str] {
-    match kind {
-        "customer" => &["email", "name"],
-        "product" => &["name", "active"],
-        "price" => &["product_id", "unit_amount", "currency", "active"],
-        "subscription" => &[
-            "customer_id", "current_period_start", "current_period_end", "cancel_at_period_end",
-            "trial_end", "ended_at",
-        ],
-        "invoice" => &[
-            "customer_id", "subscription_id", "currency", "amount_due", "amount_paid",
-            "attempt_count", "next_attempt_at",
-        ],
-        "payment" => &[
-            "customer_id", "currency", "amount", "amount_captured", "failure_code",
-            "payment_intent_id",
-        ],
-        "payment_intent" => &["customer_id", "currency", "amount"],
-        "refund" | "dispute" => &["payment_id", "currency", "amount"],
-        "checkout" => &["customer_id", "subscription_id", "payment_intent_id", "mode", "reference"],
-        _ => &["customer_id"],
     }
 }

@@ -3,40 +3,15 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_with::skip_serializing_none;
 
-use super::state::{Snapshot, is_default};
+use super::snapshot::{Evidence, Snapshot};
 
-/// Past this many events for one object at one time, the tie is not examined: it is undecided.
+/// Past this many events for one object at one time, the tie is not examined: it is ambiguous.
 pub const TIE_CANDIDATES_MAX: usize = 32;
 /// Up to this many, whole orders are tried as well. The work doubles with each one more.
 const CHAIN_CANDIDATES_MAX: usize = 10;
-
-/// What a provider can tell about a snapshot's place among others of the same timestamp.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Evidence {
-    /// The event announces the object's creation.
-    #[serde(skip_serializing_if = "is_default")]
-    pub first: bool,
-    /// Positions on one-way scales, such as a lifecycle or an attempt count. Null is off the scale.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub steps: Vec<Option<i64>>,
-    /// A figure that nearly always grows.
-    pub trend: Option<i64>,
-    /// The event itself says that it went back on one of those scales.
-    #[serde(skip)]
-    pub reversal: bool,
-    /// The old values of the fields that this event changed.
-    #[serde(skip)]
-    pub previous: Option<Value>,
-    /// Where the processor promises that ids sort by time, the event's id.
-    pub serial: Option<String>,
-}
 
 /// A set of candidates, by index.
 type Set = u64;
@@ -49,8 +24,18 @@ fn set_of(size: usize, belongs: impl Fn(usize) -> bool) -> Set {
     (0..size).filter(|&index| belongs(index)).fold(0, |set, index| set | 1 << index)
 }
 
+/// How much of the evidence to go by. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Trust {
+    Certainties,
+    /// Old values that match another snapshot, and figures that nearly always grow.
+    Hints,
+    /// Whole orders of the events. One missing link can make the wrong order the only one.
+    Chains,
+}
+
 /// The indexes of the candidates that may be the last. Never empty, unless `candidates` is.
-pub fn possibly_last(candidates: &[&Snapshot]) -> Vec<usize> {
+pub fn possibly_last(candidates: &[&Snapshot], trust: Trust) -> Vec<usize> {
     let size = candidates.len();
     let scales_hold = !candidates.iter().any(|candidate| candidate.evidence.reversal);
     let relation = |holds: &dyn Fn(&Snapshot, &Snapshot) -> bool| -> Vec<Set> {
@@ -65,9 +50,11 @@ pub fn possibly_last(candidates: &[&Snapshot]) -> Vec<usize> {
     let mut after: Vec<Set> = (0..size)
         .map(|a| {
             let surely_earlier = set_of(size, |b| surely_after[b] >> a & 1 == 1);
-            surely_after[a] | (fits_after[a] | grew_after[a]) & !surely_earlier
+            let hinted = if trust >= Trust::Hints { fits_after[a] | grew_after[a] } else { 0 };
+            surely_after[a] | hinted & !surely_earlier
         })
         .collect();
+    // If a is before b, and b is before c, then a is before c.
     for via in 0..size {
         for a in 0..size {
             if after[a] >> via & 1 == 1 {
@@ -75,10 +62,12 @@ pub fn possibly_last(candidates: &[&Snapshot]) -> Vec<usize> {
             }
         }
     }
+    // A candidate may be last if all that seem to follow it also seem to come before it.
     let mut last = set_of(size, |a| members(after[a]).all(|b| after[b] >> a & 1 == 1));
 
-    if last.count_ones() > 1 && size <= CHAIN_CANDIDATES_MAX {
-        // An event that changes nothing, or repeats another's change, can follow its like.
+    if last.count_ones() > 1 && size <= CHAIN_CANDIDATES_MAX && trust == Trust::Chains {
+        // An event that lists no old values can follow any other, and so can a second copy of the
+        // same object.
         let may_follow = relation(&|a, b| b.evidence.previous.is_none() || a.data == b.data);
         let next: Vec<Set> = may_follow.iter().zip(&fits_after).map(|(a, b)| a | b).collect();
         let ends = chain_ends(&next, &surely_after) & last;
@@ -111,7 +100,7 @@ fn less<T: Ord>(a: Option<T>, b: Option<T>) -> bool {
 fn surely_before(a: &Evidence, b: &Evidence, scales_hold: bool) -> bool {
     let behind =
         |a: &Evidence, b: &Evidence| a.steps.iter().zip(&b.steps).any(|(a, b)| less(*a, *b));
-    // A snapshot can be ahead of its event's name, so the name counts only if the state agrees.
+    // A `created` event can hold an object that has already moved on. It is then not the first.
     let ahead = behind(b, a) || less(b.trend, a.trend);
     less(a.serial.as_ref(), b.serial.as_ref())
         || scales_hold && behind(a, b)

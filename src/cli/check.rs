@@ -6,9 +6,11 @@ use anyhow::{Result, anyhow, ensure};
 use chrono::Utc;
 
 use super::output::say;
-use crate::config::{Config, Reconciliation};
+use crate::config::Config;
+use crate::http::api_client::ApiError;
 use crate::payload::one_line;
-use crate::providers::{Account, ApiError};
+use crate::providers::{Account, Api};
+use crate::reconcile::Upstream;
 use crate::store::{Plans, Pool, operations, schema};
 
 #[derive(Default)]
@@ -37,8 +39,10 @@ pub async fn run(config: &Config) -> Result<()> {
     for (name, source) in &config.sources {
         let subject = format!("source {name}");
         match &source.reconciliation {
-            Some(settings) => api(&subject, settings, &mut report).await,
-            None if source.provider.api().is_some() => {
+            Some(settings) => {
+                api(&subject, &*Upstream::connect(source, settings)?.api, &mut report).await
+            }
+            None if source.provider().api().is_some() => {
                 report.add(&subject, Ok("no `api_key`, so lost webhooks will not heal".into()))
             }
             None => report.add(&subject, Ok(format!("provider {}", source.provider_name))),
@@ -49,7 +53,7 @@ pub async fn run(config: &Config) -> Result<()> {
 }
 
 async fn database(config: &Config, report: &mut Report) -> Result<()> {
-    let missing = schema::missing(config.database()?).await?.len();
+    let missing = schema::missing(config.database()?).await?;
     if missing > 0 {
         schema::missing(config.migrate_database()?).await?;
         let finding = format!("reachable; `serve` or `migrate` will apply migrations: {missing}");
@@ -79,18 +83,22 @@ async fn database(config: &Config, report: &mut Report) -> Result<()> {
 }
 
 /// Each kind needs a permission of its own.
-async fn api(subject: &str, Reconciliation { client, .. }: &Reconciliation, report: &mut Report) {
-    let failures = report.failures;
-    let events = client.api.events(Utc::now() - Duration::from_mins(1), Utc::now());
-    let mut listings = [vec![events], client.api.everything()].concat();
+async fn api(subject: &str, api: &dyn Api, report: &mut Report) {
+    let (failures, account) = (report.failures, Account::default());
+    let mut listings = api.all_listings();
     listings.dedup_by(|a, b| a.split('?').next() == b.split('?').next());
-    for listing in listings {
-        if let Err(error) = client.list(&Account::default(), &listing, None).await {
-            let others_may_work = matches!(error, ApiError::Forbidden { .. });
-            report.add(subject, Err(error.into()));
-            if !others_may_work {
-                break;
-            }
+    for listing in [None].into_iter().chain(listings.iter().map(Some)) {
+        let error = match listing {
+            None => api
+                .list_events(&account, Utc::now() - Duration::from_mins(1)..=Utc::now(), None)
+                .await
+                .err(),
+            Some(listing) => api.list(&account, listing, None).await.err(),
+        };
+        let others_may_work = matches!(error, None | Some(ApiError::Forbidden { .. }));
+        error.into_iter().for_each(|error| report.add(subject, Err(error.into())));
+        if !others_may_work {
+            break;
         }
     }
     if report.failures == failures {

@@ -42,6 +42,9 @@ enum Verb {
         /// Why, for the audit log
         #[arg(long, value_name = "TEXT")]
         note: Option<String>,
+        /// Also run messages whose object's status has since moved on
+        #[arg(long)]
+        even_if_overtaken: bool,
     },
     /// Close, applying nothing
     Resolve {
@@ -68,7 +71,11 @@ pub async fn run(pool: &Pool, Arguments { json, verb }: Arguments) -> Result<()>
     match verb {
         Verb::List { source, limit } => list(pool, source.as_deref(), limit as usize, json).await,
         Verb::Show { id } => show(pool, id, json).await,
-        Verb::Replay { which, note } => close(pool, Action::Replay, which, note, json).await,
+        Verb::Replay { which, note, even_if_overtaken } => {
+            let action =
+                if even_if_overtaken { Action::ReplayEvenIfOvertaken } else { Action::Replay };
+            close(pool, action, which, note, json).await
+        }
         Verb::Resolve { which, note } => close(pool, Action::Resolve, which, note, json).await,
     }
 }
@@ -132,11 +139,20 @@ async fn close(
     };
     ids.sort_unstable();
     ids.dedup();
-    operations::close_letters(pool, action, &ids, note.as_deref(), "cli").await?;
-    let done = if action == Action::Replay { "replayed" } else { "resolved" };
+    let overtaken = operations::close_letters(pool, action, &ids, note.as_deref(), "cli").await?;
+    ids.retain(|id| overtaken.binary_search(id).is_err());
+    let done = if action == Action::Resolve { "resolved" } else { "replayed" };
     if as_json {
-        return say_json(&json!({done: ids}));
+        let mut report = json!({done: ids});
+        if !overtaken.is_empty() {
+            report["overtaken"] = json!(overtaken);
+        }
+        return say_json(&report);
     }
     say(&format!("Dead letters {done}: {}.", ids.len()));
+    if !overtaken.is_empty() {
+        let advice = "Resolve them, or add --even-if-overtaken.";
+        say(&format!("Overtaken, and left open: {}. {advice}", overtaken.len()));
+    }
     Ok(())
 }

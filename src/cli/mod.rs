@@ -5,6 +5,7 @@ mod dead_letters;
 #[cfg(feature = "sandbox")]
 mod drill;
 mod output;
+mod rebuild;
 mod reconcile;
 #[cfg(feature = "sandbox")]
 mod running_dev;
@@ -83,6 +84,8 @@ enum Command {
     Reconcile(reconcile::Arguments),
     /// Import every object from the processor's API
     Backfill(reconcile::Arguments),
+    /// Derive billing state again from the stored events, sending no messages
+    Rebuild(rebuild::Arguments),
     /// Rehearse the failure modes on a throwaway database, and report
     #[cfg(feature = "sandbox")]
     Drill(drill::Arguments),
@@ -121,7 +124,9 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
             wiring::serve(config, Options { role, no_migrate, handlers: Vec::new() }).await
         }
         Command::Migrate => {
-            say(&match schema::migrate(config_or_dev(file)?.migrate_database()?).await? {
+            let config = config_or_dev(file)?;
+            logging::start(&config);
+            say(&match schema::migrate(config.migrate_database()?).await? {
                 0 => "The schema is up to date.".into(),
                 count => format!("Migrations applied: {count}."),
             });
@@ -137,6 +142,7 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
         Command::Backfill(arguments) => {
             reconcile::run(config_or_dev(file)?, Job::Backfill, arguments).await
         }
+        Command::Rebuild(arguments) => rebuild::run(config_or_dev(file)?, arguments).await,
         #[cfg(feature = "sandbox")]
         Command::Drill(arguments) => drill::run(arguments).await,
         #[cfg(not(feature = "sandbox"))]

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::output::{say, say_json};
 use crate::config::{Config, Reconciliation, Source};
-use crate::reconcile::{self, Job, Pass, Summary, await_workers};
+use crate::reconcile::{self, Job, Pass, Summary, Upstream, await_workers};
 use crate::server::context::{Context, POLL_EVERY};
 use crate::server::signals::Signals;
 use crate::server::wiring::register_sources;
@@ -30,21 +30,14 @@ pub async fn run(config: Config, job: Job, arguments: Arguments) -> Result<()> {
     config.require_sources()?;
     let context = Context::new(config);
     let config = &context.config;
-    let chosen = match &arguments.source {
-        Some(name) => vec![config.source(name)?],
-        None => config.sources.values().collect(),
-    };
+    let chosen = config.chosen_sources(arguments.source.as_deref())?;
     let keyed: Vec<_> =
         chosen.iter().filter_map(|one| Some((*one, one.reconciliation.as_ref()?))).collect();
     ensure!(!keyed.is_empty(), "no API key: set STRIPE_API_KEY, or the source's `api_key`");
     schema::require_current(config.database()?).await?;
     register_sources(config).await?;
 
-    let (mut signals, stopping) = (Signals::listen()?, context.stopping.clone());
-    tokio::spawn(async move {
-        signals.next().await;
-        stopping.cancel();
-    });
+    Signals::listen()?.cancel_on_next(context.stopping.clone());
     let pool = reconcile::pool(config.database()?);
     let (mut reports, mut failures) = (Vec::new(), Vec::new());
     for (source, settings) in keyed {
@@ -91,7 +84,8 @@ async fn sweep(
         ensure!(context.rest(POLL_EVERY * 2).await, "interrupted");
     };
     let progress = |summary: &Summary| bar.set_message(describe(summary, job));
-    let mut pass = Pass::new(context, pool, source, settings, &lease, &progress);
+    let upstream = Upstream::connect(source, settings)?;
+    let mut pass = Pass::new(context, pool, source, settings, &upstream, &lease, &progress);
     progress(&pass.summary);
     let finish = async {
         pass.run(job).await?;

@@ -46,9 +46,9 @@ pub async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         Some(url) => Sender::new(url)?,
         None => Sender::to(address, &source.name)?,
     };
-    let mut failed = 0;
+    let (scheme, mut failed) = (source.scheme()?, 0);
     for file in &arguments.files {
-        let sign = |body| sender::sign(&*source.scheme, arguments.id.as_deref(), body);
+        let sign = |body| sender::sign(&*scheme, arguments.id.as_deref(), body);
         let (acknowledged, result) =
             match read(file).and_then(|body| sign(body).context("cannot sign")) {
                 Ok(signed) => {

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::checks::{WAIT_MAX, check_name, choice, retries};
 use super::settings::{self, Text, span_or};
-use super::{Source, WAIT_MAX, check_name, check_url, choice, retries};
-use crate::billing::message::{Origin, matches};
+use super::source::Source;
+use crate::billing::Origin;
+use crate::billing::message::matches;
+use crate::http::client::check_url;
 use crate::http::retry::RetryPolicy;
 use crate::providers::standard_scheme;
 use crate::signature::{Credentials, Scheme};
@@ -21,15 +24,16 @@ pub struct Destination {
     pub timeout: Duration,
     pub concurrency: usize,
     pub retries: RetryPolicy,
+    credentials: Credentials,
     on: Vec<String>,
     origins: Vec<&'static str>,
     sources: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub enum Format {
-    Standard(Box<dyn Scheme>),
-    /// Each source's own scheme, with the destination's secrets.
-    Relay(BTreeMap<String, Box<dyn Scheme>>),
+    Standard,
+    Relay,
 }
 
 impl Destination {
@@ -47,24 +51,11 @@ impl Destination {
                 .get(name)
                 .with_context(|| format!("`sources` names `{name}`, which is not a source"))
         };
-        let chosen: Vec<&Source> = sources.iter().map(find).collect::<Result<_>>()?;
-
-        let credentials = Credentials { secrets: settings.secrets.0, ..Credentials::default() };
-        let relay_scheme = |source: &&Source| {
-            let Source { name, provider, provider_name, .. } = source;
-            ensure!(
-                provider.relays(),
-                "provider {provider_name} cannot honour `format = \"relay\"`; leave `{name}` out of `sources`"
-            );
-            Ok((name.clone(), provider.scheme(&credentials)?))
-        };
+        sources.iter().try_for_each(|name| find(name).map(drop))?;
         let format = match choice("format", settings.format, &["standard", "relay"])? {
-            "relay" => Format::Relay(chosen.iter().map(relay_scheme).collect::<Result<_>>()?),
-            _ => Format::Standard(
-                standard_scheme(&credentials).context("cannot sign with these `secrets`")?,
-            ),
+            "relay" => Format::Relay,
+            _ => Format::Standard,
         };
-
         let all_origins = [Origin::Webhook, Origin::Recovered, Origin::Fetched].map(Origin::as_str);
         let origins = match settings.origins {
             Some(list) => list
@@ -78,7 +69,7 @@ impl Destination {
         let ours =
             |pattern: &String| pattern.starts_with("became.") || pattern.starts_with("changed.");
         ensure!(
-            !matches!(format, Format::Relay(_)) || !on.iter().all(ours),
+            format != Format::Relay || !on.iter().all(ours),
             "`on` matches nothing: a relay sends only the processor's own events"
         );
         let (timeout, concurrency) =
@@ -88,7 +79,8 @@ impl Destination {
             (1..=CONCURRENCY_MAX).contains(&concurrency),
             "`concurrency` must be between 1 and {CONCURRENCY_MAX}"
         );
-        Ok(Self {
+        let destination = Self {
+            credentials: Credentials { secrets: settings.secrets.0, ..Credentials::default() },
             name: name.into(),
             url: settings.url.0,
             retries: retries(
@@ -102,12 +94,37 @@ impl Destination {
             on,
             origins,
             sources,
-        })
+        };
+        destination.standard_scheme()?;
+        destination.relay_schemes(known)?;
+        Ok(destination)
+    }
+
+    /// What signs its messages, unless it is a relay.
+    pub fn standard_scheme(&self) -> Result<Option<Box<dyn Scheme>>> {
+        let scheme = (self.format == Format::Standard).then(|| standard_scheme(&self.credentials));
+        scheme.transpose().context("cannot sign with these `secrets`")
+    }
+
+    /// For a relay, each source's own scheme with the destination's secrets.
+    pub fn relay_schemes(
+        &self,
+        known: &BTreeMap<String, Source>,
+    ) -> Result<BTreeMap<String, Box<dyn Scheme>>> {
+        let scheme = |name: &String| {
+            let (provider, provider_name) = (known[name].provider(), known[name].provider_name);
+            ensure!(
+                provider.relays(),
+                "provider {provider_name} cannot honour `format = \"relay\"`; leave `{name}` out of `sources`"
+            );
+            Ok((name.clone(), provider.scheme(&self.credentials)?))
+        };
+        self.sources.iter().filter(|_| self.format == Format::Relay).map(scheme).collect()
     }
 
     /// `own` says that the message is the processor's event, rather than one derived from it.
     pub fn wants(&self, source: &str, origin: Origin, message_type: &str, own: bool) -> bool {
-        (own || matches!(self.format, Format::Standard(_)))
+        (own || self.format == Format::Standard)
             && self.origins.contains(&origin.as_str())
             && self.sources.iter().any(|name| name == source)
             && self.on.iter().any(|pattern| matches(pattern, message_type))

@@ -1,5 +1,6 @@
 //! Settings from a file and the environment, checked and made ready to use.
 
+mod checks;
 mod destination;
 mod settings;
 mod source;
@@ -8,18 +9,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use config::{Environment, File, FileFormat};
 use sqlx::postgres::PgConnectOptions;
 
 use crate::http::retry::RetryPolicy;
+use checks::{WAIT_MAX, choice, retries};
 pub use destination::{Destination, Format};
-use settings::{Settings, Span, Text, span_or};
+use settings::{Settings, Text, Timeouts, span_or};
 pub use source::{Reconciliation, Source};
 
 pub const BODY_BYTES_CEILING: usize = 32 << 20;
 pub const FILE_VARIABLE: &str = "TALLYHOOK_CONFIG";
-const WAIT_MAX: Duration = Duration::from_hours(1);
 
 /// A checked configuration.
 pub struct Config {
@@ -33,6 +34,7 @@ pub struct Config {
     pub(crate) destinations: Vec<Destination>,
     pub(crate) retention: Option<Duration>,
     pub(crate) json_logs: bool,
+    pub(crate) timeouts: Timeouts,
 }
 
 /// Where settings come from, weakest first.
@@ -170,6 +172,10 @@ impl Config {
             server,
             admin,
             handler_timeout,
+            #[cfg(feature = "sandbox")]
+            timeouts: settings.test_timeouts,
+            #[cfg(not(feature = "sandbox"))]
+            timeouts: Timeouts::default(),
             sources,
         })
     }
@@ -200,6 +206,14 @@ impl Config {
         })
     }
 
+    /// The one that is named, or else all of them.
+    pub(crate) fn chosen_sources(&self, name: Option<&str>) -> Result<Vec<&Source>> {
+        match name {
+            Some(name) => Ok(vec![self.source(name)?]),
+            None => Ok(self.sources.values().collect()),
+        }
+    }
+
     pub(crate) fn source_names(&self) -> Vec<&str> {
         self.sources.keys().map(String::as_str).collect()
     }
@@ -213,40 +227,4 @@ fn connect_options(key: &str, url: Option<Text>) -> Result<Option<PgConnectOptio
         "setting `{key}`: must begin with postgres://"
     );
     url.parse().map(Some).map_err(|error| anyhow!("setting `{key}`: {error}"))
-}
-
-fn retries(attempts_max: u32, base: Duration, max: Option<Span>) -> Result<RetryPolicy> {
-    ensure!(
-        (1..=1_000_000).contains(&attempts_max),
-        "`max_attempts` must be between 1 and 1000000"
-    );
-    Ok(RetryPolicy { attempts_max, base, max: span_or(max, 3600) })
-}
-
-/// One of `options`, in any letter case. The first is the default.
-fn choice(key: &str, value: Option<Text>, options: &[&'static str]) -> Result<&'static str> {
-    let Some(Text(value)) = value else { return Ok(options[0]) };
-    match options.iter().find(|option| option.eq_ignore_ascii_case(&value)) {
-        Some(option) => Ok(option),
-        None => bail!("`{key}` is `{value}`, and must be one of {}", options.join(", ")),
-    }
-}
-
-/// Names appear in URLs, labels and environment variables, which cannot tell letter case.
-fn check_name(name: &str) -> Result<()> {
-    let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
-    ensure!(
-        (1..=64).contains(&name.len()) && name.bytes().all(allowed),
-        "a name is 1 to 64 of a-z, 0-9, _ and -"
-    );
-    Ok(())
-}
-
-fn check_url(key: &str, url: &str) -> Result<()> {
-    let scheme = url::Url::parse(url).map(|url| url.scheme().to_owned());
-    ensure!(
-        matches!(scheme.as_deref(), Ok("http" | "https")),
-        "`{key}` must be an http:// or https:// URL"
-    );
-    Ok(())
 }

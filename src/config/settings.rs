@@ -20,6 +20,8 @@ pub struct Settings {
     pub destinations: BTreeMap<String, Destination>,
     pub retention: Retention,
     pub log: Log,
+    #[cfg(feature = "sandbox")]
+    pub test_timeouts: Timeouts,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,18 +74,18 @@ pub struct Worker {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Source {
     pub provider: Text,
     pub secrets: List,
     pub tolerance: Option<Span>,
     pub livemode: Option<bool>,
-    pub url: Option<Text>,
-    pub basic_auth: Option<Text>,
     pub api_key: Option<Text>,
     pub api_url: Option<Text>,
     pub since: Option<Timestamp>,
     pub reconcile: Option<Reconcile>,
+    /// Any other key. The provider says which of them it knows.
+    #[serde(flatten)]
+    pub options: BTreeMap<String, config::Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -122,6 +124,36 @@ pub struct Retention {
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
     pub format: Option<Text>,
+}
+
+/// The limits that are not settings. A build with `sandbox` reads them from `test_timeouts`, so
+/// that tests need not wait them out.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    /// For a request's headers, and again for its body.
+    #[serde(with = "humantime_serde")]
+    pub request: Duration,
+    /// For storing a webhook. Processors allow five seconds.
+    #[serde(with = "humantime_serde")]
+    pub commit: Duration,
+    /// For a worker's own statements. It also bounds how long a silent database holds a worker.
+    #[serde(with = "humantime_serde")]
+    pub statement: Duration,
+    /// How long a worker may be out of touch before others take over its event.
+    #[serde(with = "humantime_serde")]
+    pub lease: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            request: Duration::from_secs(10),
+            commit: Duration::from_millis(3500),
+            statement: Duration::from_secs(7),
+            lease: Duration::from_secs(5),
+        }
+    }
 }
 
 pub const SPAN_MAX: Duration = Duration::from_hours(24 * 36_525);
@@ -184,4 +216,16 @@ impl TryFrom<Listed> for List {
             items.into_iter().map(|item| Text::try_from(item).map(|text| text.0)).collect();
         items.map(Self).map_err(|_| "must not hold a blank entry")
     }
+}
+
+#[test]
+fn the_timeouts_keep_the_manuals_promises() {
+    let Timeouts { request, commit, statement, lease } = Timeouts::default();
+    let grace = Duration::from_secs(1);
+    assert_eq!(request, Duration::from_secs(10));
+    assert!(commit < Duration::from_secs(4), "a 503 comes within 4 seconds");
+    assert!(
+        statement + grace + lease < Duration::from_secs(15),
+        "service resumes within 15 seconds"
+    );
 }

@@ -1,6 +1,7 @@
 //! Posts deliveries to destinations, at least once. Each destination has its own loop and its
 //! own limit, so one that is down or hanging delays no other.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use chrono::Utc;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::value::RawValue;
 use sqlx::postgres::PgConnectOptions;
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tracing::{error, warn};
 
@@ -17,13 +19,14 @@ use crate::config::{Destination, Format};
 use crate::http::client as http;
 use crate::payload::one_line;
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
-use crate::signature::Signed;
-use crate::store::attempts::{self, Failure};
-use crate::store::outbox::{self, Delivery};
+use crate::signature::{Scheme, Signed};
+use crate::store::attempts::Failure;
+use crate::store::deliveries::{self, Delivery};
+use crate::store::messages::{self, OutboxAttempt};
 use crate::store::{self, Plans, Pool};
 
 const CONNECTIONS: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Beyond the request's own timeout, for recording its result.
 const LEASE_MARGIN: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: usize = 1024;
@@ -34,6 +37,11 @@ struct Dispatcher {
     pool: Arc<Pool>,
     http: reqwest::Client,
     index: usize,
+    /// `None` for a relay, which has a scheme for each source instead.
+    standard: Option<Box<dyn Scheme>>,
+    relays: BTreeMap<String, Box<dyn Scheme>>,
+    /// Large bodies go one at a time, which bounds memory.
+    large_turn: Mutex<()>,
 }
 
 struct Refused {
@@ -47,13 +55,18 @@ pub fn spawn(
     context: &Arc<Context>,
     database: &PgConnectOptions,
 ) -> anyhow::Result<()> {
-    let pool = Arc::new(Pool::new(database, CONNECTIONS, PATIENCE, Plans::ByIndex));
+    let pool = Arc::new(Pool::new(database, CONNECTIONS, TIMEOUT, Plans::ByIndex));
     for (index, destination) in context.config.destinations.iter().enumerate() {
-        let http = http::build(&destination.url, destination.timeout)?;
-        tasks.spawn(
-            Arc::new(Dispatcher { context: context.clone(), pool: pool.clone(), http, index })
-                .run(),
-        );
+        let dispatcher = Dispatcher {
+            context: context.clone(),
+            pool: pool.clone(),
+            http: http::build(&destination.url, destination.timeout)?,
+            index,
+            standard: destination.standard_scheme()?,
+            relays: destination.relay_schemes(&context.config.sources)?,
+            large_turn: Mutex::default(),
+        };
+        tasks.spawn(Arc::new(dispatcher).run());
     }
     Ok(())
 }
@@ -65,7 +78,7 @@ impl Dispatcher {
 
     async fn run(self: Arc<Self>) {
         let Destination { name, format, concurrency, timeout, .. } = self.destination();
-        let raw = matches!(format, Format::Relay(_));
+        let raw = *format == Format::Relay;
         let mut in_flight = JoinSet::new();
         while self.context.is_running() {
             while in_flight.try_join_next().is_some() {}
@@ -75,10 +88,10 @@ impl Dispatcher {
                 continue;
             }
             let queued = self.context.deliveries_queued.notified();
-            match outbox::claim(&self.pool, name, raw, free, *timeout + LEASE_MARGIN).await {
-                Ok(deliveries) => {
-                    let drained = deliveries.len() < free;
-                    for delivery in deliveries {
+            match deliveries::claim(&self.pool, name, raw, free, *timeout + LEASE_MARGIN).await {
+                Ok(claimed) => {
+                    let drained = claimed.len() < free;
+                    for delivery in claimed {
                         in_flight.spawn(self.clone().deliver(delivery));
                     }
                     if drained {
@@ -95,12 +108,22 @@ impl Dispatcher {
     }
 
     async fn deliver(self: Arc<Self>, mut delivery: Delivery) {
-        let destination = &self.destination().name;
+        let Destination { name: destination, format, timeout, .. } = self.destination();
+        let mut _turn = None;
+        if delivery.large {
+            _turn = Some(self.large_turn.lock().await);
+            let (raw, lease) = (*format == Format::Relay, *timeout + LEASE_MARGIN);
+            // If this fails, the lease runs out and the delivery is claimed again.
+            let Ok(true) = deliveries::read_large_body(&self.pool, &mut delivery, raw, lease).await
+            else {
+                return;
+            };
+        }
         let posted = self.post(&mut delivery).await;
         let result = if posted.is_ok() { "delivered" } else { "failed" };
         self.context.metrics.delivery_attempted(destination, result);
         let recorded = match posted {
-            Ok(()) => outbox::delivered(&self.pool, &delivery).await,
+            Ok(()) => deliveries::delivered(&self.pool, &delivery).await,
             Err(refused) => self.fail(&delivery, refused).await,
         };
         if let Err(error) = recorded {
@@ -109,7 +132,8 @@ impl Dispatcher {
     }
 
     async fn post(&self, delivery: &mut Delivery) -> Result<(), Refused> {
-        let signed = sign(&self.destination().format, &delivery.head, delivery.body.take())
+        let signed = self
+            .sign(&delivery.head, delivery.body.take())
             .map_err(|error| Refused { error: format!("{error:#}"), wait: None })?;
         let mut request = self.http.post(&self.destination().url).body(signed.body);
         for (name, value) in signed.headers {
@@ -139,7 +163,13 @@ impl Dispatcher {
         let retry_in = waits.map(|(asked, ours)| asked.max(ours));
         let failure = Failure { error: one_line(&refused.error), handler: None, retry_in };
         let mut tx = self.pool.begin().await?;
-        let ours = attempts::fail_outbox(&mut tx, id, attempts, Some(lease_id), &failure).await?;
+        let ours = messages::fail(
+            &mut tx,
+            OutboxAttempt { id, number: attempts, lease_id: Some(lease_id) },
+            &failure,
+            false,
+        )
+        .await?;
         tx.commit().await?;
         // The reply's text may quote the message, so it stays out of the log.
         let error = failure.error.split(':').next();
@@ -151,23 +181,21 @@ impl Dispatcher {
         }
         Ok(())
     }
-}
 
-fn sign(format: &Format, head: &Message, body: Option<Vec<u8>>) -> anyhow::Result<Signed> {
-    let (scheme, body) = match format {
-        Format::Standard(scheme) => {
-            let payload: Box<RawValue> =
-                serde_json::from_slice(body.as_deref().unwrap_or(b"null"))?;
-            (scheme, serde_json::to_vec(&Message { payload: Some(payload), ..head.clone() })?)
+    fn sign(&self, head: &Message, body: Option<Vec<u8>>) -> anyhow::Result<Signed> {
+        let now = Utc::now().timestamp();
+        if let Some(scheme) = &self.standard {
+            let payload: Box<RawValue> = serde_json::from_slice(&body.unwrap_or("null".into()))?;
+            let message = Message { payload: Some(payload), ..head.clone() };
+            return scheme.sign(&head.id, serde_json::to_vec(&message)?, now);
         }
-        Format::Relay(schemes) => (
-            schemes.get(&head.source).context("the destination no longer relays this source")?,
-            body.context("the body was erased, so there is nothing to relay")?,
-        ),
-    };
-    let mut signed = scheme.sign(&head.id, body, Utc::now().timestamp())?;
-    if matches!(format, Format::Relay(_)) {
+        let scheme = self
+            .relays
+            .get(&head.source)
+            .context("the destination no longer relays this source")?;
+        let body = body.context("the body was erased, so there is nothing to relay")?;
+        let mut signed = scheme.sign(&head.id, body, now)?;
         signed.headers.push(("webhook-id", head.id.clone()));
+        Ok(signed)
     }
-    Ok(signed)
 }

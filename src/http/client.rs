@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
@@ -54,4 +54,14 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
     let until = || (DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).to_std().ok();
     text.parse().ok().map(Duration::from_secs).or_else(until)
+}
+
+/// For a setting named `key`.
+pub fn check_url(key: &str, url: &str) -> Result<()> {
+    let scheme = Url::parse(url).map(|url| url.scheme().to_owned());
+    ensure!(
+        matches!(scheme.as_deref(), Ok("http" | "https")),
+        "`{key}` must be an http:// or https:// URL"
+    );
+    Ok(())
 }

@@ -24,8 +24,6 @@ use tracing::warn;
 
 const CONNECTIONS_MAX: usize = 2048;
 const HEAD_BYTES_MAX: usize = 32 << 10;
-/// From a request's first byte to the end of its headers.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the 60 seconds of most balancers, so that they are the ones to close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 const LINGER: Duration = Duration::from_secs(2);
@@ -40,10 +38,12 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Once `draining`, each answer closes its connection. Once `stopping`, it accepts no more, and
-/// returns when the requests in hand are answered.
+/// returns when the requests in hand are answered. `head_timeout` runs from a request's first
+/// byte to the end of its headers.
 pub async fn serve(
     listener: TcpListener,
     router: Router,
+    head_timeout: Duration,
     draining: CancellationToken,
     stopping: CancellationToken,
 ) {
@@ -54,6 +54,7 @@ pub async fn serve(
                 connections.spawn(converse(
                     stream,
                     router.clone(),
+                    head_timeout,
                     draining.clone(),
                     stopping.clone(),
                 ));
@@ -87,6 +88,7 @@ enum Phase {
 async fn converse(
     mut stream: TcpStream,
     router: Router,
+    head_timeout: Duration,
     draining: CancellationToken,
     stopping: CancellationToken,
 ) {
@@ -113,7 +115,7 @@ async fn converse(
             match *phase.lock().unwrap() {
                 Phase::Idle(since) if since.elapsed() > IDLE_TIMEOUT => return,
                 Phase::Idle(since) if stopping.is_cancelled() && since.elapsed() > TICK => return,
-                Phase::Head(since) if since.elapsed() > HEAD_TIMEOUT => return,
+                Phase::Head(since) if since.elapsed() > head_timeout => return,
                 _ => {}
             }
         }

@@ -1,7 +1,9 @@
 //! HTTP with limits, inbound and outbound.
 
+pub mod api_client;
 pub mod body;
 pub mod client;
+pub mod id_pages;
 pub mod listener;
 pub mod retry;
 pub mod sender;

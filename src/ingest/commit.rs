@@ -8,62 +8,64 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, warn};
 
-use super::Refusal;
-use crate::http::body::Share;
+use super::refusal::Refusal;
+use crate::http::body::MemoryPermit;
 use crate::server::context::Context;
 use crate::store::inbox::{self, Arrival};
 use crate::store::{self, Plans, Pool};
 
-/// One lane fills while the other waits for the disk.
-const LANES: usize = 2;
+/// One writer fills while the other waits for the disk.
+const WRITERS: usize = 2;
 const WAITING_MAX: usize = 4096;
 const BATCH_REQUESTS_MAX: usize = 256;
 const BATCH_BYTES_MAX: usize = 4 << 20;
-/// Processors allow five seconds.
-const DEADLINE: Duration = Duration::from_millis(3500);
 
-pub struct Committer(mpsc::Sender<Waiting>);
+pub struct Committer {
+    waiting: mpsc::Sender<Waiting>,
+    timeout: Duration,
+}
 
 struct Waiting {
     arrival: Arrival,
     /// Held as long as the bytes are, even if the client has gone.
-    _share: Share,
+    _permit: MemoryPermit,
     stored: oneshot::Sender<usize>,
 }
 
-struct Lanes {
+struct Writers {
     context: Arc<Context>,
     pool: Pool,
     waiting: Mutex<mpsc::Receiver<Waiting>>,
 }
 
 impl Committer {
-    /// The lanes have connections of their own, and end when the committer is dropped.
+    /// The writers have connections of their own, and end when the committer is dropped.
     pub fn start(context: Arc<Context>, database: &PgConnectOptions) -> Self {
         let (sender, receiver) = mpsc::channel(WAITING_MAX);
-        let pool = Pool::new(database, LANES, DEADLINE, Plans::ByIndex);
-        let lanes = Arc::new(Lanes { context, pool, waiting: Mutex::new(receiver) });
-        for _ in 0..LANES {
-            let lanes = lanes.clone();
+        let timeout = context.config.timeouts.commit;
+        let pool = Pool::new(database, WRITERS, timeout, Plans::ByIndex);
+        let writers = Arc::new(Writers { context, pool, waiting: Mutex::new(receiver) });
+        for _ in 0..WRITERS {
+            let writers = writers.clone();
             tokio::spawn(async move {
-                while let Some(batch) = lanes.next_batch().await {
-                    lanes.commit(batch).await;
+                while let Some(batch) = writers.next_batch().await {
+                    writers.commit(batch).await;
                 }
             });
         }
-        Self(sender)
+        Self { waiting: sender, timeout }
     }
 
     /// Returns how many of the events were new, once they are durable.
-    pub async fn commit(&self, arrival: Arrival, share: Share) -> Result<usize, Refusal> {
+    pub async fn commit(&self, arrival: Arrival, permit: MemoryPermit) -> Result<usize, Refusal> {
         let (stored, receipt) = oneshot::channel();
-        let waiting = Waiting { arrival, _share: share, stored };
-        self.0.try_send(waiting).map_err(|_| Refusal::Overloaded)?;
-        timeout(DEADLINE, receipt).await.ok().and_then(Result::ok).ok_or(Refusal::Unavailable)
+        let waiting = Waiting { arrival, _permit: permit, stored };
+        self.waiting.try_send(waiting).map_err(|_| Refusal::Overloaded)?;
+        timeout(self.timeout, receipt).await.ok().and_then(Result::ok).ok_or(Refusal::Unavailable)
     }
 }
 
-impl Lanes {
+impl Writers {
     async fn next_batch(&self) -> Option<Vec<Waiting>> {
         let mut waiting = self.waiting.lock().await;
         let first = waiting.recv().await?;
@@ -81,7 +83,7 @@ impl Lanes {
     }
 
     async fn commit(&self, batch: Vec<Waiting>) {
-        let deadline = Instant::now() + DEADLINE;
+        let deadline = Instant::now() + self.context.config.timeouts.commit;
         let mut groups = vec![batch];
         let mut reconnected = false;
         while let Some(mut group) = groups.pop() {

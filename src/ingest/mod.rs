@@ -1,51 +1,47 @@
 //! `POST /webhooks/{source}`: verify, commit, and only then acknowledge.
 
 mod commit;
+mod refusal;
 mod verified;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
 use axum::extract::{Path, Request, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, post};
 use chrono::Utc;
 use sqlx::postgres::PgConnectOptions;
-use tracing::debug;
 
 use crate::config::Source;
-use crate::http::body::{BodyError, Budget};
-use crate::http::refusal;
+use crate::http::body::Budget;
 use crate::server::context::Context;
 use crate::server::metrics::UNKNOWN_SOURCE;
-use crate::signature::Rejection;
+use crate::signature::Scheme;
 use commit::Committer;
+use refusal::Refusal;
 use verified::Verified;
 
 const ROUTE: &str = "/webhooks/{source}";
 
 struct Ingest {
     context: Arc<Context>,
+    /// By source.
+    schemes: HashMap<String, Box<dyn Scheme>>,
     budget: Budget,
     committer: Committer,
 }
 
-enum Refusal {
-    UnknownSource,
-    Body(BodyError),
-    Signature(Rejection),
-    Overloaded,
-    Unavailable,
-    WrongRole,
-}
-
-pub fn router(context: Arc<Context>, database: &PgConnectOptions) -> Router {
+pub fn router(context: Arc<Context>, database: &PgConnectOptions) -> anyhow::Result<Router> {
+    let scheme = |source: &Source| Ok((source.name.clone(), source.scheme()?));
+    let schemes = context.config.sources.values().map(scheme).collect::<anyhow::Result<_>>()?;
+    let budget = Budget::new(context.config.timeouts.request);
     let committer = Committer::start(context.clone(), database);
-    let ingest = Arc::new(Ingest { context, budget: Budget::default(), committer });
-    routes(post(receive)).with_state(ingest)
+    let ingest = Arc::new(Ingest { context, schemes, budget, committer });
+    Ok(routes(post(receive)).with_state(ingest))
 }
 
 /// For a replica that only works. A 503 has the processor try again, and perhaps elsewhere.
@@ -78,63 +74,29 @@ impl Ingest {
     async fn accept(&self, source: &Source, request: Request) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         let bytes_max = self.context.config.server.max_body_bytes;
-        let (body, share) = self.budget.read(body, bytes_max).await.map_err(Refusal::Body)?;
+        let (body, permit) = self.budget.read(body, bytes_max).await.map_err(Refusal::Body)?;
         let started = Instant::now();
-        let verified = Verified::check(source, &head.headers, body, Utc::now().timestamp());
+        let verified = Verified::check(
+            source,
+            &*self.schemes[&source.name],
+            &head.headers,
+            body,
+            Utc::now().timestamp(),
+        )
+        .await;
         let arrival = verified.map_err(Refusal::Signature)?.into_arrival();
 
         // The processor stops resending once it sees a 2xx, so the commit comes first.
         let events = arrival.events.len();
-        let stored = self.committer.commit(arrival, share).await?;
+        let stored = self.committer.commit(arrival, permit).await?;
         self.context.metrics.answered(&source.name, events - stored, started.elapsed());
         let json = [(CONTENT_TYPE, "application/json")];
-        Ok(match source.provider.acknowledgement() {
+        Ok(match source.provider().acknowledgement() {
             Some(text) => text.into_response(),
             None if stored == 0 && events > 0 => {
                 (json, r#"{"status":"duplicate"}"#).into_response()
             }
             None => (json, r#"{"status":"stored"}"#).into_response(),
         })
-    }
-}
-
-impl Refusal {
-    fn answer(&self, context: &Context, source: &str) -> Response {
-        let (status, reason, message) = self.explain(context);
-        context.metrics.rejected(source, reason);
-        debug!(source, reason, "Refused a request");
-        refusal(status, reason, &message)
-    }
-
-    fn explain(&self, context: &Context) -> (StatusCode, &'static str, String) {
-        let (status, reason, message) = match self {
-            Self::Signature(rejection) => {
-                return (StatusCode::BAD_REQUEST, rejection.code(), rejection.to_string());
-            }
-            Self::Body(BodyError::TooLarge) => {
-                let limit = context.config.server.max_body_bytes;
-                let message = format!("the body is over `server.max_body_bytes` ({limit})");
-                return (StatusCode::PAYLOAD_TOO_LARGE, "too_large", message);
-            }
-            Self::UnknownSource => {
-                (StatusCode::NOT_FOUND, "unknown_source", "no source has this name")
-            }
-            Self::Body(BodyError::TooSlow) => {
-                (StatusCode::REQUEST_TIMEOUT, "too_slow", "the body did not arrive in time")
-            }
-            Self::Body(BodyError::Broken) => {
-                (StatusCode::BAD_REQUEST, "incomplete_body", "the body was cut short")
-            }
-            Self::Body(BodyError::OverBudget) | Self::Overloaded => {
-                (StatusCode::SERVICE_UNAVAILABLE, "overloaded", "too much is in flight; try again")
-            }
-            Self::WrongRole => {
-                (StatusCode::SERVICE_UNAVAILABLE, "wrong_role", "this replica has --role worker")
-            }
-            Self::Unavailable => {
-                (StatusCode::SERVICE_UNAVAILABLE, "unavailable", "cannot commit now; try again")
-            }
-        };
-        (status, reason, message.into())
     }
 }

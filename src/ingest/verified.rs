@@ -2,10 +2,10 @@
 
 use axum::http::HeaderMap;
 
-use crate::billing::message::Origin;
+use crate::billing::Origin;
 use crate::config::Source;
 use crate::providers::{self};
-use crate::signature::Rejection;
+use crate::signature::{Rejection, Scheme};
 use crate::store::inbox::Arrival;
 
 /// A request whose signature holds. Only such a one can become rows.
@@ -16,18 +16,19 @@ pub struct Verified<'a> {
 }
 
 impl<'a> Verified<'a> {
-    pub fn check(
+    pub async fn check(
         source: &'a Source,
+        scheme: &dyn Scheme,
         headers: &'a HeaderMap,
         body: Vec<u8>,
         now_unix: i64,
     ) -> Result<Self, Rejection> {
-        source.scheme.verify(headers, &body, now_unix)?;
+        scheme.verify(headers, &body, now_unix).await?;
         Ok(Self { source, headers, body })
     }
 
     pub fn into_arrival(self) -> Arrival {
-        let events = providers::unpack(self.source.provider, self.headers, &self.body);
+        let events = providers::unpack(self.source.provider(), self.headers, &self.body);
         Arrival::new(&self.source.name, Origin::Webhook, events, self.body)
     }
 }

@@ -1,4 +1,10 @@
-//! Small recurring jobs: counts, the destinations' attendance, and retention.
+//! Recurring jobs that keep the database in order, and the rebuilding of stored state.
+
+mod chunk;
+mod comparison;
+mod derive;
+mod difference;
+pub mod rebuild;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,31 +14,40 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::server::context::Context;
-use crate::store::upkeep::{self, Count};
-use crate::store::{Plans, Pool, Result, outbox};
+use crate::store::counts::{self, Count};
+use crate::store::{Plans, Pool, Result, deliveries, erasure, retention};
+pub use chunk::Rebuilt;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const COUNT_EVERY: Duration = Duration::from_millis(500);
 /// The view `attended_destinations` allows three of these.
-const ATTEND_EVERY: Duration = Duration::from_secs(2);
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
-const MARK_EVERY: Duration = Duration::from_mins(1);
+const DROP_DOUBTS_EVERY: Duration = Duration::from_mins(1);
+const ERASURES_EVERY: Duration = Duration::from_millis(500);
+/// A replica of the previous release may go on writing rows until the deploy ends.
+const REBUILD_EVERY: Duration = Duration::from_secs(5);
+const DOUBTS_BATCH: i64 = 2000;
 const PRUNE_BATCH: i64 = 500;
 
-pub struct Upkeep {
+pub struct Maintenance {
     context: Arc<Context>,
     pool: Pool,
+    /// For the jobs whose statements may be long.
+    slow_pool: Pool,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Job {
     Count,
-    Attend,
+    Heartbeat,
     Prune,
-    MarkOvertaken,
+    DropDoubts,
+    RepeatErasures,
+    Rebuild,
 }
 
-impl Upkeep {
+impl Maintenance {
     pub fn start(
         tasks: &mut JoinSet<()>,
         context: Arc<Context>,
@@ -42,30 +57,42 @@ impl Upkeep {
         let prune_every = context.config.retention.map_or(PRUNE_EVERY, |age| age.min(PRUNE_EVERY));
         let mut jobs = vec![(Job::Count, COUNT_EVERY)];
         if is_worker {
-            jobs.extend([(Job::Prune, prune_every), (Job::MarkOvertaken, MARK_EVERY)]);
+            jobs.extend([
+                (Job::Prune, prune_every),
+                (Job::DropDoubts, DROP_DOUBTS_EVERY),
+                (Job::RepeatErasures, ERASURES_EVERY),
+                (Job::Rebuild, REBUILD_EVERY),
+            ]);
         }
         if is_worker && !context.config.destinations.is_empty() {
-            jobs.push((Job::Attend, ATTEND_EVERY));
+            jobs.push((Job::Heartbeat, HEARTBEAT_EVERY));
         }
-        let upkeep =
-            Arc::new(Self { context, pool: Pool::new(database, 2, PATIENCE, Plans::ByIndex) });
+        let maintenance = Arc::new(Self {
+            context,
+            pool: Pool::new(database, 2, TIMEOUT, Plans::ByIndex),
+            slow_pool: rebuild::pool(database),
+        });
         for (job, period) in jobs {
-            tasks.spawn(upkeep.clone().repeat(job, period));
+            tasks.spawn(maintenance.clone().repeat(job, period));
         }
-        upkeep
+        maintenance
     }
 
     async fn repeat(self: Arc<Self>, job: Job, period: Duration) {
         loop {
             let passed = match job {
                 Job::Count => self.count().await,
-                Job::Attend => self.attend().await,
+                Job::Heartbeat => self.heartbeat().await,
                 Job::Prune => self.prune().await,
-                Job::MarkOvertaken => upkeep::mark_overtaken(&self.pool).await,
+                Job::DropDoubts => self.drop_superseded_doubts().await,
+                Job::RepeatErasures => self.repeat_erasures().await,
+                Job::Rebuild => self.rebuild_outdated().await,
             };
-            // The stages report an outage loudly enough.
-            if let Some(error) = passed.err().filter(|error| !error.is_outage()) {
-                warn!(?job, %error, "Upkeep failed; the next pass will retry");
+            // The stages report an outage loudly enough, and a lock is free by the next pass.
+            if let Some(error) =
+                passed.err().filter(|error| !error.is_outage() && !error.is_lock_timeout())
+            {
+                warn!(?job, %error, "Maintenance failed; the next pass will retry");
             }
             if !self.context.rest(period).await {
                 return;
@@ -89,23 +116,50 @@ impl Upkeep {
                 last_at,
             })
             .collect();
-        let added = upkeep::add_counts(&self.pool, &counts).await;
+        let added = counts::add(&self.pool, &counts).await;
         added.inspect_err(|_| self.context.metrics.add_tallies(tallies))
     }
 
-    async fn attend(&self) -> Result<()> {
+    async fn heartbeat(&self) -> Result<()> {
         let destinations = &self.context.config.destinations;
         let names: Vec<&str> = destinations.iter().map(|one| one.name.as_str()).collect();
-        outbox::attend(&self.pool, &names).await
+        deliveries::heartbeat(&self.pool, &names).await
+    }
+
+    async fn drop_superseded_doubts(&self) -> Result<()> {
+        let (mut after, mut started) = (String::new(), Instant::now());
+        while let Some(last) =
+            retention::drop_superseded_doubts(&self.pool, &after, DOUBTS_BATCH).await?
+        {
+            if !self.context.rest(started.elapsed()).await {
+                break;
+            }
+            (after, started) = (last, Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn repeat_erasures(&self) -> Result<()> {
+        erasure::set_horizons(&self.pool).await?;
+        while self.context.is_running() && erasure::repeat_one(&self.slow_pool).await? {}
+        Ok(())
+    }
+
+    async fn rebuild_outdated(&self) -> Result<()> {
+        for source in self.context.config.sources.values() {
+            rebuild::rebuild_outdated(&self.context, &self.slow_pool, source).await?;
+        }
+        Ok(())
     }
 
     async fn prune(&self) -> Result<()> {
-        upkeep::prune_counts(&self.pool).await?;
+        counts::prune(&self.pool).await?;
         let Some(age) = self.context.config.retention else { return Ok(()) };
         let mut after = None;
         loop {
             let started = Instant::now();
-            let (count, last) = upkeep::prune_payloads(&self.pool, age, after, PRUNE_BATCH).await?;
+            let (count, last) =
+                retention::prune_payloads(&self.pool, age, after, PRUNE_BATCH).await?;
             // Resting as long as it worked leaves the database to the live traffic.
             if count < PRUNE_BATCH || !self.context.rest(started.elapsed()).await {
                 return Ok(());

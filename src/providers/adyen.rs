@@ -1,15 +1,18 @@
 //! Adyen. Its notifications report operations, not states, so none is stored as an object.
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
+use async_trait::async_trait;
 use axum::http::HeaderMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use super::*;
+use super::content::EventContent;
+use super::provider::{Envelope, Provider, Request};
 use crate::payload::fields::{Fields, Shallow, required};
-use crate::signature::{Algorithm, Keys, header};
+use crate::payload::{Unreadable, hash_id};
+use crate::signature::{Algorithm, Credentials, Keys, Options, Rejection, Scheme, Signed, header};
 
 const ITEMS: &str = "notificationItems";
 const ITEM: &str = "NotificationRequestItem";
@@ -27,12 +30,14 @@ impl Provider for Adyen {
         let keys: Result<_, _> = credentials.secrets.iter().map(hex::decode).collect();
         let keys =
             keys.map_err(|_| anyhow!("a secret is not hexadecimal, as Adyen's HMAC keys are"))?;
+        let basic_auth = credentials.options.get("basic_auth");
+        ensure!(
+            basic_auth.is_none_or(|pair| pair.contains(':')),
+            "`basic_auth` must be user:password"
+        );
         Ok(Box::new(AdyenScheme {
             keys: Keys::new(Algorithm::Sha256Base64, keys),
-            authorization: credentials
-                .basic_auth
-                .as_ref()
-                .map(|pair| format!("Basic {}", STANDARD.encode(pair))),
+            authorization: basic_auth.map(|pair| format!("Basic {}", STANDARD.encode(pair))),
         }))
     }
 
@@ -68,14 +73,14 @@ impl Provider for Adyen {
         body.list(ITEMS).iter().map(envelope).collect()
     }
 
-    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+    fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let live = signed_text(&event["live"]).parse().ok();
-        Ok(Reading {
+        Ok(EventContent {
             livemode: live.or(event.text("environment").map(|name| name != "test")),
             customer_id: event
                 .id("additionalData.shopperReference")
                 .or(event.id("data.shopperReference")),
-            ..Reading::default()
+            ..EventContent::default()
         })
     }
 
@@ -123,8 +128,9 @@ struct AdyenScheme {
     authorization: Option<String>,
 }
 
+#[async_trait]
 impl Scheme for AdyenScheme {
-    fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<(), Rejection> {
+    async fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<(), Rejection> {
         if let Some(expected) = &self.authorization {
             let offered = header(headers, "authorization").unwrap_or_default();
             if !bool::from(expected.as_bytes().ct_eq(offered.as_bytes())) {

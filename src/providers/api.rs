@@ -1,88 +1,117 @@
-//! A processor's read API, described as data. [`super::Client`] does the calling.
+//! A processor's read API. Each provider builds its own requests, and reads its own pages and errors.
 
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::{HeaderMap, StatusCode};
+use async_trait::async_trait;
+use axum::http::HeaderMap;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use super::{Account, Pointer, Unreadable};
-use crate::billing::{Snapshot, Timestamp};
+use super::content::{Account, Pointer};
+use crate::billing::Timestamp;
+use crate::http::api_client::{ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply};
+use crate::http::id_pages::IdPages;
+use crate::payload::fields::Fields;
+use crate::signature::Options;
 
-/// A path and query that list things newest first, as `{"data": […]}`.
-pub type Listing = String;
-
-pub struct Page {
-    pub items: Vec<Box<RawValue>>,
-    pub has_more: bool,
+/// What can be said about an API before it is called.
+pub struct ApiSpec {
+    pub live_url: &'static str,
+    pub test_url: &'static str,
+    /// The default pace, which leaves the user's application most of the processor's limit.
+    pub requests_per_second: f64,
+    /// The mode that a key's prefix gives away.
+    pub livemode_of_key: fn(&str) -> Option<bool>,
+    pub connect: fn(Arc<ApiClient>, &Options) -> Box<dyn Api>,
 }
 
+/// A provider's name for one list of objects. Stored cursors hold it, so it must not change.
+pub type Listing = String;
+
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Where the next page begins, in any form that the provider can read back after a restart.
+    pub next: Option<String>,
+}
+
+/// An event from the processor's list, as its webhook would have come.
+pub struct ListedEvent {
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+#[async_trait]
 pub trait Api: Send + Sync {
-    /// The mode that a key's prefix gives away.
-    fn livemode(&self, key: &str) -> Option<bool>;
-
-    fn default_url(&self, livemode: bool) -> &'static str;
-
-    /// The default pace, which leaves the user's application most of the processor's limit.
-    fn requests_per_second(&self) -> f64;
-
-    /// The pinned version, and the account to act for.
-    fn headers(&self, account: &Account) -> Vec<(&'static str, String)>;
-
-    /// Overrides the usual rule, which retries on 409, 429 and 5xx.
-    fn should_retry(
-        &self,
-        _status: StatusCode,
-        _headers: &HeaderMap,
-        _error: &Value,
-    ) -> Option<bool> {
-        None
-    }
-
-    /// Whether an error says that a connected account has been disconnected.
-    fn is_account_gone(&self, _error: &Value) -> bool {
-        false
-    }
-
     /// The reads that it allows in 30 days, given the payments made in them.
     fn allowance(&self, _payments: i64) -> Option<i64> {
         None
     }
 
-    /// The query parameter that continues a listing after an id.
-    fn cursor_parameter(&self) -> &'static str;
-
-    /// The path of the flag, in a page, that says that there is another.
-    fn has_more_path(&self) -> &'static str;
-
-    fn event_retention(&self) -> Duration;
-
-    fn events(&self, from: Timestamp, to: Timestamp) -> Listing;
-
-    /// Subscriptions of every status.
-    fn subscriptions(&self) -> Listing;
-
-    /// Every kind. Refunds come before payments, since they know better when their money moved.
-    fn everything(&self) -> Vec<Listing>;
-
-    /// The path at which to read one object, if there is one.
-    fn locate(&self, pointer: &Pointer) -> Option<String>;
-
-    /// Takes the object out of the reply to [`Api::locate`]. Null if it holds none.
-    fn unwrap(&self, reply: Value) -> Value {
-        reply
-    }
-
-    /// If the object embeds a list that was cut short: the list's key, and where to read it whole.
-    fn truncated_list(&self, _object: &Value) -> Option<(&'static str, Listing)> {
+    /// How long it lists an event. `None` if it has no event list, and so no event sweep.
+    fn event_retention(&self) -> Option<Duration> {
         None
     }
 
-    fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable>;
+    /// The events of a period, newest first.
+    async fn list_events(
+        &self,
+        _account: &Account,
+        _period: RangeInclusive<Timestamp>,
+        _page: Option<&str>,
+    ) -> Result<Page<ListedEvent>, ApiError> {
+        Ok(Page { items: Vec::new(), next: None })
+    }
+
+    /// What each object sweep lists. It retrieves the other objects that it must see one by one.
+    fn swept_listings(&self) -> Vec<Listing>;
+
+    /// What a backfill lists. Refunds come before payments, since they know better when their
+    /// money moved.
+    fn all_listings(&self) -> Vec<Listing>;
+
+    async fn list(
+        &self,
+        account: &Account,
+        listing: &str,
+        page: Option<&str>,
+    ) -> Result<Page<Dated<Value>>, ApiError>;
+
+    /// `None` if the processor does not know the object, or we cannot tell where it lives.
+    async fn retrieve(
+        &self,
+        account: &Account,
+        pointer: &Pointer,
+    ) -> Result<Option<Dated<Value>>, ApiError>;
+
+    fn id_of(&self, object: &Value) -> Option<String> {
+        object.text("id")
+    }
+
+    /// `None` if the object does not say.
+    fn livemode_of(&self, _object: &Value) -> Option<bool> {
+        None
+    }
 }
 
-/// An id as one path segment or query value. It can never change which path is called.
-pub fn escaped(id: &str) -> Option<String> {
-    let encoded: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
-    (!matches!(id, "" | "." | "..")).then(|| encoded.replace('+', "%20"))
+impl Page<Dated<String>> {
+    /// One page of a list that continues after an id. `request` names the list.
+    pub async fn after_id(
+        client: &ApiClient,
+        mut request: ApiRequest,
+        diagnose: fn(&ErrorReply) -> Diagnosis,
+        pages: &IdPages,
+        after: Option<&str>,
+    ) -> Result<Self, ApiError> {
+        request.path = pages.path(&request.path, after);
+        let reply = client.call(&request, diagnose).await?;
+        let (items, next) = pages.read(&reply.value).map_err(|cause| request.failed(cause))?;
+        Ok(Self { items: items.into_iter().map(|item| reply.with(item.into())).collect(), next })
+    }
+
+    pub fn into_events(self) -> Page<ListedEvent> {
+        let event =
+            |item: Dated<String>| ListedEvent { headers: HeaderMap::new(), body: item.value };
+        Page { items: self.items.into_iter().map(event).collect(), next: self.next }
+    }
 }

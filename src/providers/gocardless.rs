@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
-use super::*;
+use super::content::EventContent;
+use super::provider::{Envelope, Provider, Request};
 use crate::payload::fields::{Fields, Shallow, required};
-use crate::signature::{Algorithm, BodyScheme};
+use crate::payload::{Unreadable, hash_id};
+use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 
 pub struct GoCardless;
 
@@ -34,8 +36,8 @@ impl Provider for GoCardless {
             .collect()
     }
 
-    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+    fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         required(event.id("id"), "id")?;
-        Ok(Reading { customer_id: event.id("links.customer"), ..Reading::default() })
+        Ok(EventContent { customer_id: event.id("links.customer"), ..EventContent::default() })
     }
 }

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
-use super::*;
+use super::content::EventContent;
+use super::provider::{Envelope, Provider, Request};
 use crate::payload::fields::{Fields, plain_snapshot};
-use crate::signature::{Algorithm, BodyScheme};
+use crate::payload::{Unreadable, hash_id};
+use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 
 pub struct LemonSqueezy;
 
@@ -30,7 +32,7 @@ impl Provider for LemonSqueezy {
         }])
     }
 
-    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+    fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let attributes = event.at("data.attributes");
         let snapshot = || {
             let kind = event.text("data.type")?.trim_end_matches('s').replace('-', "_");
@@ -41,14 +43,14 @@ impl Provider for LemonSqueezy {
                 attributes,
             ))
         };
-        Ok(Reading {
+        Ok(EventContent {
             livemode: event
                 .flag("meta.test_mode")
                 .or(attributes.flag("test_mode"))
                 .map(|test| !test),
             snapshots: Vec::from_iter(snapshot()),
             customer_id: attributes.id("customer_id"),
-            ..Reading::default()
+            ..EventContent::default()
         })
     }
 }

@@ -2,9 +2,12 @@
 
 use serde_json::Value;
 
-use super::*;
+use super::content::EventContent;
+use super::provider::{Envelope, Provider, Request};
+use crate::billing::Timestamp;
 use crate::payload::fields::{Fields, plain_snapshot};
-use crate::signature::{Algorithm, BodyScheme};
+use crate::payload::{Unreadable, hash_id};
+use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 
 pub struct Paystack;
 
@@ -29,15 +32,15 @@ impl Provider for Paystack {
         }])
     }
 
-    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+    fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let dated = subject(&event).zip(updated_at(&event));
         let snapshot =
             dated.map(|((kind, id), as_of)| plain_snapshot(kind, id, as_of, &event["data"]));
-        Ok(Reading {
+        Ok(EventContent {
             livemode: event.text("data.domain").map(|domain| domain == "live"),
             snapshots: Vec::from_iter(snapshot),
             customer_id: event.id("data.customer"),
-            ..Reading::default()
+            ..EventContent::default()
         })
     }
 }

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
-use super::*;
+use super::content::EventContent;
+use super::provider::{Envelope, Provider, Request};
 use crate::payload::fields::{Fields, plain_snapshot, step};
-use crate::signature::{Algorithm, BodyScheme, header};
+use crate::payload::{ID_BYTES_MAX, Unreadable, hash_id};
+use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme, header};
 
 const ID_HEADER: &str = "x-razorpay-event-id";
 
@@ -33,7 +35,7 @@ impl Provider for Razorpay {
         }])
     }
 
-    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+    fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let snapshot = |(kind, entity): (&str, &Value)| {
             let mut snapshot =
                 plain_snapshot(kind, entity.id("id")?, event.time("created_at")?, entity);
@@ -51,9 +53,9 @@ impl Provider for Razorpay {
             snapshot.evidence.steps = vec![step(entity["status"].as_str(), scale)];
             Some(snapshot)
         };
-        Ok(Reading {
+        Ok(EventContent {
             snapshots: entities(&event).into_iter().filter_map(snapshot).collect(),
-            ..Reading::default()
+            ..EventContent::default()
         })
     }
 }

@@ -3,10 +3,13 @@
 use anyhow::Context;
 use serde_json::Value;
 
-use super::*;
+use super::content::EventContent;
+use super::provider::{Envelope, Provider, Request};
 use crate::billing::Extent;
+use crate::http::client::check_url;
+use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, plain_snapshot, required};
-use crate::signature::{Algorithm, BodyScheme};
+use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 
 pub struct Square;
 
@@ -16,9 +19,10 @@ impl Provider for Square {
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-        let url = credentials.url.clone().context(
+        let url = credentials.options.get("url").cloned().context(
             "`url` is missing: Square signs the notification URL, exactly as registered",
         )?;
+        check_url("url", &url)?;
         let scheme =
             BodyScheme::new("x-square-hmacsha256-signature", Algorithm::Sha256Base64, credentials);
         Ok(Box::new(BodyScheme { prefix: url, ..scheme }))
@@ -36,7 +40,7 @@ impl Provider for Square {
         }])
     }
 
-    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+    fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let kind = event.text("data.type").unwrap_or_default();
         let holder = event.at("data.object");
         // The examples and the SDK disagree on the key that holds a dispute.
@@ -51,6 +55,6 @@ impl Provider for Square {
             snapshot.extent = if object.is_null() { Extent::Tombstone } else { Extent::Whole };
             snapshot
         });
-        Ok(Reading { snapshots: Vec::from_iter(snapshot), ..Reading::default() })
+        Ok(EventContent { snapshots: Vec::from_iter(snapshot), ..EventContent::default() })
     }
 }

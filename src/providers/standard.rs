@@ -3,14 +3,20 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use async_trait::async_trait;
 use axum::http::HeaderMap;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::{Engine, alphabet};
 use serde_json::Value;
 
-use super::*;
+use super::content::EventContent;
+use super::provider::{Envelope, Provider, Request};
+use crate::billing::Timestamp;
+use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, plain_snapshot, required};
-use crate::signature::{Algorithm, Keys, check_age, header};
+use crate::signature::{
+    Algorithm, Credentials, Keys, Options, Rejection, Scheme, Signed, check_age, header,
+};
 
 const STANDARD_HEADERS: [&str; 3] = ["webhook-id", "webhook-timestamp", "webhook-signature"];
 const SVIX_HEADERS: [&str; 3] = ["svix-id", "svix-timestamp", "svix-signature"];
@@ -95,15 +101,15 @@ impl Provider for Vendor {
         }])
     }
 
-    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
+    fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let customer_id = event.id("data.customer_id").or(event.id("data.customer.customer_id"));
-        let mut reading = Reading { customer_id, ..Reading::default() };
+        let mut content = EventContent { customer_id, ..EventContent::default() };
         if let (Some(kind), Some(id), Some(as_of)) = self.object(&event) {
             let mut snapshot = plain_snapshot(&kind, id, as_of, &event["data"]);
             snapshot.state.deleted = event["type"] == format!("{kind}.deleted");
-            reading.snapshots.push(snapshot);
+            content.snapshots.push(snapshot);
         }
-        Ok(reading)
+        Ok(content)
     }
 }
 
@@ -118,8 +124,14 @@ struct StandardScheme {
     tolerance: Duration,
 }
 
+#[async_trait]
 impl Scheme for StandardScheme {
-    fn verify(&self, headers: &HeaderMap, body: &[u8], now_unix: i64) -> Result<(), Rejection> {
+    async fn verify(
+        &self,
+        headers: &HeaderMap,
+        body: &[u8],
+        now_unix: i64,
+    ) -> Result<(), Rejection> {
         let [id, signed_at, line] = names_in(headers).map(|name| header(headers, name));
         let (line, id, signed_at) = (line?, id?, signed_at?);
         let signatures: Vec<&str> =

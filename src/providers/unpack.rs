@@ -2,11 +2,11 @@
 
 use axum::http::HeaderMap;
 
-use super::{Envelope, ID_BYTES_MAX, Provider, Request, Unreadable, hash_id};
+use super::provider::{Envelope, Provider, Request};
 use crate::billing::NewEvent;
-use crate::payload::json;
+use crate::payload::{ID_BYTES_MAX, Unreadable, hash_id, json};
 
-/// GoCardless sends the most in one request: 250.
+/// The most that any processor sends in one request is 250.
 const EVENTS_PER_REQUEST_MAX: usize = 1000;
 
 pub fn unpack(provider: &dyn Provider, headers: &HeaderMap, body: &[u8]) -> Vec<NewEvent> {

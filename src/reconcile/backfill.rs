@@ -3,16 +3,17 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Pass;
-use crate::providers::{Account, Listing, Reason};
-use crate::store::sweeps::{self, Track};
+use super::pass::Pass;
+use crate::billing::FetchReason;
+use crate::providers::{Account, Listing};
+use crate::store::sweeps::{self, Sweep, SweepKey};
 
 /// This is a stored format.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Cursor {
     listed: Vec<Listing>,
-    /// The listing under way, and the last id read from it.
+    /// The listing under way, and where its next page begins.
     place: Option<(Listing, String)>,
     finished: bool,
 }
@@ -20,9 +21,10 @@ struct Cursor {
 impl Pass<'_> {
     pub(super) async fn backfill(&mut self, account: &Account) -> Result<()> {
         let source = self.source;
-        let track = Track { source: &source.name, account: &account.id, sweep: "backfill" };
-        let mut cursor: Cursor = sweeps::cursor(self.pool, track).await?;
-        let listings = self.settings.client.api.everything();
+        let sweep_key =
+            SweepKey { source: &source.name, account: &account.id, sweep: Sweep::Backfill };
+        let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key).await?;
+        let listings = self.upstream.api.all_listings();
         while let Some(listing) = listings.iter().find(|listing| !cursor.listed.contains(listing)) {
             let after = cursor.place.take().filter(|(of, _)| of == listing).map(|(_, id)| id);
             let (found, next) = self.list(account, listing, after.as_deref()).await?;
@@ -31,7 +33,7 @@ impl Pass<'_> {
                 None => cursor.listed.push(listing.clone()),
             }
             cursor.finished = listings.iter().all(|listing| cursor.listed.contains(listing));
-            self.store_differences(track, &cursor, found, &[], Reason::Backfill).await?;
+            self.store_differences(sweep_key, &cursor, found, &[], FetchReason::Backfill).await?;
         }
         Ok(())
     }

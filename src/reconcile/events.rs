@@ -3,18 +3,16 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::http::HeaderMap;
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use tracing::warn;
 
-use super::Pass;
+use super::pass::Pass;
+use crate::billing::Origin;
 use crate::billing::Timestamp;
-use crate::billing::message::Origin;
-use crate::providers::{self, Account};
+use crate::providers::{self, Account, ListedEvent};
 use crate::store::inbox::{self, Arrival};
-use crate::store::sweeps::Track;
+use crate::store::sweeps::{self, Sweep, SweepKey};
 
 /// Events can appear in the list late, so each sweep reads this much again.
 const OVERLAP: Duration = Duration::from_mins(30);
@@ -41,46 +39,54 @@ struct Window {
 
 impl Pass<'_> {
     pub(super) async fn sweep_events(&mut self, account: &Account) -> Result<()> {
+        let Some(retention) = self.upstream.api.event_retention() else { return Ok(()) };
         let (source, since) = (self.source, self.lease.since);
-        let track = Track { source: &source.name, account: &account.id, sweep: "events" };
-        let mut cursor: Cursor = crate::store::sweeps::cursor(self.pool, track).await?;
+        let sweep_key =
+            SweepKey { source: &source.name, account: &account.id, sweep: Sweep::Events };
+        let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key).await?;
         if cursor.since.is_none_or(|seen_from| since < seen_from) {
             cursor = Cursor { since: Some(since), ..Cursor::default() };
         }
         // An old place in the list may have expired with its event.
         let fresh = |window: &Window| window.to > Utc::now() - Duration::from_hours(24);
         if let Some(window) = cursor.unfinished.take().filter(fresh) {
-            self.read_window(account, track, &mut cursor, window).await?;
+            self.read_window(account, sweep_key, &mut cursor, window).await?;
         }
-        let kept_from = Utc::now() - self.settings.client.api.event_retention();
+        let kept_from = Utc::now() - retention;
         let from = cursor.through.map_or(since, |through| since.max(through - OVERLAP));
         if from < kept_from {
             warn!(source = source.name, %from, "Some events are too old to list; run `backfill`");
         }
         let to = Utc::now() - self.settings.grace;
         let window = Window { from: from.max(kept_from).min(to), to, after: None };
-        self.read_window(account, track, &mut cursor, window).await
+        self.read_window(account, sweep_key, &mut cursor, window).await
     }
 
     async fn read_window(
         &mut self,
         account: &Account,
-        track: Track<'_>,
+        sweep_key: SweepKey<'_>,
         cursor: &mut Cursor,
         mut window: Window,
     ) -> Result<()> {
-        let client = &self.settings.client;
-        let listing = client.api.events(window.from, window.to);
         let (mut gathered, mut pages, mut has_more) = (Vec::new(), 0, true);
         while has_more {
-            let page = client.list(account, &listing, window.after.as_deref()).await?.value;
-            let listed: Vec<Arrival> =
-                page.items.iter().map(|item| self.recovered(account, item)).collect();
+            let page = self
+                .upstream
+                .api
+                .list_events(account, window.from..=window.to, window.after.as_deref())
+                .await?;
+            let listed: Vec<Arrival> = page
+                .items
+                .into_iter()
+                .map(|item| self.recovered(account, item))
+                .filter(|one| !one.events.is_empty())
+                .collect();
             let ids: Vec<&str> = listed.iter().map(|one| one.events[0].event_id.as_str()).collect();
             let mut tx = self.pool.begin().await?;
-            let known = inbox::known(&mut tx, track.source, &ids).await?;
+            let known = inbox::known(&mut tx, sweep_key.source, &ids).await?;
             tx.rollback().await?;
-            (window.after, has_more) = (ids.last().map(|id| id.to_string()), page.has_more);
+            (has_more, window.after) = (page.next.is_some(), page.next);
             self.summary.events_listed += ids.len() as u64;
             self.show_progress();
             gathered.extend(listed.into_iter().filter(|arrival| {
@@ -97,7 +103,7 @@ impl Pass<'_> {
                 cursor.through = cursor.through.max((!has_more).then_some(window.to));
                 gathered.reverse();
                 let tx = self.fenced().await?;
-                self.summary.recovered += self.commit(tx, track, cursor, &gathered).await?;
+                self.summary.recovered += self.commit(tx, sweep_key, cursor, &gathered).await?;
                 gathered.clear();
             }
         }
@@ -105,9 +111,8 @@ impl Pass<'_> {
     }
 
     /// A provider with an API has one event to a body.
-    fn recovered(&self, account: &Account, item: &RawValue) -> Arrival {
-        let body = item.get().as_bytes();
-        let events = providers::unpack(self.source.provider, &HeaderMap::new(), body);
+    fn recovered(&self, account: &Account, ListedEvent { headers, body }: ListedEvent) -> Arrival {
+        let events = providers::unpack(self.source.provider(), &headers, body.as_bytes());
         Arrival {
             account: Some(account.id.clone()).filter(|id| !id.is_empty()),
             ..Arrival::new(&self.source.name, Origin::Recovered, events, body.into())

@@ -1,96 +1,36 @@
-//! Reads single objects on request, and turns any object read into a `fetched` event.
+//! Reads single objects on request.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::billing::message::Origin;
-use crate::billing::{NewEvent, Snapshot};
-use crate::config::Source;
+use super::upstream::Upstream;
+use crate::billing::{FetchReason, Kind};
+use crate::http::api_client::ApiError;
 use crate::http::retry::RetryPolicy;
-use crate::payload::{ID_BYTES_MAX, hash_id};
-use crate::providers::{Account, ApiError, Dated, Fetched, Pointer, Reason};
+use crate::providers::{Account, Pointer};
 use crate::server::context::{Context, POLL_EVERY};
 use crate::store::fetches::{self, Fetch};
-use crate::store::inbox::{self, Arrival};
-use crate::store::{self, Pool, sweeps};
+use crate::store::{self, Pool, inbox, sweeps};
 
 const IN_FLIGHT_MAX: usize = 4;
 /// About two days. After that, the object sweep is left to find it.
 const RETRIES: RetryPolicy =
     RetryPolicy { attempts_max: 70, base: Duration::from_secs(5), max: Duration::from_hours(1) };
 
-/// An object as the API gave it.
-pub struct Found {
-    object: Dated<Value>,
-    account: Option<String>,
-    pub livemode: bool,
-    /// `None` if it cannot be read.
-    pub snapshots: Option<Vec<Snapshot>>,
-}
-
-impl Found {
-    /// `expected` is its mode, should it not say.
-    pub fn new(
-        source: &Source,
-        account: &Account,
-        object: Dated<Value>,
-        expected: Option<bool>,
-    ) -> Self {
-        let client = &source.reconciliation.as_ref().expect("only an API finds objects").client;
-        let of_key = client.livemode(&object.value);
-        Self {
-            account: Some(account.id.clone()).filter(|id| !id.is_empty()),
-            livemode: object.value["livemode"].as_bool().or(expected).unwrap_or(of_key),
-            snapshots: client.api.read_object(object.value.clone(), object.as_of).ok(),
-            object,
-        }
-    }
-
-    pub fn id(&self) -> Option<String> {
-        self.object.value["id"].as_str().filter(|id| id.len() <= ID_BYTES_MAX).map(String::from)
-    }
-
-    pub fn into_arrival(self, source: &str, reason: Reason) -> Arrival {
-        let object_id = self.id();
-        let Self { object: Dated { value: object, as_of, read_by }, account, livemode, snapshots } =
-            self;
-        let kind = snapshots.iter().flatten().next().map_or("object", |snapshot| &snapshot.kind);
-        let fetched =
-            Fetched { reason, account: account.clone(), livemode, as_of, read_by, object };
-        let payload = json!(fetched).to_string();
-        let event = NewEvent {
-            event_id: hash_id(payload.as_bytes()).replace("sha256:", "fetched_")[..40].into(),
-            event_type: format!("fetched.{kind}"),
-            object_id,
-            occurred_at: Some(as_of),
-            payload: Some(payload),
-            ..NewEvent::default()
-        };
-        Arrival {
-            source: source.into(),
-            origin: Origin::Fetched,
-            account,
-            events: vec![event],
-            body: None,
-        }
-    }
-}
-
 /// Any replica may fetch: a request is claimed by one.
-pub async fn run(context: Arc<Context>, pool: Arc<Pool>, source: String) {
+pub async fn run(context: Arc<Context>, pool: Arc<Pool>, upstream: Arc<Upstream>, source: String) {
     let mut in_flight = JoinSet::new();
     while context.is_running() {
         while in_flight.try_join_next().is_some() {}
         if in_flight.len() < IN_FLIGHT_MAX
             && let Ok(Some(fetch)) = fetches::claim(&pool, &source).await
         {
-            let (context, pool) = (context.clone(), pool.clone());
+            let (context, pool, upstream) = (context.clone(), pool.clone(), upstream.clone());
             in_flight.spawn(async move {
-                if let Err(error) = fulfil(&context, &pool, &fetch).await {
+                if let Err(error) = fulfil(&context, &pool, &upstream, &fetch).await {
                     warn!(fetch.source, %error, "Cannot record a fetch; it will be made again");
                 }
             });
@@ -106,14 +46,20 @@ async fn next_finished(in_flight: &mut JoinSet<()>) {
     }
 }
 
-async fn fulfil(context: &Context, pool: &Pool, fetch: &Fetch) -> store::Result<()> {
-    let source = &context.config.sources[&fetch.source];
-    let Some(settings) = &source.reconciliation else { return Ok(()) };
+async fn fulfil(
+    context: &Context,
+    pool: &Pool,
+    upstream: &Upstream,
+    fetch: &Fetch,
+) -> store::Result<()> {
     let account = Account { id: fetch.account.clone(), context: fetch.context.clone() };
-    let pointer =
-        Pointer { id: fetch.id.clone(), kind: fetch.kind.clone(), path: fetch.path.clone() };
+    let pointer = Pointer {
+        id: fetch.id.clone(),
+        kind: fetch.kind.clone().map(Kind::from),
+        path: fetch.path.clone(),
+    };
     let read = match fetch.needed {
-        true => settings.client.retrieve(&account, &pointer).await,
+        true => upstream.api.retrieve(&account, &pointer).await,
         false => Ok(None),
     };
     let error = read.as_ref().err().map(ApiError::to_string);
@@ -129,11 +75,11 @@ async fn fulfil(context: &Context, pool: &Pool, fetch: &Fetch) -> store::Result<
     }
     let mut stored = 0;
     if let Ok(Some(object)) = read {
-        let found = Found::new(source, &account, object, fetch.livemode);
-        stored =
-            inbox::insert(&mut tx, &[&found.into_arrival(&source.name, Reason::Fetch)]).await?[0];
+        let found = upstream.found(&account, object, fetch.livemode);
+        stored = inbox::insert(&mut tx, &[&found.into_arrival(&fetch.source, FetchReason::Fetch)])
+            .await?[0];
     }
-    sweeps::count_reads(&mut tx, &fetch.source, settings.client.take_reads()).await?;
+    sweeps::count_reads(&mut tx, &fetch.source, upstream.client.take_reads()).await?;
     tx.commit().await?;
     context.metrics.stored(&fetch.source, stored);
     context.events_stored.notify_one();

@@ -1,10 +1,13 @@
 //! Heals what never arrived. Whatever it finds becomes a row in `events`, like any webhook.
 
 mod backfill;
+mod differences;
 mod events;
 mod fetch;
 mod objects;
 mod pass;
+mod run;
+mod upstream;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,24 +19,46 @@ use tracing::{error, info};
 use crate::server::context::Context;
 use crate::store::{Plans, Pool, sweeps};
 pub use pass::{Job, Pass, Summary, await_workers};
+pub use upstream::Upstream;
 
 const LEASE_POLL: Duration = Duration::from_millis(500);
-/// Listing every unsettled object is the longest statement.
-const PATIENCE: Duration = Duration::from_secs(7);
+const TIMEOUT: Duration = Duration::from_secs(7);
 
 pub fn pool(database: &PgConnectOptions) -> Pool {
-    Pool::new(database, 3, PATIENCE, Plans::ByIndex)
+    Pool::new(database, 3, TIMEOUT, Plans::ByIndex)
 }
 
-pub fn spawn(tasks: &mut JoinSet<()>, context: &Arc<Context>, database: &PgConnectOptions) {
+pub fn spawn(
+    tasks: &mut JoinSet<()>,
+    context: &Arc<Context>,
+    database: &PgConnectOptions,
+) -> anyhow::Result<()> {
     let pool = Arc::new(pool(database));
-    for source in context.config.sources.values().filter(|source| source.reconciliation.is_some()) {
-        tasks.spawn(on_schedule(context.clone(), pool.clone(), source.name.clone()));
-        tasks.spawn(fetch::run(context.clone(), pool.clone(), source.name.clone()));
+    for source in context.config.sources.values() {
+        let Some(settings) = &source.reconciliation else { continue };
+        let upstream = Arc::new(Upstream::connect(source, settings)?);
+        tasks.spawn(on_schedule(
+            context.clone(),
+            pool.clone(),
+            upstream.clone(),
+            source.name.clone(),
+        ));
+        tasks.spawn(fetch::run(
+            context.clone(),
+            pool.clone(),
+            upstream.clone(),
+            source.name.clone(),
+        ));
     }
+    Ok(())
 }
 
-async fn on_schedule(context: Arc<Context>, pool: Arc<Pool>, name: String) {
+async fn on_schedule(
+    context: Arc<Context>,
+    pool: Arc<Pool>,
+    upstream: Arc<Upstream>,
+    name: String,
+) {
     let source = &context.config.sources[&name];
     let Some(settings) = &source.reconciliation else { return };
     let started = Instant::now();
@@ -41,7 +66,7 @@ async fn on_schedule(context: Arc<Context>, pool: Arc<Pool>, name: String) {
         // At start-up a pass is due, unless another replica's has ended since.
         let rest = settings.events_every.min(started.elapsed());
         if let Ok(Some(lease)) = sweeps::take_lease(&pool, &name, rest).await {
-            let mut pass = Pass::new(&context, &pool, source, settings, &lease, &|_| ());
+            let mut pass = Pass::new(&context, &pool, source, settings, &upstream, &lease, &|_| ());
             let result = pass.run(Job::Scheduled).await;
             let Summary { recovered, differences, .. } = pass.summary;
             match result {

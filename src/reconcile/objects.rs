@@ -1,19 +1,18 @@
-//! The object sweep: compares what the API holds with what we do, and stores the differences.
+//! The object sweep: reads again each object that may have changed without a webhook.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::fetch::Found;
-use super::{Job, Pass, await_workers};
-use crate::billing::{Snapshot, TYPED_KINDS, Timestamp, guard};
-use crate::providers::{Account, ApiError, Dated, Listing, Pointer, Reason};
-use crate::store::state::{self, Known, Wanted};
-use crate::store::sweeps::{self, Track};
+use super::pass::{Job, Pass, await_workers};
+use crate::billing::{FetchReason, Timestamp};
+use crate::http::api_client::ApiError;
+use crate::providers::{Account, Pointer};
+use crate::store::sweeps::{self, Concern, Sweep, SweepKey};
 
+const LISTED_PER_COMMIT: i64 = 2000;
 const RETRIEVALS_PER_COMMIT: i64 = 10;
 /// After this many failed retrievals in a row, the API is taken to be down.
 const FAILURES_MAX: usize = 3;
@@ -26,7 +25,8 @@ const RESUMABLE_FOR: Duration = Duration::from_hours(1);
 struct Cursor {
     started_at: Option<Timestamp>,
     phase: Phase,
-    /// The last subscription listed.
+    /// How many of the swept listings are finished, and where the next page begins.
+    listings_done: usize,
     after: Option<String>,
 }
 
@@ -43,8 +43,9 @@ enum Phase {
 impl Pass<'_> {
     pub(super) async fn sweep_objects(&mut self, account: &Account, job: Job) -> Result<()> {
         let source = self.source;
-        let track = Track { source: &source.name, account: &account.id, sweep: "objects" };
-        let mut cursor: Cursor = sweeps::cursor(self.pool, track).await?;
+        let sweep_key =
+            SweepKey { source: &source.name, account: &account.id, sweep: Sweep::Objects };
+        let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key).await?;
         let older_than = |age| cursor.started_at < Some(Utc::now() - age);
         let starts = match job {
             Job::Scheduled => {
@@ -54,34 +55,53 @@ impl Pass<'_> {
         };
         if starts || cursor.phase != Phase::Done {
             // What waiting events are about to put right is not drift.
-            await_workers(self.pool, track.source).await?;
+            await_workers(self.pool, sweep_key.source).await?;
         }
         if starts {
-            cursor = Cursor { started_at: Some(Utc::now()), phase: Phase::Listing, after: None };
-            let mut tx = self.fenced().await?;
-            sweeps::list_unchecked(&mut tx, track).await?;
-            self.commit(tx, track, &cursor, &[]).await?;
+            cursor =
+                Cursor { started_at: Some(Utc::now()), phase: Phase::Listing, ..Cursor::default() };
+            self.make_sweep_list(sweep_key).await?;
+            self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await?;
         }
-        let listing = self.settings.client.api.subscriptions();
+        let listings = self.upstream.api.swept_listings();
         while cursor.phase == Phase::Listing {
             if self.must_pause(account, job).await? {
                 return Ok(());
             }
-            let (found, after) = self.list(account, &listing, cursor.after.as_deref()).await?;
-            if after.is_none() {
+            let mut found = Vec::new();
+            if let Some(listing) = listings.get(cursor.listings_done) {
+                (found, cursor.after) =
+                    self.list(account, listing, cursor.after.as_deref()).await?;
+                cursor.listings_done += usize::from(cursor.after.is_none());
+            }
+            if cursor.listings_done >= listings.len() {
                 cursor.phase = Phase::Retrieving;
             }
-            cursor.after = after;
-            let seen: Vec<String> = found.iter().filter_map(Found::id).collect();
-            self.store_differences(track, &cursor, found, &seen, Reason::Sweep).await?;
+            let seen: Vec<String> = found.iter().filter_map(|one| one.id.clone()).collect();
+            self.store_differences(sweep_key, &cursor, found, &seen, FetchReason::Sweep).await?;
         }
-        self.retrieve_unchecked(account, track, cursor, job).await
+        self.retrieve_rest(account, sweep_key, cursor, job).await
     }
 
-    async fn retrieve_unchecked(
+    /// Lists the objects that this sweep must see, a page to each transaction.
+    async fn make_sweep_list(&self, sweep_key: SweepKey<'_>) -> Result<()> {
+        for concern in [Concern::Open, Concern::Doubted] {
+            let mut after = Some(String::new());
+            while let Some(id) = after {
+                let mut tx = self.fenced().await?;
+                after = sweeps::extend_list(&mut tx, sweep_key, concern, &id, LISTED_PER_COMMIT)
+                    .await?;
+                tx.commit().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads one by one the objects on the list that no listing has shown.
+    async fn retrieve_rest(
         &mut self,
         account: &Account,
-        track: Track<'_>,
+        sweep_key: SweepKey<'_>,
         mut cursor: Cursor,
         job: Job,
     ) -> Result<()> {
@@ -89,7 +109,7 @@ impl Pass<'_> {
         let (mut first_error, mut failures) = (None, 0);
         while failures < FAILURES_MAX {
             let keys =
-                sweeps::next_unchecked(self.pool, track, &after, RETRIEVALS_PER_COMMIT).await?;
+                sweeps::next_listed(self.pool, sweep_key, &after, RETRIEVALS_PER_COMMIT).await?;
             let Some(last) = keys.last() else { break };
             if self.must_pause(account, job).await? {
                 return Ok(());
@@ -104,15 +124,15 @@ impl Pass<'_> {
                     continue;
                 }
                 let pointer = Pointer { id: key.id, kind: Some(key.kind.clone()), path: None };
-                match self.settings.client.retrieve(account, &pointer).await {
+                match self.upstream.api.retrieve(account, &pointer).await {
                     Ok(Some(object)) => {
-                        found.push(Found::new(self.source, account, object, Some(key.livemode)))
+                        found.push(self.upstream.found(account, object, Some(key.livemode)))
                     }
                     // The wrong account or mode gives a 404 too, so it proves no deletion.
                     Ok(None) => self.summary.not_found += 1,
                     Err(error) if error.is_hopeless() => self.summary.not_found += 1,
                     // A key need not read every kind. The row stays `uncertain`.
-                    Err(ApiError::Forbidden { .. }) if !TYPED_KINDS.contains(&&*key.kind) => {}
+                    Err(ApiError::Forbidden { .. }) if !key.kind.is_typed() => {}
                     Err(error) => {
                         match error {
                             ApiError::Forbidden { .. } => forbidden.push(key.kind),
@@ -125,11 +145,11 @@ impl Pass<'_> {
                 failures = 0;
                 seen.push(pointer.id);
             }
-            self.store_differences(track, &cursor, found, &seen, Reason::Sweep).await?;
+            self.store_differences(sweep_key, &cursor, found, &seen, FetchReason::Sweep).await?;
         }
         if cursor.phase != Phase::Done {
             cursor.phase = Phase::Done;
-            self.commit(self.fenced().await?, track, &cursor, &[]).await?;
+            self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await?;
         }
         first_error.map_or(Ok(()), |error| Err(error.into()))
     }
@@ -141,86 +161,9 @@ impl Pass<'_> {
         }
         let (reads, payments) =
             sweeps::usage(self.pool, &self.source.name, !account.id.is_empty()).await?;
-        let allowance = self.settings.client.api.allowance(payments);
+        let allowance = self.upstream.api.allowance(payments);
         let spent = allowance.is_some_and(|allowance| reads >= allowance / 2);
         self.paused |= spent;
         Ok(spent)
     }
-
-    /// One page of objects, and where the next begins.
-    pub(super) async fn list(
-        &self,
-        account: &Account,
-        listing: &Listing,
-        after: Option<&str>,
-    ) -> Result<(Vec<Found>, Option<String>)> {
-        let client = &self.settings.client;
-        let page = client.list(account, listing, after).await?;
-        let mut found = Vec::new();
-        for item in &page.value.items {
-            let mut object: Dated<Value> = page.with(serde_json::from_str(item.get())?);
-            client.complete(account, &mut object).await?;
-            found.push(Found::new(self.source, account, object, None));
-        }
-        let next = found.last().filter(|_| page.value.has_more).map(Found::id);
-        anyhow::ensure!(next != Some(None), "the API listed an object with no id");
-        Ok((found, next.flatten()))
-    }
-
-    /// Agreement writes nothing but the cursor.
-    pub(super) async fn store_differences(
-        &mut self,
-        track: Track<'_>,
-        cursor: &(impl Serialize + Sync),
-        found: Vec<Found>,
-        checked_ids: &[String],
-        reason: Reason,
-    ) -> Result<()> {
-        let snapshots = found.iter().flat_map(|one| one.snapshots.iter().flatten());
-        let ids: Vec<&str> = snapshots.map(|snapshot| snapshot.id.as_str()).collect();
-        let wanted = Wanted { maybe_erased: ids.clone(), objects: ids, ..Wanted::default() };
-        let mut tx = self.fenced().await?;
-        let known = state::load(&mut tx, &wanted).await?;
-        // Another read of those would only add another dead letter.
-        let ids: Vec<String> = found.iter().filter_map(Found::id).collect();
-        let stuck = sweeps::fetched_in_vain(&mut tx, track.source, &ids).await?;
-        self.summary.objects_read += found.len() as u64;
-
-        let of_our_mode =
-            |one: &Found| self.source.only_livemode.is_none_or(|only| only == one.livemode);
-        // One that cannot be read is stored too, to become a dead letter.
-        let differs = |one: &Found| {
-            let differs = |snapshot| differs(track, one.livemode, snapshot, &known);
-            one.snapshots.as_ref().is_none_or(|snapshots| snapshots.iter().any(differs))
-        };
-        let arrivals: Vec<_> = (found.into_iter())
-            .filter(|one| {
-                of_our_mode(one) && differs(one) && one.id().is_none_or(|id| !stuck.contains(&id))
-            })
-            .map(|one| one.into_arrival(track.source, reason))
-            .collect();
-        sweeps::check_off(&mut tx, track, checked_ids).await?;
-        self.summary.differences += self.commit(tx, track, cursor, &arrivals).await?;
-        Ok(())
-    }
-}
-
-/// Compares what we derive, so another API version's shape is no difference.
-fn differs(track: Track<'_>, livemode: bool, snapshot: &Snapshot, known: &Known) -> bool {
-    let is_it = |source: &String, id: &String| *id == snapshot.id && source == track.source;
-    let Some(stored) = known.objects.iter().find(|crate::billing::Object { key, .. }| {
-        is_it(&key.source, &key.id)
-            && (key.kind == snapshot.kind
-                && key.account == track.account
-                && key.livemode == livemode)
-    }) else {
-        return true;
-    };
-    let mut state = guard::state_after(Some(stored), snapshot);
-    if known.erased.iter().any(|(source, id)| is_it(source, id)) {
-        state.erase();
-    }
-    let outdated =
-        known.unapplied.iter().any(|(source, id, at)| is_it(source, id) && *at >= stored.as_of);
-    guard::rank(snapshot, stored).is_ge() && (state != stored.state || stored.undecided || outdated)
 }

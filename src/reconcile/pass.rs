@@ -1,26 +1,22 @@
-//! One pass over a source's accounts, under its lease.
+//! What the sweeps of one pass share: its lease, its summary, and the way in which they commit.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::sleep;
-use tracing::warn;
 
+use super::upstream::Upstream;
 use crate::config::{Reconciliation, Source};
-use crate::payload::one_line;
-use crate::providers::{Account, ApiError};
 use crate::server::context::{Context, POLL_EVERY};
 use crate::store::inbox::{self, Arrival};
-use crate::store::sweeps::{self, LEASE, Lease, Track, Verdict};
+use crate::store::sweeps::{self, Lease, SweepKey};
 use crate::store::{self, Pool, Tx, queue};
 
-const LEASE_LOST: &str = "another replica has taken over the lease";
+pub(super) const LEASE_LOST: &str = "another replica has taken over the lease";
 /// With no event applied for this long, no worker is running.
 const STALLED_AFTER: Duration = Duration::from_secs(3);
-const PAUSED: &str =
-    "the object sweep is paused: half of the API's read allowance for 30 days is used";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Job {
@@ -46,6 +42,7 @@ pub struct Pass<'a> {
     pub(super) pool: &'a Pool,
     pub(super) source: &'a Source,
     pub(super) settings: &'a Reconciliation,
+    pub(super) upstream: &'a Upstream,
     pub(super) lease: &'a Lease,
     progress: &'a (dyn Fn(&Summary) + Sync),
     pub(super) paused: bool,
@@ -58,90 +55,12 @@ impl<'a> Pass<'a> {
         pool: &'a Pool,
         source: &'a Source,
         settings: &'a Reconciliation,
+        upstream: &'a Upstream,
         lease: &'a Lease,
         progress: &'a (dyn Fn(&Summary) + Sync),
     ) -> Self {
         let summary = Summary::default();
-        Self { context, pool, source, settings, lease, progress, paused: false, summary }
-    }
-
-    /// Does the job, records how it went, and gives up the lease.
-    pub async fn run(&mut self, job: Job) -> Result<()> {
-        let (context, pool, lease) = (self.context, self.pool, self.lease);
-        let ended = tokio::select! {
-            result = self.cover_accounts(job) => Some(result),
-            () = hold(pool, lease) => Some(Err(anyhow!(LEASE_LOST))),
-            () = context.stopping.cancelled() => None,
-        };
-        let failure = ended.as_ref().and_then(|result| result.as_ref().err());
-        // Our own database's trouble passes quickly, so it does not wait for the next turn.
-        let ours =
-            failure.and_then(|error| error.downcast_ref()).is_some_and(store::Error::is_outage);
-        let error = failure.map(|error| one_line(&format!("{error:#}")));
-        let verdict = Verdict {
-            succeeded: error.is_none(),
-            remark: error.as_deref().or(self.paused.then_some(PAUSED)),
-        };
-        if self.paused {
-            warn!(source = self.source.name, "{PAUSED}");
-        }
-        let counts = ended.is_some() && job != Job::Backfill && !ours;
-        let reads = self.settings.client.take_reads();
-        self.summary.requests += reads.iter().sum::<i64>();
-        let released = sweeps::release(pool, lease, reads, counts.then_some(verdict)).await;
-        ended.unwrap_or_else(|| Err(anyhow!("interrupted; the next run resumes here")))?;
-        Ok(released?)
-    }
-
-    async fn cover_accounts(&mut self, job: Job) -> Result<()> {
-        if job != Job::Scheduled {
-            sweeps::skip_back_off(self.pool, &self.source.name).await?;
-        }
-        let connected = sweeps::accounts(self.pool, &self.source.name).await?;
-        let connected =
-            connected.into_iter().map(|one| Account { id: one.account, context: one.context });
-        let mut first_error = None;
-        for account in [Account::default()].into_iter().chain(connected) {
-            let Err(error) = self.cover(&account, job).await else { continue };
-            // One account's trouble is no reason to neglect the others.
-            match error.downcast_ref() {
-                Some(ApiError::BadKey(_)) if account.id.is_empty() => return Err(error),
-                None => return Err(error),
-                Some(ApiError::AccountGone) => {
-                    let source = &self.source.name;
-                    warn!(
-                        source,
-                        account = account.id,
-                        "An account has disconnected; sweeps leave it out for a day"
-                    );
-                    sweeps::mark_gone(self.pool, source, &account.id).await?;
-                    continue;
-                }
-                Some(_) if account.id.is_empty() => first_error.get_or_insert(error),
-                Some(_) => {
-                    first_error.get_or_insert(error.context(format!("account {}", account.id)))
-                }
-            };
-        }
-        first_error.map_or(Ok(()), Err)?;
-        if job == Job::Backfill {
-            sweeps::forget_finished_backfills(self.pool, &self.source.name).await?;
-        }
-        Ok(())
-    }
-
-    async fn cover(&mut self, account: &Account, job: Job) -> Result<()> {
-        if job == Job::Backfill {
-            return self.backfill(account).await;
-        }
-        match self.sweep_events(account).await {
-            // A key may read objects though it may not read events.
-            Err(error) if matches!(error.downcast_ref(), Some(ApiError::Forbidden { .. })) => {
-                self.sweep_objects(account, job).await.and(Err(error))
-            }
-            Err(error) => Err(error),
-            Ok(()) => self.sweep_objects(account, job).await,
-        }
+        Self { context, pool, source, settings, upstream, lease, progress, paused: false, summary }
     }
 
     /// Begins a transaction that only the holder of the lease can commit.
@@ -156,7 +75,7 @@ impl<'a> Pass<'a> {
     pub(super) async fn commit(
         &mut self,
         mut tx: Tx<'_>,
-        track: Track<'_>,
+        sweep_key: SweepKey<'_>,
         cursor: &(impl Serialize + Sync),
         arrivals: &[Arrival],
     ) -> Result<u64> {
@@ -164,12 +83,12 @@ impl<'a> Pass<'a> {
         if !arrivals.is_empty() {
             stored = inbox::insert(&mut tx, &Vec::from_iter(arrivals)).await?.iter().sum();
         }
-        let reads = self.settings.client.take_reads();
-        sweeps::save_cursor(&mut tx, track, &json!(cursor)).await?;
-        sweeps::count_reads(&mut tx, track.source, reads).await?;
+        let reads = self.upstream.client.take_reads();
+        sweeps::save_cursor(&mut tx, sweep_key, &json!(cursor)).await?;
+        sweeps::count_reads(&mut tx, sweep_key.source, reads).await?;
         tx.commit().await?;
-        self.summary.requests += reads.iter().sum::<i64>();
-        self.context.metrics.stored(track.source, stored);
+        self.summary.requests += reads.own + reads.connected;
+        self.context.metrics.stored(sweep_key.source, stored);
         self.context.events_stored.notify_one();
         self.show_progress();
         Ok(stored as u64)
@@ -177,21 +96,6 @@ impl<'a> Pass<'a> {
 
     pub(super) fn show_progress(&self) {
         (self.progress)(&self.summary);
-    }
-}
-
-/// Keeps the lease, and returns once it is lost.
-async fn hold(pool: &Pool, lease: &Lease) {
-    loop {
-        sleep(LEASE / 4).await;
-        let renewed = async {
-            let mut tx = pool.begin().await?;
-            let held = sweeps::renew(&mut tx, lease).await?;
-            tx.commit().await.map(|()| held)
-        };
-        if let Ok(false) = renewed.await {
-            return;
-        }
     }
 }
 

@@ -11,7 +11,8 @@ pub fn scheme(provider: &str, secret: &str) -> Result<Box<dyn Scheme>> {
 
 /// For a provider that signs the URL too.
 pub fn scheme_at(provider: &str, secret: &str, url: Option<&str>) -> Result<Box<dyn Scheme>> {
-    let (secrets, url) = (vec![secret.into()], url.map(String::from));
-    let credentials = Credentials { secrets, url, ..Credentials::default() };
+    let options = url.map(|url| ("url".into(), url.into())).into_iter().collect();
+    let credentials =
+        Credentials { secrets: vec![secret.into()], options, ..Credentials::default() };
     providers::named(provider).context("unknown provider")?.scheme(&credentials)
 }

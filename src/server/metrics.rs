@@ -1,4 +1,4 @@
-//! What this process has counted: for Prometheus, and in tallies that `upkeep` adds to the
+//! What this process has counted: for Prometheus, and in tallies that `maintenance` adds to the
 //! database. Every label comes from the config or from a fixed list.
 
 use std::collections::HashMap;
@@ -11,7 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::billing::Timestamp;
+use crate::billing::{Outcome, Timestamp};
 use crate::config::Config;
 
 /// Stands for every name that is not a source's.
@@ -88,7 +88,7 @@ impl Metrics {
             for family in [&received, &duplicates, &failed] {
                 drop(family.get_or_create(&of_source(source)));
             }
-            for outcome in ["applied", "stale", "ignored"] {
+            for outcome in Outcome::ALL.map(Outcome::as_str) {
                 drop(processed.get_or_create(&of_source_and(source, "outcome", outcome)));
             }
             for reason in ALERTED_REASONS {
@@ -129,9 +129,9 @@ impl Metrics {
         self.tally(source, reason, true, Duration::ZERO, 1);
     }
 
-    pub fn processed(&self, source: &str, outcome: &str, occurred_at: Timestamp) {
+    pub fn processed(&self, source: &str, outcome: Outcome, occurred_at: Timestamp) {
         let lag = (Utc::now() - occurred_at).as_seconds_f64().max(0.0);
-        self.processed.get_or_create(&of_source_and(source, "outcome", outcome)).inc();
+        self.processed.get_or_create(&of_source_and(source, "outcome", outcome.as_str())).inc();
         self.lag.get_or_create(&of_source(source)).observe(lag);
         self.tally(source, "processed", false, lag_bucket(lag), 1);
     }

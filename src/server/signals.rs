@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 pub enum Stop {
     /// SIGTERM: a balancer needs time to notice before the port closes.
@@ -19,6 +20,13 @@ impl Signals {
     pub fn listen() -> Result<Self> {
         let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
         Ok(Self { terminate: terminate?, interrupt: interrupt? })
+    }
+
+    pub fn cancel_on_next(mut self, stopping: CancellationToken) {
+        tokio::spawn(async move {
+            self.next().await;
+            stopping.cancel();
+        });
     }
 
     pub async fn next(&mut self) -> Stop {

@@ -16,7 +16,7 @@ use super::context::Context;
 use super::signals::{Signals, Stop};
 use crate::config::Config;
 use crate::http::{listener, refusal};
-use crate::maintenance::Upkeep;
+use crate::maintenance::Maintenance;
 use crate::store::schema::{self, Registration};
 use crate::store::{Plans, Pool};
 use crate::worker::Handler;
@@ -48,7 +48,7 @@ pub struct Server {
     pub public: SocketAddr,
     pub admin: SocketAddr,
     pub context: Arc<Context>,
-    upkeep: Arc<Upkeep>,
+    maintenance: Arc<Maintenance>,
     tasks: JoinSet<()>,
 }
 
@@ -100,12 +100,12 @@ impl Server {
         if is_worker {
             worker::spawn(&mut tasks, context.clone(), &database, options.handlers);
             delivery::spawn(&mut tasks, &context, &database)?;
-            reconcile::spawn(&mut tasks, &context, &database);
+            reconcile::spawn(&mut tasks, &context, &database)?;
         }
-        let upkeep = Upkeep::start(&mut tasks, context.clone(), &database, is_worker);
+        let maintenance = Maintenance::start(&mut tasks, context.clone(), &database, is_worker);
         let webhooks = match options.role {
             Role::Worker => ingest::closed_router(context.clone()),
-            _ => ingest::router(context.clone(), &database),
+            _ => ingest::router(context.clone(), &database)?,
         };
         let private = admin::router(&mut tasks, context.clone(), &database);
         let probes = admin::probes(context.clone(), &database);
@@ -113,11 +113,17 @@ impl Server {
             let router = (router.merge(probes.clone()))
                 .fallback(async || refusal(StatusCode::NOT_FOUND, "not_found", "no such route"));
             let (draining, stopping) = (context.draining.clone(), context.stopping.clone());
-            tasks.spawn(listener::serve(socket, router, draining, stopping));
+            tasks.spawn(listener::serve(
+                socket,
+                router,
+                context.config.timeouts.request,
+                draining,
+                stopping,
+            ));
         }
         let sources = context.config.source_names().join(",");
         info!(%public, %admin, sources, version = env!("CARGO_PKG_VERSION"), "Listening");
-        Ok(Self { public, admin, context, upkeep, tasks })
+        Ok(Self { public, admin, context, maintenance, tasks })
     }
 
     pub async fn run(mut self, signals: &mut Signals) -> Result<()> {
@@ -138,7 +144,7 @@ impl Server {
         self.context.stopping.cancel();
         let finish = async {
             while self.tasks.join_next().await.is_some() {}
-            self.upkeep.count().await.ok();
+            self.maintenance.count().await.ok();
         };
         match timeout(STOP_DEADLINE, finish).await {
             Ok(()) => info!("Stopped"),

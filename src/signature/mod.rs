@@ -1,8 +1,10 @@
 //! Signature schemes, and the two shapes that most processors share.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use async_trait::async_trait;
 use axum::http::HeaderMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -15,12 +17,21 @@ use subtle::ConstantTimeEq;
 pub struct Credentials {
     pub secrets: Vec<String>,
     pub tolerance: Duration,
-    pub url: Option<String>,
-    pub basic_auth: Option<String>,
+    pub options: Options,
 }
 
+/// A source's settings that only its own provider understands, by name.
+pub type Options = BTreeMap<String, String>;
+
+#[async_trait]
 pub trait Scheme: Send + Sync {
-    fn verify(&self, headers: &HeaderMap, body: &[u8], now_unix: i64) -> Result<(), Rejection>;
+    /// It may use the network, as for a certificate, and then must set itself a deadline.
+    async fn verify(
+        &self,
+        headers: &HeaderMap,
+        body: &[u8],
+        now_unix: i64,
+    ) -> Result<(), Rejection>;
 
     /// Signs as the processor would. `id` is for schemes that carry the event's id in a header.
     fn sign(&self, id: &str, body: Vec<u8>, now_unix: i64) -> Result<Signed>;
@@ -45,6 +56,9 @@ pub enum Rejection {
     Future,
     #[error("the Basic credentials are missing or wrong")]
     Credentials,
+    /// The request may be good, so the processor is asked to send it again.
+    #[error("the signature cannot be checked now; try again")]
+    Unavailable,
 }
 
 impl Rejection {
@@ -56,6 +70,7 @@ impl Rejection {
             Self::Stale => "stale_timestamp",
             Self::Future => "future_timestamp",
             Self::Credentials => "wrong_credentials",
+            Self::Unavailable => "unavailable",
         }
     }
 }
@@ -155,8 +170,9 @@ impl BodyScheme {
     }
 }
 
+#[async_trait]
 impl Scheme for BodyScheme {
-    fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<(), Rejection> {
+    async fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<(), Rejection> {
         self.keys.verify(&[self.prefix.as_bytes(), body], &[header(headers, self.header)?])
     }
 
@@ -180,8 +196,14 @@ pub struct TimedScheme {
     pub tolerance: Duration,
 }
 
+#[async_trait]
 impl Scheme for TimedScheme {
-    fn verify(&self, headers: &HeaderMap, body: &[u8], now_unix: i64) -> Result<(), Rejection> {
+    async fn verify(
+        &self,
+        headers: &HeaderMap,
+        body: &[u8],
+        now_unix: i64,
+    ) -> Result<(), Rejection> {
         // Unknown items are skipped, whatever bytes they hold.
         let line =
             String::from_utf8_lossy(headers.get(self.header).ok_or(Rejection::Missing)?.as_bytes());

@@ -5,7 +5,7 @@ use serde_json::Value;
 use sqlx::{AssertSqlSafe, query};
 
 use super::{Pool, Result};
-use crate::billing::TYPED_KINDS;
+use crate::billing::Kind;
 
 pub const PAGE_ROWS: usize = 50;
 /// A filter that no index serves looks through this many events for each page.
@@ -73,10 +73,10 @@ pub async fn events(pool: &Pool, filter: &EventFilter) -> Result<(Answer, Option
         pool.value(query("SELECT coalesce(max(id), 0) FROM tallyhook.events")).await?;
     let before = filter.before.unwrap_or(newest.unwrap_or(0) + 1);
     let indexed = !filter.q.trim().is_empty() || !matches!(&*filter.status, "" | "processed");
-    let floor =
-        Some(before.saturating_sub(SCANNED_EVENTS_MAX)).filter(|floor| *floor > 1 && !indexed);
-    let [before_text, floor_text] =
-        [filter.before, floor].map(|id| id.map_or(String::new(), |id| id.to_string()));
+    let oldest =
+        Some(before.saturating_sub(SCANNED_EVENTS_MAX)).filter(|oldest| *oldest > 1 && !indexed);
+    let [before_text, oldest_text] =
+        [filter.before, oldest].map(|id| id.map_or(String::new(), |id| id.to_string()));
     let about = "id IN (SELECT id FROM tallyhook.events WHERE event_id = $?
              UNION SELECT id FROM tallyhook.timeline($?) JOIN tallyhook.events USING (source, event_id))";
     let conditions = [
@@ -86,7 +86,7 @@ pub async fn events(pool: &Pool, filter: &EventFilter) -> Result<(Answer, Option
         ("origin = $?", &filter.origin),
         ("starts_with(type, $?)", filter.r#type.trim().trim_end_matches('*')),
         ("id < $?::bigint", &before_text),
-        ("id >= $?::bigint", &floor_text),
+        ("id >= $?::bigint", &oldest_text),
     ];
     let mut sql = "SELECT id, source, event_id, type, object_id, occurred_at, origin, status, outcome, attempts
          FROM tallyhook.events".to_owned();
@@ -101,7 +101,7 @@ pub async fn events(pool: &Pool, filter: &EventFilter) -> Result<(Answer, Option
     sql += &format!("\nORDER BY id{} DESC LIMIT {PAGE_ROWS}", if indexed { " + 0" } else { "" });
     let answer = ask(pool, &sql, &arguments).await?;
     let last = answer.rows.get(PAGE_ROWS - 1).and_then(|row| row["id"].as_i64());
-    Ok((answer, last.or(floor)))
+    Ok((answer, last.or(oldest)))
 }
 
 #[derive(Serialize)]
@@ -190,7 +190,7 @@ pub async fn object(pool: &Pool, source: &str, id: &str) -> Result<ObjectPage> {
     let kinds = "SELECT DISTINCT kind FROM tallyhook.objects WHERE source = $1 AND id = $2";
     let mut states = Vec::new();
     for row in ask(pool, kinds, &key).await?.rows {
-        let sql = match TYPED_KINDS.iter().find(|kind| row["kind"] == **kind) {
+        let sql = match Kind::TYPED.into_iter().find(|kind| row["kind"] == kind.as_str()) {
             Some(kind) => format!(
                 "SELECT '{kind}' AS kind, * FROM tallyhook.{kind}s WHERE source = $1 AND id = $2"
             ),

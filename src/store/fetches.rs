@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
-use sqlx::{FromRow, query};
+use sqlx::query;
 
+use super::rows::row;
 use super::{Pool, Result, Tx};
-use crate::billing::Timestamp;
+use crate::billing::{Key, Kind, Timestamp};
 
-/// A fetch settles only the seconds before its own, and the processor's clock is known to a second.
-const SETTLING: TimeDelta = TimeDelta::milliseconds(2100);
+/// A fetch outranks only the seconds before its own, and the processor's clock is known to a second.
+const OUTRANK_DELAY: TimeDelta = TimeDelta::milliseconds(2100);
 const LEASE: Duration = Duration::from_secs(30);
 
 #[derive(Default, Serialize)]
@@ -18,17 +19,33 @@ pub struct Request {
     pub source: String,
     pub account: String,
     pub id: String,
-    pub kind: Option<String>,
+    pub kind: Option<Kind>,
     pub path: Option<String>,
     pub livemode: Option<bool>,
     pub wait_seconds: f64,
-    /// It can be dropped if more events settle the row first.
+    /// It can be dropped if more events make the row certain first.
     pub if_uncertain: bool,
 }
 
+impl Request {
+    /// A request for an object, timed to outrank its snapshot of `as_of`.
+    pub fn after(key: &Key, as_of: Timestamp, if_uncertain: bool) -> Self {
+        Self {
+            source: key.source.clone(),
+            account: key.account.clone(),
+            id: key.id.clone(),
+            kind: Some(key.kind.clone()).filter(|kind| *kind != Kind::default()),
+            path: None,
+            livemode: Some(key.livemode),
+            wait_seconds: seconds_to_outrank(as_of),
+            if_uncertain,
+        }
+    }
+}
+
 /// How long a fetch must wait to outrank a snapshot of this time.
-pub fn seconds_to_outrank(as_of: Timestamp) -> f64 {
-    (as_of + SETTLING - Utc::now()).clamp(TimeDelta::zero(), SETTLING).as_seconds_f64()
+fn seconds_to_outrank(as_of: Timestamp) -> f64 {
+    (as_of + OUTRANK_DELAY - Utc::now()).clamp(TimeDelta::zero(), OUTRANK_DELAY).as_seconds_f64()
 }
 
 pub async fn request(tx: &mut Tx<'_>, requests: &[Request]) -> Result<()> {
@@ -44,18 +61,19 @@ pub async fn request(tx: &mut Tx<'_>, requests: &[Request]) -> Result<()> {
     tx.execute_for(upsert, requests).await
 }
 
-#[derive(FromRow)]
-pub struct Fetch {
-    pub source: String,
-    pub account: String,
-    pub context: Option<String>,
-    pub id: String,
-    pub kind: Option<String>,
-    pub path: Option<String>,
-    pub livemode: Option<bool>,
-    pub requests: i64,
-    pub attempts: i32,
-    pub needed: bool,
+row! {
+    pub struct Fetch {
+        pub source: String,
+        pub account: String,
+        pub context: Option<String>,
+        pub id: String,
+        pub kind: Option<String>,
+        pub path: Option<String>,
+        pub livemode: Option<bool>,
+        pub requests: i64,
+        pub attempts: i32,
+        pub needed: bool,
+    }
 }
 
 pub async fn claim(pool: &Pool, source: &str) -> Result<Option<Fetch>> {
@@ -85,7 +103,7 @@ pub async fn finish(tx: &mut Tx<'_>, fetch: &Fetch) -> Result<()> {
         .await?
         == 0
     {
-        postpone(tx, fetch, SETTLING.to_std().unwrap_or_default(), None).await?;
+        postpone(tx, fetch, OUTRANK_DELAY.to_std().unwrap_or_default(), None).await?;
     }
     Ok(())
 }

@@ -5,12 +5,10 @@ use std::collections::HashSet;
 use sha2::{Digest, Sha256};
 use sqlx::query;
 
-use super::{Result, Tx, column};
+use super::rows::column;
+use super::{Result, Tx};
 use crate::billing::NewEvent;
-use crate::billing::message::Origin;
-
-/// Larger events are applied one at a time, which bounds the memory of a worker's batch.
-const BATCHED_BYTES_MAX: usize = 64 << 10;
+use crate::billing::Origin;
 
 /// What one verified request, or one read of the API, brought.
 pub struct Arrival {
@@ -37,47 +35,47 @@ impl Arrival {
     }
 }
 
+/// `ON CONFLICT` alone would wait for a worker that is updating the duplicate, so known events are
+/// left out first. Ids follow the order of arrival. Rows go in by key, so that two replicas with
+/// the same events cannot deadlock.
+pub(super) const INSERT: &str = "INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
+        occurred_at, fingerprint, payload, last_error, alone)
+    SELECT id, source, origin, account, body_hash, event_id, type, object_id,
+        coalesce(occurred_at, now()), fingerprint, payload::json, unreadable,
+        tallyhook.must_isolate(payload)
+    FROM (
+        SELECT nextval('tallyhook.events_id_seq') AS id, new.*
+        FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::text[], $7::text[],
+            $8::timestamptz[], $9::text[], $10::text[], $11::text[])
+            AS new(source, origin, account, body_hash, event_id, type, object_id, occurred_at,
+                fingerprint, payload, unreadable)
+        WHERE NOT EXISTS (
+                SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source OFFSET 0)
+            AND (new.fingerprint IS NULL OR NOT EXISTS (
+                SELECT FROM tallyhook.events e WHERE e.fingerprint = new.fingerprint AND e.source = new.source OFFSET 0))
+    ) numbered
+    ORDER BY coalesce(fingerprint, event_id) COLLATE \"C\", source COLLATE \"C\", id
+    ON CONFLICT DO NOTHING
+    RETURNING source, event_id";
+
 /// Stores the events that are new, and returns how many of each arrival were.
 pub async fn insert(tx: &mut Tx<'_>, arrivals: &[&Arrival]) -> Result<Vec<usize>> {
     let rows: Vec<(&Arrival, &NewEvent)> = arrivals
         .iter()
         .flat_map(|arrival| arrival.events.iter().map(move |event| (*arrival, event)))
         .collect();
-    // `ON CONFLICT` alone would wait for a worker's uncommitted update of the duplicate. Ids follow
-    // the order of arrival, and rows go in by key so that replicas cannot deadlock.
-    let insert = query(
-        "INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
-             occurred_at, fingerprint, payload, last_error, alone)
-         SELECT id, source, origin, account, body_hash, event_id, type, object_id,
-             coalesce(occurred_at, now()), fingerprint, payload::json, unreadable,
-             coalesce(octet_length(payload) > $12, true)
-         FROM (
-             SELECT nextval('tallyhook.events_id_seq') AS id, new.*
-             FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::text[], $7::text[],
-                 $8::timestamptz[], $9::text[], $10::text[], $11::text[])
-                 AS new(source, origin, account, body_hash, event_id, type, object_id, occurred_at,
-                     fingerprint, payload, unreadable)
-             WHERE NOT EXISTS (
-                     SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source OFFSET 0)
-                 AND (new.fingerprint IS NULL OR NOT EXISTS (
-                     SELECT FROM tallyhook.events e WHERE e.fingerprint = new.fingerprint AND e.source = new.source OFFSET 0))
-         ) numbered
-         ORDER BY coalesce(fingerprint, event_id) COLLATE \"C\", source COLLATE \"C\", id
-         ON CONFLICT DO NOTHING
-         RETURNING source, event_id",
-    )
-    .bind(column(&rows, |(arrival, _)| arrival.source.as_str()))
-    .bind(column(&rows, |(arrival, _)| arrival.origin.as_str()))
-    .bind(column(&rows, |(arrival, _)| arrival.account.as_deref()))
-    .bind(column(&rows, |(arrival, _)| arrival.body.as_ref().map(|(hash, _)| hash.as_slice())))
-    .bind(column(&rows, |(_, event)| event.event_id.as_str()))
-    .bind(column(&rows, |(_, event)| event.event_type.as_str()))
-    .bind(column(&rows, |(_, event)| event.object_id.as_deref()))
-    .bind(column(&rows, |(_, event)| event.occurred_at))
-    .bind(column(&rows, |(_, event)| event.fingerprint.as_deref()))
-    .bind(column(&rows, |(_, event)| event.payload.as_deref()))
-    .bind(column(&rows, |(_, event)| event.unreadable.as_deref()))
-    .bind(BATCHED_BYTES_MAX as i32);
+    let insert = query(INSERT)
+        .bind(column(&rows, |(arrival, _)| arrival.source.as_str()))
+        .bind(column(&rows, |(arrival, _)| arrival.origin.as_str()))
+        .bind(column(&rows, |(arrival, _)| arrival.account.as_deref()))
+        .bind(column(&rows, |(arrival, _)| arrival.body.as_ref().map(|(hash, _)| hash.as_slice())))
+        .bind(column(&rows, |(_, event)| event.event_id.as_str()))
+        .bind(column(&rows, |(_, event)| event.event_type.as_str()))
+        .bind(column(&rows, |(_, event)| event.object_id.as_deref()))
+        .bind(column(&rows, |(_, event)| event.occurred_at))
+        .bind(column(&rows, |(_, event)| event.fingerprint.as_deref()))
+        .bind(column(&rows, |(_, event)| event.payload.as_deref()))
+        .bind(column(&rows, |(_, event)| event.unreadable.as_deref()));
     let inserted: Vec<(String, String)> = tx.rows(insert).await?;
 
     let mut unclaimed: HashSet<(&str, &str)> =

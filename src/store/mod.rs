@@ -1,82 +1,41 @@
-//! All SQL, as named functions. Each module serves one stage.
+//! All SQL that the binary sends, as named functions. Each module has one subject.
+//!
+//! A few spellings change no result, and only keep the planner on the index that is meant:
+//!
+//! - `status || '' = 'pending'` and `id + 0` hide a column from the indexes on it. Otherwise a
+//!   look-up by id could walk a queue's partial index, which stale statistics call empty.
+//! - `OFFSET 0` keeps a subquery as one look-up for each outer row, instead of a join.
+//! - `ctid` finds again, with no index, a row that the same statement has just found.
+//!
+//! The tests in `plans` hold the hot statements to their indexes.
 
 pub mod attempts;
 pub mod console;
-pub mod effects;
+pub mod counts;
+pub mod deliveries;
+pub mod erasure;
+mod error;
+pub mod events;
 pub mod fetches;
+pub mod handlers;
 pub mod inbox;
+pub mod lines;
+pub mod load;
+pub mod locks;
+pub mod messages;
+pub mod migrate;
 pub mod operations;
-pub mod outbox;
+#[cfg(all(test, feature = "sandbox"))]
+mod plans;
 mod pool;
 pub mod queue;
+pub mod rebuild;
+pub mod retention;
+mod rows;
 pub mod schema;
 pub mod state;
 pub mod sweeps;
-pub mod upkeep;
+pub mod waiting;
 
+pub use error::{Error, Result};
 pub use pool::{GRACE, Plans, Pool, Tx, connect};
-use sqlx::postgres::PgDatabaseError;
-
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the database did not answer in time")]
-    Silent,
-    #[error("no database connection came free in time")]
-    Busy,
-    #[error("cannot connect to the database: {}", describe(.0))]
-    Connect(sqlx::Error),
-    #[error("{}", describe(.0))]
-    Sql(sqlx::Error),
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Sql(error)
-    }
-}
-
-/// Leaves out `DETAIL`, which quotes rows.
-fn describe(error: &sqlx::Error) -> String {
-    let text = match error
-        .as_database_error()
-        .and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
-    {
-        Some(error) => format!("{} (SQLSTATE {})", error.message(), error.code()),
-        None => error.to_string(),
-    };
-    crate::payload::one_line(&text)
-}
-
-impl Error {
-    /// Whether the SQLSTATE begins with one of these.
-    pub fn is(&self, states: &[&str]) -> bool {
-        let (Self::Sql(error) | Self::Connect(error)) = self else { return false };
-        let code = error.as_database_error().and_then(|error| error.code());
-        code.is_some_and(|code| states.iter().any(|state| code.starts_with(state)))
-    }
-
-    /// The database is down, silent, full or read-only, whatever it was asked.
-    pub fn is_outage(&self) -> bool {
-        match self {
-            Self::Sql(sqlx::Error::Database(_)) => self.is(&["08", "53", "57P", "25006", "25P03"]),
-            Self::Sql(error) => {
-                matches!(error, sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_))
-            }
-            Self::Silent | Self::Busy | Self::Connect(_) => true,
-        }
-    }
-
-    pub fn is_deadlock(&self) -> bool {
-        self.is(&["40001", "40P01"])
-    }
-}
-
-/// One field of each row, to bind as an array.
-fn column<'a, R, T>(rows: impl IntoIterator<Item = &'a R>, field: impl Fn(&'a R) -> T) -> Vec<T>
-where
-    R: 'a,
-{
-    rows.into_iter().map(field).collect()
-}

@@ -22,6 +22,9 @@ pub struct Health {
     pub last_received_at: Option<Timestamp>,
     pub last_reconciled_at: Option<Timestamp>,
     pub reconcile_error: Option<String>,
+    /// Absent until the schema has been migrated.
+    #[serde(default)]
+    pub rebuilding: i64,
 }
 
 pub async fn health(pool: &Pool) -> Result<Vec<Health>> {
@@ -74,6 +77,8 @@ pub struct DeadLetter {
     pub attempts: i32,
     pub last_error: String,
     pub died_at: Timestamp,
+    #[serde(default)]
+    pub overtaken: bool,
 }
 
 pub async fn dead_letters(
@@ -108,27 +113,36 @@ pub async fn dead_letter(pool: &Pool, id: i64) -> Result<Option<(DeadLetter, Val
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Replay,
+    ReplayEvenIfOvertaken,
     Resolve,
 }
 
-/// Closes all of these dead letters, or none. `via` names the tool in `audit_log`.
+/// Acts on all of these dead letters, or none. `via` names the tool in `audit_log`. Returns those
+/// that a plain replay left open, because they were overtaken.
 pub async fn close_letters(
     pool: &Pool,
     action: Action,
     ids: &[i64],
     note: Option<&str>,
     via: &str,
-) -> Result<()> {
+) -> Result<Vec<i64>> {
     let mut tx = pool.begin().await?;
     tx.execute(query("SELECT set_config('tallyhook.via', $1, true)").bind(via)).await?;
     let call = query(match action {
         Action::Replay => {
             "SELECT tallyhook.replay(id, $2) FROM (SELECT DISTINCT unnest($1::bigint[]) ORDER BY 1) ids(id)"
         }
+        Action::ReplayEvenIfOvertaken => {
+            "SELECT tallyhook.replay(id, $2, true) FROM (SELECT DISTINCT unnest($1::bigint[]) ORDER BY 1) ids(id)"
+        }
         Action::Resolve => {
             "SELECT tallyhook.resolve(id, $2) FROM (SELECT DISTINCT unnest($1::bigint[]) ORDER BY 1) ids(id)"
         }
     });
     tx.execute(call.bind(ids).bind(note)).await?;
-    tx.commit().await
+    let open = query(
+        "SELECT ARRAY(SELECT id FROM tallyhook.dead_letters WHERE id = ANY ($1) ORDER BY id)",
+    );
+    let open = tx.value(open.bind(ids)).await?;
+    tx.commit().await.map(|()| open)
 }

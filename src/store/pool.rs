@@ -3,7 +3,7 @@
 //! sqlx's pool pings on each release with no deadline, so a silent network pins its slots. Here a
 //! connection is reused only after its transaction has ended cleanly, and is closed otherwise.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -14,7 +14,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, FromRow, Postgre
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
-use super::{Error, Result};
+use super::error::{Error, Result};
 
 pub type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
@@ -23,19 +23,19 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const TRUSTED_REST: Duration = Duration::from_secs(1);
 /// How long after Postgres should have given up on a statement we give up on Postgres.
 pub const GRACE: Duration = Duration::from_secs(1);
-/// Postgres ends a transaction whose client has gone quiet, which frees its locks.
-const ABANDONED_AFTER: Duration = Duration::from_secs(8);
+/// Postgres ends a transaction whose client has been quiet for a little over the pool's timeout,
+/// or for this long. That frees its locks.
+const QUIET_MAX: Duration = Duration::from_secs(8);
+/// Undoes what users' code has set. `RESET ALL` leaves the two roles alone.
+const RESET: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL;";
 
 /// The queue's tables swing between empty and huge faster than their statistics follow, and a
-/// plan cached when they were empty would read them whole.
-const INDEX_PLANS: [(&str, &str); 6] = [
-    ("plan_cache_mode", "force_generic_plan"),
-    ("enable_seqscan", "off"),
-    ("enable_bitmapscan", "off"),
-    ("enable_hashjoin", "off"),
-    ("enable_mergejoin", "off"),
-    ("jit", "off"),
-];
+/// plan made when they were empty would read them whole. So every table is read by an index, and
+/// every join is a loop of look-ups. Such plans are made once, and are too short to compile.
+const INDEX_PLANS: &str = "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;";
+const FRESH_PLANS: &str = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Plans {
@@ -48,48 +48,45 @@ pub struct Pool {
     options: PgConnectOptions,
     idle: Mutex<Vec<(PgConnection, Instant)>>,
     slots: Semaphore,
-    patience: Duration,
-    begin: Arc<str>,
+    timeout: Duration,
+    /// All are local to the transaction, which is what a transaction pooler needs.
+    settings: String,
 }
 
 impl Pool {
-    /// `patience` bounds each statement, and the wait for a free connection.
-    pub fn new(options: &PgConnectOptions, size: usize, patience: Duration, plans: Plans) -> Self {
-        let planning: String = match plans {
-            Plans::ByIndex => INDEX_PLANS
-                .iter()
-                .map(|(name, value)| format!("SET LOCAL {name} = {value};"))
-                .collect(),
-            Plans::Fresh => {
-                "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;".into()
-            }
-        };
-        // All of it is local to the transaction, which is what a transaction pooler needs.
-        let begin = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; {planning}
-             SET LOCAL statement_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = {};
-             SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
-            patience.as_millis(),
-            ABANDONED_AFTER.as_millis(),
+    /// `timeout` bounds each statement, and the wait for a free connection.
+    pub fn new(options: &PgConnectOptions, size: usize, timeout: Duration, plans: Plans) -> Self {
+        let settings = format!(
+            "{} SET LOCAL statement_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = {};
+             SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';",
+            if plans == Plans::ByIndex { INDEX_PLANS } else { FRESH_PLANS },
+            timeout.as_millis(),
+            quiet_limit(timeout).as_millis(),
         );
         Self {
             options: options.clone(),
             idle: Mutex::default(),
             slots: Semaphore::new(size),
-            patience,
-            begin: begin.into(),
+            timeout,
+            settings,
         }
     }
 
+    /// Makes a statement give up sooner if it is only waiting for a lock.
+    pub fn with_lock_timeout(mut self, lock_timeout: Duration) -> Self {
+        self.settings += &format!("SET LOCAL lock_timeout = {};", lock_timeout.as_millis());
+        self
+    }
+
     pub async fn begin(&self) -> Result<Tx<'_>> {
-        let slot = timeout(self.patience, self.slots.acquire()).await.map_err(|_| Error::Busy)?;
+        let slot = timeout(self.timeout, self.slots.acquire()).await.map_err(|_| Error::Busy)?;
         let slot = slot.map_err(|_| Error::Busy)?;
         let connection = match self.rested().await {
             Some(connection) => connection,
             None => connect(&self.options).await?,
         };
-        let mut tx = Tx { pool: self, connection, patience: self.patience, _slot: slot };
-        tx.script(self.begin.clone()).await?;
+        let mut tx = Tx { pool: self, connection, timeout: self.timeout, _slot: slot };
+        tx.script(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", self.settings)).await?;
         Ok(tx)
     }
 
@@ -106,11 +103,11 @@ impl Pool {
 
     async fn within<T>(
         &self,
-        patience: Duration,
+        limit: Duration,
         call: impl Future<Output = sqlx::Result<T>>,
     ) -> Result<T> {
         let result =
-            timeout(patience + GRACE, call).await.map_or(Err(Error::Silent), |result| Ok(result?));
+            timeout(limit + GRACE, call).await.map_or(Err(Error::Silent), |result| Ok(result?));
         if result.as_ref().is_err_and(Error::is_outage) {
             // The others lead to the same server, which is gone or no longer the primary.
             self.idle.lock().unwrap().clear();
@@ -154,6 +151,10 @@ impl Pool {
     }
 }
 
+fn quiet_limit(timeout: Duration) -> Duration {
+    QUIET_MAX.min(timeout + GRACE)
+}
+
 pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
     let name = options.get_application_name().unwrap_or("tallyhook");
     let options =
@@ -172,13 +173,13 @@ fn decode<T: for<'r> FromRow<'r, PgRow>>(rows: &[PgRow]) -> Result<Vec<T>> {
 pub struct Tx<'a> {
     pool: &'a Pool,
     connection: PgConnection,
-    patience: Duration,
+    timeout: Duration,
     _slot: SemaphorePermit<'a>,
 }
 
 impl Tx<'_> {
     pub async fn execute(&mut self, query: Query<'_>) -> Result<u64> {
-        Ok(self.pool.within(self.patience, self.connection.execute(query)).await?.rows_affected())
+        Ok(self.pool.within(self.timeout, self.connection.execute(query)).await?.rows_affected())
     }
 
     /// Runs a statement that takes `rows` as one JSON array, unless there are none.
@@ -194,7 +195,7 @@ impl Tx<'_> {
     }
 
     async fn fetch(&mut self, query: Query<'_>) -> Result<Vec<PgRow>> {
-        self.pool.within(self.patience, self.connection.fetch_all(query)).await
+        self.pool.within(self.timeout, self.connection.fetch_all(query)).await
     }
 
     pub async fn rows<T: for<'r> FromRow<'r, PgRow>>(
@@ -211,33 +212,53 @@ impl Tx<'_> {
         Ok(self.rows::<(T,)>(query).await?.pop().ok_or(sqlx::Error::RowNotFound)?.0)
     }
 
-    async fn script(&mut self, sql: Arc<str>) -> Result<()> {
+    /// Runs statements that take no arguments. Their text must be our own.
+    pub(super) async fn script(&mut self, sql: String) -> Result<()> {
         self.pool
-            .within(self.patience, self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql))))
+            .within(self.timeout, self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql))))
             .await
             .map(drop)
     }
 
-    /// Gives users' code the planner that it expects, and `patience` for each statement. With
+    /// Gives users' code the settings that it expects, and `timeout` for each statement. With
     /// `may_idle`, it may also spend that long between statements.
-    pub async fn hand_over(&mut self, patience: Duration, may_idle: bool) -> Result<()> {
-        let mut sql: String =
-            INDEX_PLANS.iter().map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).collect();
-        sql += &format!("SET LOCAL statement_timeout = {};", patience.as_millis());
-        if may_idle {
-            sql += &format!(
-                "SET LOCAL idle_in_transaction_session_timeout = {}",
-                (patience + ABANDONED_AFTER).as_millis()
-            );
-        }
-        self.script(sql.into()).await?;
+    pub async fn hand_over(&mut self, timeout: Duration, may_idle: bool) -> Result<()> {
+        let quiet = quiet_limit(self.pool.timeout);
+        let idle = if may_idle { timeout + quiet } else { quiet };
+        let (statement, idle) = (timeout.as_millis(), idle.as_millis());
+        self.script(format!(
+            "{RESET} SET LOCAL statement_timeout = {statement}; SET LOCAL idle_in_transaction_session_timeout = {idle}"
+        ))
+        .await?;
         // The caller's own deadline comes first, and knows whom to blame.
-        self.patience = patience + ABANDONED_AFTER;
+        self.timeout = timeout + quiet;
         Ok(())
     }
 
-    pub fn connection(&mut self) -> &mut PgConnection {
-        &mut self.connection
+    /// Fires deferred triggers, which would escape `statement_timeout` at COMMIT. Then drops all
+    /// that users' code could leave in the session, and restores our own settings.
+    pub async fn take_back(&mut self) -> Result<()> {
+        self.script(format!(
+            "SET CONSTRAINTS ALL IMMEDIATE; {RESET} CLOSE ALL; UNLISTEN *; DISCARD TEMP;
+             SELECT pg_advisory_unlock_all(); {}",
+            self.pool.settings
+        ))
+        .await?;
+        self.timeout = self.pool.timeout;
+        Ok(())
+    }
+
+    /// The connection, for a Rust handler. Its `begin` makes a savepoint, and its COMMIT fails.
+    pub async fn lend(&mut self) -> Result<&mut PgConnection> {
+        self.script("CLOSE ALL; DECLARE tallyhook_guard CURSOR WITH HOLD FOR SELECT tallyhook.refuse_commit()".into()).await?;
+        if !self.connection.is_in_transaction() {
+            // sqlx has not seen our BEGIN. From now on it counts this connection as inside a
+            // transaction, which is true whenever users' code has it.
+            std::mem::forget(
+                self.pool.within(self.timeout, self.connection.begin_with("SELECT")).await?,
+            );
+        }
+        Ok(&mut self.connection)
     }
 
     pub async fn commit(self) -> Result<()> {
@@ -249,8 +270,10 @@ impl Tx<'_> {
     }
 
     async fn end(mut self, verb: &str) -> Result<()> {
-        self.patience = self.pool.patience;
+        self.timeout = self.pool.timeout;
         self.script(verb.into()).await?;
+        // Otherwise each connection would keep room for the largest body that it ever carried.
+        self.connection.shrink_buffers();
         self.pool.idle.lock().unwrap().push((self.connection, Instant::now()));
         Ok(())
     }

@@ -1,138 +1,115 @@
-//! Claiming events, and moving them along.
+//! Claiming pending events, and sorting them into lanes.
 
-use std::time::Duration;
+use serde::Serialize;
+use sqlx::query;
 
-use sqlx::{FromRow, query};
-
-use super::{Pool, Result, Tx, column};
+use super::rows::row;
+use super::{Pool, Result, Tx};
 use crate::billing::Timestamp;
-use crate::billing::message::Origin;
 
-#[derive(FromRow)]
-pub struct Event {
-    pub id: i64,
-    pub source: String,
-    pub event_id: String,
-    pub r#type: String,
-    pub object_id: Option<String>,
-    pub occurred_at: Timestamp,
-    pub next_attempt_at: Timestamp,
-    #[sqlx(json)]
-    pub origin: Origin,
-    pub account: Option<String>,
-    pub payload: Option<String>,
-    pub last_error: Option<String>,
-    /// It took effect before, and somebody has set it back to `pending`.
-    pub done: bool,
+row! {
+    /// An event that is due, and locked by this transaction.
+    pub struct Due {
+        pub id: i64,
+        pub source: String,
+        pub event_id: String,
+        pub object_id: Option<String>,
+        pub attempts: i32,
+        pub due_at: Timestamp,
+        /// The event before it in its object's line, which must be applied first.
+        pub ahead: Option<i64>,
+    }
 }
 
-macro_rules! select_events {
-    ($rest:literal) => {
-        query(concat!(
-            "SELECT id, source, event_id, type, object_id, occurred_at, next_attempt_at, account,
-                 to_json(origin) AS origin, payload::text, last_error, EXISTS (
-                     SELECT FROM tallyhook.processed_events p
-                     WHERE p.event_id = e.event_id AND p.source = e.source OFFSET 0
-                 ) AS done
-             FROM tallyhook.events e ",
-            $rest
-        ))
+macro_rules! with_line {
+    ($claim:literal) => {
+        concat!(
+            "SELECT id, source, event_id, object_id, attempts, next_attempt_at AS due_at, (
+                 SELECT u.id FROM tallyhook.untried u
+                 WHERE u.object_id = e.object_id AND u.source = e.source AND u.id < e.id AND NOT e.retrying
+                 ORDER BY u.id DESC LIMIT 1
+             ) AS ahead FROM (",
+            $claim,
+            " AND source = ANY ($1) AND next_attempt_at BETWEEN coalesce($2, '-infinity'::timestamptz) AND now()
+             ORDER BY next_attempt_at, id LIMIT $3 FOR UPDATE SKIP LOCKED) e"
+        )
     };
 }
 
-/// Locks the oldest due events that may share a transaction, from `floor` on.
-pub async fn claim_batch(
-    tx: &mut Tx<'_>,
-    sources: &[&str],
-    floor: Option<Timestamp>,
-    size: i64,
-) -> Result<Vec<Event>> {
-    let select = select_events!(
-        "WHERE status = 'pending' AND NOT alone AND source = ANY ($1)
-             AND next_attempt_at BETWEEN coalesce($2, '-infinity'::timestamptz) AND now()
-         ORDER BY next_attempt_at, id LIMIT $3 FOR UPDATE SKIP LOCKED"
-    );
-    tx.rows(select.bind(sources).bind(floor).bind(size)).await
+pub(super) const CLAIM_BATCH: &str = with_line!(
+    "SELECT id, source, event_id, object_id, attempts, next_attempt_at, last_error IS NOT NULL AS retrying
+     FROM tallyhook.events WHERE status = 'pending' AND NOT alone"
+);
+pub(super) const CLAIM_ISOLATED: &str =
+    with_line!("SELECT * FROM tallyhook.isolated WHERE lane = $4 AND retrying = $5");
+
+/// Which due events a claim looks at.
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    pub sources: &'a [&'a str],
+    pub scan_start: Option<Timestamp>,
+    pub size: usize,
 }
 
-/// Locks an event for the attempt that was charged to it, unless another worker has taken over.
-pub async fn claim_charged(tx: &mut Tx<'_>, id: i64, attempts: i32) -> Result<Option<Event>> {
-    // `||` keeps the planner off the queue's partial indexes, and on the primary key.
-    let select =
-        select_events!("WHERE id = $1 AND status || '' = 'pending' AND attempts = $2 FOR UPDATE");
-    Ok(tx.rows(select.bind(id).bind(attempts)).await?.pop())
-}
-
-/// Those of these events that still have their payloads, to be read as if they were new.
-pub async fn readable(tx: &mut Tx<'_>, ids: &[i64]) -> Result<Vec<Event>> {
-    let select = select_events!("WHERE id = ANY ($1) AND payload IS NOT NULL");
-    let events: Vec<Event> = tx.rows(select.bind(ids)).await?;
-    Ok(events.into_iter().map(|event| Event { done: false, ..event }).collect())
-}
-
-/// Returns the keys that were still locked by others after `patience`.
-pub async fn lock_objects(tx: &mut Tx<'_>, keys: &[i32], patience: Duration) -> Result<Vec<i32>> {
-    tx.value(
-        query("SELECT tallyhook.lock_objects($1, make_interval(secs => $2))")
-            .bind(keys)
-            .bind(patience.as_secs_f64()),
+/// Locks the oldest due events that may share a transaction.
+pub async fn claim_batch(tx: &mut Tx<'_>, window: Window<'_>) -> Result<Vec<Due>> {
+    tx.rows(
+        query(CLAIM_BATCH).bind(window.sources).bind(window.scan_start).bind(window.size as i64),
     )
     .await
 }
 
-pub struct Finished<'a> {
-    pub event: &'a Event,
-    /// `None` for an event that had taken effect before.
-    pub outcome: Option<&'static str>,
-    /// Set where no stored object leads from the customer to the event.
-    pub customer_id: Option<&'a str>,
-    pub twin_event_id: Option<&'a str>,
+/// Locks the oldest due events of one lane.
+pub async fn claim_isolated(
+    tx: &mut Tx<'_>,
+    window: Window<'_>,
+    lane: &[String],
+    retrying: bool,
+) -> Result<Vec<Due>> {
+    let select =
+        query(CLAIM_ISOLATED).bind(window.sources).bind(window.scan_start).bind(window.size as i64);
+    tx.rows(select.bind(lane).bind(retrying)).await
 }
 
-/// The primary key of `processed_events` is the last line of defence against a second effect.
-pub async fn finish(tx: &mut Tx<'_>, finished: &[Finished<'_>]) -> Result<()> {
-    if finished.is_empty() {
-        return Ok(());
+row! {
+    pub struct DueLane {
+        pub lane: Vec<String>,
+        pub retrying: bool,
+        /// Of its oldest event.
+        pub due_at: Timestamp,
     }
-    let update = query(
-        "WITH finished AS (
-             UPDATE tallyhook.events e SET status = 'processed', last_error = NULL,
-                 outcome = coalesce(f.outcome, e.outcome),
-                 attempts = greatest(e.attempts, 1),
-                 customer_id = coalesce(f.customer_id, e.customer_id),
-                 processed_at = CASE WHEN f.outcome IS NULL THEN coalesce(e.processed_at, now()) ELSE clock_timestamp() END
-             FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[]) AS f(id, outcome, customer_id, twin_event_id),
-                 LATERAL (SELECT ctid FROM tallyhook.events WHERE id = f.id OFFSET 0) found
-             WHERE e.ctid = found.ctid
-             RETURNING e.source, e.event_id, e.processed_at, f.outcome, f.twin_event_id
-         )
-         INSERT INTO tallyhook.processed_events (source, event_id, processed_at, twin_event_id)
-         SELECT source, event_id, processed_at, twin_event_id FROM finished WHERE outcome IS NOT NULL",
+}
+
+/// Steps from each lane's first index entry to the next lane's, so a long lane costs no more.
+pub(super) const DUE_LANES: &str = "
+    WITH RECURSIVE lanes AS (
+        (SELECT lane, retrying, next_attempt_at FROM tallyhook.isolated ORDER BY 1, 2, 3 LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM lanes, LATERAL (
+            SELECT lane, retrying, next_attempt_at FROM tallyhook.isolated i
+            WHERE (i.lane, i.retrying) > (lanes.lane, lanes.retrying) ORDER BY 1, 2, 3 LIMIT 1
+        ) next
     )
-    .bind(column(finished, |f| f.event.id))
-    .bind(column(finished, |f| f.outcome))
-    .bind(column(finished, |f| f.customer_id))
-    .bind(column(finished, |f| f.twin_event_id));
-    tx.execute(update).await.map(drop)
+    SELECT lane, retrying, next_attempt_at AS due_at FROM lanes WHERE next_attempt_at <= now()";
+
+pub async fn due_lanes(tx: &mut Tx<'_>) -> Result<Vec<DueLane>> {
+    tx.rows(query(DUE_LANES)).await
 }
 
-/// Hands locked events to the workers that take one at a time.
-pub async fn set_apart(tx: &mut Tx<'_>, ids: &[i64]) -> Result<()> {
-    if !ids.is_empty() {
-        let update = query(
-            "UPDATE tallyhook.events SET alone = true, next_attempt_at = now() WHERE id = ANY ($1)",
-        );
-        tx.execute(update.bind(ids)).await?;
-    }
-    Ok(())
+#[derive(Serialize)]
+pub struct Isolation {
+    pub id: i64,
+    pub lane: Vec<String>,
 }
 
-/// The same, for a batch whose transaction failed. None of its events is charged an attempt.
-pub async fn split_batch(pool: &Pool, ids: &[i64]) -> Result<()> {
-    let update = query(
-        "UPDATE tallyhook.events SET alone = true, next_attempt_at = now() WHERE id = ANY ($1) AND status || '' = 'pending'",
-    );
-    pool.execute(update.bind(ids)).await.map(drop)
+/// Gives each of these events a transaction to itself. It costs none of them an attempt.
+pub async fn isolate(tx: &mut Tx<'_>, events: &[Isolation]) -> Result<()> {
+    let update = "UPDATE tallyhook.events e SET alone = true, lane = i.lane, next_attempt_at = clock_timestamp()
+         FROM jsonb_to_recordset($1) AS i(id bigint, lane text[]), LATERAL (
+             SELECT ctid FROM tallyhook.events WHERE id = i.id AND status || '' = 'pending' FOR UPDATE SKIP LOCKED
+         ) found
+         WHERE e.ctid = found.ctid";
+    tx.execute_for(update, events).await
 }
 
 /// How many of a source's events, up to an id, have yet to be tried, and the id of the newest.

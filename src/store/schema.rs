@@ -1,26 +1,25 @@
-//! Migrations, and what must hold before a replica starts.
+//! What must hold before a replica starts.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{Connection, query};
+use sqlx::query;
 
-use super::{Error, Plans, Pool, connect};
+use super::{Error, Plans, Pool, migrate};
 use crate::billing::Timestamp;
 
-const MIGRATE_TIMEOUT: Duration = Duration::from_mins(15);
 /// A database that starts beside us gets this long.
-const START_PATIENCE: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The versions of the migrations that the database lacks, once it is known to be usable.
-pub async fn missing(options: &PgConnectOptions) -> Result<Vec<i64>> {
+/// How many migrations the database lacks, once it is known to be usable.
+pub async fn missing(options: &PgConnectOptions) -> Result<usize> {
     let pool = Pool::new(options, 1, Duration::from_secs(10), Plans::Fresh);
     let started = std::time::Instant::now();
     let mut tx = loop {
         match pool.begin().await {
             Err(error @ Error::Connect(_)) if error.is(&["28", "3D"]) => bail!(error),
-            Err(_) if started.elapsed() < START_PATIENCE => {
+            Err(_) if started.elapsed() < START_TIMEOUT => {
                 tokio::time::sleep(Duration::from_millis(200)).await
             }
             tx => break tx?,
@@ -35,26 +34,29 @@ pub async fn missing(options: &PgConnectOptions) -> Result<Vec<i64>> {
         "tallyhook needs a database whose encoding is UTF8, and this one's is {encoding}"
     );
 
-    let applied: Vec<i64> = match tx
-        .value(query("SELECT ARRAY(SELECT version FROM tallyhook.migrations)"))
-        .await
-    {
-        Err(error) if error.is(&["42P01", "3F000"]) => Vec::new(),
-        Err(error) if error.is(&["42501"]) => bail!(
-            "{error}; as the schema's owner, run SELECT tallyhook.grant_access('ROLE', 'server')"
-        ),
-        applied => applied?,
+    let missing = match migrate::count_missing(&mut tx).await {
+        Err(error) if error.downcast_ref().is_some_and(|error: &Error| error.is(&["42501"])) => {
+            bail!(
+                "{error}; as the schema's owner, run SELECT tallyhook.grant_access('ROLE', 'server')"
+            )
+        }
+        missing => missing?,
     };
     tx.rollback().await?;
-    Ok(sqlx::migrate!()
-        .iter()
-        .map(|migration| migration.version)
-        .filter(|version| !applied.contains(version))
-        .collect())
+    Ok(missing)
+}
+
+/// Returns how many migrations were missing. Replicas that start together take turns.
+pub async fn migrate(options: &PgConnectOptions) -> Result<usize> {
+    let missing = missing(options).await?;
+    if missing > 0 {
+        migrate::apply(options).await?;
+    }
+    Ok(missing)
 }
 
 pub async fn require_current(options: &PgConnectOptions) -> Result<()> {
-    let missing = missing(options).await?.len();
+    let missing = missing(options).await?;
     ensure!(
         missing == 0,
         "the database lacks {missing} of tallyhook's migrations; run `tallyhook migrate`"
@@ -75,39 +77,6 @@ pub async fn require_installed(options: &PgConnectOptions) -> Result<()> {
 
 pub async fn is_durable(pool: &Pool) -> super::Result<bool> {
     Ok(pool.value(query("SELECT current_setting('fsync')::boolean")).await? == Some(true))
-}
-
-/// Returns how many migrations were missing. Replicas that start together take turns.
-pub async fn migrate(options: &PgConnectOptions) -> Result<usize> {
-    let missing = missing(options).await?.len();
-    if missing > 0 {
-        tokio::time::timeout(MIGRATE_TIMEOUT, apply(options))
-            .await
-            .context("migrating took over 15 minutes")??;
-    }
-    Ok(missing)
-}
-
-async fn apply(options: &PgConnectOptions) -> Result<()> {
-    let mut connection = connect(options).await?;
-    // Held until the connection closes. The class number spells "talm".
-    query("SELECT pg_advisory_lock(1952541805, 0)").execute(&mut connection).await?;
-    // `IF NOT EXISTS` would want the right to create schemas even where one was made for us.
-    query("DO $$ BEGIN IF to_regnamespace('tallyhook') IS NULL THEN CREATE SCHEMA tallyhook; END IF; END $$")
-        .execute(&mut connection)
-        .await
-        .map_err(Error::from)
-        .context("cannot create the schema `tallyhook`")?;
-    let mut migrator = sqlx::migrate!();
-    migrator.dangerous_set_table_name("tallyhook.migrations");
-    // The previous release keeps running, and restarting, on a newer schema.
-    migrator.set_ignore_missing(true).set_locking(false);
-    // One transaction, so that no function is ever open to PUBLIC.
-    let mut tx = connection.begin().await?;
-    migrator.run_direct(None, &mut *tx, false).await?;
-    query("SELECT tallyhook.apply_grants()").execute(&mut *tx).await?;
-    tx.commit().await?;
-    Ok(connection.close().await?)
 }
 
 pub struct Registration<'a> {

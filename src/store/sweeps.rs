@@ -5,19 +5,22 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use sqlx::query;
 use sqlx::types::Json;
-use sqlx::{FromRow, query};
 
+use super::rows::row;
 use super::{Pool, Result, Tx};
 use crate::billing::{Key, Timestamp};
+use crate::http::api_client::Reads;
 
 pub const LEASE: Duration = Duration::from_secs(10);
 
-#[derive(FromRow)]
-pub struct Lease {
-    pub source: String,
-    pub lease_id: i64,
-    pub since: Timestamp,
+row! {
+    pub struct Lease {
+        pub source: String,
+        pub lease_id: i64,
+        pub since: Timestamp,
+    }
 }
 
 /// Takes the lease if it is free and no pass has ended within `rest`.
@@ -56,7 +59,7 @@ pub struct Verdict<'a> {
 pub async fn release(
     pool: &Pool,
     lease: &Lease,
-    reads: [i64; 2],
+    reads: Reads,
     verdict: Option<Verdict<'_>>,
 ) -> Result<()> {
     let update = query(
@@ -76,11 +79,13 @@ pub async fn release(
     tx.commit().await
 }
 
-#[derive(PartialEq, Serialize, FromRow)]
-pub struct SeenAccount {
-    pub source: String,
-    pub account: String,
-    pub context: Option<String>,
+row! {
+    #[derive(PartialEq, Serialize)]
+    pub struct SeenAccount {
+        pub source: String,
+        pub account: String,
+        pub context: Option<String>,
+    }
 }
 
 pub async fn note_accounts(tx: &mut Tx<'_>, accounts: &[SeenAccount]) -> Result<()> {
@@ -127,36 +132,55 @@ pub async fn fetched_in_vain(tx: &mut Tx<'_>, source: &str, ids: &[String]) -> R
     tx.value(select.bind(source).bind(ids)).await
 }
 
+#[derive(Clone, Copy)]
+pub enum Sweep {
+    Events,
+    Objects,
+    Backfill,
+}
+
+impl Sweep {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Events => "events",
+            Self::Objects => "objects",
+            Self::Backfill => "backfill",
+        }
+    }
+}
+
 /// One sweep of one account.
 #[derive(Clone, Copy)]
-pub struct Track<'a> {
+pub struct SweepKey<'a> {
     pub source: &'a str,
     pub account: &'a str,
-    pub sweep: &'static str,
+    pub sweep: Sweep,
 }
 
 pub async fn cursor<T: DeserializeOwned + Default + 'static>(
     pool: &Pool,
-    track: Track<'_>,
+    key: SweepKey<'_>,
 ) -> Result<T> {
     let select = query(
         "SELECT cursor FROM tallyhook.sweeps WHERE source = $1 AND account = $2 AND sweep = $3",
     );
     Ok(pool
-        .documents(select.bind(track.source).bind(track.account).bind(track.sweep))
+        .documents(select.bind(key.source).bind(key.account).bind(key.sweep.as_str()))
         .await?
         .pop()
         .unwrap_or_default())
 }
 
-pub async fn save_cursor(tx: &mut Tx<'_>, track: Track<'_>, cursor: &Value) -> Result<()> {
+pub async fn save_cursor(tx: &mut Tx<'_>, key: SweepKey<'_>, cursor: &Value) -> Result<()> {
     let upsert = query(
         "INSERT INTO tallyhook.sweeps VALUES ($1, $2, $3, $4)
          ON CONFLICT (source, account, sweep) DO UPDATE SET cursor = excluded.cursor",
     );
-    tx.execute(upsert.bind(track.source).bind(track.account).bind(track.sweep).bind(Json(cursor)))
-        .await
-        .map(drop)
+    tx.execute(
+        upsert.bind(key.source).bind(key.account).bind(key.sweep.as_str()).bind(Json(cursor)),
+    )
+    .await
+    .map(drop)
 }
 
 /// Lets the next backfill start afresh for the accounts that this one finished.
@@ -167,46 +191,82 @@ pub async fn forget_finished_backfills(pool: &Pool, source: &str) -> Result<()> 
     pool.execute(delete.bind(source)).await.map(drop)
 }
 
-/// Lists the objects that an object sweep must see: the unsettled and the uncertain.
-pub async fn list_unchecked(tx: &mut Tx<'_>, track: Track<'_>) -> Result<()> {
-    let insert = query(
-        "INSERT INTO tallyhook.unchecked
-         SELECT source, account, id, kind, livemode FROM tallyhook.stored_objects o
-         WHERE source = $1 AND account = $2 AND NOT state ? 'deleted' AND (NOT settled OR undecided OR EXISTS (
-             SELECT FROM tallyhook.events e WHERE e.object_id = o.id AND e.source = o.source
-                 AND e.status IN ('dead', 'resolved') AND e.occurred_at >= o.as_of))
-         ON CONFLICT DO NOTHING",
-    );
-    tx.execute(insert.bind(track.source).bind(track.account)).await.map(drop)
+/// The two reasons for which an object sweep must see an object.
+#[derive(Clone, Copy)]
+pub enum Concern {
+    /// It may still change by itself, or its row is ambiguous.
+    Open,
+    /// An event about it could not be applied.
+    Doubted,
 }
 
-pub async fn next_unchecked(
+pub(super) const LIST_OPEN: &str = "
+    WITH page AS (
+        SELECT source, account, id, kind, livemode, state ? 'deleted' AS deleted FROM tallyhook.stored_objects
+        WHERE source = $1 AND account = $2 AND id > $3 AND (NOT settled OR undecided)
+        ORDER BY id FETCH FIRST $4 ROWS WITH TIES
+    ), listed AS (
+        INSERT INTO tallyhook.unchecked SELECT source, account, id, kind, livemode FROM page WHERE NOT deleted
+        ON CONFLICT DO NOTHING
+    )
+    SELECT max(id) FROM page";
+
+const LIST_DOUBTED: &str = "
+    WITH page AS (
+        SELECT DISTINCT object_id FROM (
+            SELECT object_id FROM tallyhook.doubts WHERE source = $1 AND object_id > $3 ORDER BY 1 LIMIT $4) d
+    ), listed AS (
+        INSERT INTO tallyhook.unchecked SELECT $1, $2, o.* FROM page, LATERAL (
+            SELECT id, kind, livemode FROM tallyhook.object_columns
+            WHERE id = page.object_id AND source = $1 AND coalesce(account, '') = $2 AND uncertain AND NOT deleted
+            OFFSET 0) o
+        ON CONFLICT DO NOTHING
+    )
+    SELECT max(object_id) FROM page";
+
+/// Adds to the sweep's list about `count` objects from after an id. Returns the last id that it
+/// looked at, unless there were no more.
+pub async fn extend_list(
+    tx: &mut Tx<'_>,
+    key: SweepKey<'_>,
+    concern: Concern,
+    after: &str,
+    count: i64,
+) -> Result<Option<String>> {
+    let insert = query(match concern {
+        Concern::Open => LIST_OPEN,
+        Concern::Doubted => LIST_DOUBTED,
+    });
+    tx.value(insert.bind(key.source).bind(key.account).bind(after).bind(count)).await
+}
+
+/// Objects on the sweep's list, in the order of their ids.
+pub async fn next_listed(
     pool: &Pool,
-    track: Track<'_>,
+    key: SweepKey<'_>,
     after: &str,
     count: i64,
 ) -> Result<Vec<Key>> {
     let select = query(
         "SELECT to_json(u) FROM tallyhook.unchecked u WHERE source = $1 AND account = $2 AND id > $3 ORDER BY id LIMIT $4",
     );
-    pool.documents(select.bind(track.source).bind(track.account).bind(after).bind(count)).await
+    pool.documents(select.bind(key.source).bind(key.account).bind(after).bind(count)).await
 }
 
-pub async fn check_off(tx: &mut Tx<'_>, track: Track<'_>, ids: &[String]) -> Result<()> {
+pub async fn check_off(tx: &mut Tx<'_>, key: SweepKey<'_>, ids: &[String]) -> Result<()> {
     let delete = query(
         "DELETE FROM tallyhook.unchecked WHERE source = $1 AND account = $2 AND id = ANY ($3)",
     );
-    tx.execute(delete.bind(track.source).bind(track.account).bind(ids)).await.map(drop)
+    tx.execute(delete.bind(key.source).bind(key.account).bind(ids)).await.map(drop)
 }
 
-/// `reads` are those of the own account, and of connected ones.
-pub async fn count_reads(tx: &mut Tx<'_>, source: &str, reads: [i64; 2]) -> Result<()> {
+pub async fn count_reads(tx: &mut Tx<'_>, source: &str, reads: Reads) -> Result<()> {
     let upsert = query(
         "INSERT INTO tallyhook.api_reads AS r SELECT $1, current_date, $2, $3 WHERE $2 + $3 > 0
          ON CONFLICT (source, day) DO UPDATE
          SET reads = r.reads + excluded.reads, connected_reads = r.connected_reads + excluded.connected_reads",
     );
-    tx.execute(upsert.bind(source).bind(reads[0]).bind(reads[1])).await.map(drop)
+    tx.execute(upsert.bind(source).bind(reads.own).bind(reads.connected)).await.map(drop)
 }
 
 /// Our API reads and the payments of the last 30 days, in the own account or in connected ones.

@@ -1,126 +1,227 @@
-//! First attempts, many to a transaction. A batch charges nobody: whatever it cannot finish
-//! quickly is set apart, to run alone.
+//! First attempts, many to a transaction.
+//!
+//! When a batch fails, we cannot tell which event caused it, so no event's `attempts` goes up.
+//! They are isolated instead, and each is then tried in a transaction of its own.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use tokio::sync::Mutex;
-use tracing::{debug, warn};
+use tracing::{debug, instrument, warn};
 
-use super::Workers;
-use super::fault::{Fault, contain};
-use super::floor::Floor;
-use super::handlers::{Call, Supervisor};
-use super::input::{Input, lock_key};
+use super::call::Call;
+use super::claimed::Claimed;
+use super::effects::Receipt;
+use super::fault::{Failed, Fault, contain, end};
+use super::lane::Work;
 use super::plan::Plan;
-use super::prepare;
+use super::prepare::{Prepared, prepare};
+use super::scan_start::ScanStart;
+use super::shared::Shared;
 use crate::server::context::OUTAGE_REST;
-use crate::store::Tx;
-use crate::store::queue::{self, Event};
+use crate::store::events::{self, Event};
+use crate::store::lines::{self, Behind, Place, Woken};
+use crate::store::queue::{self, Due, Isolation, Window};
+use crate::store::{self, Tx};
 
-const EVENTS_MAX: i64 = 128;
+const EVENTS_MAX: usize = 128;
+/// Even a full batch takes this many more from its objects' lines.
+const FOLLOWERS_MIN: usize = 32;
 /// With fewer events waiting, those that reach a handler can afford a transaction each.
 const BACKLOG_MIN: usize = 16;
 /// For all the SQL handlers of one batch together.
 const HANDLERS_TIMEOUT: Duration = Duration::from_millis(500);
-/// After handlers have failed a batch, they run alone for this long.
-const DISTRUST: Duration = Duration::from_secs(10);
+/// Handlers that take longer than both of these hold up the other events in the queue.
+const SLOW_IN_ALL: Duration = Duration::from_millis(100);
+const SLOW_PER_CALL: Duration = Duration::from_millis(1);
+/// Handlers that fail or slow a batch stay out of batches for 20 times what they cost, or this.
+const DISTRUST_MIN: Duration = Duration::from_secs(1);
+/// Longer than the poll, which wakes an idle worker anyway.
+const IDLE: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub struct Lane {
-    /// Held from claiming to locking, so that an object's events keep their order in a process.
-    turn: Mutex<Floor>,
-    distrusted_until: std::sync::Mutex<Option<Instant>>,
+/// What to do once a batch has committed.
+struct Committed {
+    receipt: Receipt,
+    woken: Vec<Woken>,
+    lanes: HashSet<Work>,
+    next_due: Option<Duration>,
 }
 
-/// Returns whether there was anything to do.
-pub async fn pass(workers: &Workers) -> Result<bool, Fault> {
-    let mut tx = workers.pool.begin().await?;
-    let mut turn = workers.batches.turn.lock().await;
-    let scan = turn.start();
-    let sources = workers.context.config.source_names();
-    let events = queue::claim_batch(&mut tx, &sources, scan.from, EVENTS_MAX).await?;
-    turn.finish(scan, events.last().map(|event| event.next_attempt_at));
-    if events.is_empty() {
-        drop(turn);
-        tx.rollback().await?;
-        return Ok(false);
+/// Returns how long to wait before the next pass, unless more events come.
+pub async fn pass(shared: &Shared) -> store::Result<Duration> {
+    let mut tx = shared.pool.begin().await?;
+    let scan = shared.batch_scan.lock().unwrap().begin();
+    let window = Window {
+        sources: &shared.context.config.source_names(),
+        scan_start: scan.from,
+        size: EVENTS_MAX,
+    };
+    let due = queue::claim_batch(&mut tx, window).await?;
+    shared.batch_scan.lock().unwrap().finish(scan, due.last().map(|due| due.due_at));
+    if due.is_empty() {
+        return tx.rollback().await.map(|()| IDLE);
     }
-    if events.len() as i64 == EVENTS_MAX {
-        workers.context.events_stored.notify_one();
+    if due.len() == EVENTS_MAX {
+        shared.context.events_stored.notify_one();
     }
-    match contain(apply(workers, tx, &events, turn)).await {
-        Err(Fault::Database(error)) if error.is_outage() => return Err(error.into()),
-        Err(fault) => split(workers, &events, &fault).await,
-        Ok(()) => {}
+    let (ids, behind) = take_turns(&mut tx, &due).await?;
+    let result = contain(apply(shared, &mut tx, &ids, behind)).await;
+    match end(tx, result).await {
+        Ok(Committed { receipt, woken, lanes, next_due }) => {
+            receipt.report(&shared.context);
+            shared.announce(woken);
+            lanes.into_iter().for_each(|work| shared.lanes.mark_due(work.first_attempts(), None));
+            // With nothing applied, the only reason to look again soon is an event that was parked.
+            return Ok(next_due
+                .filter(|_| ids.is_empty() && due.len() < EVENTS_MAX)
+                .map_or(Duration::ZERO, |wait| wait.min(IDLE)));
+        }
+        Err(Failed { fault: Fault::Database(error), .. }) if error.is_outage() => {
+            return Err(error);
+        }
+        // Those handlers are now distrusted, so the next pass isolates only their events.
+        Err(Failed { fault: Fault::Handler { .. }, .. }) => {
+            *shared.batch_scan.lock().unwrap() = ScanStart::default()
+        }
+        Err(Failed { fault, .. }) => isolate_all(shared, &ids, &fault).await,
     }
-    Ok(true)
+    Ok(Duration::ZERO)
 }
 
-async fn apply(
-    workers: &Workers,
-    mut tx: Tx<'_>,
-    events: &[Event],
-    turn: impl Send,
-) -> Result<(), Fault> {
-    let (config, mut inputs, mut apart) = (&workers.context.config, Vec::new(), Vec::new());
-    for event in events {
-        match Input::read(config, event) {
-            Ok(input) => inputs.push(input),
-            Err(_) => apart.push(event.id),
+/// Returns the events whose turn it is, in order, and those that must wait for one held elsewhere.
+async fn take_turns(tx: &mut Tx<'_>, due: &[Due]) -> store::Result<(Vec<i64>, Vec<Behind>)> {
+    let mut in_order: Vec<&Due> = due.iter().collect();
+    in_order.sort_unstable_by_key(|one| one.id);
+    let (mut ready, mut tails) = (HashSet::new(), HashMap::new());
+    for Due { id, source, object_id, ahead, .. } in in_order {
+        if ahead.is_none_or(|ahead| ready.contains(&ahead)) {
+            ready.insert(*id);
+            tails.extend(
+                object_id
+                    .as_ref()
+                    .map(|object_id| ((source, object_id), Place { source, object_id, id: *id })),
+            );
         }
     }
-    let mut busy = prepare::lock(&mut tx, &inputs).await?;
-    drop(turn);
-    let (known, rivals) = prepare::load(&mut tx, &mut inputs, &mut busy).await?;
-    let rivals = workers.read_rivals(&rivals, &known);
+    let (tails, room) =
+        (Vec::from_iter(tails.into_values()), (EVENTS_MAX - ready.len()).max(FOLLOWERS_MIN));
+    let followers = lines::lock_followers(tx, &tails, room).await?;
+    let mut behind = Vec::new();
+    for line in followers.chunk_by(|a, b| a.tail_id == b.tail_id) {
+        ready.extend(line.iter().take_while(|one| one.locked).map(|one| one.id));
+        // One that we locked beyond a gap may miss its wake-up, so it is parked afresh.
+        let gaps = line.windows(2).filter(|pair| !pair[0].locked && pair[1].locked);
+        behind.extend(gaps.map(|pair| Behind { id: pair[1].id, ahead: Some(pair[0].id) }));
+    }
+    behind.retain(|one| !due.iter().any(|due| due.id == one.id));
+    behind.extend(Behind::among(due).filter(|one| !ready.contains(&one.id)));
+    let mut ready = Vec::from_iter(ready);
+    ready.sort_unstable();
+    Ok((ready, behind))
+}
 
-    // Once one of an object's events runs alone, the later ones queue behind it.
-    let mut held: HashSet<i32> = busy.into_iter().collect();
-    held.extend(known.in_line.iter().map(|(source, id)| lock_key(source, id)));
-    let trusted = *workers.batches.distrusted_until.lock().unwrap() < Some(Instant::now());
-    let may_share =
-        |call: &Call| trusted && events.len() >= BACKLOG_MIN && call.function().is_some();
-    let mut plan = Plan::new(&known, workers.audience(&known), inputs.iter().chain(&rivals));
-    for input in &inputs {
-        let free = held.is_empty() || !input.lock_keys().iter().any(|key| held.contains(key));
-        match free.then(|| plan.draft(input)).filter(|draft| draft.calls.iter().all(may_share)) {
-            Some(draft) => plan.accepted.append(draft),
-            None => {
-                held.extend(input.object_ids().map(|id| lock_key(&input.source.name, id)));
-                apart.push(input.event.id);
-            }
+#[instrument(name = "batch", level = "debug", skip_all, fields(events = ids.len()))]
+async fn apply(
+    shared: &Shared,
+    tx: &mut Tx<'_>,
+    ids: &[i64],
+    mut behind: Vec<Behind>,
+) -> Result<Committed, Fault> {
+    let events = events::read(tx, ids).await?;
+    let mut claimed: Vec<Claimed> = events
+        .iter()
+        .filter_map(|event| Claimed::read(&shared.context.config, event).ok())
+        .collect();
+    let prepared = prepare(shared, tx, &mut claimed).await?;
+    let mut plan = Plan::new(&prepared, shared.subscribers(&prepared.loaded), &claimed);
+
+    let (mut isolated, mut stopped_lines) = (Vec::new(), HashSet::new());
+    let mut readable = claimed.iter().peekable();
+    for event in &events {
+        let claimed = readable.next_if(|claimed| claimed.event.id == event.id);
+        // Once one of an object's events is isolated, the later ones wait behind it.
+        let work = if event.line().is_some_and(|line| stopped_lines.contains(&line)) {
+            behind.push(Behind { id: event.id, ahead: None });
+            Some(Work::Unsorted)
+        } else {
+            add_or_sort(shared, &prepared, &mut plan, claimed, &events)
+        };
+        if let Some(work) = work {
+            stopped_lines.extend(event.line());
+            isolated.push((event.id, work));
         }
     }
 
     let effects = plan.accepted;
-    queue::set_apart(&mut tx, &apart).await?;
-    effects.write(&mut tx).await?;
-    let timeout = HANDLERS_TIMEOUT.min(config.handler_timeout);
-    let supervisor = Supervisor { pool: &workers.spare, backend: &known.backend, timeout };
-    if let Err(fault) = supervisor.run(&mut tx, &effects.calls, usize::MAX).await {
-        *workers.batches.distrusted_until.lock().unwrap() = Some(Instant::now() + DISTRUST);
-        fault.roll_back(tx).await;
-        return Err(fault);
-    }
-    effects.write_last(&mut tx).await?;
-    tx.commit().await?;
-    effects.receipt().report(&workers.context);
-    if !apart.is_empty() {
-        workers.events_apart.notify_one();
-    }
-    Ok(())
+    let isolations =
+        isolated.iter().map(|(id, work)| Isolation { id: *id, lane: work.to_stored() });
+    queue::isolate(tx, &Vec::from_iter(isolations)).await?;
+    effects.write(tx, &prepared.loaded).await?;
+    run_handlers(shared, tx, &prepared, &effects.calls).await?;
+    Ok(Committed {
+        next_due: lines::park(tx, &behind).await?,
+        woken: effects.write_last(tx).await?,
+        receipt: effects.receipt(),
+        lanes: isolated.into_iter().map(|(_, work)| work).collect(),
+    })
 }
 
-/// Waits out an outage, since a handler in the batch may have been its cause.
-async fn split(workers: &Workers, events: &[Event], fault: &Fault) {
-    debug!(%fault, events = events.len(), "A batch failed; its events will run alone");
-    let ids: Vec<i64> = events.iter().map(|event| event.id).collect();
-    while let Err(error) = queue::split_batch(&workers.pool, &ids).await {
-        warn!(%error, "Cannot split a failed batch");
-        if !workers.context.rest(OUTAGE_REST).await || !error.is_outage() {
-            return;
+/// Adds an event to the plan, or else returns the lane in which to isolate it.
+fn add_or_sort<'a>(
+    shared: &Shared,
+    prepared: &Prepared,
+    plan: &mut Plan<'a>,
+    claimed: Option<&'a Claimed<'a>>,
+    batch: &[Event],
+) -> Option<Work> {
+    let Some(claimed) = claimed else { return Some(Work::Unsorted) };
+    if prepared.obstacle(claimed).is_some() {
+        return Some(Work::Blocked);
+    }
+    let draft = plan.draft(claimed);
+    let may_share = |call: &Call| {
+        batch.len() >= BACKLOG_MIN
+            && call.callee.is_sql()
+            && !shared.distrusted.contains(call.callee.name())
+    };
+    if !draft.calls.iter().all(may_share) {
+        return Some(Work::for_handlers(draft.calls.iter().map(|call| call.callee.name())));
+    }
+    plan.accept(draft);
+    None
+}
+
+async fn run_handlers(
+    shared: &Shared,
+    tx: &mut Tx<'_>,
+    prepared: &Prepared<'_>,
+    calls: &[Call<'_>],
+) -> Result<(), Fault> {
+    let (timeout, started) =
+        (HANDLERS_TIMEOUT.min(shared.context.config.handler_timeout), Instant::now());
+    let ran = shared.supervisor(&prepared.backend, timeout).run_together(tx, calls).await;
+    let took = started.elapsed();
+    if ran.is_err() || took > SLOW_IN_ALL.max(SLOW_PER_CALL * calls.len() as u32) {
+        let names = calls.iter().map(|call| call.callee.name().into());
+        shared.distrusted.extend(names, DISTRUST_MIN.max(took.min(HANDLERS_TIMEOUT) * 20));
+    }
+    ran
+}
+
+/// For a batch that failed in our own code or SQL.
+async fn isolate_all(shared: &Shared, ids: &[i64], fault: &Fault) {
+    debug!(%fault, events = ids.len(), "A batch failed; its events will be isolated");
+    let events: Vec<Isolation> =
+        ids.iter().map(|&id| Isolation { id, lane: Work::Unsorted.to_stored() }).collect();
+    let isolate = async {
+        let mut tx = shared.pool.begin().await?;
+        queue::isolate(&mut tx, &events).await?;
+        tx.commit().await
+    };
+    match isolate.await {
+        Ok(()) => shared.lanes.mark_due(Work::Unsorted.first_attempts(), None),
+        Err(error) => {
+            warn!(%error, "Cannot isolate the events of a failed batch");
+            shared.context.rest(OUTAGE_REST).await;
         }
     }
-    workers.events_apart.notify_one();
 }

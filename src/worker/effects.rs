@@ -1,39 +1,41 @@
 //! All that some events are to do, and the writing of it.
 
-use std::collections::BTreeMap;
+use tracing::{debug, error, instrument};
 
-use super::handlers::Call;
-use crate::billing::{Key, Object, Timestamp};
+use super::call::Call;
+use crate::billing::message::Message;
+use crate::billing::{Entry, Outcome, Timestamp, Writes};
 use crate::server::context::Context;
-use crate::store::effects::{self, Addressed};
-use crate::store::queue::{self, Finished};
-use crate::store::state::{self, Drift, Entry};
+use crate::store::erasure::{self, Scrub};
+use crate::store::events::{self, Event, Finished};
+use crate::store::lines::{self, Woken};
+use crate::store::load::Loaded;
+use crate::store::messages::{self, Addressed};
+use crate::store::state::{self, Drift};
 use crate::store::sweeps::{self, SeenAccount};
 use crate::store::{Result, Tx, fetches};
 
 #[derive(Default)]
 pub struct Effects<'a> {
-    /// Each with its new `data`, if that changes.
-    pub rows: BTreeMap<Key, (Object, Option<String>)>,
-    pub entries: Vec<Entry>,
+    pub writes: Writes,
+    /// Each with the id of the event that led to it.
+    pub entries: Vec<(Entry, &'a str)>,
     pub drift: Vec<Drift>,
     pub fetches: Vec<fetches::Request>,
     pub accounts: Vec<SeenAccount>,
     pub messages: Vec<Addressed>,
     pub calls: Vec<Call<'a>>,
-    /// Source and id.
-    pub scrubs: Vec<(&'a str, &'a str)>,
+    pub scrubs: Vec<Scrub<'a>>,
     pub finished: Vec<Finished<'a>>,
     /// Source, and the id that a finished event shares with its twin.
     pub twins: Vec<(&'a str, &'a str)>,
+    /// Events that describe what a thin twin had only pointed at.
+    pub after_thin_twin: Vec<&'a Event>,
 }
 
 impl Effects<'_> {
     pub fn append(&mut self, later: Self) {
-        for (key, (object, data)) in later.rows {
-            let earlier_data = self.rows.remove(&key).and_then(|(_, data)| data);
-            self.rows.insert(key, (object, data.or(earlier_data)));
-        }
+        self.writes.append(later.writes);
         self.entries.extend(later.entries);
         self.drift.extend(later.drift);
         self.fetches.extend(later.fetches);
@@ -43,34 +45,49 @@ impl Effects<'_> {
         self.scrubs.extend(later.scrubs);
         self.finished.extend(later.finished);
         self.twins.extend(later.twins);
+        self.after_thin_twin.extend(later.after_thin_twin);
     }
 
     /// Writes all that the handlers, which come next, are to see.
-    pub async fn write(&self, tx: &mut Tx<'_>) -> Result<()> {
-        let rows: Vec<_> = self.rows.values().map(|(row, data)| (row, data.as_deref())).collect();
-        state::save(tx, &rows).await?;
+    #[instrument(level = "debug", skip_all)]
+    pub async fn write(&self, tx: &mut Tx<'_>, loaded: &Loaded) -> Result<()> {
+        state::save(tx, &self.writes, &loaded.summarised).await?;
         state::post(tx, &self.entries).await?;
         state::record_drift(tx, &self.drift).await?;
-        queue::finish(tx, &self.finished).await?;
-        effects::record(tx, &self.messages).await?;
-        for (source, id) in &self.scrubs {
-            state::scrub(tx, source, id).await?;
-        }
-        Ok(())
+        events::finish(tx, &self.finished).await?;
+        events::clear_thin_twins(tx, &self.after_thin_twin).await?;
+        messages::record(tx, &self.messages).await?;
+        let retried = self.finished.iter().filter(|finished| finished.event.has_failed);
+        messages::clear_owed(tx, &Vec::from_iter(retried.map(|finished| finished.event.id)))
+            .await?;
+        erasure::scrub(tx, &self.scrubs).await
     }
 
     /// These rows are not under the objects' locks, so a slow handler must not hold them.
-    pub async fn write_last(&self, tx: &mut Tx<'_>) -> Result<()> {
+    pub async fn write_last(&self, tx: &mut Tx<'_>) -> Result<Vec<Woken>> {
         sweeps::note_accounts(tx, &self.accounts).await?;
-        fetches::request(tx, &self.fetches).await
+        fetches::request(tx, &self.fetches).await?;
+        lines::wake(
+            tx,
+            self.finished.iter().filter_map(|finished| finished.event.place()).collect(),
+        )
+        .await
     }
 
     pub fn receipt(&self) -> Receipt {
-        let line = |Finished { event, outcome, .. }: &Finished| {
-            Some((event.source.clone(), event.event_id.clone(), (*outcome)?, event.occurred_at))
+        let processed = |Finished { event, outcome, .. }: &Finished| {
+            let (source, event_id) = (event.source.clone(), event.event_id.clone());
+            Some(Processed {
+                source,
+                event_id,
+                outcome: (*outcome)?,
+                occurred_at: event.occurred_at,
+            })
         };
+        let overtaken = self.messages.iter().filter(|message| message.overtaken);
         Receipt {
-            events: self.finished.iter().filter_map(line).collect(),
+            events: self.finished.iter().filter_map(processed).collect(),
+            overtaken: overtaken.map(|message| message.head.clone()).collect(),
             deliveries: self.messages.iter().any(|message| !message.destinations.is_empty()),
         }
     }
@@ -78,16 +95,26 @@ impl Effects<'_> {
 
 /// What to report once the effects have been committed.
 pub struct Receipt {
-    /// Source, id, outcome and time.
-    events: Vec<(String, String, &'static str, Timestamp)>,
+    events: Vec<Processed>,
+    overtaken: Vec<Message>,
     deliveries: bool,
+}
+
+struct Processed {
+    source: String,
+    event_id: String,
+    outcome: Outcome,
+    occurred_at: Timestamp,
 }
 
 impl Receipt {
     pub fn report(self, context: &Context) {
-        for (source, event_id, outcome, occurred_at) in self.events {
+        for Processed { source, event_id, outcome, occurred_at } in self.events {
             context.metrics.processed(&source, outcome, occurred_at);
-            tracing::debug!(source, event_id, outcome, "Processed an event");
+            debug!(source, event_id, outcome = outcome.as_str(), "Processed an event");
+        }
+        for Message { source, event_id, .. } in self.overtaken {
+            error!(source, event_id, "A message was overtaken; see `dead_letters`");
         }
         if self.deliveries {
             context.deliveries_queued.notify_waiters();

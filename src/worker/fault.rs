@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use crate::payload::Unreadable;
+use crate::store::messages::OVERTAKEN;
 use crate::store::{self, Tx};
 
 #[derive(Debug, thiserror::Error)]
@@ -14,11 +15,16 @@ pub enum Fault {
     Unreadable(#[from] Unreadable),
     #[error(transparent)]
     Database(#[from] store::Error),
-    /// `pause_handler` knows this prefix.
     #[error("handler {name}: {cause}")]
     Handler { name: String, cause: Cause },
-    #[error("another event holds its object")]
+    #[error("another event holds its object, or the memory that it needs")]
     Busy,
+    #[error("its handlers have no slot free")]
+    NoSlot,
+    #[error("a later release has written its object, and only such a release may change it")]
+    NewerFormat,
+    #[error("{OVERTAKEN}")]
+    Overtaken,
     #[error("the process or its connection ended during the last attempt")]
     Vanished,
     #[error("tallyhook panicked on this event, which is a bug; the log has the place")]
@@ -35,6 +41,10 @@ pub enum Cause {
     Panic(String),
     #[error("{0}")]
     Refused(String),
+    #[error(
+        "ended the event's transaction; what it wrote after that is committed, so check before a replay"
+    )]
+    EndedTransaction,
 }
 
 /// A payload that trips a bug must become a dead letter, not stop every replica in turn.
@@ -42,16 +52,33 @@ pub async fn contain<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or(Err(Fault::Bug))
 }
 
-impl Fault {
-    /// Ends the failed transaction, and says whether its connection survived.
-    pub async fn roll_back(&self, tx: Tx<'_>) -> bool {
-        match self {
-            Self::Database(store::Error::Silent)
-            | Self::Handler {
-                cause: Cause::Database(store::Error::Silent) | Cause::Timeout(_) | Cause::Panic(_),
-                ..
-            } => false,
-            _ => tx.rollback().await.is_ok(),
-        }
+pub struct Failed {
+    pub fault: Fault,
+    pub connection_survived: bool,
+}
+
+impl From<store::Error> for Failed {
+    fn from(error: store::Error) -> Self {
+        Self { fault: error.into(), connection_survived: false }
     }
+}
+
+/// Commits what succeeded, and rolls back what did not.
+pub async fn end<T>(tx: Tx<'_>, result: Result<T, Fault>) -> Result<T, Failed> {
+    let fault = match result {
+        Ok(value) => return Ok(tx.commit().await.map(|()| value)?),
+        Err(fault) => fault,
+    };
+    let unusable = match &fault {
+        Fault::Database(store::Error::Silent) => true,
+        Fault::Handler { cause, .. } => matches!(
+            cause,
+            Cause::Database(store::Error::Silent)
+                | Cause::Timeout(_)
+                | Cause::Panic(_)
+                | Cause::EndedTransaction
+        ),
+        _ => false,
+    };
+    Err(Failed { connection_survived: !unusable && tx.rollback().await.is_ok(), fault })
 }

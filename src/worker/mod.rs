@@ -1,59 +1,40 @@
 //! Applies events: each one's record, state, ledger, handlers and outbox commit together.
+//!
+//! New events are applied in batches. Whatever a batch cannot finish quickly is isolated: it gets
+//! a transaction to itself, in the lane of the handlers that it reaches.
 
-mod alone;
 mod batch;
+mod call;
+mod claimed;
 mod effects;
+mod failure;
 mod fault;
-mod floor;
-mod handlers;
-mod input;
+mod handler;
+mod isolated;
+mod lane;
+mod lanes;
 mod messages;
+mod overtaken;
 mod plan;
 mod prepare;
-mod settle;
+mod recent;
+mod scan_start;
+mod shared;
+mod supervisor;
+mod waiting;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sqlx::postgres::PgConnectOptions;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
-use crate::store::attempts::Work;
-use crate::store::queue::Event;
-use crate::store::state::Known;
-use crate::store::{Plans, Pool};
-use fault::Fault;
-pub use handlers::{Handler, HandlerError};
-use input::Input;
-use messages::Audience;
-
-const BATCH_WORKERS: usize = 2;
-const ALONE_WORKERS: usize = 4;
-/// For our own statements. It also bounds how long a silent database holds a worker.
-const PATIENCE: Duration = Duration::from_secs(7);
-
-pub struct Workers {
-    context: Arc<Context>,
-    handlers: Vec<Box<dyn Handler>>,
-    pool: Pool,
-    /// For looking in on the transactions of `pool`.
-    spare: Pool,
-    batches: batch::Lane,
-    events: alone::Lane,
-    held: alone::Lane,
-    events_apart: Notify,
-    held_due: Notify,
-}
-
-#[derive(Clone, Copy)]
-enum Job {
-    Batch,
-    Alone,
-    Held,
-}
+use crate::store::{self, queue};
+pub use handler::{Handler, HandlerError};
+use lane::{Lane, Work};
+use shared::{BATCH_WORKERS, Shared};
 
 pub fn spawn(
     tasks: &mut JoinSet<()>,
@@ -61,75 +42,89 @@ pub fn spawn(
     database: &PgConnectOptions,
     handlers: Vec<Box<dyn Handler>>,
 ) {
-    let jobs =
-        [&[Job::Batch; BATCH_WORKERS][..], &[Job::Alone; ALONE_WORKERS], &[Job::Held]].concat();
-    let workers = Arc::new(Workers {
-        context,
-        handlers,
-        pool: Pool::new(database, jobs.len(), PATIENCE, Plans::ByIndex),
-        spare: Pool::new(database, 1, PATIENCE / 2, Plans::Fresh),
-        batches: batch::Lane::default(),
-        events: alone::Lane::new(Work::Event),
-        held: alone::Lane::new(Work::Held),
-        events_apart: Notify::new(),
-        held_due: Notify::new(),
-    });
-    for job in jobs {
-        tasks.spawn(workers.clone().work(job));
+    let shared = Arc::new(Shared::new(context, database, handlers));
+    for _ in 0..BATCH_WORKERS {
+        tasks.spawn(apply_batches(shared.clone()));
     }
-    // One idle worker of each kind polls, however many there are.
+    for index in 0..lanes::SLOTS {
+        tasks.spawn(serve_lanes(shared.clone(), index));
+    }
+    tasks.spawn(poll_lanes(shared.clone()));
+    // One idle batch worker polls, however many there are.
     tasks.spawn(async move {
-        while workers.context.rest(POLL_EVERY).await {
-            for job in [Job::Batch, Job::Alone, Job::Held] {
-                workers.wake_up(job).notify_one();
-            }
+        while shared.context.rest(POLL_EVERY).await {
+            shared.context.events_stored.notify_one();
         }
     });
 }
 
-impl Workers {
-    fn wake_up(&self, job: Job) -> &Notify {
-        match job {
-            Job::Batch => &self.context.events_stored,
-            Job::Alone => &self.events_apart,
-            Job::Held => &self.held_due,
-        }
-    }
-
-    async fn work(self: Arc<Self>, job: Job) {
-        let mut failing = false;
-        while self.context.is_running() {
-            let passed: Result<bool, Fault> = match job {
-                Job::Batch => batch::pass(&self).await,
-                Job::Alone => alone::pass(&self, &self.events).await,
-                Job::Held => alone::pass(&self, &self.held).await,
-            };
-            match &passed {
-                Ok(true) => {}
-                Ok(false) => {
-                    self.context.stopping.run_until_cancelled(self.wake_up(job).notified()).await;
+async fn apply_batches(shared: Arc<Shared>) {
+    let (context, mut failing) = (&shared.context, false);
+    while context.is_running() {
+        let passed = batch::pass(&shared).await;
+        match &passed {
+            Ok(Duration::ZERO) => {}
+            Ok(idle) => context.rest_until(context.events_stored.notified(), *idle).await,
+            Err(error) => {
+                if !failing {
+                    warn!(%error, "A worker cannot use the database; it will keep trying");
                 }
-                Err(error) => {
-                    if !failing {
-                        warn!(%error, "A worker cannot use the database; it will keep trying");
-                    }
-                    self.context.rest(OUTAGE_REST).await;
-                }
+                context.rest(OUTAGE_REST).await;
             }
-            failing = passed.is_err();
+        }
+        failing = passed.is_err();
+    }
+}
+
+async fn serve_lanes(shared: Arc<Shared>, index: usize) {
+    let context = &shared.context;
+    while context.is_running() {
+        let Some(slot) = shared.lanes.take(index) else {
+            context.stopping.run_until_cancelled(shared.lanes.changed.notified()).await;
+            continue;
+        };
+        let passed = match &slot.lane.work {
+            Work::Waiting(handler) => waiting::pass(&shared, &slot, handler).await,
+            _ => isolated::pass(&shared, &slot).await,
+        };
+        if let Err(error) = passed {
+            // The next poll finds the lane again. Batch workers report an outage.
+            slot.found_nothing();
+            drop(slot);
+            if !error.is_outage() {
+                warn!(%error, "Cannot claim isolated work");
+            }
+            context.rest(OUTAGE_REST).await;
         }
     }
+}
 
-    fn audience<'a>(&'a self, known: &'a Known) -> Audience<'a> {
-        let destinations = &self.context.config.destinations;
-        Audience { sql: &known.handlers, rust: &self.handlers, destinations }
+/// Finds the work that other replicas have left, and the retries that have come due.
+async fn poll_lanes(shared: Arc<Shared>) {
+    let mut rest = Duration::ZERO;
+    while shared.context.rest(rest).await {
+        rest = match mark_due_lanes(&shared).await {
+            Ok(rest) => rest.max(POLL_EVERY),
+            Err(error) if error.is_outage() => OUTAGE_REST,
+            Err(error) => {
+                warn!(%error, "Cannot look for isolated work");
+                OUTAGE_REST
+            }
+        };
     }
+}
 
-    /// One that can no longer be read counts as forgotten.
-    fn read_rivals<'a>(&'a self, events: &'a [Event], known: &Known) -> Vec<Input<'a>> {
-        let read = |event| Input::read(&self.context.config, event).ok();
-        let mut rivals: Vec<Input> = events.iter().filter_map(read).collect();
-        rivals.iter_mut().for_each(|rival| rival.note_erasures(&known.erased));
-        rivals
+/// Returns how long to rest before the next look.
+async fn mark_due_lanes(shared: &Shared) -> store::Result<Duration> {
+    let rust: Vec<&str> = shared.handlers.iter().map(|handler| handler.name()).collect();
+    let (mut tx, started) = (shared.pool.begin().await?, Instant::now());
+    for due in queue::due_lanes(&mut tx).await? {
+        let lane = Lane { work: Work::from_stored(due.lane), retrying: due.retrying };
+        shared.lanes.mark_due(lane, Some(due.due_at));
     }
+    for handler in store::waiting::due_handlers(&mut tx, &rust).await? {
+        shared.lanes.mark_due(Work::Waiting(handler).first_attempts(), None);
+    }
+    let rest = scan_start::rest_after_full_scan(started);
+    tx.rollback().await.map(|()| rest)
 }

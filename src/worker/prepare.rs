@@ -1,98 +1,168 @@
 //! Locks the objects of some events, and loads all that their effects depend on.
 
-use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::input::{Input, lock_key};
-use crate::billing::{Object, TIE_CANDIDATES_MAX, guard, ledger};
-use crate::store::queue::{self, Event};
-use crate::store::state::{self, Known, Wanted};
-use crate::store::{Result, Tx};
+use tracing::instrument;
 
-/// An object that is held for longer than this is held by a slow handler.
-const LOCK_PATIENCE: Duration = Duration::from_millis(200);
+use super::claimed::Claimed;
+use super::fault::Fault;
+use super::shared::{OBJECT_WAIT, Shared};
+use crate::billing::{Key, TIE_CANDIDATES_MAX, group_key, guard};
+use crate::config::Config;
+use crate::providers::ParsedEvent;
+use crate::store::load::{self, LoadKeys, Loaded};
+use crate::store::locks::{self, Backend, Locked, lock_key};
+use crate::store::{Result, Tx, events};
 
-/// Returns the lock keys that others hold.
-pub async fn lock(tx: &mut Tx<'_>, inputs: &[Input<'_>]) -> Result<Vec<i32>> {
-    lock_keys(tx, inputs.iter().flat_map(Input::lock_keys).collect()).await
+/// For this long after waiting in vain for an object, nobody waits for it again.
+const BUSY_LIFE: Duration = Duration::from_secs(1);
+/// Large payloads beyond this count as gone, which can only make a tie `uncertain`.
+const TIED_BYTES_MAX: i64 = 2 << 20;
+
+pub struct Prepared<'a> {
+    pub loaded: Loaded,
+    /// By `events.id`, the earlier events that these tie with.
+    pub tied: HashMap<i64, ParsedEvent<'a>>,
+    pub backend: Backend,
+    /// The lock keys that others hold.
+    busy: HashSet<i32>,
 }
 
-async fn lock_keys(tx: &mut Tx<'_>, mut keys: Vec<i32>) -> Result<Vec<i32>> {
-    keys.sort_unstable();
-    keys.dedup();
-    queue::lock_objects(tx, &keys, LOCK_PATIENCE).await
+impl Prepared<'_> {
+    /// Why the event cannot be applied now, if it cannot.
+    pub fn obstacle(&self, claimed: &Claimed) -> Option<Fault> {
+        if self.busy.is_empty() && self.loaded.newer.is_empty() {
+            return None;
+        }
+        let (source, groups) = (&claimed.source.name, self.groups_of(claimed));
+        let mut ids =
+            claimed.parsed.object_ids().chain(groups.iter().map(|group| group.id.as_str()));
+        if ids.any(|id| self.loaded.is_newer(source, id)) {
+            return Some(Fault::NewerFormat);
+        }
+        let group_locks = groups.iter().map(|group| lock_key(source, &group.id));
+        claimed
+            .lock_keys()
+            .into_iter()
+            .chain(group_locks)
+            .any(|key| self.busy.contains(&key))
+            .then_some(Fault::Busy)
+    }
+
+    /// Every ledger group that the event could touch. A stored refund, or one that it ties with,
+    /// may be booked under a payment that its own snapshot does not name.
+    fn groups_of(&self, claimed: &Claimed) -> Vec<Key> {
+        let mirror = &self.loaded.mirror;
+        let mut groups: Vec<Key> = claimed.group_keys().collect();
+        for key in claimed.keys() {
+            let Some(stored) = mirror.objects.get(&key) else { continue };
+            let tied = (stored.guard_state.tied_events.iter())
+                .filter_map(|event_row| Some(&self.tied.get(event_row)?.snapshot_of(&key)?.state));
+            let refreshed = mirror.refreshed.get(&key).map(|row| &row.state);
+            groups.extend(
+                tied.chain(refreshed)
+                    .chain([&stored.state])
+                    .filter_map(|state| group_key(&key, state)),
+            );
+        }
+        groups
+    }
 }
 
-/// Loads what is known, and the events that these tie with. Adds to `busy` the keys of objects
-/// whose payments turn out to be held by others.
-pub async fn load(
+#[instrument(level = "debug", skip_all)]
+pub async fn prepare<'a>(
+    shared: &'a Shared,
     tx: &mut Tx<'_>,
-    inputs: &mut [Input<'_>],
-    busy: &mut Vec<i32>,
-) -> Result<(Known, Vec<Event>)> {
-    let mut wanted = wanted(inputs);
-    let mut known = state::load(tx, &wanted).await?;
+    events: &mut [Claimed<'_>],
+) -> Result<Prepared<'a>> {
+    let config = &shared.context.config;
+    let Locked { busy, backend } =
+        lock(shared, tx, events.iter().flat_map(Claimed::lock_keys).collect()).await?;
+    let mut keys = load_keys(events);
+    let loaded = load(config, tx, &keys).await?;
+    let tied = read_tied(config, tx, events, &loaded).await?;
+    let mut prepared = Prepared { loaded, tied, backend, busy: busy.into_iter().collect() };
 
-    let mut by_object: HashMap<&str, Vec<&Input>> = HashMap::new();
-    for input in &*inputs {
-        input.object_ids().for_each(|id| by_object.entry(id).or_default().push(input));
+    let groups = events.iter().flat_map(|claimed| prepared.groups_of(claimed));
+    let missing: Vec<Key> =
+        groups.filter(|key| !prepared.loaded.mirror.groups.contains_key(key)).collect();
+    if !missing.is_empty() {
+        let more = missing.iter().map(|payment| lock_key(&payment.source, &payment.id));
+        prepared.busy.extend(lock(shared, tx, more.collect()).await?.busy);
+        keys.groups.extend(missing);
+        prepared.loaded = load(config, tx, &keys).await?;
     }
-    let about = |object: &Object| by_object.get(&*object.key.id).into_iter().flatten();
-
-    // A stored refund may be booked under a payment that its new snapshot does not name.
-    let unnamed: Vec<_> = (known.objects.iter())
-        .filter(|object| about(object).any(|input| input.snapshot_of(&object.key).is_some()))
-        .filter_map(|object| {
-            Some((object.key.id.clone(), ledger::family(&object.key, &object.state)?))
-        })
-        .filter(|(_, family)| wanted.payments.binary_search(&family.id.as_str()).is_err())
-        .collect();
-    if !unnamed.is_empty() {
-        let keys = unnamed.iter().map(|(_, family)| lock_key(&family.source, &family.id));
-        let held = lock_keys(tx, keys.collect()).await?;
-        for (id, family) in &unnamed {
-            if held.contains(&lock_key(&family.source, &family.id)) {
-                busy.push(lock_key(&family.source, id));
-            }
-            wanted.payments.push(&family.id);
-            wanted.objects.push(&family.id);
-        }
-        known = state::load(tx, &wanted).await?;
-    }
-
-    let mut tied = Vec::new();
-    for object in &known.objects {
-        let ties = |input: &&Input| {
-            input.source.name == object.key.source
-                && (input.snapshot_of(&object.key))
-                    .is_some_and(|snapshot| guard::rank(snapshot, object) == Ordering::Equal)
-        };
-        if object.memory.tied_events.len() < TIE_CANDIDATES_MAX && about(object).any(ties) {
-            tied.extend(&object.memory.tied_events);
-        }
-    }
-    let rivals = if tied.is_empty() { Vec::new() } else { queue::readable(tx, &tied).await? };
-    inputs.iter_mut().for_each(|input| input.note_erasures(&known.erased));
-    Ok((known, rivals))
+    events.iter_mut().for_each(|claimed| claimed.note_erasure(&prepared.loaded));
+    Ok(prepared)
 }
 
-/// Its lists of objects and payments are sorted.
-fn wanted<'a>(inputs: &'a [Input<'_>]) -> Wanted<'a> {
-    let mut wanted = Wanted::default();
-    for input in inputs {
-        wanted.objects.extend(input.object_ids().chain(input.payment_ids()));
-        wanted.payments.extend(input.payment_ids());
-        wanted.maybe_erased.extend(input.mentioned_ids());
-        match input.reading.twin.as_ref().map(|twin| twin.event_id.as_deref()) {
-            Some(Some(named)) => wanted.twins.push(named),
-            Some(None) => wanted.named_by_twins.push(&input.event.event_id),
+async fn lock(shared: &Shared, tx: &mut Tx<'_>, keys: Vec<i32>) -> Result<Locked> {
+    if keys.iter().any(|key| shared.busy.contains(key)) {
+        return locks::lock_objects(tx, keys, Duration::ZERO).await;
+    }
+    let locked = locks::lock_objects(tx, keys, OBJECT_WAIT).await?;
+    shared.busy.extend(locked.busy.iter().copied(), BUSY_LIFE);
+    Ok(locked)
+}
+
+async fn load(config: &Config, tx: &mut Tx<'_>, keys: &LoadKeys<'_>) -> Result<Loaded> {
+    let mut loaded = load::load(tx, keys).await?;
+    config
+        .sources
+        .values()
+        .for_each(|source| source.reader.refresh(&mut loaded.mirror, &loaded.data));
+    Ok(loaded)
+}
+
+fn load_keys<'a>(events: &'a [Claimed<'_>]) -> LoadKeys<'a> {
+    let mut keys = LoadKeys::default();
+    for claimed @ Claimed { event, parsed, .. } in events {
+        keys.objects.extend(parsed.object_ids().map(|id| (event.source.as_str(), id)));
+        keys.groups.extend(claimed.group_keys());
+        keys.maybe_erased.extend(claimed.mentioned_ids());
+        keys.retried.extend(event.has_failed.then_some(event.id));
+        match parsed.content.twin.as_ref().map(|twin| twin.event_id.as_deref()) {
+            Some(Some(named)) => keys.twins.push(named),
+            Some(None) => keys.named_by_twins.push(&event.event_id),
             None => {}
         }
     }
-    for ids in [&mut wanted.objects, &mut wanted.payments, &mut wanted.maybe_erased] {
-        ids.sort_unstable();
-        ids.dedup();
+    keys.maybe_erased.sort_unstable();
+    keys.maybe_erased.dedup();
+    keys
+}
+
+/// One that can no longer be read is left out, as if its payload were gone.
+async fn read_tied<'a>(
+    config: &'a Config,
+    tx: &mut Tx<'_>,
+    events: &[Claimed<'_>],
+    loaded: &Loaded,
+) -> Result<HashMap<i64, ParsedEvent<'a>>> {
+    let mut ids: Vec<i64> = Vec::new();
+    for claimed in events {
+        for (key, snapshot) in claimed.keys().zip(&claimed.parsed.content.snapshots) {
+            let tied = loaded
+                .mirror
+                .objects
+                .get(&key)
+                .filter(|stored| guard::rank(snapshot, stored).is_eq());
+            let tied = tied.map(|stored| &stored.guard_state.tied_events);
+            ids.extend(tied.filter(|tied| tied.len() < TIE_CANDIDATES_MAX).into_iter().flatten());
+        }
     }
-    wanted
+    ids.sort_unstable();
+    ids.dedup();
+    let ids = events::fitting(tx, &ids, TIED_BYTES_MAX).await?;
+    let read = |event: events::Event| {
+        let reader = &config.sources.get(&event.source)?.reader;
+        let mut parsed =
+            reader.read(*event.origin, event.account.as_deref(), &event.payload?).ok()?;
+        if parsed.mentioned_ids().any(|id| loaded.is_erased(&event.source, id)) {
+            parsed.erase();
+        }
+        Some((event.id, parsed))
+    };
+    Ok(events::read(tx, ids).await?.into_iter().filter_map(read).collect())
 }

@@ -46,7 +46,7 @@ async fn text_that_postgres_cannot_hold_is_applied_and_kept_raw() {
         );
         app.check(&raw, &hex::encode(body)).await;
     }
-    app.settle().await;
+    app.drain().await;
     app.check("SELECT name FROM customers ORDER BY id", &("a\u{fffd}b\n".repeat(3) + "1e400"))
         .await;
     app.check("SELECT count(payload::jsonb), count(payload ->> 'id'), (SELECT count(*) FROM seen) FROM events", "4|4|4").await;
@@ -66,7 +66,7 @@ async fn an_unreadable_body_is_acknowledged_and_dead_lettered() {
     ] {
         assert_has(&send(&app.server, body.into()).await.text, "stored");
         assert_has(&send(&app.server, body.into()).await.text, "duplicate");
-        app.settle().await;
+        app.drain().await;
         assert_has(
             &app.sql("SELECT last_error FROM dead_letters ORDER BY id DESC LIMIT 1").await,
             cause,
@@ -122,22 +122,22 @@ async fn whatever_the_cleaner_passes_postgres_accepts() {
     assert_eq!(count.fetch_one(&database.pool).await.ok(), Some(passed.len() as i64));
 }
 
-#[test]
-fn no_mangled_signature_header_passes_for_another_body() {
+#[tokio::test]
+async fn no_mangled_signature_header_passes_for_another_body() {
     let mut rng = fastrand::Rng::with_seed(2);
     for provider in ["stripe", "paddle", "standard_webhooks", "razorpay", "paystack", "adyen"] {
         let scheme = scheme(provider, "00ff00ff").unwrap();
         let signed = scheme.sign("id", b"{}".into(), EPOCH).unwrap();
+        let name = |name: &str| name.parse::<axum::http::HeaderName>().unwrap();
+        let intact = signed.headers.iter().map(|(key, line)| (name(key), line.parse().unwrap()));
+        assert_eq!(scheme.verify(&intact.collect(), b"{}", EPOCH).await, Ok(()), "{provider}");
         for _ in 0..3000 {
             let mut headers = HeaderMap::new();
-            for (name, line) in &signed.headers {
+            for (key, line) in &signed.headers {
                 let line = if rng.bool() { mangle(&mut rng, line) } else { line.clone().into() };
-                headers.extend(
-                    HeaderValue::from_bytes(&line)
-                        .map(|line| (name.parse::<axum::http::HeaderName>().unwrap(), line)),
-                );
+                headers.extend(HeaderValue::from_bytes(&line).map(|line| (name(key), line)));
             }
-            assert!(scheme.verify(&headers, b"{ }", EPOCH).is_err());
+            assert!(scheme.verify(&headers, b"{ }", EPOCH).await.is_err());
         }
     }
 }
@@ -156,7 +156,7 @@ async fn every_providers_envelope_parser_survives_mangled_bodies() {
             let hidden = vector.provider == "adyen" && answer.status == 400;
             assert!(answer.status == 200 || hidden, "{}: {}", vector.provider, answer.text);
         }
-        app.settle().await;
+        app.drain().await;
         // A fault in our own code or SQL would have been retried.
         app.check("SELECT last_error FROM dead_letters WHERE attempts > 1", "").await;
     }

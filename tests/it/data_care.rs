@@ -67,7 +67,7 @@ async fn erasure_leaves_no_trace_of_the_email_even_after_later_events() {
     app.sql("SELECT replay(id) FROM dead_letters").await;
     put(&api, "", "subscriptions", with(subscription("sub_1", "past_due"), personal.clone()));
     app.run(&["reconcile"]).await.success();
-    app.settle().await;
+    app.drain().await;
     let traces = async || {
         let mut dump = tokio::process::Command::new(app.postgres.program("pg_dump"));
         let dump = Ran::of(dump.args(["--schema=tallyhook", &app.url])).await.success();
@@ -132,24 +132,39 @@ async fn erasure_reaches_dead_and_ignored_events_and_spares_their_neighbours() {
     let mandate = |id| json!({"id": id, "resource_type": "mandates", "action": "created", "links": {"customer": format!("CU{id}")}});
     send_all(&app.server, "gocardless", encode([json!({"events": [mandate("x"), mandate("y")]})]))
         .await;
-    app.settle().await;
+    app.drain().await;
     app.sql("SELECT erase('stripe', 'cus_1'), erase('gocardless', 'CUx')").await;
     app.apply(&[&event("e4", "dispute.updated", 0, dispute("dp_2")), &other_mode("e5")]).await;
     app.check("SELECT event_id FROM events WHERE payload IS NOT NULL", "y").await;
 }
 
 #[tokio::test]
-async fn an_uncommitted_erasure_costs_no_event_an_attempt() {
+async fn an_uncommitted_erasure_stops_no_worker_and_catches_what_they_write_meanwhile() {
     let app = App::start("worker.max_attempts = 1").await;
+    let customer = |id, second| {
+        event(
+            id,
+            "customer.updated",
+            second,
+            json!({"object": "customer", "id": "cus_1", "email": "a@example.com"}),
+        )
+    };
+    app.apply(&[&customer("e1", 0)]).await;
     let mut erasure = app.pool.begin().await.unwrap();
-    sqlx::query("SELECT erase('stripe', 'cus_9')").execute(&mut *erasure).await.unwrap();
-    app.send(&signup(1)).await;
-    until("a worker has given up waiting", async || {
-        app.server.log().contains("an erasure has yet to commit")
-    })
+    sqlx::query("SELECT erase('stripe', 'cus_1')").execute(&mut *erasure).await.unwrap();
+    // The first must wait for the erased row. The second is new, so the erasure has missed it.
+    let personal = charge(json!({"metadata": {"email": "a@example.com"}}));
+    send_all(
+        &app.server,
+        "stripe",
+        encode([customer("e2", 5), event("e3", "charge.succeeded", 0, personal), signup(2)]),
+    )
     .await;
+    app.until("SELECT event_id FROM events WHERE status = 'pending'", "e2").await;
     erasure.commit().await.unwrap();
-    app.until("SELECT status FROM events", "processed").await;
+    app.until("SELECT event_id FROM events WHERE payload IS NOT NULL", "evt_2").await;
+    app.until("SELECT id FROM objects WHERE data IS NOT NULL OR metadata <> '{}'", "cus_2").await;
+    app.check("SELECT DISTINCT status, attempts FROM events", "processed|1").await;
 }
 
 #[tokio::test]
@@ -192,7 +207,7 @@ async fn two_handlers_may_erase_at_once() {
     send_all(&app.server, "stripe", encode([signup(1), signup(2)])).await;
     app.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'", "2").await;
     gate.commit().await.unwrap();
-    app.settle().await;
+    app.drain().await;
     app.check("SELECT status, count(*), count(payload) FROM events GROUP BY 1", "processed|2|0")
         .await;
 }

@@ -53,7 +53,7 @@ async fn each_role_runs_its_half() {
     assert!(ingest.wait().await.unwrap().success());
     database.check("SELECT status FROM events", "pending").await;
     let worker = database.replica(&["--role", "worker"]).await;
-    database.settle().await;
+    database.drain().await;
     assert_has(&send(&worker, signup(2).to_string().into()).await.text, "wrong_role");
     database.until("SELECT source, reason FROM rejections", "stripe|wrong_role").await;
 }

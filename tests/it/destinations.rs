@@ -38,8 +38,10 @@ async fn each_destination_gets_what_it_asked_for_in_its_format() {
             .map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap()))
             .collect();
         let signed_at = message.headers["webhook-timestamp"].parse().unwrap();
-        let verdict =
-            scheme(provider, secret).unwrap().verify(&headers, received.body.as_bytes(), signed_at);
+        let verdict = scheme(provider, secret)
+            .unwrap()
+            .verify(&headers, received.body.as_bytes(), signed_at)
+            .await;
         // This scheme has no tolerance, and it checks the age last.
         assert!(verdict.is_ok() || verdict.unwrap_err().code().ends_with("timestamp"));
     }

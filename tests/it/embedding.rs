@@ -1,6 +1,6 @@
 //! The library's `Handler`.
 
-use tallyhook::sqlx::{PgConnection, query};
+use tallyhook::sqlx::{Connection, PgConnection, query};
 use tallyhook::{Config, Handler, HandlerError, Message, async_trait};
 
 use crate::support::*;
@@ -34,8 +34,37 @@ impl Handler for Moody {
                 query("SELECT 1 / 0").execute(transaction).await.ok();
                 Ok(())
             }
+            "evt_5" => {
+                let mut undone = transaction.begin().await?;
+                query("INSERT INTO ran VALUES ('undone')").execute(&mut *undone).await?;
+                undone.rollback().await?;
+                Ok(query("SET search_path = nowhere").execute(transaction).await.map(drop)?)
+            }
+            "evt_6" => {
+                transaction.begin().await?.commit().await?;
+                Err("after a nested commit".into())
+            }
+            "evt_7" => Ok(query("COMMIT").execute(transaction).await.map(drop)?),
+            "evt_8" => Ok(query("ROLLBACK").execute(transaction).await.map(drop)?),
             _ => Ok(()),
         }
+    }
+}
+
+struct Welcome;
+
+#[async_trait]
+impl Handler for Welcome {
+    fn name(&self) -> &str {
+        "welcome"
+    }
+
+    fn pattern(&self) -> &str {
+        "became.subscription.active"
+    }
+
+    async fn handle(&self, message: &Message, _: &mut PgConnection) -> Result<(), HandlerError> {
+        if message.stale { Ok(()) } else { Err("not yet".into()) }
     }
 }
 
@@ -47,19 +76,32 @@ async fn a_rust_handler_commits_with_its_event_and_each_failure_is_one_attempt()
     tracing_subscriber::fmt().with_test_writer().init();
     let config = Config::load(Some(database.config.path())).unwrap();
     let exercise = async {
-        send_all(&ingest, "stripe", encode((0..6).map(signup))).await;
-        database.settle().await;
+        send_all(&ingest, "stripe", encode((0..10).map(signup))).await;
+        database.drain().await;
+
+        // Its name finds a Rust handler again when a message that was overtaken is replayed.
+        send_all(&ingest, "stripe", encode([subscription_is("e1", 1, "active")])).await;
+        database.drain().await;
+        send_all(&ingest, "stripe", encode([subscription_is("e2", 2, "canceled")])).await;
+        database.drain().await;
+        let replay = "SELECT replay(id, even_if_overtaken => overtaken) FROM dead_letters WHERE handler = 'welcome'";
+        database.sql(replay).await;
+        database.until("SELECT count(*) FROM dead_letters WHERE overtaken", "1").await;
+        database.sql(replay).await;
+        database.until("SELECT status FROM outbox", "delivered").await;
     };
     tokio::select! {
-        ended = tallyhook::run(config, vec![Box::new(Moody)]) => panic!("{ended:?}"),
+        ended = tallyhook::run(config, vec![Box::new(Moody), Box::new(Welcome)]) => panic!("{ended:?}"),
         () = exercise => {}
     }
-    database.check("SELECT event_id FROM ran ORDER BY 1", "evt_0\nevt_5").await;
-    database.check("SELECT id FROM customers ORDER BY 1", "cus_0\ncus_5").await;
+    database.check("SELECT event_id FROM ran ORDER BY 1", "evt_0\nevt_5\nevt_9").await;
+    database.check("SELECT id FROM customers ORDER BY 1", "cus_0\ncus_5\ncus_9").await;
     database.check(
         "SELECT attempts, left(last_error, 48) FROM dead_letters ORDER BY event_id",
         "2|handler moody: panicked: a panic\n2|handler moody: a NUL \\u{0} and an escape \\u{1b}\n\
-         2|handler moody: timed out after 1s\n2|handler moody: current transaction is aborted, c",
+         2|handler moody: timed out after 1s\n2|handler moody: current transaction is aborted, c\n\
+         2|handler moody: after a nested commit\n1|handler moody: ended the event's transaction; wh\n\
+         1|handler moody: ended the event's transaction; wh",
     )
     .await;
 }

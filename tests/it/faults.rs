@@ -1,35 +1,48 @@
 //! Seeded faults under load; then heal, and audit.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 
 use crate::support::*;
 
-/// Sends every body until it is acknowledged, with `faults` faults spread evenly among them.
-async fn storm(database: &Database, seed: u64, bodies: Vec<Vec<u8>>, faults: usize) {
+/// Requests that must each be acknowledged before the next is sent.
+type Sequence = Vec<Vec<u8>>;
+
+/// Sends every body until it is acknowledged, with `faults` faults spread evenly over the first `total`.
+async fn storm(
+    database: &Database,
+    seed: u64,
+    sequences: impl Iterator<Item = Sequence>,
+    total: usize,
+    faults: usize,
+) {
     let (link, mut rng) = (Link::to(database).await, fastrand::Rng::with_seed(seed));
     database.configure(&format!(
-        "database.url = '{}'\nworker.max_attempts = 50\nworker.handler_timeout = '3s'",
+        "database.url = '{}'\nworker.max_attempts = 50\nworker.handler_timeout = '3s'\nworker.retry_base = '200ms'
+         worker.retry_max = '1s'\nretention.payloads = '2s'\n{SHORT_TIMEOUTS}",
         link.url
     ));
     let mut replicas = join_all([(); 2].map(|()| database.replica(&[]))).await;
     let to = |replica: &Replica| Sender::to(replica.public, "stripe").unwrap();
     let senders = RefCell::new(Vec::from_iter(replicas.iter().map(to)));
-    let (scheme, total) = (scheme("stripe", SECRET).unwrap(), bodies.len());
+    let scheme = scheme("stripe", SECRET).unwrap();
     let (acknowledged, allowed) = (Cell::new(0), Cell::new(0));
 
     // Like a processor, it never sends again what was acknowledged: a loss would show.
-    let deliver = async |(number, body): (usize, Vec<u8>)| {
-        until("the faults caught up", async || number < allowed.get()).await;
-        until("the event was acknowledged", async || {
-            let sender = senders.borrow()[fastrand::usize(..2)].clone();
-            sender.send(&*scheme, body.clone()).await.is_acknowledgement()
-        })
-        .await;
-        acknowledged.set(acknowledged.get() + 1);
+    let deliver = async |sequence: Sequence| {
+        for body in sequence {
+            until("the faults caught up", async || acknowledged.get() < allowed.get()).await;
+            until("the event was acknowledged", async || {
+                let sender = senders.borrow()[fastrand::usize(..2)].clone();
+                sender.send(&*scheme, body.clone()).await.is_acknowledgement()
+            })
+            .await;
+            acknowledged.set(acknowledged.get() + 1);
+        }
     };
-    let traffic = stream::iter(bodies.into_iter().enumerate()).for_each_concurrent(32, deliver);
+    let traffic = stream::iter(sequences).for_each_concurrent(32, deliver);
     let trouble = async {
         for fault in 0..faults {
             allowed.set(total * (fault + 2) / (faults + 1));
@@ -49,7 +62,7 @@ async fn storm(database: &Database, seed: u64, bodies: Vec<Vec<u8>>, faults: usi
                 }
                 1 => {
                     link.set_silent(true);
-                    tokio::time::sleep(Duration::from_millis(rng.u64(100..2000))).await;
+                    tokio::time::sleep(Duration::from_millis(rng.u64(100..1200))).await;
                     link.set_silent(false);
                 }
                 _ => {
@@ -60,9 +73,10 @@ async fn storm(database: &Database, seed: u64, bodies: Vec<Vec<u8>>, faults: usi
                 }
             }
         }
+        allowed.set(usize::MAX);
     };
     tokio::join!(traffic, trouble);
-    database.settle().await;
+    database.drain().await;
 }
 
 async fn migrated() -> Database {
@@ -71,37 +85,110 @@ async fn migrated() -> Database {
     database
 }
 
+/// What has been generated so far, and what it should lead to.
+#[derive(Default)]
+struct Expected {
+    history: History,
+    events: usize,
+    requests: usize,
+    /// For objects whose events are sent in order: how often each came to have each status.
+    entries: BTreeMap<(String, String), i32>,
+}
+
+impl Expected {
+    /// Forty more customers. Half of them have their events sent in order. The others' are
+    /// shuffled together, and a fifth of those are sent twice.
+    fn wave(&mut self, first_customer: u64, rng: &mut fastrand::Rng) -> Vec<Sequence> {
+        let mut sequences = Vec::new();
+        for customer in first_customer..first_customer + 40 {
+            let one = Generator { full_size: false, ..Generator::new(Processor::Stripe) }
+                .play([customer]);
+            self.events += one.events.len();
+            self.history.truth.extend(one.truth);
+            if customer % 2 == 0 {
+                self.note_statuses(&one.events);
+                sequences.push(bodies(&one.events));
+            } else {
+                let copies = |body| vec![vec![body]; 1 + usize::from(rng.u8(..5) == 0)];
+                sequences.extend(bodies(&one.events).into_iter().flat_map(copies));
+            }
+        }
+        rng.shuffle(&mut sequences);
+        self.requests += sequences.iter().map(Vec::len).sum::<usize>();
+        sequences
+    }
+
+    fn note_statuses(&mut self, events: &[Event]) {
+        let mut last = BTreeMap::new();
+        for object in events.iter().map(|event| &event.body["data"]["object"]) {
+            if let (Some("subscription" | "invoice" | "charge"), Some(id), Some(status)) =
+                (object["object"].as_str(), object["id"].as_str(), object["status"].as_str())
+                && last.insert(id, status) != Some(status)
+            {
+                *self.entries.entry((id.into(), status.into())).or_default() += 1;
+            }
+        }
+    }
+
+    /// Each status was told, or is a dead letter. One that was entered once has one of the two.
+    async fn check_messages(&self, database: &Database) {
+        database.sql("CREATE TABLE expected (object_id text, status text, entries int)").await;
+        let (ids, statuses): (Vec<_>, Vec<_>) = self.entries.keys().cloned().unzip();
+        let insert = sqlx::query("INSERT INTO expected SELECT * FROM unnest($1, $2, $3)")
+            .bind(ids)
+            .bind(statuses);
+        insert
+            .bind(Vec::from_iter(self.entries.values().copied()))
+            .execute(&database.pool)
+            .await
+            .unwrap();
+        let wrong = "SELECT object_id, status, entries, count FROM expected LEFT JOIN (
+                SELECT object_id, status, count(*) FROM (
+                    TABLE told UNION ALL
+                    SELECT object_id, split_part(d.type, '.', 3) FROM dead_letters d JOIN events e ON e.id = event_row
+                    WHERE d.overtaken AND handler = 'flaky'
+                ) outcomes GROUP BY 1, 2
+            ) found USING (object_id, status) WHERE count IS NULL OR entries = 1 AND count > 1";
+        database.check(wrong, "").await;
+    }
+}
+
 /// `FAULT_SEED`, `FAULT_EVENTS` and `FAULT_COUNT` make it another run, or a longer one.
 #[tokio::test]
 async fn every_acknowledged_event_takes_effect_once_through_faults() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (seed, wanted, faults) =
         (setting("FAULT_SEED", 1) as u64, setting("FAULT_EVENTS", 3000), setting("FAULT_COUNT", 8));
-    let (mut history, mut all, mut events) = (History::default(), Vec::new(), 0);
-    for customer in (seed << 32).. {
-        let one = Generator::new(Processor::Stripe).play([customer]);
-        events += one.events.len();
-        all.extend(bodies(&one.events));
-        history.truth.extend(one.truth);
-        if events >= wanted {
-            break;
-        }
-    }
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let mut all: Vec<_> =
-        all.into_iter().flat_map(|body| vec![body; 1 + usize::from(rng.u8(..5) == 0)]).collect();
-    all.chunks_mut(500).for_each(|chunk| rng.shuffle(chunk));
-
     let database = migrated().await;
     let record = "INSERT INTO seen (message) SELECT message -> 'event_id' WHERE message ->> 'type' = message #>> '{payload,type}'";
     database.handler("count_runs", "*", record).await;
-    let requests = all.len();
-    storm(&database, seed, all, faults).await;
+    database.sql("CREATE TABLE told (object_id text, status text)").await;
+    let flaky = format!(
+        "IF hashtext(message ->> 'event_id') % {} = 0
+             AND (SELECT attempts FROM tallyhook.events WHERE event_id = message ->> 'event_id') < 4 THEN RAISE 'a blip'; END IF;
+         INSERT INTO told VALUES (message #>> '{{object,id}}', split_part(message ->> 'type', '.', 3))",
+        (wanted / 500).max(20)
+    );
+    database.handler("flaky", "became.*", &flaky).await;
+
+    let (mut expected, mut rng) = (Expected::default(), fastrand::Rng::with_seed(seed));
+    let waves = (seed << 32..)
+        .step_by(40)
+        .map_while(|first| (expected.events < wanted).then(|| expected.wave(first, &mut rng)));
+    storm(&database, seed, waves.flatten(), wanted, faults).await;
+
+    let Expected { events, requests, ref history, .. } = expected;
     let counts = "SELECT count(*), count(DISTINCT message), (SELECT count(*) FROM processed_events) FROM seen";
     database.check(counts, &format!("{events}|{events}|{events}")).await;
-    let (uncertain, rows) = (database.audit("stripe", &history).await, history.truth.rows.len());
+    expected.check_messages(&database).await;
+    let letters = database.sql("SELECT count(*) FROM dead_letters WHERE handler = 'flaky'").await;
+    assert_ne!(letters, "0", "no failed message was overtaken, so that was not tested");
+    database.sql("SELECT resolve(id, 'counted') FROM dead_letters WHERE overtaken").await;
+    let (uncertain, rows) = (database.audit("stripe", history).await, history.truth.rows.len());
     println!(
-        "{events} events in {requests} requests, {faults} faults: {rows} rows, none wrong, {uncertain} uncertain"
+        "{events} events in {requests} requests, {faults} faults: {rows} rows, none wrong, {uncertain} uncertain; \
+         {} statuses in order, none untold, {letters} overtaken",
+        expected.entries.len()
     );
 }
 
@@ -126,7 +213,7 @@ async fn a_handler_that_is_not_idempotent_ships_each_order_once_through_faults()
     });
     let mut all = encode(reports);
     all.chunks_mut(50).for_each(|chunk| fastrand::Rng::with_seed(6).shuffle(chunk));
-    storm(&database, 2, all, 7).await;
+    storm(&database, 2, all.into_iter().map(|body| vec![body]), 2000, 7).await;
     database
         .check(
             "SELECT count(*), count(DISTINCT reference), (TABLE stock) FROM shipments",

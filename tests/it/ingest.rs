@@ -28,7 +28,7 @@ async fn one_event_on_fifty_connections_over_two_replicas_takes_effect_once() {
         join_all((0..50).map(|n| send(servers[n % 2], signup(1).to_string().into()))).await;
     assert!(answers.iter().all(|answer| answer.status == 200));
     assert_eq!(answers.iter().filter(|answer| answer.text.contains("stored")).count(), 1);
-    app.settle().await;
+    app.drain().await;
     app.check("SELECT (SELECT count(*) FROM events), count(*) FROM seen", "1|1").await;
 }
 

@@ -21,7 +21,7 @@ fn head(length: usize) -> String {
 
 #[tokio::test]
 async fn a_thousand_slow_or_oversized_requests_leave_room_for_honest_ones() {
-    let app = App::start("").await;
+    let app = App::start("test_timeouts.request = '4s'").await;
     let filler = vec![b'x'; 3 << 20];
     let kinds = [
         (head(4 << 20), &filler[..]),

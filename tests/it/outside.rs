@@ -62,7 +62,7 @@ async fn corpus_of_a_real_checkout_gives_a_paid_checkout_and_invoice() {
         corpus("stripe/webhook-samples").iter().map(|file| std::fs::read(file).unwrap()).collect(),
     )
     .await;
-    app.settle().await;
+    app.drain().await;
     app.check(
         "SELECT c.status, c.uncertain, i.status, i.uncertain FROM checkouts c, invoices i",
         "paid|f|paid|f",
@@ -108,7 +108,7 @@ async fn corpus_of_paddle_adyen_and_gocardless_gives_no_dead_letter() {
             !answers.is_empty() && answers.iter().all(|answer| answer.status == 200),
             "{answers:?}"
         );
-        app.settle().await;
+        app.drain().await;
         app.check("SELECT type, last_error FROM dead_letters", "").await;
         println!(
             "{provider}: {} requests, {} events",

@@ -27,15 +27,17 @@ fn vector(provider: &str) -> Vector {
 impl Vector {
     /// A source `tested`, and one called `other` that has another secret.
     pub fn settings(&self) -> String {
+        self.source_with("other", "00ff00ff") + &self.source("tested")
+    }
+
+    pub fn source(&self, name: &str) -> String {
+        self.source_with(name, &self.secret)
+    }
+
+    fn source_with(&self, name: &str, secret: &str) -> String {
         let mut more = self.url.as_ref().map_or(String::new(), |url| format!("url = '{url}'\n"));
         more.extend(self.signed_at.map(|_| "tolerance = '90years'\n"));
-        let source = |name, secret| {
-            format!(
-                "[sources.{name}]\nprovider = '{}'\nsecrets = ['{secret}']\n{more}",
-                self.provider
-            )
-        };
-        source("other", "00ff00ff") + &source("tested", &self.secret)
+        format!("[sources.{name}]\nprovider = '{}'\nsecrets = ['{secret}']\n{more}", self.provider)
     }
 
     pub fn scheme(&self) -> Box<dyn Scheme> {
@@ -56,7 +58,7 @@ impl Vector {
     async fn send(&self, app: &App, id: Option<&str>, body: &Value) -> sender::Answer {
         let signed = sender::sign(&*self.scheme(), id, body.to_string().into()).unwrap();
         let answer = Sender::to(app.server.public, "tested").unwrap().post(signed).await;
-        app.settle().await;
+        app.drain().await;
         answer
     }
 }
@@ -81,7 +83,7 @@ async fn each_vector_is_accepted_and_refused_when_edited_or_under_another_secret
                 "{provider}: {text}"
             );
         }
-        app.settle().await;
+        app.drain().await;
         let stored = "SELECT json_build_object('event_ids', json_agg(event_id ORDER BY e.id), 'event_types', json_agg(type ORDER BY e.id))
             FROM events e JOIN seen ON message ->> 'event_id' = event_id AND message ->> 'type' = type";
         assert_eq!(parse(&app.sql(stored).await), vector.expect);

@@ -39,7 +39,7 @@ async fn heals_dropped_webhooks(processor: Processor) {
         history.events.iter().cloned().partition(|_| rng.f64() < 0.3);
     rng.shuffle(&mut delivered);
     send_all(&app.server, name, bodies(&delivered)).await;
-    app.settle().await;
+    app.drain().await;
     assert!(!history.truth.audit(&app.pool, name).await.unwrap().misses.is_empty());
 
     let summary = parse(&app.run(&["reconcile", "--json"]).await.success());
@@ -224,7 +224,7 @@ async fn three_replicas_make_the_api_calls_of_one() {
     let replicas = join_all([(); 3].map(|()| database.replica(&[]))).await;
     // A replica that has dealt with an event has started all its stages.
     join_all(replicas.iter().map(|replica| send(replica, signup(1).to_string().into()))).await;
-    database.settle().await;
+    database.drain().await;
     release.cancel();
     database.until("SELECT count(last_reconciled_at) FROM health", "1").await;
     let tie = |id, status| subscription_is(id, 0, status).to_string().into();
@@ -283,7 +283,7 @@ async fn a_backfill_of_40_000_is_silent_and_small_and_resumes_after_a_kill() {
     app.send(&with(event("e1", "checkout.session.completed", 0, paid), json!({"created": now()})))
         .await;
     app.run(&["backfill"]).await.success();
-    app.settle().await;
+    app.drain().await;
     assert_eq!(calls_to(&api, "/v1/subscriptions"), 1 + 400 + 1);
     app.check("SELECT count(*), (SELECT count(*) FROM drift WHERE kind = 'subscription') FROM subscriptions", "40000|0").await;
     app.check("SELECT message ->> 'type' FROM seen", "became.checkout.paid").await;
@@ -326,7 +326,7 @@ async fn a_difference_that_a_handler_refuses_is_one_dead_letter_however_many_swe
     put(&api, "", "subscriptions", subscription("sub_1", "active"));
     for found in [" 1 new", " 0 new"] {
         assert_has(&app.run(&["reconcile"]).await.success(), found);
-        app.settle().await;
+        app.drain().await;
     }
     app.check("SELECT count(*) FROM dead_letters", "1").await;
 

@@ -33,7 +33,7 @@ pub async fn hold_in_every_order(scenarios: &[Value]) {
             false => events.get(step..=step),
         });
         send_all(&app.server, "stripe", due.flatten().cloned().collect()).await;
-        app.settle().await;
+        app.drain().await;
     }
     app.check("SELECT last_error FROM dead_letters", "").await;
     for (_, at_once, order, play) in &plays {
@@ -221,7 +221,7 @@ async fn every_public_relation_and_column_has_a_comment() {
     let app = App::start("").await;
     let public = "FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND attnum > 0
         WHERE relnamespace = 'tallyhook'::regnamespace AND obj_description(c.oid) IS NOT NULL";
-    app.check(&format!("SELECT count(DISTINCT relname) {public}"), "27").await;
+    app.check(&format!("SELECT count(DISTINCT relname) {public}"), "28").await;
     app.check(
         &format!("SELECT relname, attname {public} AND col_description(c.oid, attnum) IS NULL"),
         "",

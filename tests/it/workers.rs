@@ -7,7 +7,7 @@ async fn one_poison_among_a_thousand(poison: &str, error: &str) {
     let body = format!("{RECORD}; IF message ->> 'event_id' = 'evt_500' THEN {poison}; END IF");
     app.handler("fulfil", "customer.created", &body).await;
     send_all(&app.server, "stripe", encode((0..1000).map(signup))).await;
-    app.settle().await;
+    app.drain().await;
 
     app.check("SELECT event_id, handler, attempts FROM dead_letters", "evt_500|fulfil|3").await;
     assert_has(&app.sql("SELECT last_error FROM dead_letters").await, error);
@@ -19,7 +19,7 @@ async fn one_poison_among_a_thousand(poison: &str, error: &str) {
 
     app.handler("fulfil", "customer.created", RECORD).await;
     app.sql("SELECT tallyhook.replay(id) FROM tallyhook.dead_letters").await;
-    app.settle().await;
+    app.drain().await;
     app.check(effects, "1000|1000|1000|1000|1000").await;
     app.check("SELECT count(*) FROM dead_letters", "0").await;
     assert_has(
@@ -81,7 +81,8 @@ async fn a_deadlock_costs_no_attempt_at_first() {
 
 #[tokio::test]
 async fn an_event_that_kills_the_process_is_charged_and_ends_dead() {
-    let settings = "worker.max_attempts = 1\nworker.handler_timeout = '2s'";
+    let settings =
+        "worker.max_attempts = 1\nworker.handler_timeout = '2s'\ntest_timeouts.lease = '100ms'";
     let mut app = App::start(settings).await;
     app.handler("slow", "customer.created", "PERFORM pg_sleep(1.5)").await;
     app.send(&signup(1)).await;
@@ -135,7 +136,7 @@ async fn setting_a_processed_event_back_to_pending_repeats_nothing() {
     app.witness("charge.succeeded").await;
     app.apply(&[&event("e1", "charge.succeeded", 0, charge(json!({})))]).await;
     app.sql("UPDATE events SET status = 'pending'").await;
-    app.settle().await;
+    app.drain().await;
     app.check(
         "SELECT status, (SELECT count(*) FROM seen), (SELECT count(*) FROM ledger) FROM events",
         "processed|1|1",
@@ -174,4 +175,32 @@ async fn a_stuck_handler_delays_no_other_event_of_a_new_account() {
     app.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT tallyhook.run_handler%'", "1").await;
     app.send(&with(subscription_is("e2", 0, "active"), json!({"account": "acct_1"}))).await;
     app.until("SELECT status, attempts FROM events WHERE event_id = 'e2'", "processed|1").await;
+}
+
+#[tokio::test]
+async fn whatever_a_handler_sets_ends_with_it() {
+    let app = App::start("worker.max_attempts = 1").await;
+    let role = format!("lowly_{}", fastrand::u64(..));
+    app.sql(&format!("CREATE ROLE {role}")).await;
+    let meddle = format!(
+        "PERFORM pg_advisory_lock(7); CREATE TEMP TABLE IF NOT EXISTS scratch (); SET search_path = nowhere;
+         SET statement_timeout = 1; SET default_transaction_read_only = on; SET SESSION AUTHORIZATION {role}"
+    );
+    app.handler("a_meddler", "customer.created", &meddle).await;
+    app.handler("b_role", "customer.created", &format!("SET ROLE {role}")).await;
+    app.handler(
+        "c_witness",
+        "customer.created",
+        "INSERT INTO seen (message) SELECT to_jsonb(current_user)",
+    )
+    .await;
+    // One at a time, and then many to a transaction.
+    app.apply(&[&signup(0), &signup(1)]).await;
+    app.store((2..60).map(signup)).await;
+    app.drain().await;
+    app.check("SELECT message, count(*) FROM seen GROUP BY 1", "\"postgres\"|60").await;
+    let left =
+        "SELECT count(*), (SELECT count(*) FROM pg_class WHERE relname = 'scratch') FROM pg_locks
+        WHERE locktype = 'advisory' AND objid = 7 AND classid = 0";
+    app.check(left, "0|0").await;
 }

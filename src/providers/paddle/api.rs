@@ -1,15 +1,38 @@
 //! Paddle's read API.
 
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{Paddle, objects};
-use crate::billing::{Snapshot, Timestamp};
-use crate::payload::Unreadable;
+use crate::billing::Timestamp;
+use crate::http::api_client::{
+    ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
+};
+use crate::http::id_pages::IdPages;
 use crate::payload::fields::Fields;
-use crate::providers::api::escaped;
-use crate::providers::{Account, Api, Listing, Pointer};
+use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
+use crate::providers::content::{Account, Pointer};
+
+pub const SPEC: ApiSpec = ApiSpec {
+    live_url: "https://api.paddle.com",
+    test_url: "https://sandbox-api.paddle.com",
+    // Half of the 240 a minute that Paddle allows an IP address.
+    requests_per_second: 2.0,
+    livemode_of_key: |key| {
+        key.split('_').find_map(|part| matches!(part, "live" | "sdbx").then_some(part == "live"))
+    },
+    connect: |client, _| Box::new(PaddleApi(client)),
+};
+
+const OBJECT_PAGES: IdPages = IdPages {
+    after_parameter: "after",
+    id_path: "id",
+    has_more: |page| page.child("meta").child("pagination").scalar("has_more") == true,
+};
+const EVENT_PAGES: IdPages = IdPages { id_path: "event_id", ..OBJECT_PAGES };
 
 /// Each entity, the prefix of its ids, and the query that lists all of it.
 const RESOURCES: &[(&str, &str, &str)] = &[
@@ -21,71 +44,86 @@ const RESOURCES: &[(&str, &str, &str)] = &[
     ("transaction", "txn_", "per_page=30"),
 ];
 
-fn entity_of(id: &str) -> Option<&'static str> {
+pub fn entity_of(id: &str) -> Option<&'static str> {
     RESOURCES.iter().find(|(_, prefix, _)| id.starts_with(prefix)).map(|(entity, ..)| *entity)
 }
 
-impl Api for Paddle {
-    fn livemode(&self, key: &str) -> Option<bool> {
-        key.split('_').find_map(|part| matches!(part, "live" | "sdbx").then_some(part == "live"))
+struct PaddleApi(Arc<ApiClient>);
+
+impl PaddleApi {
+    fn get(&self, path: String) -> ApiRequest {
+        let headers = vec![
+            ("authorization", format!("Bearer {}", self.0.key())),
+            ("paddle-version", "1".into()),
+        ];
+        ApiRequest { path, headers, ..ApiRequest::default() }
+    }
+}
+
+fn diagnose(reply: &ErrorReply) -> Diagnosis {
+    Diagnosis { detail: reply.body.text("error.detail"), ..Diagnosis::default() }
+}
+
+#[async_trait]
+impl Api for PaddleApi {
+    fn event_retention(&self) -> Option<Duration> {
+        Some(Duration::from_hours(90 * 24))
     }
 
-    fn default_url(&self, livemode: bool) -> &'static str {
-        if livemode { "https://api.paddle.com" } else { "https://sandbox-api.paddle.com" }
+    async fn list_events(
+        &self,
+        _: &Account,
+        period: RangeInclusive<Timestamp>,
+        page: Option<&str>,
+    ) -> Result<Page<ListedEvent>, ApiError> {
+        let [from, to] =
+            [period.start(), period.end()].map(|time| time.format("%FT%T%.6fZ").to_string());
+        let request =
+            self.get(format!("/events?per_page=200&order_by=id[DESC]&from={from}&to={to}"));
+        Ok(Page::after_id(&self.0, request, diagnose, &EVENT_PAGES, page).await?.into_events())
     }
 
-    /// Half of the 240 a minute that Paddle allows an IP address.
-    fn requests_per_second(&self) -> f64 {
-        2.0
+    fn swept_listings(&self) -> Vec<Listing> {
+        self.all_listings().into_iter().filter(|path| path.starts_with("/subscriptions")).collect()
     }
 
-    fn headers(&self, _: &Account) -> Vec<(&'static str, String)> {
-        vec![("paddle-version", "1".into())]
-    }
-
-    fn cursor_parameter(&self) -> &'static str {
-        "after"
-    }
-
-    fn has_more_path(&self) -> &'static str {
-        "meta.pagination.has_more"
-    }
-
-    fn event_retention(&self) -> Duration {
-        Duration::from_hours(90 * 24)
-    }
-
-    fn events(&self, from: Timestamp, to: Timestamp) -> Listing {
-        let [from, to] = [from, to].map(|time| time.format("%FT%T%.6fZ"));
-        format!("/events?per_page=200&order_by=id[DESC]&from={from}&to={to}")
-    }
-
-    fn subscriptions(&self) -> Listing {
-        self.everything().swap_remove(0)
-    }
-
-    fn everything(&self) -> Vec<Listing> {
+    fn all_listings(&self) -> Vec<Listing> {
         RESOURCES.iter().map(|(entity, _, query)| format!("/{entity}s?{query}")).collect()
     }
 
-    fn locate(&self, pointer: &Pointer) -> Option<String> {
-        Some(match (entity_of(&pointer.id)?, escaped(&pointer.id)?) {
-            ("adjustment", id) => format!("/adjustments?id={id}"),
-            (entity, id) => format!("/{entity}s/{id}"),
+    async fn list(
+        &self,
+        _: &Account,
+        listing: &str,
+        page: Option<&str>,
+    ) -> Result<Page<Dated<Value>>, ApiError> {
+        let request = self.get(listing.into());
+        let Page { items, next } =
+            Page::after_id(&self.0, request.clone(), diagnose, &OBJECT_PAGES, page).await?;
+        Ok(Page {
+            items: items.iter().map(|item| item.parse(&request)).collect::<Result<_, _>>()?,
+            next,
         })
     }
 
-    fn unwrap(&self, reply: Value) -> Value {
-        match &reply["data"] {
-            Value::Array(matches) => matches.first().cloned().unwrap_or_default(),
-            object => object.clone(),
-        }
-    }
-
-    fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
-        match object.id("id").as_deref().and_then(entity_of) {
-            Some(entity) => objects::read(entity, &object, as_of),
-            None => Ok(Vec::new()),
-        }
+    async fn retrieve(
+        &self,
+        _: &Account,
+        pointer: &Pointer,
+    ) -> Result<Option<Dated<Value>>, ApiError> {
+        let path = match entity_of(&pointer.id).zip(escaped(&pointer.id)) {
+            // An adjustment has no path of its own.
+            Some(("adjustment", id)) => format!("/adjustments?id={id}"),
+            Some((entity, id)) => format!("/{entity}s/{id}"),
+            None => return Ok(None),
+        };
+        let Some(reply) = self.0.retrieve(&self.get(path), diagnose).await? else {
+            return Ok(None);
+        };
+        let object = match &reply.value["data"] {
+            Value::Array(matches) => matches.first(),
+            object => Some(object).filter(|object| !object.is_null()),
+        };
+        Ok(object.map(|object| reply.with(object.clone())))
     }
 }

@@ -5,10 +5,14 @@ mod objects;
 
 use serde_json::Value;
 
-use super::*;
+use super::api::ApiSpec;
+use super::content::EventContent;
+use super::provider::{Envelope, Provider, Request};
+use crate::billing::{Kind, Object, Rules, Snapshot, Timestamp};
+use crate::payload::Unreadable;
 use crate::payload::extract_fields;
 use crate::payload::fields::{Fields, required};
-use crate::signature::{Algorithm, Keys, TimedScheme};
+use crate::signature::{Algorithm, Credentials, Keys, Options, Scheme, TimedScheme};
 
 pub struct Paddle;
 
@@ -43,28 +47,59 @@ impl Provider for Paddle {
         }])
     }
 
-    fn read(&self, event: Value) -> Result<Reading, Unreadable> {
-        let mut reading =
-            Reading { customer_id: event.id("data.customer_id"), ..Reading::default() };
+    fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
+        let mut content =
+            EventContent { customer_id: event.id("data.customer_id"), ..EventContent::default() };
         if let Some((entity, action)) =
             event["event_type"].as_str().and_then(|name| name.rsplit_once('.'))
             && event.id("data.id").is_some()
         {
             let as_of = required(event.time("occurred_at"), "occurred_at")?;
-            reading.snapshots = objects::read(entity, &event["data"], as_of)?;
-            for snapshot in &mut reading.snapshots {
+            content.snapshots = objects::read(entity, &event["data"], as_of)?;
+            for snapshot in &mut content.snapshots {
                 snapshot.evidence.serial = event.text("event_id");
                 snapshot.state.deleted = action == "deleted";
             }
         }
-        Ok(reading)
+        Ok(content)
+    }
+
+    fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
+        match object.id("id").as_deref().and_then(api::entity_of) {
+            Some(entity) => objects::read(entity, &object, as_of),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn reread(&self, stored: &Object, data: Value) -> Option<Snapshot> {
+        let kind = &stored.key.kind;
+        let entity = match kind {
+            Kind::Invoice | Kind::Payment => "transaction",
+            Kind::Refund | Kind::Dispute => "adjustment",
+            other => other.as_str(),
+        };
+        objects::read(entity, &data, stored.as_of).ok()?.into_iter().find(|one| one.kind == *kind)
+    }
+
+    fn rules(&self) -> &'static dyn Rules {
+        &Paddle
     }
 
     fn relays(&self) -> bool {
         true
     }
 
-    fn api(&self) -> Option<&'static dyn Api> {
-        Some(&Paddle)
+    fn api(&self) -> Option<&'static ApiSpec> {
+        Some(&api::SPEC)
+    }
+}
+
+impl Rules for Paddle {
+    /// A transaction is `paid` for only a moment, so `completed` often arrives first.
+    fn implied_statuses(&self, kind: &Kind, status: &str) -> &'static [&'static str] {
+        match (kind, status) {
+            (Kind::Invoice | Kind::Payment, "completed") => &["paid"],
+            _ => &[],
+        }
     }
 }

@@ -9,13 +9,13 @@ use crate::payload::fields::{Fields, compact, required};
 pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
     let status = object["status"].as_str().unwrap_or_default();
     let id = required(object.id("id"), "id")?;
-    let snapshot = |kind: &str, unsettled: bool, state: State| Snapshot {
+    let snapshot = |kind: &str, in_progress: bool, state: State| Snapshot {
         kind: kind.into(),
         id: id.clone(),
         as_of,
         created_at: object.time("created_at"),
         state,
-        unsettled,
+        in_progress,
         data: compact(object),
         ..Snapshot::default()
     };
@@ -56,9 +56,9 @@ pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapsh
                 .filter_map(|attempt| attempt.time("captured_at"))
                 .max();
             // Drafts and ready ones are mostly abandoned checkouts, which never end.
-            let unsettled = matches!(status, "billed" | "paid" | "past_due");
+            let in_progress = matches!(status, "billed" | "paid" | "past_due");
             vec![
-                snapshot("invoice", unsettled, invoice),
+                snapshot("invoice", in_progress, invoice),
                 Snapshot { captured_at, ..snapshot("payment", false, payment) },
             ]
         }

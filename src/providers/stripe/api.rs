@@ -1,18 +1,38 @@
 //! Stripe's read API.
 
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::{HeaderMap, StatusCode};
-use serde_json::Value;
+use async_trait::async_trait;
+use serde_json::{Value, json};
 
-use super::occasion::Occasion;
-use super::{Stripe, objects};
-use crate::billing::{Snapshot, Timestamp};
-use crate::payload::Unreadable;
+use crate::billing::Timestamp;
+use crate::http::api_client::{
+    ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
+};
+use crate::http::id_pages::IdPages;
 use crate::payload::fields::Fields;
-use crate::providers::api::escaped;
-use crate::providers::{Account, Api, Listing, Pointer};
+use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
+use crate::providers::content::{Account, Pointer};
 
+pub const SPEC: ApiSpec = ApiSpec {
+    live_url: "https://api.stripe.com",
+    test_url: "https://api.stripe.com",
+    requests_per_second: 5.0,
+    livemode_of_key: |key| {
+        key.split('_').find_map(|part| matches!(part, "live" | "test").then_some(part == "live"))
+    },
+    connect: |client, _| Box::new(StripeApi(client)),
+};
+
+const PAGES: IdPages = IdPages {
+    after_parameter: "starting_after",
+    id_path: "id",
+    has_more: |page| page.scalar("has_more") == true,
+};
+const SUBSCRIPTIONS: &str = "/v1/subscriptions?limit=100&status=all";
+const EMBEDDED_ITEMS_MAX: usize = 1000;
 const VERSION: &str = "2026-12-16.endive";
 
 /// Each kind, the prefixes of its ids, and its path, in the order of a backfill.
@@ -29,7 +49,7 @@ const RESOURCES: &[(&str, &[&str], &str)] = &[
     ("checkout", &["cs_"], "/v1/checkout/sessions"),
 ];
 
-/// Kinds that have no table of their own, and so are read only to settle a doubt.
+/// Kinds that have no table of their own, and so are read only when a row is uncertain.
 const RETRIEVED_ONLY: &[(&str, &[&str], &str)] = &[
     ("credit_note", &[], "/v1/credit_notes"),
     ("invoice_payment", &[], "/v1/invoice_payments"),
@@ -39,107 +59,153 @@ const RETRIEVED_ONLY: &[(&str, &[&str], &str)] = &[
     ("subscription_schedule", &[], "/v1/subscription_schedules"),
 ];
 
-impl Api for Stripe {
-    fn livemode(&self, key: &str) -> Option<bool> {
-        key.split('_').find_map(|part| matches!(part, "live" | "test").then_some(part == "live"))
-    }
+struct StripeApi(Arc<ApiClient>);
 
-    fn default_url(&self, _: bool) -> &'static str {
-        "https://api.stripe.com"
-    }
-
-    fn requests_per_second(&self) -> f64 {
-        5.0
-    }
-
-    fn headers(&self, account: &Account) -> Vec<(&'static str, String)> {
-        let mut headers = vec![("stripe-version", VERSION.into())];
+impl StripeApi {
+    fn get(&self, account: &Account, path: String) -> ApiRequest {
+        let mut headers = vec![
+            ("authorization", format!("Bearer {}", self.0.key())),
+            ("stripe-version", VERSION.into()),
+        ];
+        let for_connected_account = !account.id.is_empty();
         match &account.context {
             Some(context) => headers.push(("stripe-context", context.clone())),
-            None if !account.id.is_empty() => headers.push(("stripe-account", account.id.clone())),
+            None if for_connected_account => headers.push(("stripe-account", account.id.clone())),
             None => {}
         }
-        headers
+        ApiRequest { path, headers, for_connected_account, ..ApiRequest::default() }
     }
 
-    fn should_retry(&self, _: StatusCode, headers: &HeaderMap, error: &Value) -> Option<bool> {
-        let advice = headers.get("stripe-should-retry").map(|advice| advice == "true");
-        advice.or((error["code"] == "rate_limit").then_some(true))
+    async fn page(
+        &self,
+        request: &ApiRequest,
+        after: Option<&str>,
+    ) -> Result<Page<Dated<Value>>, ApiError> {
+        let Page { items, next } =
+            Page::after_id(&self.0, request.clone(), diagnose, &PAGES, after).await?;
+        Ok(Page {
+            items: items.iter().map(|item| item.parse(request)).collect::<Result<_, _>>()?,
+            next,
+        })
     }
 
-    fn is_account_gone(&self, error: &Value) -> bool {
-        error["code"] == "account_invalid"
+    /// A subscription embeds only its first items. This replaces them with the whole list.
+    async fn complete(&self, account: &Account, object: &mut Dated<Value>) -> Result<(), ApiError> {
+        let truncated =
+            object.value["object"] == "subscription" && object.value.at("items.has_more") == true;
+        let Some(id) = object.value.id("id").filter(|_| truncated).as_deref().and_then(escaped)
+        else {
+            return Ok(());
+        };
+        let request =
+            self.get(account, format!("/v1/subscription_items?limit=100&subscription={id}"));
+        let (mut items, mut after) = (Vec::new(), None);
+        loop {
+            let page = self.page(&request, after.as_deref()).await?;
+            for item in page.items {
+                object.read_by = item.read_by;
+                items.push(item.value);
+            }
+            after = page.next;
+            if after.is_none() || items.len() >= EMBEDDED_ITEMS_MAX {
+                object.value["items"]["data"] = json!(items);
+                object.value["items"]["has_more"] = json!(after.is_some());
+                return Ok(());
+            }
+        }
     }
+}
 
+fn diagnose(reply: &ErrorReply) -> Diagnosis {
+    let code = reply.body.at("error.code");
+    let advice = reply.headers.get("stripe-should-retry").map(|advice| advice == "true");
+    Diagnosis {
+        detail: reply.body.text("error.message"),
+        retry: advice.or((code == "rate_limit").then_some(true)),
+        account_gone: code == "account_invalid",
+    }
+}
+
+#[async_trait]
+impl Api for StripeApi {
     fn allowance(&self, payments: i64) -> Option<i64> {
         Some((500 * payments).max(10_000))
     }
 
-    fn cursor_parameter(&self) -> &'static str {
-        "starting_after"
+    fn event_retention(&self) -> Option<Duration> {
+        Some(Duration::from_hours(30 * 24))
     }
 
-    fn has_more_path(&self) -> &'static str {
-        "has_more"
+    async fn list_events(
+        &self,
+        account: &Account,
+        period: RangeInclusive<Timestamp>,
+        page: Option<&str>,
+    ) -> Result<Page<ListedEvent>, ApiError> {
+        let [from, to] = [period.start(), period.end()].map(Timestamp::timestamp);
+        let request = self
+            .get(account, format!("/v1/events?limit=100&created[gte]={from}&created[lte]={to}"));
+        Ok(Page::after_id(&self.0, request, diagnose, &PAGES, page).await?.into_events())
     }
 
-    fn event_retention(&self) -> Duration {
-        Duration::from_hours(30 * 24)
+    fn swept_listings(&self) -> Vec<Listing> {
+        vec![SUBSCRIPTIONS.into()]
     }
 
-    fn events(&self, from: Timestamp, to: Timestamp) -> Listing {
-        format!(
-            "/v1/events?limit=100&created[gte]={}&created[lte]={}",
-            from.timestamp(),
-            to.timestamp()
-        )
-    }
-
-    fn subscriptions(&self) -> Listing {
-        "/v1/subscriptions?limit=100&status=all".into()
-    }
-
-    fn everything(&self) -> Vec<Listing> {
+    fn all_listings(&self) -> Vec<Listing> {
         let listings = RESOURCES.iter().flat_map(|(kind, _, path)| match *kind {
-            "subscription" => vec![self.subscriptions()],
+            "subscription" => vec![SUBSCRIPTIONS.into()],
             "price" => vec![format!("{path}?limit=100"), format!("{path}?limit=100&active=false")],
             _ => vec![format!("{path}?limit=100")],
         });
         listings.collect()
     }
 
-    fn locate(&self, pointer: &Pointer) -> Option<String> {
-        let known =
-            RESOURCES.iter().chain(RETRIEVED_ONLY).find(|(kind, prefixes, _)| {
-                match &pointer.kind {
-                    Some(wanted) => wanted == kind,
-                    None => prefixes.iter().any(|prefix| pointer.id.starts_with(prefix)),
-                }
-            });
-        if let Some((_, _, path)) = known {
-            return Some(format!("{path}/{}", escaped(&pointer.id)?));
+    async fn list(
+        &self,
+        account: &Account,
+        listing: &str,
+        page: Option<&str>,
+    ) -> Result<Page<Dated<Value>>, ApiError> {
+        let mut page = self.page(&self.get(account, listing.into()), page).await?;
+        for object in &mut page.items {
+            self.complete(account, object).await?;
         }
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/_-".contains(&byte);
-        let on_the_api = |path: &String| {
-            (path.starts_with("/v1/") || path.starts_with("/v2/")) && path.bytes().all(plain)
+        Ok(page)
+    }
+
+    async fn retrieve(
+        &self,
+        account: &Account,
+        pointer: &Pointer,
+    ) -> Result<Option<Dated<Value>>, ApiError> {
+        let Some(path) = locate(pointer) else { return Ok(None) };
+        let found = self.0.retrieve(&self.get(account, path), diagnose).await?;
+        let Some(mut object) = found.filter(|object| !object.value.is_null()) else {
+            return Ok(None);
         };
-        pointer.path.clone().filter(on_the_api)
+        self.complete(account, &mut object).await?;
+        Ok(Some(object))
     }
 
-    fn truncated_list(&self, object: &Value) -> Option<(&'static str, Listing)> {
-        if object["object"] != "subscription" || object.at("items.has_more") != true {
-            return None;
-        }
-        Some((
-            "items",
-            format!(
-                "/v1/subscription_items?limit=100&subscription={}",
-                escaped(&object.id("id")?)?
-            ),
-        ))
+    fn livemode_of(&self, object: &Value) -> Option<bool> {
+        object.flag("livemode")
     }
+}
 
-    fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
-        objects::read(object, Value::Null, &Occasion { event_type: "", api_version: None, as_of })
+/// The path at which to read one object, if there is one.
+fn locate(pointer: &Pointer) -> Option<String> {
+    let known =
+        RESOURCES.iter().chain(RETRIEVED_ONLY).find(|(kind, prefixes, _)| match &pointer.kind {
+            Some(wanted) => wanted.as_str() == *kind,
+            None => prefixes.iter().any(|prefix| pointer.id.starts_with(prefix)),
+        });
+    if let Some((_, _, path)) = known {
+        return Some(format!("{path}/{}", escaped(&pointer.id)?));
     }
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/_-".contains(&byte);
+    let on_the_api = |path: &String| {
+        (path.starts_with("/v1/") || path.starts_with("/v2/")) && path.bytes().all(plain)
+    };
+    pointer.path.clone().filter(on_the_api)
 }

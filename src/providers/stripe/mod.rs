@@ -5,14 +5,18 @@ mod evidence;
 mod money;
 mod objects;
 mod occasion;
+mod rules;
 
 use serde_json::Value;
 
-use super::*;
-use crate::billing::Extent;
+use super::api::ApiSpec;
+use super::content::{Account, EventContent, Pointer, Twin};
+use super::provider::{Envelope, Provider, Request};
+use crate::billing::{Extent, Object, Rules, Snapshot, Timestamp};
+use crate::payload::Unreadable;
 use crate::payload::extract_fields;
 use crate::payload::fields::{Fields, required};
-use crate::signature::{Algorithm, Keys, TimedScheme};
+use crate::signature::{Algorithm, Credentials, Keys, Options, Scheme, TimedScheme};
 use occasion::Occasion;
 
 pub struct Stripe;
@@ -49,50 +53,64 @@ impl Provider for Stripe {
         }])
     }
 
-    fn read(&self, mut event: Value) -> Result<Reading, Unreadable> {
+    fn read(&self, mut event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let event_type = event.text("type").unwrap_or_default();
         let context = event.id("context");
         let account =
             event.id("account").or_else(|| context.as_ref()?.rsplit('/').next().map(String::from));
-        let mut reading = Reading {
+        let mut content = EventContent {
             livemode: event.flag("livemode").or(event.flag("data.object.livemode")),
             account: Account { id: account.unwrap_or_default(), context },
             customer_id: event
                 .id("data.object.customer")
                 .or(event.id("data.previous_attributes.customer")),
-            ..Reading::default()
+            ..EventContent::default()
         };
         let mut take = |pointer| event.pointer_mut(pointer).map(Value::take).unwrap_or_default();
         let (object, previous) = (take("/data/object"), take("/data/previous_attributes"));
 
         if !object.is_object() {
-            reading.pointer = pointer(&event);
+            content.pointer = pointer(&event);
             let twin = event.id("snapshot_event").zip(event_type.strip_prefix("v1."));
-            reading.twin =
+            content.twin =
                 twin.map(|(id, name)| Twin { event_id: Some(id), event_type: name.into() });
-            return Ok(reading);
+            return Ok(content);
         }
-        reading.twin = Some(Twin { event_id: None, event_type: format!("v1.{event_type}") });
+        content.twin = Some(Twin { event_id: None, event_type: format!("v1.{event_type}") });
         let occurred_at = event.time("created");
         let occasion = Occasion {
             event_type: &event_type,
             api_version: Some(event["api_version"].as_str().unwrap_or_default()),
             as_of: occurred_at.unwrap_or_default(),
         };
-        reading.snapshots = objects::read(object, previous, &occasion)?;
+        content.snapshots = objects::read(object, previous, &occasion)?;
         if occurred_at.is_none() {
             // It cannot be placed, so it loses to any dated snapshot and leaves a doubt otherwise.
-            reading.snapshots.iter_mut().for_each(|snapshot| snapshot.extent = Extent::Truncated);
+            content.snapshots.iter_mut().for_each(|snapshot| snapshot.extent = Extent::Truncated);
         }
-        Ok(reading)
+        Ok(content)
+    }
+
+    fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
+        objects::read(object, Value::Null, &Occasion { event_type: "", api_version: None, as_of })
+    }
+
+    fn reread(&self, stored: &Object, data: Value) -> Option<Snapshot> {
+        let mut snapshot = self.read_object(data, stored.as_of).ok()?.into_iter().next()?;
+        rules::keep_what_the_event_said(&mut snapshot.state, &stored.key.kind, &stored.state);
+        Some(snapshot)
+    }
+
+    fn rules(&self) -> &'static dyn Rules {
+        &rules::StripeRules
     }
 
     fn relays(&self) -> bool {
         true
     }
 
-    fn api(&self) -> Option<&'static dyn Api> {
-        Some(&Stripe)
+    fn api(&self) -> Option<&'static ApiSpec> {
+        Some(&api::SPEC)
     }
 }
 

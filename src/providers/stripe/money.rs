@@ -9,6 +9,8 @@ use crate::payload::fields::{Fields, required};
 
 /// From this version on, a released authorisation is no longer reported as a refund.
 const BASIL: &str = "2025-03-31";
+/// A note on a fetched charge: an uncaptured amount that may or may not be part of `refunded`.
+pub const UNCLEAR_RELEASE: &str = "unclear_release";
 
 pub fn read(
     snapshot: &mut Snapshot,
@@ -59,7 +61,8 @@ fn charge(
 
     let refunded = unsigned(object, "amount_refunded")?.unwrap_or(0);
     let uncaptured = (amount.unwrap_or(captured) - captured).max(0);
-    // A fetch has no version of its own, but a charge is no newer than the API of its day.
+    // A fetch does not say which version captured the charge. One that was created before basil
+    // existed must have used an older one.
     let made_before = |created_at: Timestamp| created_at.to_rfc3339().as_str() < BASIL;
     let before_basil = match occasion.api_version {
         Some(version) => version < BASIL,
@@ -67,8 +70,8 @@ fn charge(
     };
     let holds_release = refunded >= uncaptured && (before_basil || refunded > captured);
     let released = if holds_release { uncaptured } else { 0 };
-    if occasion.api_version.is_none() && !holds_release {
-        snapshot.unclear_release = uncaptured;
+    if occasion.api_version.is_none() && !holds_release && uncaptured > 0 {
+        snapshot.notes.insert(UNCLEAR_RELEASE.into(), uncaptured.into());
     }
     Ok(Money::Payment {
         captured: if succeeded { captured } else { 0 },

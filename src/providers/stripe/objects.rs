@@ -40,8 +40,8 @@ pub fn read(
     } else if kind == "subscription" && object.at("items.has_more") == true {
         snapshot.extent = Extent::Truncated;
     }
-    snapshot.unsettled =
-        unsettled(kind, snapshot.state.status.as_deref().unwrap_or_default(), &object);
+    snapshot.in_progress =
+        in_progress(kind, snapshot.state.status.as_deref().unwrap_or_default(), &object);
     snapshot.evidence = evidence::read(&snapshot, &object, previous, occasion.event_type);
 
     // Before 2022-11-15, a charge's own list may be the only sight of its refunds.
@@ -108,7 +108,7 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             ..common
         },
         "payment_intent" => State { currency, amount: object.amount("amount")?, ..common },
-        // Only some versions name their customer, and a version's shape must not be a difference.
+        // Only some versions name their customer. Reading it would make two versions disagree.
         "refund" | "dispute" => State {
             payment_id: object.id("charge"),
             currency,
@@ -173,7 +173,7 @@ fn checkout_status(object: &Value, event_type: &str) -> Option<String> {
     }))
 }
 
-fn unsettled(kind: &str, status: &str, object: &Value) -> bool {
+fn in_progress(kind: &str, status: &str, object: &Value) -> bool {
     match kind {
         "subscription" => !matches!(status, "canceled" | "incomplete_expired"),
         "invoice" => matches!(status, "draft" | "open"),

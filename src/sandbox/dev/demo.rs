@@ -22,7 +22,7 @@ use crate::store;
 pub const SETTINGS: [(&str, &str); 2] =
     [("worker.max_attempts", "2"), ("worker.retry_base", "200ms")];
 /// The planned failures would scroll the greeting, and its token, off the screen.
-pub const LOG_FILTER: &str = "warn,tallyhook=info,tallyhook::worker::settle=off";
+pub const LOG_FILTER: &str = "warn,tallyhook=info,tallyhook::worker::failure=off";
 const FIRST_CUSTOMERS: u64 = 40;
 /// One more comes every three seconds, for an hour.
 const LATER_CUSTOMERS: u64 = 1200;
@@ -65,7 +65,7 @@ async fn play(
     sender: Sender,
     mut database: PgConnection,
 ) -> Result<()> {
-    let scheme = &*context.config.sources[source].scheme;
+    let scheme = &*context.config.sources[source].scheme()?;
     let send = async |seeds: std::ops::Range<u64>| {
         let (start, gap_max) = (Utc::now() - Duration::from_secs(12), Duration::from_secs(1));
         let history = Generator { start, gap_max, ..Generator::new(processor) }.play(seeds);

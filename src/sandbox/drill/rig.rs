@@ -23,7 +23,7 @@ use crate::store;
 pub const SOURCE: &str = "stripe";
 pub const HEALED_SOURCE: &str = "stripe_with_api";
 const SECRET: &str = "whsec_drill";
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(20);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Rig {
@@ -119,7 +119,7 @@ impl Rig {
             if owed.is_empty() {
                 return Ok(count);
             }
-            ensure!(started.elapsed() < SETTLE_TIMEOUT, "the server did not recover");
+            ensure!(started.elapsed() < DRAIN_TIMEOUT, "the server did not recover");
             self.deliver(SOURCE, &owed).await?;
         }
     }
@@ -145,7 +145,7 @@ impl Rig {
     }
 
     /// Waits until no event is pending.
-    pub async fn settle(&mut self) -> Result<()> {
+    pub async fn drain(&mut self) -> Result<()> {
         let started = Instant::now();
         loop {
             let pending = "SELECT count(*) FROM tallyhook.events WHERE status = 'pending'";
@@ -154,7 +154,7 @@ impl Rig {
                 return Ok(());
             }
             ensure!(
-                started.elapsed() < SETTLE_TIMEOUT,
+                started.elapsed() < DRAIN_TIMEOUT,
                 "{pending} events were not processed in time"
             );
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -163,9 +163,8 @@ impl Rig {
 
     /// Notes and pauses the user's failing handlers, so that they fail one verdict and not all.
     async fn set_aside_failing_handlers(&mut self) -> Result<bool> {
-        let failing = "SELECT h.name, min(e.last_error) FROM tallyhook.handlers h JOIN tallyhook.events e
-                 ON e.status IN ('pending', 'dead') AND starts_with(e.last_error, 'handler ' || h.name || ':')
-             WHERE h.name <> 'tallyhook_drill' GROUP BY 1";
+        let failing = "SELECT failed_handler, min(last_error) FROM tallyhook.events
+             WHERE status IN ('pending', 'dead') AND failed_handler <> 'tallyhook_drill' GROUP BY 1";
         let failing: Vec<(String, String)> = query_as(failing).fetch_all(&self.database).await?;
         for (name, error) in &failing {
             self.failed_handlers.entry(name.clone()).or_insert(error.clone());

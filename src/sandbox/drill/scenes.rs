@@ -32,7 +32,7 @@ async fn audit(
     history: &History,
     finding: &mut Finding,
 ) -> Result<()> {
-    rig.settle().await?;
+    rig.drain().await?;
     let events = &history.events;
     finding.expect("lost", events.len() - rig.count(HANDLED, events).await?, 0);
     finding.expect("handled_twice", rig.count(REPEATED, events).await?, 0);
@@ -49,7 +49,7 @@ pub async fn duplicates(rig: &mut Rig) -> Result<Finding> {
     let twice: Vec<Event> =
         history.events.iter().flat_map(|event| [event.clone(), event.clone()]).collect();
     let mut answers = rig.deliver(SOURCE, &twice).await?;
-    rig.settle().await?;
+    rig.drain().await?;
     answers.extend(rig.deliver(SOURCE, &history.events).await?);
     finding.expect("requests_acknowledged", acknowledged(&answers), answers.len());
     let as_new = answers.iter().filter(|answer| answer.text.contains("stored")).count();
@@ -78,13 +78,13 @@ pub async fn failure(rig: &mut Rig) -> Result<Finding> {
         .execute(&rig.database)
         .await?;
     rig.deliver(SOURCE, early).await?;
-    rig.settle().await?;
+    rig.drain().await?;
     let dead = "SELECT count(*) FROM tallyhook.dead_letters WHERE event_id = ANY ($1)";
     finding.expect("dead_letters", rig.count(dead, early).await?, poisoned.len());
     finding.expect("partial_writes", rig.count(HANDLED, &poisoned).await?, 0);
     let mend = "DELETE FROM tallyhook_drill.poisoned; SELECT tallyhook.replay(id) FROM tallyhook.dead_letters";
     raw_sql(mend).execute(&rig.database).await?;
-    rig.settle().await?;
+    rig.drain().await?;
 
     rig.postgres.crash()?;
     let answers = rig.deliver(SOURCE, late).await;
@@ -176,7 +176,7 @@ pub async fn dropped(rig: &mut Rig) -> Result<Finding> {
     let delivered: Vec<Event> =
         history.events.iter().filter(|_| rig.rng.f64() > 0.3).cloned().collect();
     rig.deliver(HEALED_SOURCE, &delivered).await?;
-    rig.settle().await?;
+    rig.drain().await?;
     rig.reconcile().await?;
     let dropped = history.events.len() - delivered.len();
     let recovered =

@@ -75,7 +75,13 @@ impl FakeApi {
             (listener::bind(([127, 0, 0, 1], 0).into())?, CancellationToken::new());
         let url = format!("http://{}", socket.local_addr()?);
         let router = Router::new().fallback(answer).with_state(books.clone());
-        tokio::spawn(listener::serve(socket, router, stop.clone(), stop.clone()));
+        tokio::spawn(listener::serve(
+            socket,
+            router,
+            std::time::Duration::from_secs(10),
+            stop.clone(),
+            stop.clone(),
+        ));
         Ok(Self { url, books, _running: stop.drop_guard() })
     }
 

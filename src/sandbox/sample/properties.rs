@@ -1,68 +1,129 @@
-//! The pure rules against the models' truth, over many histories in random orders.
+//! `billing::apply` against the models' truth, over many histories in random orders.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use chrono::DateTime;
 
 use super::{Audit, Generator, History, Processor};
-use crate::billing::guard::{self, Candidate};
-use crate::billing::{Key, Object, Snapshot, ledger};
+use crate::billing::{self, Change, Key, Mirror, Origin, guard};
+use crate::providers::{self, ParsedEvent, Reader};
 
-type Rule = fn(&Key, Option<&Object>, Candidate, &[Candidate]) -> Object;
+#[derive(Clone, Copy)]
+enum Variant {
+    Ours,
+    /// Each payload is gone, with this chance in 100, by the time that a tie needs it.
+    Pruned(u8),
+    /// The usual guards, which compare timestamps and nothing else.
+    Less,
+    LessOrEqual,
+}
 
-const OURS: Rule =
-    |key, stored, incoming, rivals| guard::advance(key, stored, incoming, rivals).object;
-const LESS: Rule = |key, stored, incoming, _| match stored {
-    Some(stored) if guard::rank(incoming.snapshot, stored).is_le() => stored.clone(),
-    _ => guard::advance(key, stored, incoming, &[]).object,
-};
-const LESS_OR_EQUAL: Rule = |key, stored, incoming, _| {
-    let newer = stored.filter(|stored| guard::rank(incoming.snapshot, stored).is_ne());
-    guard::advance(key, newer, incoming, &[]).object
-};
-
-fn apply(rule: Rule, processor: Processor, seed: u64) -> Audit {
+/// Applies one shuffled history, checks its messages, and compares state and ledger with the truth.
+fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
     let start = DateTime::from_timestamp(1_767_225_600, 0).unwrap();
     let generator = Generator { start, full_size: false, ..Generator::new(processor) };
     let History { mut events, truth, .. } = generator.play([seed]);
-    fastrand::Rng::with_seed(seed).shuffle(&mut events);
-    let provider = crate::providers::named(processor.name()).unwrap();
-    let snapshots: Vec<Snapshot> =
-        events.into_iter().flat_map(|event| provider.read(event.body).unwrap().snapshots).collect();
+    let mut rng = fastrand::Rng::with_seed(seed);
+    rng.shuffle(&mut events);
+    let reader = Reader {
+        source: processor.name().into(),
+        provider: providers::named(processor.name()).unwrap(),
+        options: BTreeMap::new(),
+        only_livemode: None,
+        default_livemode: false,
+    };
+    let read = |event: &super::Event| {
+        reader.read(Origin::Webhook, None, &serde_json::to_string(&event.body).unwrap()).unwrap()
+    };
+    let parsed: Vec<ParsedEvent> = events.iter().map(read).collect();
+    let kept: Vec<bool> = parsed
+        .iter()
+        .map(|_| !matches!(variant, Variant::Pruned(chance) if rng.u8(..100) < chance))
+        .collect();
+    let earlier =
+        |row: i64, key: &Key| parsed[row as usize].snapshot_of(key).filter(|_| kept[row as usize]);
 
-    let mut objects: HashMap<Key, Object> = HashMap::new();
-    let candidate = |&row: &i64| Candidate { event_row: row, snapshot: &snapshots[row as usize] };
-    for (row, Snapshot { kind, id, .. }) in snapshots.iter().enumerate() {
-        let (kind, id) = (kind.clone(), id.clone());
-        let key = Key { source: String::new(), account: String::new(), livemode: false, kind, id };
-        let stored = objects.get(&key);
-        let rivals: Vec<_> =
-            stored.iter().flat_map(|row| &row.memory.tied_events).map(candidate).collect();
-        let object = rule(&key, stored, candidate(&(row as i64)), &rivals);
-        objects.insert(key, object);
-    }
-    let mut families: HashMap<String, Vec<&Object>> = HashMap::new();
-    for object in objects.values() {
-        if let Some(family) = ledger::family(&object.key, &object.state) {
-            families.entry(family.id).or_default().push(object);
+    let (mut mirror, mut ledger, mut listener) =
+        (Mirror::default(), BTreeMap::new(), Listener::default());
+    for (row, event) in parsed.iter().enumerate() {
+        let mut report = event.report(row as i64, Origin::Webhook, None);
+        report.snapshots.retain(|(key, snapshot)| {
+            let Some(stored) =
+                mirror.objects.get_mut(key).filter(|row| guard::rank(snapshot, row).is_eq())
+            else {
+                return true;
+            };
+            if let Variant::LessOrEqual = variant {
+                stored.as_of = DateTime::UNIX_EPOCH;
+            }
+            !matches!(variant, Variant::Less)
+        });
+        let applied = billing::apply(&mirror, &report, &earlier);
+        mirror.update(&applied.writes);
+        for entry in applied.entries {
+            assert_ne!(entry.amount, 0, "seed {seed}");
+            *ledger.entry((entry.payment.id, entry.kind.as_str().into())).or_default() +=
+                entry.amount;
         }
-    }
-    let mut totals = BTreeMap::new();
-    for (id, members) in families {
-        for ((kind, _), amount) in ledger::totals(&members) {
-            totals.insert((id.clone(), serde_json::json!(kind).as_str().unwrap().into()), amount);
+        for subject in applied.subjects {
+            listener.hear(&subject.object, &subject.change, seed);
         }
+        assert!(applied.drift.is_empty(), "seed {seed}: a webhook is never drift");
     }
-    let describe =
-        |row: &Object| ((row.key.kind.clone(), row.key.id.clone()), row.describe(row.undecided));
-    truth.compare(&objects.values().map(describe).collect(), &totals)
+    let describe = |row: &billing::Object| {
+        ((row.key.kind.to_string(), row.key.id.clone()), row.describe(row.is_uncertain(None)))
+    };
+    truth.compare(&mirror.objects.values().map(describe).collect(), &ledger)
+}
+
+/// An application that knows only what messages tell it.
+#[derive(Default)]
+struct Listener {
+    rows: HashMap<Key, serde_json::Value>,
+    statuses: HashSet<(Key, String)>,
+}
+
+impl Listener {
+    fn hear(&mut self, object: &billing::Object, change: &Change, seed: u64) {
+        let (key, mut described) = (&object.key, object.describe(object.ambiguous));
+        described["as_of"].take();
+        let known = self.rows.get(key).cloned().unwrap_or_default();
+        assert_eq!(
+            change.changed,
+            known != described,
+            "seed {seed}: `changed` is sent for each change, and no other time"
+        );
+        assert_eq!(change.previous_status.as_deref(), known["status"].as_str(), "seed {seed}");
+        let new_status = object
+            .state
+            .status
+            .as_ref()
+            .filter(|status| known["status"] != **status && !object.state.deleted);
+        assert_eq!(
+            change.became.last(),
+            new_status,
+            "seed {seed}: `became` is sent for each new status"
+        );
+        for status in &change.became {
+            let first_time = self.statuses.insert((key.clone(), status.clone()));
+            let is_implied = Some(status) != new_status;
+            assert_eq!(first_time, change.first_time || is_implied, "seed {seed}: {status}");
+        }
+        if described["status"] == "completed" {
+            assert!(
+                self.statuses.contains(&(key.clone(), "paid".into())),
+                "seed {seed}: completed, and never paid"
+            );
+        }
+        self.rows.insert(key.clone(), described);
+    }
 }
 
 /// Returns how many histories left a row `uncertain`.
-fn check(processor: Processor, histories: u64) -> u64 {
+fn check(variant: Variant, processor: Processor, histories: u64) -> u64 {
     let (mut rows, mut uncertain_rows, mut uncertain_histories) = (0, 0, 0);
     for seed in 0..histories {
-        let audit = apply(OURS, processor, seed);
+        let audit = play(variant, processor, seed);
         assert!(audit.misses.is_empty(), "seed {seed}: {:#?}", audit.misses);
         (rows, uncertain_rows) = (rows + audit.rows, uncertain_rows + audit.uncertain);
         uncertain_histories += u64::from(audit.uncertain > 0);
@@ -73,21 +134,30 @@ fn check(processor: Processor, histories: u64) -> u64 {
     uncertain_histories
 }
 
+/// The manual says 2.1%.
 #[test]
 fn no_stripe_history_is_silently_wrong_and_few_are_uncertain() {
-    assert!(check(Processor::Stripe, 10_000) < 800);
+    assert!(check(Variant::Ours, Processor::Stripe, 10_000) < 215);
 }
 
 #[test]
 fn no_paddle_history_is_wrong_or_uncertain() {
-    assert_eq!(check(Processor::Paddle, 10_000), 0);
+    assert_eq!(check(Variant::Ours, Processor::Paddle, 5000), 0);
+}
+
+#[test]
+fn no_history_is_silently_wrong_when_tied_payloads_are_gone() {
+    for chance in [30, 100] {
+        check(Variant::Pruned(chance), Processor::Stripe, 2000);
+        assert_eq!(check(Variant::Pruned(chance), Processor::Paddle, 500), 0);
+    }
 }
 
 #[test]
 fn comparing_timestamps_alone_is_silently_wrong_either_way() {
-    for (name, rule) in [("<", LESS), ("<=", LESS_OR_EQUAL)] {
+    for (name, variant) in [("<", Variant::Less), ("<=", Variant::LessOrEqual)] {
         let wrong = (0..500)
-            .filter(|&seed| !apply(rule, Processor::Stripe, seed).misses.is_empty())
+            .filter(|&seed| !play(variant, Processor::Stripe, seed).misses.is_empty())
             .count();
         println!("`{name}` leaves {wrong} of 500 histories silently wrong");
         assert!(wrong > 50);

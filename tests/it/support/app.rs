@@ -64,6 +64,13 @@ impl Database {
         Self::on(SHARED.get_or_init(start).await.clone(), settings).await
     }
 
+    /// With the schema in place and no server, for a test that sets things up first.
+    pub async fn migrated(settings: &str) -> Self {
+        let database = Self::new(settings).await;
+        database.run(&["migrate"]).await.success();
+        database
+    }
+
     /// On a Postgres that the test may stop.
     pub async fn alone(settings: &str) -> Self {
         Self::on(Arc::new(Postgres::throwaway().await.unwrap()), settings).await
@@ -151,8 +158,24 @@ impl Database {
         }
     }
 
-    pub async fn settle(&self) {
+    pub async fn drain(&self) {
         self.until("SELECT count(*) FROM events WHERE status = 'pending'", "0").await;
+    }
+
+    /// Stores events as ingest would, in one transaction and in order, so that they form a backlog.
+    pub async fn store(&self, events: impl IntoIterator<Item = Value>) {
+        let insert = "INSERT INTO events (source, event_id, type, object_id, occurred_at, payload)
+            SELECT 'stripe', e ->> 'id', e ->> 'type', e #>> '{data,object,id}', to_timestamp((e ->> 'created')::bigint), e
+            FROM json_array_elements($1::json) e";
+        let events = Value::from_iter(events).to_string();
+        sqlx::query(insert).bind(events).execute(&self.pool).await.unwrap();
+    }
+
+    /// A transaction that has run `sql`, and holds its locks until it is dropped.
+    pub async fn hold(&self, sql: &'static str) -> sqlx::Transaction<'static, sqlx::Postgres> {
+        let mut holder = self.pool.begin().await.unwrap();
+        sqlx::raw_sql(sql).execute(&mut *holder).await.unwrap();
+        holder
     }
 
     /// Makes `body`, in PL/pgSQL, the handler `name`. It may write `message` into the table `seen`.
@@ -173,7 +196,7 @@ impl Database {
 
     /// State and ledger equal the truth. Returns how many rows are `uncertain`.
     pub async fn audit(&self, source: &str, history: &History) -> usize {
-        self.settle().await;
+        self.drain().await;
         self.check("SELECT last_error FROM dead_letters", "").await;
         let audit = history.truth.audit(&self.pool, source).await.unwrap();
         assert!(audit.rows > 0 && audit.misses.is_empty(), "{audit:#?}");
@@ -221,7 +244,7 @@ impl App {
     pub async fn apply(&self, events: &[&Value]) {
         for event in events {
             assert_eq!(self.send(event).await.status, 200);
-            self.settle().await;
+            self.drain().await;
         }
     }
 

@@ -52,6 +52,15 @@ pub fn charge(changes: Value) -> Value {
     with(charge, changes)
 }
 
+/// `evt_re_N` makes the refund `re_N` of `ch_1`, at second N.
+pub fn refund(number: i64, amount: i64) -> Value {
+    let refund = json!({
+        "object": "refund", "id": format!("re_{number}"), "charge": "ch_1", "amount": amount, "currency": "usd",
+        "status": "succeeded", "created": EPOCH + number,
+    });
+    event(&format!("evt_re_{number}"), "refund.created", number, refund)
+}
+
 pub fn paid_checkout(id: &str, reference: &str) -> Value {
     json!({
         "object": "checkout.session", "id": id, "status": "complete", "payment_status": "paid",

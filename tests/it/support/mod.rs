@@ -18,6 +18,9 @@ pub use tallyhook::internal::{
 };
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
+/// For tests that would otherwise wait the real ones out.
+pub const SHORT_TIMEOUTS: &str =
+    "test_timeouts = { commit = '1s', statement = '2s', lease = '500ms' }\n";
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -53,6 +56,13 @@ pub fn parse(text: &str) -> Value {
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "`{part}` is not in: {text}");
+}
+
+/// Shows only the first line that differs.
+#[track_caller]
+pub fn assert_same_lines(found: &str, expected: &str) {
+    found.lines().zip(expected.lines()).for_each(|(found, expected)| assert_eq!(found, expected));
+    assert_eq!(found.lines().count(), expected.lines().count());
 }
 
 /// The most memory that a process has held.

@@ -1,0 +1,88 @@
+-- Formats for stored state, and what keeps the queue in order and fair. No table is rewritten.
+
+ALTER TABLE tallyhook.events
+    -- The handlers that an isolated event reaches. Events with the same ones share their slots.
+    ADD lane text[],
+    ADD leased boolean NOT NULL DEFAULT false,
+    ADD failed_handler text,
+    -- `plain` or `even_if_overtaken`, once it has been replayed.
+    ADD replayed text,
+    ADD thin boolean NOT NULL DEFAULT false;
+
+-- A copy of `memory -> 'format'`. An index on `memory` would make every update write every index.
+ALTER TABLE tallyhook.stored_objects ADD format smallint NOT NULL DEFAULT 1;
+
+ALTER TABLE tallyhook.outbox ADD even_if_overtaken boolean NOT NULL DEFAULT false;
+ALTER TABLE tallyhook.dead_letters ADD overtaken boolean NOT NULL DEFAULT false;
+
+-- Running totals for payments with many refunds, so that each event need not read them all.
+-- A row can be deleted at any time: it is worked out again from the objects and the ledger.
+CREATE TABLE tallyhook.ledger_groups (
+    payment_id text NOT NULL,
+    source text NOT NULL,
+    account text NOT NULL,
+    livemode boolean NOT NULL,
+    format smallint NOT NULL,
+    summary json NOT NULL,
+    PRIMARY KEY (payment_id, source, account, livemode)
+);
+
+-- A replica of format 1 knows neither `format` nor `ledger_groups`, so this keeps them for it.
+CREATE FUNCTION tallyhook.note_format_1() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.format := 1;
+    DELETE FROM tallyhook.ledger_groups
+    WHERE payment_id IN (NEW.id, NEW.state ->> 'payment_id', OLD.state ->> 'payment_id') AND source = NEW.source;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER format_1 BEFORE INSERT OR UPDATE OF memory ON tallyhook.stored_objects
+    FOR EACH ROW WHEN (NOT NEW.memory ? 'format') EXECUTE FUNCTION tallyhook.note_format_1();
+
+-- The `changed` and `became` messages that a failed attempt rolled back. If the object moves on
+-- before the retry, these are all that is left to say that the event had news.
+CREATE TABLE tallyhook.owed_messages (
+    event_row bigint NOT NULL,
+    source text NOT NULL,
+    object_id text NOT NULL,
+    kind text NOT NULL,
+    -- Null for `changed`.
+    became text,
+    previous_status text,
+    first_time boolean NOT NULL
+);
+CREATE INDEX owed_by_event ON tallyhook.owed_messages (event_row);
+CREATE INDEX owed_by_object ON tallyhook.owed_messages (object_id) WHERE became IS NOT NULL;
+
+-- Erasures to repeat. A worker that began before one committed may still write personal data.
+CREATE TABLE tallyhook.erasure_checks (
+    source text NOT NULL,
+    id text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    due_at timestamptz NOT NULL DEFAULT now(),
+    -- The first transaction that is sure to have seen the erasure.
+    horizon xid8
+);
+CREATE INDEX erasure_checks_due ON tallyhook.erasure_checks (due_at);
+
+-- Where an interrupted `tallyhook rebuild` resumes.
+CREATE TABLE tallyhook.rebuilds (
+    source text PRIMARY KEY,
+    format smallint NOT NULL,
+    after_id text NOT NULL
+);
+
+-- Which views and functions are installed. It has one row.
+CREATE TABLE tallyhook.definitions (
+    revision integer NOT NULL,
+    checksum bytea NOT NULL
+);
+INSERT INTO tallyhook.definitions VALUES (1, '');
+
+-- A hash of each string in a payload. An index depends on this, so it must never change.
+-- Zero stands for a payload that is missing or too large to index, and that must be searched.
+CREATE FUNCTION tallyhook.payload_words(payload json) RETURNS integer[]
+LANGUAGE sql IMMUTABLE PARALLEL SAFE COST 10000
+RETURN CASE WHEN coalesce(octet_length(payload::text) > 262144, true) THEN '{0}' ELSE ARRAY(
+    SELECT hashtext(word) FROM unnest(string_to_array(payload::text, '"')) word
+    WHERE left(word, 1) NOT IN ('', ':', ',')
+) END;

@@ -1,0 +1,29 @@
+-- no-transaction
+-- `sql/queue.sql` has a view for each of the first three, and says why they hold `|| ''` and `+ 0`.
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_untried ON tallyhook.events ((object_id || ''), (id + 0))
+    WHERE status || '' = 'pending' AND last_error IS NULL AND object_id IS NOT NULL;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_isolated
+    ON tallyhook.events (coalesce(lane, '{}'), (last_error IS NOT NULL), next_attempt_at, id)
+    WHERE status || '' = 'pending' AND alone;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_doubtful ON tallyhook.events ((object_id || ''), occurred_at)
+    WHERE object_id IS NOT NULL AND NOT overtaken AND (
+        thin OR status IN ('dead', 'resolved')
+        OR status = 'pending' AND (last_error IS NOT NULL OR replayed IS NOT NULL));
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_unapplied_words
+    ON tallyhook.events USING gin (tallyhook.payload_words(payload))
+    WHERE status IN ('dead', 'resolved') AND (payload IS NOT NULL OR body_hash IS NOT NULL);
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS outbox_untried ON tallyhook.outbox (handler, (id + 0))
+    WHERE status || '' = 'pending' AND last_error IS NULL AND handler IS NOT NULL;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS objects_to_sweep ON tallyhook.stored_objects (source, account, id)
+    WHERE NOT settled OR undecided;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS objects_outdated ON tallyhook.stored_objects (source, id)
+    WHERE format < 2;
+
+DROP INDEX CONCURRENTLY IF EXISTS tallyhook.events_in_doubt;

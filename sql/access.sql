@@ -1,0 +1,72 @@
+-- Who may do what.
+
+-- Makes the schema's privileges match `grants`. It runs after every migration.
+CREATE OR REPLACE FUNCTION tallyhook.apply_grants() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    holder record;
+BEGIN
+    FOR holder IN
+        SELECT 'PUBLIC' AS role, 'none' AS level
+        UNION ALL
+        SELECT quote_ident(g.role), g.level FROM tallyhook.grants g JOIN pg_roles r ON r.rolname = g.role
+    LOOP
+        EXECUTE format($sql$
+            REVOKE ALL ON ALL TABLES IN SCHEMA tallyhook FROM %1$s;
+            REVOKE ALL ON ALL SEQUENCES IN SCHEMA tallyhook FROM %1$s;
+            REVOKE ALL ON ALL FUNCTIONS IN SCHEMA tallyhook FROM %1$s;
+            REVOKE ALL ON SCHEMA tallyhook FROM %1$s
+        $sql$, holder.role);
+        CONTINUE WHEN holder.level = 'none';
+        EXECUTE format($sql$
+            GRANT USAGE ON SCHEMA tallyhook TO %1$s;
+            GRANT SELECT ON tallyhook.objects, tallyhook.customers, tallyhook.products,
+                tallyhook.prices, tallyhook.subscriptions, tallyhook.invoices, tallyhook.payments,
+                tallyhook.payment_intents, tallyhook.refunds, tallyhook.disputes, tallyhook.checkouts,
+                tallyhook.subscription_items, tallyhook.entitlements, tallyhook.ledger TO %1$s;
+            GRANT EXECUTE ON FUNCTION tallyhook.has_access TO %1$s
+        $sql$, holder.role);
+        CONTINUE WHEN holder.level = 'app';
+        EXECUTE format($sql$
+            GRANT SELECT ON tallyhook.events, tallyhook.bodies, tallyhook.processed_events,
+                tallyhook.dead_letters, tallyhook.messages, tallyhook.deliveries,
+                tallyhook.waiting_messages, tallyhook.handlers, tallyhook.audit_log, tallyhook.health,
+                tallyhook.destination_health, tallyhook.activity, tallyhook.rejections,
+                tallyhook.drift, tallyhook.queue TO %1$s;
+            GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline TO %1$s
+        $sql$, holder.role);
+        CONTINUE WHEN holder.level = 'support';
+        EXECUTE format($sql$
+            GRANT EXECUTE ON FUNCTION tallyhook.replay, tallyhook.resolve, tallyhook.retry_now,
+                tallyhook.redeliver, tallyhook.pause_handler, tallyhook.resume_handler,
+                tallyhook.erase TO %1$s
+        $sql$, holder.role);
+        IF to_regproc('tallyhook.replay_format_1') IS NOT NULL THEN
+            EXECUTE format('GRANT EXECUTE ON FUNCTION tallyhook.replay_format_1 TO %s', holder.role);
+        END IF;
+        CONTINUE WHEN holder.level = 'operator';
+        EXECUTE format($sql$
+            GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA tallyhook TO %1$s;
+            GRANT USAGE ON ALL SEQUENCES IN SCHEMA tallyhook TO %1$s;
+            GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tallyhook TO %1$s;
+            REVOKE INSERT, UPDATE, DELETE ON tallyhook.grants, tallyhook.migrations, tallyhook.definitions
+                FROM %1$s
+        $sql$, holder.role);
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.grant_access(role text, level text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF level IS NULL OR level NOT IN ('none', 'app', 'support', 'operator', 'server') THEN
+        RAISE EXCEPTION 'unknown level %; use app, support, operator, server or none', level;
+    END IF;
+    IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = role) THEN
+        RAISE EXCEPTION 'role % does not exist', role USING ERRCODE = 'undefined_object';
+    END IF;
+    IF role = (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'tallyhook.grants'::regclass) THEN
+        RAISE EXCEPTION 'role % owns tallyhook''s tables, and already has every right', role;
+    END IF;
+    INSERT INTO tallyhook.grants VALUES (role, level)
+    ON CONFLICT ON CONSTRAINT grants_pkey DO UPDATE SET level = excluded.level;
+    PERFORM tallyhook.apply_grants();
+    PERFORM tallyhook.audit('grant_access', NULL, NULL, NULL, jsonb_build_object('role', role, 'level', level));
+END $$;

@@ -1,0 +1,193 @@
+-- The public interface describes itself: `\d+ tallyhook.events` in psql.
+-- A relation or function without a comment is internal, and may change in any release.
+
+DO $$
+DECLARE
+    r record;
+BEGIN
+    FOR r IN SELECT * FROM (VALUES
+        ('events', 'Every verified event, and the queue that workers claim from.'),
+        ('queue', 'The pending events, and what each is waiting for.'),
+        ('processed_events', 'Events that have taken effect. Outlives retention.'),
+        ('dead_letters', 'Open failures. Close each with replay() or resolve().'),
+        ('messages', 'Messages that a handler or a destination wanted.'),
+        ('deliveries', 'One row per message and destination.'),
+        ('waiting_messages', 'Messages held for a paused handler that it has not yet run.'),
+        ('handlers', 'SQL handlers. Change them with add_handler() and its siblings.'),
+        ('audit_log', 'What operators did.'),
+        ('health', 'The state of each source, at a glance.'),
+        ('destination_health', 'The state of each destination, at a glance.'),
+        ('activity', 'Counts per minute, for the last seven days.'),
+        ('rejections', 'Requests that were refused, and so not stored.'),
+        ('drift', 'What the object sweep corrected.'),
+        ('objects', 'The current state of every object that has an id.'),
+        ('customers', 'Customers.'),
+        ('products', 'Products.'),
+        ('prices', 'Prices.'),
+        ('subscriptions', 'Subscriptions, ended ones included.'),
+        ('invoices', 'Invoices.'),
+        ('payments', 'Attempts to take money: Stripe charges and Paddle transactions.'),
+        ('payment_intents', 'Payment intents.'),
+        ('refunds', 'Refunds.'),
+        ('disputes', 'Disputes and inquiries.'),
+        ('checkouts', 'Checkout sessions.'),
+        ('subscription_items', 'The items of each subscription.'),
+        ('entitlements', 'The items of subscriptions that are trialing, active or past_due.'),
+        ('ledger', 'Money moved, before processing fees. Append-only.')
+    ) AS t(relation, text) LOOP
+        EXECUTE format('COMMENT ON %s tallyhook.%I IS %L',
+            (SELECT CASE relkind WHEN 'v' THEN 'VIEW' ELSE 'TABLE' END FROM pg_class
+                WHERE oid = ('tallyhook.' || r.relation)::regclass),
+            r.relation, r.text);
+    END LOOP;
+
+    -- A `relation.column` entry overrides the entry for the bare column name.
+    FOR r IN
+        WITH glossary(name, text) AS (VALUES
+            ('source', 'The configured source, as in /webhooks/{source}.'),
+            ('account', 'The connected account. Null for the source''s own.'),
+            ('livemode', 'False for test data.'),
+            ('id', 'The processor''s id for the object.'),
+            ('kind', 'The kind of object, such as subscription or payment.'),
+            ('status', 'The status, in the processor''s own words.'),
+            ('deleted', 'Whether the processor deleted the object. Final.'),
+            ('metadata', 'Your own keys and values on the object.'),
+            ('as_of', 'When the processor said that this was the state.'),
+            ('version', 'Rises with each change of the row.'),
+            ('uncertain', 'True if the row may be wrong: an ambiguous tie, a truncated snapshot, or an event at least as new that is failing, unapplied or not yet fetched.'),
+            ('data', 'The processor''s object. Null after erasure.'),
+            ('customer_id', 'The customer''s id. Null for a guest.'),
+            ('subscription_id', 'The subscription''s id.'),
+            ('payment_id', 'The payment''s id.'),
+            ('payment_intent_id', 'The payment intent''s id.'),
+            ('product_id', 'The product''s id.'),
+            ('price_id', 'The price''s id.'),
+            ('quantity', 'Units bought. Null for a metered price.'),
+            ('email', 'The email address.'),
+            ('name', 'The display name.'),
+            ('active', 'Whether it can be bought.'),
+            ('currency', 'The ISO code, in lower case.'),
+            ('amount', 'The amount, in minor units.'),
+            ('unit_amount', 'The price of one unit, in minor units. Null if tiered.'),
+            ('amount_captured', 'What was taken, in minor units.'),
+            ('amount_due', 'What is asked, in minor units.'),
+            ('amount_paid', 'What has been paid, in minor units.'),
+            ('attempt_count', 'Attempts to collect so far.'),
+            ('failure_code', 'Why the payment failed.'),
+            ('current_period_start', 'The start of the billing period.'),
+            ('current_period_end', 'The end of the billing period; the earliest, if items differ.'),
+            ('cancel_at_period_end', 'Whether it will end with this period.'),
+            ('trial_end', 'When the trial ends or ended.'),
+            ('ended_at', 'When it ended.'),
+            ('mode', 'payment, subscription or setup.'),
+            ('reference', 'Your reference for the purchase.'),
+            ('event_id', 'The processor''s id for the event.'),
+            ('object_id', 'The id of the object concerned.'),
+            ('type', 'The type of the event or message.'),
+            ('attempts', 'Attempts made since it was created or replayed.'),
+            ('next_attempt_at', 'While pending, when it is next tried.'),
+            ('last_error', 'The latest failure.'),
+            ('failed_handler', 'The handler that failed its latest attempt, if one did.'),
+            ('processed_at', 'When it took effect.'),
+            ('created_at', 'When it was created.'),
+            ('delivered_at', 'When the destination last accepted it.'),
+            ('message_id', 'The message''s id, which is sent as webhook-id.'),
+            ('handler', 'The handler''s name, if one is concerned.'),
+            ('destination', 'The destination''s name, if one is concerned.'),
+            ('pending', 'How many are waiting.'),
+            ('oldest_pending', 'The age of the oldest that is waiting.'),
+            ('dead', 'Open dead letters.'),
+            ('checkouts.status', 'open, processing (complete, unpaid), paid, failed or expired.'),
+            ('invoices.next_attempt_at', 'When the processor next tries to collect.'),
+            ('events.id', 'The row''s number, for raw_body() and retry_now().'),
+            ('events.occurred_at', 'When the processor says that it happened.'),
+            ('events.received_at', 'When it was stored.'),
+            ('events.origin', 'webhook, recovered (from the event list) or fetched (an object read from the API).'),
+            ('events.status', 'pending, processed, dead or resolved.'),
+            ('events.outcome', 'applied, stale (newer state was stored) or ignored (no state, or the other mode).'),
+            ('events.payload', 'The event. Null if unreadable, pruned or erased.'),
+            ('events.alone', 'Internal: runs in a transaction of its own.'),
+            ('events.account', 'Internal: the account whose event list it was recovered from.'),
+            ('events.overtaken', 'Internal: it is resolved or thin, and its object has newer state.'),
+            ('events.customer_id', 'Internal: its customer, where no stored object leads there.'),
+            ('events.fingerprint', 'Internal: a second identity, where the event id is not signed.'),
+            ('events.body_hash', 'Internal: finds the raw body, where the payload differs from it.'),
+            ('events.lane', 'Internal: the handlers that it reaches, once it is isolated.'),
+            ('events.leased', 'Internal: a worker has begun an attempt.'),
+            ('events.replayed', 'Internal: how it was replayed, if it was.'),
+            ('events.thin', 'Internal: it names its object without describing it.'),
+            ('queue.id', 'The event''s events.id.'),
+            ('queue.state', 'new, in_line (behind an earlier event of its object), ready, leased or backing_off.'),
+            ('queue.received_at', 'When it was stored.'),
+            ('processed_events.twin_event_id', 'Another event that reports the same change.'),
+            ('dead_letters.id', 'For replay() and resolve().'),
+            ('dead_letters.died_at', 'When the last attempt failed.'),
+            ('dead_letters.event_row', 'The event''s events.id.'),
+            ('dead_letters.outbox_id', 'The delivery or waiting message. Null if the event itself failed.'),
+            ('dead_letters.overtaken', 'The object''s status moved on before this message ran. Only replay with even_if_overtaken runs it.'),
+            ('messages.id', 'Derived from the source, event id, object and type.'),
+            ('messages.message', 'The message, as a handler receives it.'),
+            ('deliveries.id', 'For redeliver().'),
+            ('deliveries.status', 'pending, delivered, dead or resolved.'),
+            ('handlers.name', 'The handler''s name.'),
+            ('handlers.pattern', 'The message types that it wants. * matches anything.'),
+            ('handlers.function', 'The function, which takes one jsonb.'),
+            ('handlers.paused', 'While true, its messages wait.'),
+            ('audit_log.id', 'The entry''s number.'),
+            ('audit_log.at', 'When it was done.'),
+            ('audit_log.actor', 'The database role, and the tool if it was one of tallyhook''s.'),
+            ('audit_log.action', 'The function that was called.'),
+            ('audit_log.note', 'The operator''s note.'),
+            ('audit_log.details', 'What was acted on, such as the error that it had.'),
+            ('health.retrying', 'Pending events that have failed before.'),
+            ('health.uncertain', 'Objects that are uncertain.'),
+            ('health.lag_p50', 'Median time from occurred to processed over 15 minutes, rounded up by at most 19%.'),
+            ('health.lag_p99', 'The same, at the 99th percentile.'),
+            ('health.failure_rate', 'The fraction of attempts that failed over 15 minutes.'),
+            ('health.last_received_at', 'When the last verified webhook came.'),
+            ('health.last_reconciled_at', 'When reconciliation last finished without an error.'),
+            ('health.reconcile_error', 'Why reconciliation or fetching is failing or paused.'),
+            ('health.rebuilding', 'Objects of an older format that are still to be derived again.'),
+            ('activity.minute', 'The start of the minute.'),
+            ('activity.measure', 'received, processed or failed.'),
+            ('activity.lag', 'For processed, the upper edge of a histogram bucket; otherwise zero.'),
+            ('activity.count', 'Events, or failed attempts.'),
+            ('rejections.reason', 'The code that the sender was given.'),
+            ('rejections.count', 'Requests refused, ever.'),
+            ('rejections.last_at', 'When the last was refused.'),
+            ('drift.id', 'The finding''s number.'),
+            ('drift.before', 'The stored object before. Null if it was missing.'),
+            ('drift.after', 'The stored object after.'),
+            ('drift.found_at', 'When it was corrected.'),
+            ('ledger.id', 'The entry''s number.'),
+            ('ledger.payment_id', 'The payment''s id, or the refund''s or dispute''s own if it has no payment.'),
+            ('ledger.kind', 'payment, refund, dispute or dispute_fee.'),
+            ('ledger.amount', 'Minor units. Positive towards the merchant.'),
+            ('ledger.effective_at', 'When the money moved, as nearly as the snapshots say.'),
+            ('ledger.posted_at', 'When the entry was written.')
+        )
+        SELECT c.relname, a.attname, coalesce(own.text, common.text) AS text
+        FROM pg_class c
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0
+        LEFT JOIN glossary own ON own.name = c.relname || '.' || a.attname
+        LEFT JOIN glossary common ON common.name = a.attname
+        WHERE c.relnamespace = 'tallyhook'::regnamespace
+            AND obj_description(c.oid, 'pg_class') IS NOT NULL
+    LOOP
+        EXECUTE format('COMMENT ON COLUMN tallyhook.%I.%I IS %L', r.relname, r.attname, r.text);
+    END LOOP;
+END $$;
+
+COMMENT ON FUNCTION tallyhook.replay IS 'Tries a dead letter again, with fresh attempts. An overtaken one stays open, unless even_if_overtaken.';
+COMMENT ON FUNCTION tallyhook.resolve IS 'Closes a dead letter, applying nothing.';
+COMMENT ON FUNCTION tallyhook.retry_now IS 'Skips an event''s back-off. False if it is not pending.';
+COMMENT ON FUNCTION tallyhook.redeliver IS 'Sends a delivery now, or again.';
+COMMENT ON FUNCTION tallyhook.add_handler IS 'Adds or replaces a SQL handler.';
+COMMENT ON FUNCTION tallyhook.remove_handler IS 'Removes a handler, and gives up its waiting messages.';
+COMMENT ON FUNCTION tallyhook.pause_handler IS 'Lets events commit while the handler''s messages wait.';
+COMMENT ON FUNCTION tallyhook.resume_handler IS 'Resumes a handler, and runs its waiting messages.';
+COMMENT ON FUNCTION tallyhook.raw_body IS 'The exact bytes received, by events.id.';
+COMMENT ON FUNCTION tallyhook.timeline IS 'All that happened to a customer or an object, in order.';
+COMMENT ON FUNCTION tallyhook.has_access IS 'Whether a customer is entitled to a product.';
+COMMENT ON FUNCTION tallyhook.erase IS 'Erases a customer, or a guest''s object. Returns the number of objects.';
+COMMENT ON FUNCTION tallyhook.grant_access IS 'Gives a role one level: app, support, operator, server or none.';

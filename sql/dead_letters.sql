@@ -1,0 +1,83 @@
+-- Closing dead letters. A function keeps its plans, and one made while a table was small would read
+-- it whole for each letter of a bulk replay, so these turn `enable_seqscan` off.
+
+-- Closes a dead letter, and gives the status `next` to what it stood for.
+CREATE OR REPLACE FUNCTION tallyhook.close_letter(letter_id bigint, next text, action text, note text)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    letter tallyhook.dead_letters;
+    again boolean := next = 'pending';
+BEGIN
+    DELETE FROM tallyhook.dead_letters WHERE id = letter_id RETURNING * INTO letter;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'there is no open dead letter with id %', letter_id
+            USING ERRCODE = 'no_data_found';
+    END IF;
+    IF letter.outbox_id IS NULL THEN
+        UPDATE tallyhook.events SET status = next, next_attempt_at = now(),
+            alone = NOT again OR tallyhook.must_isolate(payload::text),
+            replayed = CASE WHEN again THEN 'plain' END,
+            attempts = CASE WHEN again THEN 0 ELSE attempts END,
+            -- Without a payload, the error is the only record of why there is none.
+            last_error = CASE WHEN NOT again OR payload IS NULL THEN last_error END
+        WHERE id = letter.event_row AND status || '' = 'dead';
+        DELETE FROM tallyhook.owed_messages WHERE event_row = letter.event_row AND NOT again;
+    ELSE
+        UPDATE tallyhook.outbox SET status = next, next_attempt_at = now(), even_if_overtaken = false,
+            attempts = CASE WHEN again THEN 0 ELSE attempts END
+        WHERE id = letter.outbox_id AND status = 'dead';
+    END IF;
+    PERFORM tallyhook.audit(action, letter.source, letter.event_id, note, jsonb_build_object(
+        'dead_letter_id', letter.id, 'type', letter.type, 'handler', letter.handler,
+        'destination', letter.destination, 'attempts', letter.attempts, 'error', letter.last_error));
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.replay(
+    dead_letter_id bigint, note text DEFAULT NULL, even_if_overtaken boolean DEFAULT false
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off AS $$
+DECLARE
+    letter tallyhook.dead_letters;
+BEGIN
+    SELECT * INTO letter FROM tallyhook.dead_letters WHERE id = dead_letter_id FOR UPDATE;
+    -- Not an error, so that replaying every letter still replays the others.
+    IF letter.overtaken AND even_if_overtaken IS NOT TRUE THEN
+        RAISE NOTICE 'dead letter % was overtaken, and stays open', dead_letter_id
+            USING HINT = 'Resolve it, or replay it with even_if_overtaken => true.';
+        RETURN;
+    END IF;
+    PERFORM tallyhook.close_letter(dead_letter_id, 'pending', 'replay', note);
+    IF even_if_overtaken THEN
+        UPDATE tallyhook.outbox SET even_if_overtaken = true WHERE id = letter.outbox_id;
+        UPDATE tallyhook.events SET replayed = 'even_if_overtaken'
+        WHERE id = letter.event_row AND letter.outbox_id IS NULL;
+    END IF;
+END $$;
+
+-- Format 1's `replay` had two arguments, and a call could not choose between the two functions.
+DO $$
+DECLARE
+    old constant regprocedure := to_regprocedure('tallyhook.replay(bigint, text)');
+    holder regrole;
+BEGIN
+    IF old IS NULL THEN
+        RETURN;
+    END IF;
+    FOR holder IN SELECT grantee FROM pg_proc, aclexplode(proacl) WHERE oid = old AND grantee <> 0 LOOP
+        EXECUTE format('GRANT EXECUTE ON FUNCTION tallyhook.replay(bigint, text, boolean) TO %s', holder);
+    END LOOP;
+    BEGIN
+        DROP FUNCTION tallyhook.replay(bigint, text);
+    EXCEPTION WHEN dependent_objects_still_exist THEN
+        -- A user's view or function calls it, and follows it to its new name.
+        ALTER FUNCTION tallyhook.replay(bigint, text) RENAME TO replay_format_1;
+        COMMENT ON FUNCTION tallyhook.replay_format_1 IS NULL;
+        CREATE OR REPLACE FUNCTION tallyhook.replay_format_1(dead_letter_id bigint, note text DEFAULT NULL)
+        RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+        RETURN tallyhook.replay(dead_letter_id, note);
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.resolve(dead_letter_id bigint, note text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN tallyhook.close_letter(dead_letter_id, 'resolved', 'resolve', note);

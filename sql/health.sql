@@ -1,0 +1,128 @@
+-- What operators ask: how each source and destination is doing, and what happened to whom.
+
+CREATE OR REPLACE VIEW tallyhook.health AS
+WITH queue AS MATERIALIZED (
+    SELECT source, count(*) AS pending, count(last_error) AS retrying, min(received_at) AS oldest
+    FROM tallyhook.events WHERE status = 'pending' GROUP BY source
+), recent AS MATERIALIZED (
+    SELECT source, measure, lag, sum(count) AS count,
+        sum(sum(count)) OVER (PARTITION BY source, measure ORDER BY lag)
+            / sum(sum(count)) OVER (PARTITION BY source, measure) AS quantile
+    FROM tallyhook.activity
+    WHERE minute >= date_trunc('minute', now() - interval '15 minutes') AND measure <> 'received'
+    GROUP BY source, measure, lag
+)
+SELECT s.source,
+    coalesce(q.pending, 0) AS pending,
+    coalesce(q.retrying, 0) AS retrying,
+    (SELECT count(*) FROM tallyhook.dead_letters d WHERE d.source = s.source) AS dead,
+    -- Only rows that are ambiguous or have a doubt can be uncertain, and each of those has an index.
+    (SELECT count(*) FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.undecided) + (
+        SELECT coalesce(sum((
+            SELECT count(*) FROM tallyhook.object_columns o
+            WHERE o.id = d.object_id AND o.source = s.source AND o.uncertain AND NOT o.undecided
+        )), 0)::bigint
+        FROM (SELECT DISTINCT object_id FROM tallyhook.doubts WHERE source = s.source) d
+    ) AS uncertain,
+    now() - q.oldest AS oldest_pending,
+    r.lag_p50, r.lag_p99, r.failure_rate,
+    s.last_received_at, s.last_reconciled_at,
+    coalesce(s.reconcile_error, (
+        SELECT min(f.last_error) FROM tallyhook.fetches f WHERE f.source = s.source AND s.reconcile_every IS NOT NULL
+    )) AS reconcile_error,
+    (SELECT count(*) FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.format < 2) AS rebuilding
+FROM tallyhook.sources s
+LEFT JOIN queue q USING (source)
+CROSS JOIN LATERAL (
+    SELECT min(lag) FILTER (WHERE measure = 'processed' AND quantile >= 0.5) AS lag_p50,
+        min(lag) FILTER (WHERE measure = 'processed' AND quantile >= 0.99) AS lag_p99,
+        coalesce(sum(count) FILTER (WHERE measure = 'failed') / sum(count), 0)::float8 AS failure_rate
+    FROM recent WHERE recent.source = s.source
+) r;
+
+CREATE OR REPLACE VIEW tallyhook.destination_health AS
+SELECT destination,
+    count(*) FILTER (WHERE status = 'pending') AS pending,
+    now() - min(created_at) FILTER (WHERE status = 'pending') AS oldest_pending,
+    count(*) FILTER (WHERE status = 'dead') AS dead,
+    -- Arrays compare from the left, so this is the newest pending error, or else the newest dead one.
+    (max(ARRAY[status, (created_at AT TIME ZONE 'UTC')::text, last_error])
+        FILTER (WHERE last_error IS NOT NULL))[3] AS last_error
+FROM (
+    SELECT destination, status, created_at, last_error FROM tallyhook.deliveries
+    WHERE status = 'pending'
+    UNION ALL
+    SELECT destination, 'dead', died_at, last_error FROM tallyhook.dead_letters
+    WHERE destination IS NOT NULL
+    UNION ALL
+    SELECT destination, NULL, NULL, NULL FROM tallyhook.attended_destinations
+) open
+GROUP BY destination;
+
+-- An id and all that hangs from it: a customer's objects, a subscription's invoices, a payment's
+-- intent and checkout, and the refunds and disputes of each payment.
+CREATE OR REPLACE FUNCTION tallyhook.related(root text) RETURNS TABLE (source text, id text)
+LANGUAGE sql STABLE ROWS 20
+BEGIN ATOMIC
+    WITH RECURSIVE found(source, id) AS (
+        SELECT s.source, root FROM tallyhook.sources s
+        UNION SELECT o.source, o.id FROM tallyhook.stored_objects o WHERE o.customer_id = root
+        UNION SELECT o.source, o.payment_intent_id FROM tallyhook.stored_objects o
+            WHERE o.id = root AND o.payment_intent_id IS NOT NULL
+        UNION SELECT e.source, e.object_id FROM tallyhook.events e
+            WHERE e.customer_id = root AND e.object_id IS NOT NULL
+        UNION
+        SELECT child.source, child.id FROM found, LATERAL (
+            SELECT o.source, o.id FROM tallyhook.stored_objects o
+            WHERE o.source = found.source AND (o.subscription_id = found.id
+                OR o.payment_intent_id = found.id OR o.payment_id = found.id)
+            OFFSET 0 -- Keeps this an index look-up per parent.
+        ) child
+    )
+    SELECT found.source, found.id FROM found;
+END;
+
+CREATE OR REPLACE FUNCTION tallyhook.timeline(id text)
+RETURNS TABLE (
+    at timestamptz, source text, entry text, object_id text, event_id text,
+    type text, status text, detail text
+) LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off
+BEGIN ATOMIC
+    WITH ids AS MATERIALIZED (
+        SELECT r.source, r.id FROM tallyhook.related(timeline.id) r
+    ), seen AS MATERIALIZED (
+        SELECT e.id, e.source, e.event_id, e.type, e.object_id, e.occurred_at, e.origin, e.status,
+            e.outcome, e.last_error
+        FROM tallyhook.events e
+        WHERE e.id = ANY (ARRAY(
+            SELECT x.id FROM ids JOIN tallyhook.events x
+                ON x.object_id = ids.id AND x.source = ids.source
+            UNION SELECT x.id FROM tallyhook.events x WHERE x.customer_id = timeline.id
+        ))
+    ), entries(at, rank, source, entry, object_id, event_id, type, status, detail) AS (
+        SELECT e.occurred_at, ARRAY[1, e.id], e.source, 'event', e.object_id, e.event_id, e.type,
+            e.status, concat_ws(', ', e.origin, e.outcome, e.last_error)
+        FROM seen e
+        UNION ALL
+        SELECT l.effective_at, ARRAY[2, l.id], l.source, 'ledger', l.payment_id, l.event_id, l.kind,
+            'posted', l.amount || ' ' || l.currency
+        FROM ids JOIN tallyhook.ledger l ON l.payment_id = ids.id AND l.source = ids.source
+        UNION ALL
+        SELECT d.found_at, ARRAY[3, d.id], d.source, 'drift', d.object_id, NULL, d.kind, 'corrected',
+            concat_ws(' -> ', coalesce(d.before ->> 'status', 'unknown'), d.after ->> 'status')
+        FROM ids JOIN tallyhook.drift d ON d.object_id = ids.id AND d.source = ids.source
+        UNION ALL
+        SELECT coalesce(o.delivered_at, o.created_at), ARRAY[4, o.id], e.source,
+            CASE WHEN o.handler IS NULL THEN 'delivery' ELSE 'handler' END, e.object_id, e.event_id,
+            m.type, o.status, concat_ws(', ', o.destination, o.handler, o.last_error)
+        FROM seen e
+        JOIN tallyhook.outbox o ON o.event_row = e.id
+        LEFT JOIN tallyhook.stored_messages m ON m.id = o.message_id
+        UNION ALL
+        SELECT a.at, ARRAY[5, a.id], a.source, 'audit', e.object_id, a.event_id, a.action, 'done',
+            concat_ws(', ', a.actor, a.note)
+        FROM seen e JOIN tallyhook.audit_log a ON a.event_id = e.event_id AND a.source = e.source
+    )
+    SELECT x.at, x.source, x.entry, x.object_id, x.event_id, x.type, x.status, x.detail
+    FROM entries x ORDER BY x.at, x.rank;
+END;

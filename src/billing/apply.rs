@@ -1,0 +1,149 @@
+//! All that one event does to billing state, as one pure function.
+
+use std::cmp::Ordering;
+
+use super::change::{Change, announce};
+use super::event::{Fetch, FetchReason, Origin};
+use super::guard::{self, Candidate};
+use super::ledger::{Cause, Entry};
+use super::mirror::{Mirror, Writes};
+use super::object::{Key, Object};
+use super::rules::Rules;
+use super::snapshot::{Extent, Snapshot};
+use super::state::Timestamp;
+
+/// What one event says, and the little about it that the rules need.
+pub struct Report<'a> {
+    pub event_row: i64,
+    /// The object that the event is about comes first.
+    pub snapshots: Vec<(Key, &'a Snapshot)>,
+    pub origin: Origin,
+    pub fetch: Option<Fetch>,
+    /// It is about somebody who was erased, so the processor's object must not be kept.
+    pub erased: bool,
+    /// The source's `since`.
+    pub since: Option<Timestamp>,
+    pub rules: &'a dyn Rules,
+}
+
+/// Finds an earlier event's snapshot of an object, by `events.id`, if its payload is still there.
+pub type Earlier<'a> = &'a dyn Fn(i64, &Key) -> Option<&'a Snapshot>;
+
+#[derive(Default)]
+pub struct Applied {
+    pub writes: Writes,
+    pub entries: Vec<Entry>,
+    /// One for each snapshot, in their order.
+    pub subjects: Vec<Subject>,
+    pub drift: Vec<Drift>,
+    pub refetches: Vec<Refetch>,
+}
+
+/// An object after an event, and what there is to tell about it.
+pub struct Subject {
+    pub object: Object,
+    pub change: Change,
+}
+
+/// A difference that a sweep found, and that no webhook had reported.
+pub struct Drift {
+    pub before: Option<Object>,
+    pub after: Object,
+}
+
+/// A read of the API that would answer what the event left open.
+pub struct Refetch {
+    pub key: Key,
+    /// The read must be later than this to count.
+    pub after: Timestamp,
+    /// It is not needed if more events make the row certain first.
+    pub if_uncertain: bool,
+}
+
+pub fn apply<'a>(mirror: &Mirror, report: &Report<'a>, earlier: Earlier<'a>) -> Applied {
+    let mut applied = Applied::default();
+    // Embedded refunds go first: they know better than their payment when their money moved.
+    for (key, snapshot) in report.snapshots.iter().rev() {
+        apply_snapshot(mirror, report, key, snapshot, earlier, &mut applied);
+    }
+    applied.subjects.reverse();
+    applied
+}
+
+/// Whether the object was created before its source's `since`.
+pub fn is_preexisting(object: &Object, since: Option<Timestamp>) -> bool {
+    object.guard_state.created_at.zip(since).is_some_and(|(created_at, since)| created_at < since)
+}
+
+fn apply_snapshot<'a>(
+    mirror: &Mirror,
+    report: &Report<'a>,
+    key: &Key,
+    snapshot: &'a Snapshot,
+    earlier: Earlier<'a>,
+    applied: &mut Applied,
+) {
+    let rules = report.rules;
+    let before = applied.writes.objects.get(key).or(mirror.current(key)).cloned();
+    let before = before.as_ref();
+    let rank = before.map_or(Ordering::Greater, |before| guard::rank(snapshot, before));
+    let tied_events =
+        before.filter(|_| rank.is_eq()).map_or(&[][..], |row| &row.guard_state.tied_events);
+    let tied: Vec<Candidate> = (tied_events.iter())
+        .filter_map(|&event_row| Some(Candidate { event_row, snapshot: earlier(event_row, key)? }))
+        .collect();
+    let incoming = Candidate { event_row: report.event_row, snapshot };
+    let mut guarded = guard::advance(rules, key, before, incoming, &tied);
+
+    // A deletion's stub must not replace the last full object.
+    let worth_keeping = |winner: &&Snapshot| {
+        !report.erased && (winner.extent != Extent::Tombstone || before.is_none())
+    };
+    let data = guarded
+        .winner
+        .filter(worth_keeping)
+        .and_then(|winner| new_data(&mut guarded.object, winner));
+    // A fetch shows the object in another API version, and tied events can differ in a link that
+    // was made for each. Neither means that the object changed.
+    let other_data = data.is_some()
+        && report.fetch.is_none()
+        && (rank.is_gt() || snapshot.evidence.previous.is_some());
+    let mut change = announce(rules, before, &mut guarded, snapshot, other_data, report.origin);
+
+    let mut after = guarded.object;
+    if let Some(Fetch { reason: FetchReason::Sweep | FetchReason::Backfill, read_by }) =
+        report.fetch
+    {
+        if before.is_none() && is_preexisting(&after, report.since) {
+            (after.guard_state.silent_until, change) = (Some(read_by), Change::default());
+        } else if before.is_none_or(|before| !guard::agrees(before, &after.state)) {
+            applied.drift.push(Drift { before: before.cloned(), after: after.clone() });
+        }
+    }
+    debug_assert!(after.version > 0, "a row's first version is 1");
+    applied.refetches.extend(refetch(report, snapshot, rank, &after));
+    let cause = Cause { snapshot, first_sight: before.is_none(), fetched: report.fetch.is_some() };
+    applied.entries.extend(applied.writes.put(rules, mirror, &after, &cause));
+    applied.writes.data.extend(data.map(|data| (key.clone(), data)));
+    applied.subjects.push(Subject { object: after, change });
+}
+
+/// The winner's `data`, unless the row already holds it.
+fn new_data(row: &mut Object, winner: &Snapshot) -> Option<String> {
+    let hash = crc32fast::hash(winner.data.as_bytes());
+    (row.guard_state.data_hash.replace(hash) != Some(hash)).then(|| winner.data.clone())
+}
+
+fn refetch(report: &Report, snapshot: &Snapshot, rank: Ordering, row: &Object) -> Option<Refetch> {
+    let if_uncertain = match report.fetch {
+        // The fetch lost to an event that was made while it was under way, and may be the newer.
+        Some(fetch) if rank.is_lt() => {
+            let differs = guard::state_after(report.rules, Some(row), snapshot) != row.state;
+            (row.as_of <= fetch.read_by && differs && !row.state.deleted).then_some(false)?
+        }
+        // Fetching again would give the same truncated list.
+        Some(_) => (row.ambiguous && snapshot.extent != Extent::Truncated).then_some(true)?,
+        None => (row.ambiguous && rank.is_ge()).then_some(true)?,
+    };
+    Some(Refetch { key: row.key.clone(), after: row.as_of, if_uncertain })
+}

@@ -1,0 +1,124 @@
+//! One object as we hold it: a row of `stored_objects`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::kind::Kind;
+use super::snapshot::Evidence;
+use super::state::{State, Timestamp, is_default};
+
+/// Rises when a release derives anything new from the same events. Rows of an older format are
+/// rebuilt, and rows of a newer one are left alone.
+pub const FORMAT: i16 = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub source: String,
+    /// Empty for the source's own account.
+    pub account: String,
+    pub livemode: bool,
+    pub kind: Kind,
+    pub id: String,
+}
+
+/// The row without its `data`. The serialized names are those of the columns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    #[serde(flatten)]
+    pub key: Key,
+    pub as_of: Timestamp,
+    pub version: i64,
+    /// A tie that the evidence does not decide, or a truncated snapshot.
+    #[serde(rename = "undecided")]
+    pub ambiguous: bool,
+    /// It will not change unless somebody acts on it, so sweeps pass over it.
+    #[serde(rename = "settled")]
+    pub terminal: bool,
+    pub state: State,
+    #[serde(rename = "memory")]
+    pub guard_state: GuardState,
+}
+
+/// What the version guard keeps between events. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GuardState {
+    /// Format 1 drops the fields that it does not know, so a row that it wrote has no number.
+    #[serde(default = "first_format")]
+    pub format: i16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<i64>,
+    /// The `events.id` of each event that reported the object at `as_of`.
+    pub tied_events: Vec<i64>,
+    /// The winner's, for a tie that comes after its payload is gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub evidence: Evidence,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_hash: Option<u32>,
+    /// Every status that has been announced for the row.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub statuses: Vec<String>,
+    /// The row was imported without messages. An event from up to this time still sends its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_until: Option<Timestamp>,
+    /// The earliest sight of a refund as failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub returned_at: Option<Timestamp>,
+    /// The row is from an older format and had been erased, so newer fields could not be derived.
+    /// The next snapshot fills them in, and that is not a change.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_fields: bool,
+    /// Fields that a later release wrote. They are kept as they are.
+    #[serde(flatten)]
+    pub unknown: Map<String, Value>,
+}
+
+fn first_format() -> i16 {
+    1
+}
+
+impl Default for GuardState {
+    fn default() -> Self {
+        Self {
+            format: FORMAT,
+            created_at: None,
+            sequence: None,
+            tied_events: Vec::new(),
+            evidence: Evidence::default(),
+            data_hash: None,
+            statuses: Vec::new(),
+            silent_until: None,
+            returned_at: None,
+            lacks_fields: false,
+            unknown: Map::new(),
+        }
+    }
+}
+
+impl Object {
+    /// `newest_doubt` is the time of the newest event about it that could not be applied. A test
+    /// holds this together with the views' `uncertain`.
+    pub fn is_uncertain(&self, newest_doubt: Option<Timestamp>) -> bool {
+        self.ambiguous || newest_doubt >= Some(self.as_of)
+    }
+
+    /// The object as messages and the API show it: the columns of its view, less `data`.
+    pub fn describe(&self, uncertain: bool) -> Value {
+        let (key, state) = (&self.key, &self.state);
+        let mut described = json!({
+            "kind": key.kind, "id": key.id, "version": self.version, "as_of": self.as_of,
+            "status": state.status, "uncertain": uncertain, "deleted": state.deleted,
+            "metadata": state.metadata,
+        });
+        let mut columns = json!(state);
+        for &column in key.kind.columns() {
+            described[column] = columns[column].take();
+        }
+        if key.kind == Kind::Subscription {
+            described["items"] = json!(state.items);
+        }
+        described
+    }
+}

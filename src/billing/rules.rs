@@ -1,0 +1,33 @@
+//! The places where a processor's quirks may bend the common rules.
+
+use super::kind::Kind;
+use super::ledger_group::{Payment, Refunds};
+use super::snapshot::Snapshot;
+use super::state::State;
+
+/// A processor that reports operations rather than states makes a snapshot of each operation, and
+/// adds them up in both `carry_over` and `absorb`, so that their order does not matter.
+pub trait Rules: Send + Sync {
+    /// `state` is about to replace `stored`. Keeps in it what `snapshot` could not know.
+    fn carry_over(&self, _snapshot: &Snapshot, _state: &mut State, _stored: &State) {}
+
+    /// Adds to `state` what `snapshot` proves, even though it is older. Returns whether it did.
+    fn absorb(&self, _snapshot: &Snapshot, _state: &mut State) -> bool {
+        false
+    }
+
+    /// The statuses that an object must have been through to have this one.
+    fn implied_statuses(&self, _kind: &Kind, _status: &str) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// How much of a payment has been given back, in its own currency. The payment and its refunds
+    /// are two views of the same money. Either may be incomplete, so the larger is nearer the truth.
+    fn refunded(&self, payment: &Payment, refunds: &Refunds) -> i64 {
+        refunds.total(&payment.currency).max(payment.refunded)
+    }
+}
+
+pub struct NoQuirks;
+
+impl Rules for NoQuirks {}

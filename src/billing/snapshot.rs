@@ -1,0 +1,65 @@
+//! One object, as one event reports it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::kind::Kind;
+use super::state::{State, Timestamp, is_default};
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub kind: Kind,
+    pub id: String,
+    pub as_of: Timestamp,
+    /// The processor's own version number, where it has one. It outranks `as_of`.
+    pub sequence: Option<i64>,
+    pub created_at: Option<Timestamp>,
+    pub state: State,
+    pub extent: Extent,
+    /// The processor may yet change it without anybody acting on it, so sweeps check it again.
+    pub in_progress: bool,
+    /// When a payment was captured, where the snapshot or its event says so.
+    pub captured_at: Option<Timestamp>,
+    pub evidence: Evidence,
+    /// Whatever the provider's reader wants to tell its own `Rules`. It is not stored.
+    pub notes: Map<String, Value>,
+    /// The processor's object as compact JSON with sorted keys, so equal objects are equal text.
+    /// A batch of parsed ones would be ten times the size.
+    pub data: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Extent {
+    #[default]
+    Whole,
+    /// Its item list was cut short, or it has no time of its own.
+    Truncated,
+    /// It says nothing but that the object was deleted.
+    Tombstone,
+}
+
+/// What a provider can tell about a snapshot's place among others of the same timestamp.
+///
+/// This is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    /// The event announces the object's creation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first: bool,
+    /// Positions on one-way scales, such as a lifecycle or an attempt count. Null is off the scale.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Option<i64>>,
+    /// A figure that nearly always grows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trend: Option<i64>,
+    /// The event itself says that it went back on one of those scales.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reversal: bool,
+    /// The old values of the fields that this event changed.
+    #[serde(skip)]
+    pub previous: Option<Value>,
+    /// Where the processor promises that ids sort by time, the event's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+}

@@ -1,0 +1,149 @@
+//! Rebuilds a few objects in one transaction: their rows, and their payments' ledger entries.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::comparison::{Comparison, Target};
+use super::derive::Derived;
+use super::difference::Difference;
+use crate::billing::{Cause, Entry, Kind, Object, Writes, group_key};
+use crate::providers::Reader;
+use crate::store::load::{self, LoadKeys, Loaded};
+use crate::store::locks::{self, lock_key};
+use crate::store::{Result, Tx, rebuild, state};
+
+const LOCK_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Rebuilt {
+    /// How many of the ids it got through.
+    pub ids: usize,
+    /// Those of them that a worker held, and that are still to do.
+    pub busy: Vec<String>,
+    pub objects: usize,
+    pub events: usize,
+    pub differences: Vec<Difference>,
+    pub entries: Vec<Entry>,
+}
+
+/// Events are read before any lock is taken, so that workers wait only for the comparison.
+pub async fn rebuild(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result<Rebuilt> {
+    let source = reader.source.as_str();
+    let mut derived = Derived::from_events(tx, reader, ids).await?;
+    let ids = &ids[..derived.ids];
+    let derived_ids = derived.rows.keys().map(|key| &key.id);
+    let mut busy = lock(tx, source, ids.iter().chain(derived_ids).map(String::as_str)).await?;
+    derived.recheck(tx, source).await?;
+
+    let rows = || derived.rows.iter().map(|(key, row)| (key.id.as_str(), &row.object.state));
+    let objects: Vec<&str> =
+        ids.iter().map(String::as_str).chain(rows().map(|(id, _)| id)).collect();
+    let mut keys = LoadKeys {
+        objects: objects.iter().map(|id| (source, *id)).collect(),
+        maybe_erased: objects
+            .iter()
+            .copied()
+            .chain(rows().flat_map(|(_, state)| state.parent_ids()))
+            .collect(),
+        all_data: true,
+        ..LoadKeys::default()
+    };
+    let stored = load::load(tx, &keys).await?;
+    let comparison = Comparison { reader, ids, stored: &stored, derived: &derived };
+    let mut targets = comparison.targets(tx).await?;
+
+    let groups_of = |Target { object, .. }: &Target| {
+        let before = stored.mirror.objects.get(&object.key);
+        Vec::from_iter(
+            before.into_iter().chain([object]).filter_map(|row| group_key(&row.key, &row.state)),
+        )
+    };
+    keys = LoadKeys {
+        groups: targets.iter().flat_map(groups_of).collect(),
+        objects: keys.objects,
+        ..LoadKeys::default()
+    };
+    busy.extend(lock(tx, source, keys.groups.iter().map(|group| group.id.as_str())).await?);
+    let loaded = load_groups(tx, keys, ids, &targets, &stored).await?;
+
+    let mut rebuilt = Rebuilt { ids: derived.ids, events: derived.events, ..Rebuilt::default() };
+    targets.retain(|target| {
+        let (own, groups) = (&target.object.key.id, groups_of(target));
+        let involved = || groups.iter().map(|group| &group.id).chain([own]);
+        let is_busy = involved().any(|id| busy.contains(&lock_key(source, id)));
+        rebuilt.busy.extend(is_busy.then(|| own.clone()));
+        !is_busy && !involved().any(|id| loaded.is_newer(source, id))
+    });
+    write(tx, reader, &loaded, targets, &mut rebuilt).await?;
+    Ok(rebuilt)
+}
+
+async fn lock<'a>(
+    tx: &mut Tx<'_>,
+    source: &str,
+    ids: impl Iterator<Item = &'a str>,
+) -> Result<HashSet<i32>> {
+    let keys = ids.map(|id| lock_key(source, id)).collect();
+    Ok(locks::lock_objects(tx, keys, LOCK_WAIT).await?.busy.into_iter().collect())
+}
+
+/// A large group's summary is trusted for its refunds, so that each chunk of them need not read all
+/// the others. It is worked out afresh with the payment itself, and when a member's money changes.
+async fn load_groups(
+    tx: &mut Tx<'_>,
+    mut keys: LoadKeys<'_>,
+    ids: &[String],
+    targets: &[Target],
+    stored: &Loaded,
+) -> Result<Loaded> {
+    let loaded = load::load(tx, &keys).await?;
+    let money = |row: &Object| {
+        (row.state.money.clone(), row.state.currency.clone(), row.state.payment_id.clone())
+    };
+    let changes_money = |Target { object, .. }: &Target| {
+        stored.mirror.objects.get(&object.key).is_some_and(|row| money(row) != money(object))
+    };
+    keys.no_summaries = !loaded.summarised.is_empty()
+        && (loaded.summarised.iter().any(|key| ids.contains(&key.id))
+            || targets.iter().any(changes_money));
+    match keys.no_summaries {
+        true => Ok(Loaded { summarised: loaded.summarised, ..load::load(tx, &keys).await? }),
+        false => Ok(loaded),
+    }
+}
+
+async fn write(
+    tx: &mut Tx<'_>,
+    reader: &Reader,
+    loaded: &Loaded,
+    mut targets: Vec<Target>,
+    rebuilt: &mut Rebuilt,
+) -> Result<()> {
+    let mirror = &loaded.mirror;
+    // The row that changed dates the money, and a refund knows better than its payment.
+    targets.sort_by_cached_key(|Target { object, .. }| {
+        let unchanged =
+            mirror.objects.get(&object.key).is_some_and(|row| row.state == object.state);
+        (unchanged, (object.key.kind == Kind::Payment) != unchanged, object.key.clone())
+    });
+    let mut writes = Writes::default();
+    for Target { mut object, data, snapshot } in targets {
+        let difference = Difference::between(mirror.objects.get(&object.key), &object);
+        object.version +=
+            i64::from(difference.as_ref().is_some_and(|difference| !difference.missing));
+        let cause = Cause { snapshot: &snapshot, first_sight: true, fetched: false };
+        let entries = writes.put(reader.provider.rules(), mirror, &object, &cause);
+        if !entries.is_empty() {
+            let event_id =
+                rebuild::event_id(tx, object.guard_state.tied_events.last().copied()).await?;
+            let event_id = event_id.as_deref().unwrap_or("rebuild");
+            state::post(tx, &Vec::from_iter(entries.iter().map(|entry| (entry.clone(), event_id))))
+                .await?;
+        }
+        writes.data.extend(data.map(|data| (object.key, data)));
+        rebuilt.objects += 1;
+        rebuilt.differences.extend(difference);
+        rebuilt.entries.extend(entries);
+    }
+    state::save(tx, &writes, &loaded.summarised).await
+}

@@ -1,0 +1,43 @@
+//! What a provider finds in one event's payload.
+
+use serde::{Deserialize, Serialize};
+
+use crate::billing::{Kind, Snapshot};
+
+#[derive(Debug, Default)]
+pub struct EventContent {
+    pub livemode: Option<bool>,
+    pub account: Account,
+    /// The object that the event is about comes first.
+    pub snapshots: Vec<Snapshot>,
+    /// Set for a thin event, which names an object without describing it.
+    pub pointer: Option<Pointer>,
+    pub twin: Option<Twin>,
+    /// The customer concerned, even if no snapshot is.
+    pub customer_id: Option<String>,
+}
+
+/// A connected account. The default is the source's own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    #[serde(rename = "account")]
+    pub id: String,
+    /// What the API wants to be told when acting for it, if more than its id.
+    pub context: Option<String>,
+}
+
+/// An object to fetch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pointer {
+    pub id: String,
+    pub kind: Option<Kind>,
+    pub path: Option<String>,
+}
+
+/// The same change, as another event may report it.
+#[derive(Debug)]
+pub struct Twin {
+    /// Only one of the pair knows the other's id.
+    pub event_id: Option<String>,
+    pub event_type: String,
+}

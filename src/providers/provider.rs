@@ -1,0 +1,77 @@
+//! What a vendor must tell the rest of tallyhook.
+
+use std::borrow::Cow;
+
+use axum::http::HeaderMap;
+use serde_json::Value;
+
+use super::api::ApiSpec;
+use super::content::EventContent;
+use crate::billing::{NoQuirks, Object, Rules, Snapshot, Timestamp};
+use crate::payload::Unreadable;
+use crate::payload::fields::plain_snapshot;
+use crate::signature::{Credentials, Options, Scheme};
+
+pub trait Provider: Send + Sync {
+    /// The optional source settings that it can honour, besides those of its API. Any but
+    /// `tolerance` and `livemode` are its own, and reach it as [`Options`].
+    fn settings(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// It is called once to check the settings, so it must not use the network yet.
+    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>>;
+
+    /// Finds the events in a verified request. This runs before the acknowledgement.
+    fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable>;
+
+    /// Reads one event's payload in full.
+    fn read(&self, event: Value, options: &Options) -> Result<EventContent, Unreadable>;
+
+    /// Reads an object that came from its API.
+    fn read_object(&self, _object: Value, _as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
+        Ok(Vec::new())
+    }
+
+    /// Reads a stored row's `data` again, when the event that brought it is gone.
+    fn reread(&self, stored: &Object, data: Value) -> Option<Snapshot> {
+        Some(plain_snapshot(stored.key.kind.as_str(), stored.key.id.clone(), stored.as_of, &data))
+    }
+
+    fn rules(&self) -> &'static dyn Rules {
+        &NoQuirks
+    }
+
+    /// The body that it wants with a 200, if ours will not do.
+    fn acknowledgement(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether its events can be sent on, freshly signed, to a handler written for it.
+    fn relays(&self) -> bool {
+        false
+    }
+
+    fn api(&self) -> Option<&'static ApiSpec> {
+        None
+    }
+}
+
+pub struct Request<'a> {
+    pub headers: &'a HeaderMap,
+    pub body: &'a [u8],
+    /// The body, storable if it is JSON. A provider must parse all of it, which is the only check.
+    pub json: &'a str,
+}
+
+/// The little that must be known to store an event.
+#[derive(Debug, Default)]
+pub struct Envelope<'a> {
+    pub event_id: String,
+    pub event_type: Option<String>,
+    pub object_id: Option<String>,
+    pub occurred_at: Option<Timestamp>,
+    /// A second identity, for an event whose id anybody could change.
+    pub fingerprint: Option<String>,
+    pub payload: Cow<'a, str>,
+}

@@ -1,0 +1,88 @@
+//! Compares what the API holds with what we do, and stores the differences as events.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::pass::Pass;
+use super::upstream::Found;
+use crate::billing::{FetchReason, Key, Snapshot, guard};
+use crate::providers::Account;
+use crate::store::load::{self, LoadKeys, Loaded};
+use crate::store::sweeps::{self, SweepKey};
+
+impl Pass<'_> {
+    /// One page of objects, and where the next begins.
+    pub(super) async fn list(
+        &self,
+        account: &Account,
+        listing: &str,
+        page: Option<&str>,
+    ) -> Result<(Vec<Found>, Option<String>)> {
+        let page = self.upstream.api.list(account, listing, page).await?;
+        let found = page.items.into_iter().map(|object| self.upstream.found(account, object, None));
+        Ok((found.collect(), page.next))
+    }
+
+    /// Agreement writes nothing but the cursor.
+    pub(super) async fn store_differences(
+        &mut self,
+        sweep_key: SweepKey<'_>,
+        cursor: &(impl Serialize + Sync),
+        found: Vec<Found>,
+        checked_ids: &[String],
+        reason: FetchReason,
+    ) -> Result<()> {
+        let (source, reader) = (sweep_key.source, &self.source.reader);
+        let ids: Vec<&str> = found
+            .iter()
+            .flat_map(|one| one.snapshots.iter().flatten())
+            .map(|one| one.id.as_str())
+            .collect();
+        let objects = ids.iter().map(|id| (source, *id)).collect();
+        let mut tx = self.fenced().await?;
+        let mut loaded =
+            load::load(&mut tx, &LoadKeys { objects, maybe_erased: ids, ..LoadKeys::default() })
+                .await?;
+        reader.refresh(&mut loaded.mirror, &loaded.data);
+        // Another read of those would only add another dead letter.
+        let ids: Vec<String> = found.iter().filter_map(|one| one.id.clone()).collect();
+        let stuck = sweeps::fetched_in_vain(&mut tx, source, &ids).await?;
+        self.summary.objects_read += found.len() as u64;
+
+        // One that cannot be read is stored too, to become a dead letter.
+        let differs = |one: &Found| {
+            let differs = |snapshot| self.differs(sweep_key, one.livemode, snapshot, &loaded);
+            one.snapshots.as_ref().is_none_or(|snapshots| snapshots.iter().any(differs))
+        };
+        let arrivals: Vec<_> = (found.into_iter())
+            .filter(|one| reader.only_livemode.is_none_or(|only| only == one.livemode))
+            .filter(|one| differs(one) && one.id.as_ref().is_none_or(|id| !stuck.contains(id)))
+            .map(|one| one.into_arrival(source, reason))
+            .collect();
+        sweeps::check_off(&mut tx, sweep_key, checked_ids).await?;
+        self.summary.differences += self.commit(tx, sweep_key, cursor, &arrivals).await?;
+        Ok(())
+    }
+
+    /// Compares what we derive, so another API version's shape is no difference.
+    fn differs(
+        &self,
+        sweep_key: SweepKey<'_>,
+        livemode: bool,
+        snapshot: &Snapshot,
+        loaded: &Loaded,
+    ) -> bool {
+        let (source, account) = (sweep_key.source.into(), sweep_key.account.into());
+        let key =
+            Key { source, account, livemode, kind: snapshot.kind.clone(), id: snapshot.id.clone() };
+        let Some(stored) = loaded.mirror.current(&key) else {
+            return !loaded.is_newer(&key.source, &key.id);
+        };
+        let mut state = guard::state_after(self.source.provider().rules(), Some(stored), snapshot);
+        if loaded.is_erased(&key.source, &key.id) {
+            state.erase();
+        }
+        guard::rank(snapshot, stored).is_ge()
+            && (!guard::agrees(stored, &state) || stored.is_uncertain(loaded.newest_doubt(&key)))
+    }
+}

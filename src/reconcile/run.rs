@@ -1,0 +1,112 @@
+//! Takes a pass through each of a source's accounts, and records how it went.
+
+use anyhow::{Result, anyhow};
+use tokio::time::sleep;
+use tracing::{instrument, warn};
+
+use super::pass::{Job, LEASE_LOST, Pass};
+use crate::http::api_client::ApiError;
+use crate::payload::one_line;
+use crate::providers::Account;
+use crate::store::sweeps::{self, LEASE, Lease, Verdict};
+use crate::store::{self, Pool};
+
+const PAUSED: &str =
+    "the object sweep is paused: half of the API's read allowance for 30 days is used";
+
+impl Pass<'_> {
+    /// Does the job, records how it went, and gives up the lease.
+    #[instrument(name = "reconcile", level = "debug", skip_all, fields(source = self.source.name))]
+    pub async fn run(&mut self, job: Job) -> Result<()> {
+        let (context, pool, lease) = (self.context, self.pool, self.lease);
+        let ended = tokio::select! {
+            result = self.cover_accounts(job) => Some(result),
+            () = hold(pool, lease) => Some(Err(anyhow!(LEASE_LOST))),
+            () = context.stopping.cancelled() => None,
+        };
+        let failure = ended.as_ref().and_then(|result| result.as_ref().err());
+        // Our own database's trouble passes quickly, so it does not wait for the next turn.
+        let ours =
+            failure.and_then(|error| error.downcast_ref()).is_some_and(store::Error::is_outage);
+        let error = failure.map(|error| one_line(&format!("{error:#}")));
+        let verdict = Verdict {
+            succeeded: error.is_none(),
+            remark: error.as_deref().or(self.paused.then_some(PAUSED)),
+        };
+        if self.paused {
+            warn!(source = self.source.name, "{PAUSED}");
+        }
+        let counts = ended.is_some() && job != Job::Backfill && !ours;
+        let reads = self.upstream.client.take_reads();
+        self.summary.requests += reads.own + reads.connected;
+        let released = sweeps::release(pool, lease, reads, counts.then_some(verdict)).await;
+        ended.unwrap_or_else(|| Err(anyhow!("interrupted; the next run resumes here")))?;
+        Ok(released?)
+    }
+
+    async fn cover_accounts(&mut self, job: Job) -> Result<()> {
+        if job != Job::Scheduled {
+            sweeps::skip_back_off(self.pool, &self.source.name).await?;
+        }
+        let connected = sweeps::accounts(self.pool, &self.source.name).await?;
+        let connected =
+            connected.into_iter().map(|one| Account { id: one.account, context: one.context });
+        let mut first_error = None;
+        for account in [Account::default()].into_iter().chain(connected) {
+            let Err(error) = self.cover(&account, job).await else { continue };
+            // One account's trouble is no reason to neglect the others.
+            match error.downcast_ref() {
+                Some(ApiError::BadKey { .. }) if account.id.is_empty() => return Err(error),
+                None => return Err(error),
+                Some(ApiError::AccountGone) => {
+                    let source = &self.source.name;
+                    warn!(
+                        source,
+                        account = account.id,
+                        "An account has disconnected; sweeps leave it out for a day"
+                    );
+                    sweeps::mark_gone(self.pool, source, &account.id).await?;
+                    continue;
+                }
+                Some(_) if account.id.is_empty() => first_error.get_or_insert(error),
+                Some(_) => {
+                    first_error.get_or_insert(error.context(format!("account {}", account.id)))
+                }
+            };
+        }
+        first_error.map_or(Ok(()), Err)?;
+        if job == Job::Backfill {
+            sweeps::forget_finished_backfills(self.pool, &self.source.name).await?;
+        }
+        Ok(())
+    }
+
+    async fn cover(&mut self, account: &Account, job: Job) -> Result<()> {
+        if job == Job::Backfill {
+            return self.backfill(account).await;
+        }
+        match self.sweep_events(account).await {
+            // A key may read objects though it may not read events.
+            Err(error) if matches!(error.downcast_ref(), Some(ApiError::Forbidden { .. })) => {
+                self.sweep_objects(account, job).await.and(Err(error))
+            }
+            Err(error) => Err(error),
+            Ok(()) => self.sweep_objects(account, job).await,
+        }
+    }
+}
+
+/// Keeps the lease, and returns once it is lost.
+async fn hold(pool: &Pool, lease: &Lease) {
+    loop {
+        sleep(LEASE / 4).await;
+        let renewed = async {
+            let mut tx = pool.begin().await?;
+            let held = sweeps::renew(&mut tx, lease).await?;
+            tx.commit().await.map(|()| held)
+        };
+        if let Ok(false) = renewed.await {
+            return;
+        }
+    }
+}

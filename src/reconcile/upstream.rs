@@ -1,0 +1,92 @@
+//! One source's live connection to its processor's API, and the objects that it finds there.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+
+use crate::billing::{FetchReason, NewEvent, Origin, Snapshot};
+use crate::config::{Reconciliation, Source};
+use crate::http::api_client::{ApiClient, Dated};
+use crate::payload::{ID_BYTES_MAX, hash_id};
+use crate::providers::{Account, Api, Fetched, Provider};
+use crate::store::inbox::Arrival;
+
+pub struct Upstream {
+    pub api: Box<dyn Api>,
+    pub client: Arc<ApiClient>,
+    provider: &'static dyn Provider,
+    /// The mode of the last object that said its own. One key reads only one mode.
+    livemode: AtomicBool,
+}
+
+/// An object as the API gave it.
+pub struct Found {
+    object: Dated<Value>,
+    account: Option<String>,
+    pub id: Option<String>,
+    pub livemode: bool,
+    /// `None` if it cannot be read.
+    pub snapshots: Option<Vec<Snapshot>>,
+}
+
+impl Upstream {
+    pub fn connect(source: &Source, settings: &Reconciliation) -> anyhow::Result<Self> {
+        let client =
+            Arc::new(ApiClient::new(&settings.url, &settings.key, settings.requests_per_second)?);
+        Ok(Self {
+            api: (settings.spec.connect)(client.clone(), &source.reader.options),
+            client,
+            provider: source.provider(),
+            livemode: source.reader.default_livemode.into(),
+        })
+    }
+
+    /// `expected` is the object's mode, should it not say.
+    pub fn found(&self, account: &Account, object: Dated<Value>, expected: Option<bool>) -> Found {
+        let stated = self
+            .api
+            .livemode_of(&object.value)
+            .inspect(|mode| self.livemode.store(*mode, Ordering::Relaxed));
+        Found {
+            account: Some(account.id.clone()).filter(|id| !id.is_empty()),
+            id: self.api.id_of(&object.value).filter(|id| id.len() <= ID_BYTES_MAX),
+            livemode: stated.or(expected).unwrap_or(self.livemode.load(Ordering::Relaxed)),
+            snapshots: self.provider.read_object(object.value.clone(), object.as_of).ok(),
+            object,
+        }
+    }
+}
+
+impl Found {
+    /// Makes it a `fetched` event.
+    pub fn into_arrival(self, source: &str, reason: FetchReason) -> Arrival {
+        let Self {
+            object: Dated { value: object, as_of, read_by },
+            account,
+            id,
+            livemode,
+            snapshots,
+        } = self;
+        let kind =
+            snapshots.iter().flatten().next().map_or("object", |snapshot| snapshot.kind.as_str());
+        let fetched =
+            Fetched { reason, account: account.clone(), livemode, as_of, read_by, object };
+        let payload = json!(fetched).to_string();
+        let event = NewEvent {
+            event_id: hash_id(payload.as_bytes()).replace("sha256:", "fetched_")[..40].into(),
+            event_type: format!("fetched.{kind}"),
+            object_id: id,
+            occurred_at: Some(as_of),
+            payload: Some(payload),
+            ..NewEvent::default()
+        };
+        Arrival {
+            source: source.into(),
+            origin: Origin::Fetched,
+            account,
+            events: vec![event],
+            body: None,
+        }
+    }
+}

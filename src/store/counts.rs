@@ -1,0 +1,51 @@
+//! The counts behind `health`, `activity` and `rejections`.
+
+use serde::Serialize;
+use sqlx::query;
+
+use super::locks::{self, Lock};
+use super::{Pool, Result};
+use crate::billing::Timestamp;
+
+#[derive(Serialize)]
+pub struct Count<'a> {
+    pub source: &'a str,
+    /// A measure of `activity`, or a reason of `rejections`.
+    pub what: &'a str,
+    pub rejected: bool,
+    pub lag_seconds: f64,
+    pub count: i64,
+    pub last_at: Timestamp,
+}
+
+pub async fn add(pool: &Pool, counts: &[Count<'_>]) -> Result<()> {
+    let mut tx = pool.begin().await?;
+    let upsert = "WITH counts AS (
+             SELECT * FROM jsonb_to_recordset($1)
+                 AS c(source text, what text, rejected boolean, lag_seconds float8, count bigint, last_at timestamptz)
+         ), activity AS (
+             INSERT INTO tallyhook.activity AS a
+             SELECT date_trunc('minute', now()), source, what, make_interval(secs => lag_seconds), count
+             FROM counts WHERE NOT rejected AND what <> 'answered' ORDER BY 2, 3, 4
+             ON CONFLICT (minute, source, measure, lag) DO UPDATE SET count = a.count + excluded.count
+         ), rejections AS (
+             INSERT INTO tallyhook.rejections AS r
+             SELECT source, what, count, last_at FROM counts WHERE rejected ORDER BY 1, 2
+             ON CONFLICT (source, reason) DO UPDATE SET count = r.count + excluded.count, last_at = excluded.last_at
+         )
+         UPDATE tallyhook.sources s SET last_received_at = greatest(s.last_received_at, c.last_at)
+         FROM counts c WHERE c.source = s.source AND c.what = 'answered'";
+    // Replicas take turns, so that their counts cannot deadlock.
+    locks::take(&mut tx, Lock::Count).await?;
+    tx.execute_for(upsert, counts).await?;
+    tx.commit().await
+}
+
+pub async fn prune(pool: &Pool) -> Result<()> {
+    let delete = query(
+        "WITH reads AS (DELETE FROM tallyhook.api_reads WHERE day < current_date - 31)
+         DELETE FROM tallyhook.activity WHERE ctid = ANY (ARRAY(
+             SELECT ctid FROM tallyhook.activity WHERE minute < now() - interval '7 days' LIMIT 5000 FOR UPDATE SKIP LOCKED))",
+    );
+    pool.execute(delete).await.map(drop)
+}

@@ -1,0 +1,141 @@
+//! Reading stored events in full, and recording what came of them.
+
+use sqlx::query;
+use sqlx::types::Json;
+
+use super::lines::Place;
+use super::rows::{column, row};
+use super::{Result, Tx};
+use crate::billing::{Origin, Outcome, Timestamp};
+
+row! {
+    pub struct Event {
+        pub id: i64,
+        pub source: String,
+        pub event_id: String,
+        pub event_type: String,
+        pub object_id: Option<String>,
+        pub occurred_at: Timestamp,
+        pub origin: Json<Origin>,
+        pub account: Option<String>,
+        pub payload: Option<String>,
+        pub last_error: Option<String>,
+        /// It has failed before, and may since have been replayed.
+        pub has_failed: bool,
+        pub failed_handler: Option<String>,
+        pub even_if_overtaken: bool,
+        /// It has taken effect. If it is pending, somebody has set it back.
+        pub done: bool,
+    }
+}
+
+impl Event {
+    /// Its source and object, if it has one.
+    pub fn line(&self) -> Option<(&str, &str)> {
+        Some((&self.source, self.object_id.as_deref()?))
+    }
+
+    pub fn place(&self) -> Option<Place<'_>> {
+        self.line().map(|(source, object_id)| Place { source, object_id, id: self.id })
+    }
+}
+
+/// The events with these ids, in the order given.
+pub async fn read(tx: &mut Tx<'_>, ids: &[i64]) -> Result<Vec<Event>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let select = query(
+        "SELECT e.id, source, event_id, type AS event_type, object_id, occurred_at, account,
+             to_json(origin) AS origin, payload::text, last_error, failed_handler,
+             last_error IS NOT NULL OR replayed IS NOT NULL AS has_failed,
+             replayed IS NOT DISTINCT FROM 'even_if_overtaken' AS even_if_overtaken,
+             EXISTS (
+                 SELECT FROM tallyhook.processed_events p
+                 WHERE p.event_id = e.event_id AND p.source = e.source OFFSET 0
+             ) AS done
+         FROM unnest($1::bigint[]) wanted(id),
+             LATERAL (SELECT * FROM tallyhook.events WHERE id = wanted.id OFFSET 0) e",
+    );
+    tx.rows(select.bind(ids)).await
+}
+
+/// The first of `ids` whose large payloads add up to no more than `bytes_max`, or else just one.
+/// Only isolated events can be large, which spares measuring the others.
+pub async fn fitting<'a>(tx: &mut Tx<'_>, ids: &'a [i64], bytes_max: i64) -> Result<&'a [i64]> {
+    if ids.len() < 2 {
+        return Ok(ids);
+    }
+    let count = query(
+        "SELECT count(*) FILTER (WHERE total <= $2) FROM (
+             SELECT sum(coalesce((
+                 SELECT octet_length(payload::text) FROM tallyhook.events WHERE id = wanted.id AND alone
+             ), 0)) OVER (ORDER BY place) AS total
+             FROM unnest($1::bigint[]) WITH ORDINALITY wanted(id, place)
+         ) sizes",
+    );
+    let count: i64 = tx.value(count.bind(ids).bind(bytes_max)).await?;
+    Ok(&ids[..count.max(1) as usize])
+}
+
+pub struct Finished<'a> {
+    pub event: &'a Event,
+    /// `None` for an event that had taken effect before.
+    pub outcome: Option<Outcome>,
+    /// Set where no stored object leads from the customer to the event.
+    pub customer_id: Option<&'a str>,
+    pub twin_event_id: Option<&'a str>,
+    /// It names an object whose new state we have not seen.
+    pub thin: bool,
+}
+
+/// The primary key of `processed_events` is the last line of defence against a second effect.
+pub(super) const FINISH: &str = "
+    WITH finished AS (
+        UPDATE tallyhook.events e SET status = 'processed', last_error = NULL, failed_handler = NULL,
+            leased = false, thin = e.thin OR f.thin,
+            outcome = coalesce(f.outcome, e.outcome),
+            attempts = greatest(e.attempts, 1),
+            customer_id = coalesce(f.customer_id, e.customer_id),
+            processed_at = CASE WHEN f.outcome IS NULL THEN coalesce(e.processed_at, now()) ELSE clock_timestamp() END
+        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[])
+                AS f(id, outcome, customer_id, twin_event_id, thin),
+            LATERAL (SELECT ctid FROM tallyhook.events WHERE id = f.id OFFSET 0) found
+        WHERE e.ctid = found.ctid
+        RETURNING e.source, e.event_id, e.processed_at, f.outcome, f.twin_event_id
+    )
+    INSERT INTO tallyhook.processed_events (source, event_id, processed_at, twin_event_id)
+    SELECT source, event_id, processed_at, twin_event_id FROM finished WHERE outcome IS NOT NULL";
+
+pub async fn finish(tx: &mut Tx<'_>, finished: &[Finished<'_>]) -> Result<()> {
+    if finished.is_empty() {
+        return Ok(());
+    }
+    let update = query(FINISH)
+        .bind(column(finished, |f| f.event.id))
+        .bind(column(finished, |f| f.outcome.map(Outcome::as_str)))
+        .bind(column(finished, |f| f.customer_id))
+        .bind(column(finished, |f| f.twin_event_id))
+        .bind(column(finished, |f| f.thin));
+    let recorded = tx.execute(update).await?;
+    let new = finished.iter().filter(|f| f.outcome.is_some()).count();
+    assert_eq!(recorded, new as u64, "every applied event is recorded exactly once");
+    Ok(())
+}
+
+/// These events describe what their thin twins, which came first, only pointed at.
+pub async fn clear_thin_twins(tx: &mut Tx<'_>, described: &[&Event]) -> Result<()> {
+    if described.is_empty() {
+        return Ok(());
+    }
+    let update = query(
+        "UPDATE tallyhook.events SET thin = false WHERE id = ANY (ARRAY(
+             SELECT (SELECT id FROM tallyhook.events e WHERE e.event_id = p.event_id AND e.source = p.source)
+             FROM unnest($1::text[], $2::text[]) twin(source, event_id), LATERAL (
+                 SELECT source, event_id FROM tallyhook.processed_events
+                 WHERE twin_event_id = twin.event_id AND source = twin.source OFFSET 0
+             ) p))",
+    );
+    let update = update.bind(column(described, |event| event.source.as_str()));
+    tx.execute(update.bind(column(described, |event| event.event_id.as_str()))).await.map(drop)
+}

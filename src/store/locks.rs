@@ -1,0 +1,67 @@
+//! Advisory locks. All end with their transaction, so they work through a pooler.
+
+use std::time::Duration;
+
+use sqlx::query;
+
+use super::rows::row;
+use super::{Result, Tx};
+
+/// Jobs that one replica does at a time. Replicas of every release must agree on these numbers.
+/// The class of objects' locks is in `tallyhook.lock_objects`.
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub enum Lock {
+    Migrate = i32::from_be_bytes(*b"talm"),
+    Count = i32::from_be_bytes(*b"talc"),
+    Prune = i32::from_be_bytes(*b"talp"),
+    Rebuild = i32::from_be_bytes(*b"talr"),
+}
+
+pub async fn take(tx: &mut Tx<'_>, lock: Lock) -> Result<()> {
+    tx.execute(query("SELECT pg_advisory_xact_lock($1, 0)").bind(lock as i32)).await.map(drop)
+}
+
+pub async fn try_take(tx: &mut Tx<'_>, lock: Lock) -> Result<bool> {
+    tx.value(query("SELECT pg_try_advisory_xact_lock($1, 0)").bind(lock as i32)).await
+}
+
+/// Replicas of every release must agree on this. A collision only makes two objects take turns.
+pub fn lock_key(source: &str, id: &str) -> i32 {
+    crc32fast::hash(format!("{source}\0{id}").as_bytes()) as i32
+}
+
+row! {
+    /// Who is running a transaction.
+    pub struct Backend {
+        pub pid: i32,
+        pub transaction: String,
+    }
+}
+
+pub struct Locked {
+    /// The keys that others still held when the wait ended.
+    pub busy: Vec<i32>,
+    pub backend: Backend,
+}
+
+pub async fn lock_objects(tx: &mut Tx<'_>, mut keys: Vec<i32>, wait: Duration) -> Result<Locked> {
+    keys.sort_unstable();
+    keys.dedup();
+    let select = query(
+        "SELECT tallyhook.lock_objects($1, make_interval(secs => $2)), pg_backend_pid(), pg_current_xact_id()::text",
+    );
+    let rows = tx.rows(select.bind(keys).bind(wait.as_secs_f64())).await?;
+    let (busy, pid, transaction) = rows.into_iter().next().ok_or(sqlx::Error::RowNotFound)?;
+    Ok(Locked { busy, backend: Backend { pid, transaction } })
+}
+
+#[test]
+fn the_numbers_are_those_of_format_1() {
+    let classes = [Lock::Migrate, Lock::Count, Lock::Prune].map(|lock| lock as i32);
+    assert_eq!(classes, [1952541805, 1952541795, 1952541808]);
+    assert_eq!(
+        [lock_key("stripe", "sub_1"), lock_key("paddle", "txn_é")],
+        [-731533108, -1224796901]
+    );
+}

@@ -1,0 +1,149 @@
+//! Messages: who is to have them later, and which of them a failed attempt still owes.
+
+use serde::{Deserialize, Serialize};
+use sqlx::query;
+
+use super::attempts::Failure;
+use super::{Result, Tx};
+use crate::billing::Kind;
+use crate::billing::message::Message;
+
+pub const OVERTAKEN: &str = "overtaken: the object's status moved on before this message ran; resolve it, or replay it with even_if_overtaken";
+
+/// A message that somebody wants, and those for whom it is to wait in the outbox.
+#[derive(Serialize)]
+pub struct Addressed {
+    pub event_row: i64,
+    /// Without its payload.
+    pub head: Message,
+    pub destinations: Vec<String>,
+    pub handlers: Vec<String>,
+    /// It becomes a dead letter for each of them instead.
+    pub overtaken: bool,
+    /// For `changed` and `became`: what the event would owe, were it to fail.
+    pub news: Option<Owed>,
+}
+
+/// A `changed` or `became` message that a failed attempt rolled back.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Owed {
+    pub event_row: i64,
+    pub source: String,
+    pub object_id: String,
+    pub kind: Kind,
+    /// `None` for `changed`.
+    pub became: Option<String>,
+    pub previous_status: Option<String>,
+    pub first_time: bool,
+}
+
+impl Owed {
+    /// Whether both are of one type, and about one object.
+    pub fn is_same_message(&self, other: &Self) -> bool {
+        (&self.object_id, &self.source, &self.kind, &self.became)
+            == (&other.object_id, &other.source, &other.kind, &other.became)
+    }
+
+    /// Whether both tell of one change of status. `RECORD` has the same test.
+    pub fn is_same_change(&self, other: &Self) -> bool {
+        self.became.is_some()
+            && self.is_same_message(other)
+            && (self.previous_status == other.previous_status
+                || self.first_time && other.first_time)
+    }
+}
+
+/// A change of status that is told now is no longer owed by an earlier event that failed on it.
+const RECORD: &str = "
+    WITH new AS (
+        SELECT head ->> 'id' AS id, * FROM jsonb_to_recordset($1)
+            AS m(event_row bigint, head jsonb, destinations text[], handlers text[], overtaken boolean, news jsonb)
+    ), queued AS (
+        INSERT INTO tallyhook.outbox (message_id, event_row, destination, handler, status, last_error)
+        SELECT id, event_row, destination, handler, CASE WHEN overtaken THEN 'dead' ELSE 'pending' END,
+            CASE WHEN overtaken THEN $2 END
+        FROM new, LATERAL (
+            SELECT unnest(destinations), NULL UNION ALL SELECT NULL, unnest(handlers)
+        ) AS recipient(destination, handler)
+        RETURNING *
+    ), buried AS (
+        INSERT INTO tallyhook.dead_letters
+            (source, event_id, type, handler, destination, attempts, last_error, event_row, outbox_id, overtaken)
+        SELECT head ->> 'source', head ->> 'event_id', head ->> 'type', handler, destination, 0, $2,
+            q.event_row, q.id, true
+        FROM (SELECT * FROM queued WHERE status = 'dead' OFFSET 0) q JOIN new ON new.id = q.message_id
+    ), told AS (
+        DELETE FROM tallyhook.owed_messages WHERE ctid = ANY (ARRAY(
+            SELECT o.ctid FROM new, LATERAL (
+                SELECT ctid FROM tallyhook.owed_messages
+                WHERE object_id = news ->> 'object_id' AND became = news ->> 'became' AND source = news ->> 'source'
+                    AND kind = news ->> 'kind' AND (previous_status IS NOT DISTINCT FROM news ->> 'previous_status'
+                        OR first_time AND (news -> 'first_time')::boolean)
+                OFFSET 0
+            ) o WHERE news ->> 'became' IS NOT NULL))
+    )
+    INSERT INTO tallyhook.stored_messages (id, event_row, type, head)
+    SELECT id, event_row, head ->> 'type', head FROM new";
+
+pub async fn record(tx: &mut Tx<'_>, messages: &[Addressed]) -> Result<()> {
+    if !messages.is_empty() {
+        tx.execute(query(RECORD).bind(sqlx::types::Json(messages)).bind(OVERTAKEN)).await?;
+    }
+    Ok(())
+}
+
+pub async fn owe(tx: &mut Tx<'_>, owed: &[Owed]) -> Result<()> {
+    let insert = "INSERT INTO tallyhook.owed_messages
+         SELECT * FROM jsonb_populate_recordset(NULL::tallyhook.owed_messages, $1)";
+    tx.execute_for(insert, owed).await
+}
+
+/// For events that have now taken effect.
+pub async fn clear_owed(tx: &mut Tx<'_>, event_rows: &[i64]) -> Result<()> {
+    if !event_rows.is_empty() {
+        tx.execute(
+            query("DELETE FROM tallyhook.owed_messages WHERE event_row = ANY ($1)")
+                .bind(event_rows),
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+/// An attempt at a row of the outbox.
+pub struct OutboxAttempt {
+    pub id: i64,
+    pub number: i32,
+    /// A delivery is fenced by its lease as well.
+    pub lease_id: Option<i64>,
+}
+
+/// Returns false if another worker has taken over.
+pub async fn fail(
+    tx: &mut Tx<'_>,
+    attempt: OutboxAttempt,
+    failure: &Failure,
+    overtaken: bool,
+) -> Result<bool> {
+    let update = query(
+        "WITH failed AS (
+             UPDATE tallyhook.outbox SET last_error = $4, lease_id = NULL,
+                 status = CASE WHEN $5::float8 IS NULL THEN 'dead' ELSE 'pending' END,
+                 next_attempt_at = now() + make_interval(secs => coalesce($5, 0))
+             WHERE id = $1 AND status || '' = 'pending' AND attempts = $2 AND lease_id IS NOT DISTINCT FROM $3
+             RETURNING *
+         ), buried AS (
+             INSERT INTO tallyhook.dead_letters
+                 (source, event_id, type, handler, destination, attempts, last_error, event_row, outbox_id, overtaken)
+             SELECT head ->> 'source', head ->> 'event_id', m.type, f.handler, f.destination, f.attempts, $4,
+                 f.event_row, f.id, $6
+             FROM failed f, LATERAL (SELECT * FROM tallyhook.stored_messages WHERE id = f.message_id OFFSET 0) m
+             WHERE f.status = 'dead'
+             ON CONFLICT (outbox_id) DO NOTHING
+         )
+         SELECT EXISTS (SELECT FROM failed)",
+    );
+    let update =
+        update.bind(attempt.id).bind(attempt.number).bind(attempt.lease_id).bind(&failure.error);
+    tx.value(update.bind(failure.retry_in.map(|delay| delay.as_secs_f64())).bind(overtaken)).await
+}

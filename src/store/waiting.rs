@@ -1,0 +1,97 @@
+//! Messages that wait in the outbox for a handler: one that was paused, or one for which an
+//! overtaken message was replayed.
+
+use std::time::Duration;
+
+use sqlx::query;
+use sqlx::types::Json;
+
+use super::attempts::Attempt;
+use super::rows::row;
+use super::{Pool, Result, Tx};
+use crate::billing::message::Message;
+
+/// The handlers that have a message due and can run it. `rust` names this process's own.
+pub async fn due_handlers(tx: &mut Tx<'_>, rust: &[&str]) -> Result<Vec<String>> {
+    let select = query(
+        "SELECT ARRAY(
+             SELECT name FROM (SELECT name FROM tallyhook.handlers WHERE NOT paused UNION SELECT unnest($1::text[])) h
+             WHERE now() >= (
+                 SELECT next_attempt_at FROM tallyhook.outbox WHERE status = 'pending' AND handler = h.name
+                 ORDER BY next_attempt_at LIMIT 1))",
+    );
+    tx.value(select.bind(rust)).await
+}
+
+row! {
+    pub struct DueMessage {
+        pub id: i64,
+        pub attempts: i32,
+        pub source: String,
+        pub event_id: String,
+    }
+}
+
+/// A handler's messages run in order and one at a time. Those that have failed come after the rest.
+pub(super) const CLAIM: &str = "
+    SELECT o.id, o.attempts, e.source, e.event_id FROM (
+        SELECT id, attempts, event_row FROM tallyhook.outbox
+        WHERE status || '' = 'pending' AND next_attempt_at <= now() AND id = coalesce(
+            (SELECT id FROM tallyhook.outbox WHERE status || '' = 'pending' AND last_error IS NULL AND handler = $1
+                ORDER BY id + 0 LIMIT 1),
+            (SELECT id FROM tallyhook.outbox WHERE status = 'pending' AND handler = $1
+                ORDER BY next_attempt_at, id LIMIT 1))
+            AND NOT EXISTS (SELECT FROM tallyhook.handlers WHERE name = $1 AND paused)
+        FOR UPDATE SKIP LOCKED
+    ) o, LATERAL (SELECT source, event_id FROM tallyhook.events WHERE id = o.event_row OFFSET 0) e";
+
+pub async fn claim(tx: &mut Tx<'_>, handler: &str) -> Result<Option<DueMessage>> {
+    Ok(tx.rows(query(CLAIM).bind(handler)).await?.pop())
+}
+
+/// Others leave the message alone for `lease`. Returns the size of its payload.
+pub async fn begin_attempt(tx: &mut Tx<'_>, attempt: &Attempt, lease: Duration) -> Result<i32> {
+    let update = query(
+        "UPDATE tallyhook.outbox o SET attempts = $2, next_attempt_at = now() + make_interval(secs => $3) WHERE id = $1
+         RETURNING coalesce((SELECT octet_length(payload::text) FROM tallyhook.events e WHERE e.id = o.event_row), 0)",
+    );
+    tx.value(update.bind(attempt.id).bind(attempt.number).bind(lease.as_secs_f64())).await
+}
+
+/// Takes back an attempt that ended through no fault of the message.
+pub async fn cancel_attempt(pool: &Pool, attempt: &Attempt, delay: Duration) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.outbox SET attempts = attempts - 1, next_attempt_at = now() + make_interval(secs => $3)
+         WHERE id = $1 AND status || '' = 'pending' AND attempts = $2",
+    );
+    pool.execute(update.bind(attempt.id).bind(attempt.number).bind(delay.as_secs_f64()))
+        .await
+        .map(drop)
+}
+
+row! {
+    pub struct Taken {
+        /// `None` unless the handler is in SQL.
+        pub function: Option<String>,
+        pub head: Json<Message>,
+        pub payload: Option<String>,
+        pub has_failed: bool,
+        pub even_if_overtaken: bool,
+    }
+}
+
+/// Marks a message as done, in the transaction that is about to run its handler. `None` if another
+/// worker has taken over.
+pub async fn take(tx: &mut Tx<'_>, attempt: &Attempt) -> Result<Option<Taken>> {
+    let update = query(
+        "UPDATE tallyhook.outbox o SET status = 'delivered', delivered_at = now(), last_error = NULL
+         WHERE id = $1 AND status || '' = 'pending' AND attempts = $2
+         RETURNING even_if_overtaken,
+             -- A subquery sees the row as it was before this statement.
+             (SELECT last_error IS NOT NULL FROM tallyhook.outbox WHERE id = o.id) AS has_failed,
+             (SELECT function FROM tallyhook.handlers WHERE name = o.handler),
+             (SELECT head FROM tallyhook.stored_messages WHERE id = o.message_id),
+             (SELECT payload::text FROM tallyhook.events WHERE id = o.event_row)",
+    );
+    Ok(tx.rows(update.bind(attempt.id).bind(attempt.number)).await?.pop())
+}

@@ -1,0 +1,83 @@
+//! A claimed event, read in full.
+
+use crate::billing::{Key, group_key};
+use crate::config::{Config, Source};
+use crate::payload::Unreadable;
+use crate::providers::ParsedEvent;
+use crate::store::erasure::Scrub;
+use crate::store::events::Event;
+use crate::store::load::Loaded;
+use crate::store::locks::lock_key;
+
+pub struct Claimed<'a> {
+    pub event: &'a Event,
+    pub source: &'a Source,
+    pub parsed: ParsedEvent<'a>,
+}
+
+impl<'a> Claimed<'a> {
+    /// An event with no effect but its own record.
+    pub fn unread(config: &'a Config, event: &'a Event) -> Self {
+        let source = &config.sources[&event.source];
+        Self { event, source, parsed: source.reader.empty() }
+    }
+
+    pub fn read(config: &'a Config, event: &'a Event) -> Result<Self, Unreadable> {
+        let mut claimed = Self::unread(config, event);
+        if !event.done {
+            let gone =
+                || Unreadable(event.last_error.clone().unwrap_or("the payload is gone".into()));
+            let payload = event.payload.as_deref().ok_or_else(gone)?;
+            claimed.parsed =
+                claimed.source.reader.read(*event.origin, event.account.as_deref(), payload)?;
+        }
+        Ok(claimed)
+    }
+
+    /// The objects that it describes.
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.parsed.content.snapshots.iter().map(|one| self.parsed.key(&one.kind, &one.id))
+    }
+
+    /// The payments under which its snapshots book their money.
+    pub fn group_keys(&self) -> impl Iterator<Item = Key> {
+        self.keys()
+            .zip(&self.parsed.content.snapshots)
+            .filter_map(|(key, one)| group_key(&key, &one.state))
+    }
+
+    pub fn mentioned_ids(&self) -> impl Iterator<Item = &str> {
+        self.parsed.mentioned_ids().chain(self.event.object_id.as_deref())
+    }
+
+    /// The id that it shares with its twin, should it have one.
+    pub fn twin_id(&self) -> Option<&str> {
+        let twin = self.parsed.content.twin.as_ref()?;
+        Some(twin.event_id.as_deref().unwrap_or(&self.event.event_id))
+    }
+
+    /// A payment shares a lock with its refunds and disputes.
+    pub fn lock_keys(&self) -> Vec<i32> {
+        let key = |id: &str| lock_key(&self.source.name, id);
+        let payments = self.group_keys().map(|payment| key(&payment.id));
+        let mut keys: Vec<i32> = self.parsed.object_ids().map(key).chain(payments).collect();
+        // Twins that are about an object already share its lock.
+        keys.extend(self.twin_id().filter(|_| keys.is_empty()).map(key));
+        keys
+    }
+
+    pub fn note_erasure(&mut self, loaded: &Loaded) {
+        if self.mentioned_ids().any(|id| loaded.is_erased(&self.source.name, id)) {
+            self.parsed.erase();
+        }
+    }
+
+    /// What to scrub, if it is about somebody who was erased.
+    pub fn scrub(&self) -> Option<Scrub<'_>> {
+        self.parsed.erased.then(|| Scrub {
+            event_row: self.event.id,
+            source: &self.source.name,
+            object_ids: self.parsed.object_ids().chain(self.event.object_id.as_deref()).collect(),
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! What the workers of one replica share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use sqlx::postgres::PgConnectOptions;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::fault::Fault;
+use super::handler::Handler;
+use super::lane::Work;
+use super::lanes::{Lanes, SLOTS};
+use super::messages::Subscribers;
+use super::recent::Recent;
+use super::scan_start::ScanStart;
+use super::supervisor::Supervisor;
+use crate::server::context::Context;
+use crate::store::attempts::Attempt;
+use crate::store::lines::Woken;
+use crate::store::load::Loaded;
+use crate::store::locks::Backend;
+use crate::store::{Plans, Pool};
+
+pub const BATCH_WORKERS: usize = 2;
+/// An object that is held for longer than this is held by a slow handler.
+pub const OBJECT_WAIT: Duration = Duration::from_millis(200);
+/// For any other lock, such as that of a row which `erase` is changing. It is below Postgres's
+/// `deadlock_timeout`, so that in a deadlock the worker is the one to give way.
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+/// For the payloads of all isolated work together, beyond what ordinary ones take. A payload that
+/// is larger than this runs when no other large one does.
+const LARGE_BYTES_MAX: u32 = 4 << 20;
+const ORDINARY_BYTES_MAX: u32 = 64 << 10;
+
+pub struct Shared {
+    pub context: Arc<Context>,
+    pub handlers: Vec<Box<dyn Handler>>,
+    pub pool: Pool,
+    /// For looking in on the transactions of `pool`.
+    pub spare: Pool,
+    pub lanes: Lanes,
+    pub batch_scan: Mutex<ScanStart>,
+    /// Handlers that have failed or slowed a batch, and so run isolated for a while.
+    pub distrusted: Recent<String>,
+    /// The keys of objects that were just waited for in vain.
+    pub busy: Recent<i32>,
+    /// How often an event, or a waiting message, has been let off a failure that may not be its own.
+    pub excused: Mutex<HashMap<(String, i64), u8>>,
+    large_bytes: Semaphore,
+}
+
+impl Shared {
+    pub fn new(
+        context: Arc<Context>,
+        database: &PgConnectOptions,
+        handlers: Vec<Box<dyn Handler>>,
+    ) -> Self {
+        let timeout = context.config.timeouts.statement;
+        // One more looks for lanes that are due.
+        let pool = Pool::new(database, BATCH_WORKERS + SLOTS + 1, timeout, Plans::ByIndex);
+        Self {
+            context,
+            handlers,
+            pool: pool.with_lock_timeout(LOCK_TIMEOUT),
+            spare: Pool::new(database, 1, timeout / 2, Plans::Fresh),
+            lanes: Lanes::default(),
+            batch_scan: Mutex::default(),
+            distrusted: Recent::default(),
+            busy: Recent::default(),
+            excused: Mutex::default(),
+            large_bytes: Semaphore::new(LARGE_BYTES_MAX as usize),
+        }
+    }
+
+    pub fn subscribers<'a>(&'a self, loaded: &'a Loaded) -> Subscribers<'a> {
+        Subscribers {
+            sql: &loaded.handlers,
+            rust: &self.handlers,
+            destinations: &self.context.config.destinations,
+        }
+    }
+
+    pub fn supervisor<'a>(&'a self, backend: &'a Backend, timeout: Duration) -> Supervisor<'a> {
+        Supervisor {
+            pool: &self.spare,
+            backend,
+            timeout,
+            watch_every: self.context.config.timeouts.lease,
+        }
+    }
+
+    /// How long others leave the work alone, should this worker vanish. While an event's attempt
+    /// runs, its row lock protects it, so a first attempt can be taken over soon. Work that has
+    /// vanished before may be what killed its process, and is not hurried.
+    pub fn lease(&self, attempt: &Attempt) -> Duration {
+        let config = &self.context.config;
+        match attempt.number == 1 && config.retries.attempts_max > 1 {
+            true => config.timeouts.lease,
+            false => config.timeouts.lease + config.handler_timeout,
+        }
+    }
+
+    /// The right to hold a payload of this size in memory.
+    pub async fn memory_permit(&self, bytes: i32) -> Result<SemaphorePermit<'_>, Fault> {
+        let wanted = (bytes as u32).saturating_sub(ORDINARY_BYTES_MAX).min(LARGE_BYTES_MAX);
+        let permit = tokio::time::timeout(OBJECT_WAIT, self.large_bytes.acquire_many(wanted)).await;
+        permit.ok().and_then(Result::ok).ok_or(Fault::Busy)
+    }
+
+    /// Tells the workers of events that a committed transaction has woken.
+    pub fn announce(&self, woken: Vec<Woken>) {
+        for Woken { isolated, lane } in woken {
+            match isolated {
+                true => self.lanes.mark_due(Work::from_stored(lane).first_attempts(), None),
+                false => self.context.events_stored.notify_one(),
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Runs the messages that wait in the outbox for a handler, each in a transaction of its own.
+
+use std::time::Duration;
+
+use sqlx::types::Json;
+
+use super::call::{Call, Callee};
+use super::failure::{self, Job};
+use super::fault::{Fault, contain, end};
+use super::lanes::Slot;
+use super::shared::{OBJECT_WAIT, Shared};
+use crate::billing::Object;
+use crate::billing::message::Message;
+use crate::store::attempts::Attempt;
+use crate::store::locks::{self, lock_key};
+use crate::store::waiting::{self, Taken};
+use crate::store::{self, Tx, state};
+
+pub async fn pass(shared: &Shared, slot: &Slot<'_>, handler: &str) -> store::Result<()> {
+    let mut tx = shared.pool.begin().await?;
+    let Some(due) = waiting::claim(&mut tx, handler).await? else {
+        slot.found_nothing();
+        return tx.rollback().await;
+    };
+    let attempts_max = shared.context.config.retries.attempts_max;
+    let attempt = Attempt::after(due.id, due.attempts, due.source, due.event_id, attempts_max);
+    let bytes = waiting::begin_attempt(&mut tx, &attempt, shared.lease(&attempt)).await?;
+    tx.commit().await?;
+
+    let ended = async {
+        let permit = shared.memory_permit(bytes).await;
+        let mut tx = shared.pool.begin().await?;
+        let result = match permit {
+            Ok(_permit) => contain(run(shared, slot, &mut tx, handler, &attempt)).await,
+            Err(fault) => Err(fault),
+        };
+        end(tx, result).await
+    };
+    if let Err(failed) = ended.await {
+        failure::record_failure(shared, &attempt, Job::Message, failed).await;
+    }
+    Ok(())
+}
+
+async fn run(
+    shared: &Shared,
+    slot: &Slot<'_>,
+    tx: &mut Tx<'_>,
+    name: &str,
+    attempt: &Attempt,
+) -> Result<(), Fault> {
+    if attempt.exhausted {
+        return Err(Fault::Vanished);
+    }
+    let Some(taken) = waiting::take(tx, attempt).await? else { return Ok(()) };
+    let Taken { function, head: Json(mut head), payload, has_failed, even_if_overtaken } = taken;
+    let rust = || shared.handlers.iter().find(|handler| handler.name() == name);
+    let callee = match &function {
+        Some(function) => Callee::Sql { name, function },
+        // It was removed a moment ago, and that gives up its messages.
+        None => Callee::Rust(rust().ok_or(Fault::Busy)?.as_ref()),
+    };
+
+    // First attempts run in order, so only a message that has failed can have been passed.
+    let passable =
+        head.object["id"].as_str().filter(|_| has_failed && head.r#type.starts_with("became."));
+    let wait = passable.map_or(Duration::ZERO, |_| OBJECT_WAIT);
+    let locked = locks::lock_objects(
+        tx,
+        Vec::from_iter(passable.map(|id| lock_key(&head.source, id))),
+        wait,
+    )
+    .await?;
+    if !locked.busy.is_empty() {
+        return Err(Fault::Busy);
+    }
+    if let Some(id) = passable
+        && state::find(tx, &[id.into()])
+            .await?
+            .iter()
+            .any(|(object, _)| has_moved_on(object, &head))
+    {
+        if !even_if_overtaken {
+            return Err(Fault::Overtaken);
+        }
+        head.stale = true;
+    }
+    let call = Call { callee, head, payload: payload.as_deref() };
+    let timeout = shared.context.config.handler_timeout;
+    shared.supervisor(&locked.backend, timeout).run_each(tx, &[call], slot).await
+}
+
+/// Whether `object` is the one that the message is about, and has left the status that it had then.
+fn has_moved_on(Object { key, state, .. }: &Object, message: &Message) -> bool {
+    let then = &message.object;
+    (&key.source, key.livemode) == (&message.source, message.livemode)
+        && key.account == message.account.as_deref().unwrap_or_default()
+        && then["kind"] == key.kind.as_str()
+        && (then["status"].as_str() != state.status.as_deref() || then["deleted"] != state.deleted)
+}

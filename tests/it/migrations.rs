@@ -1,0 +1,116 @@
+//! Migrating beside traffic.
+
+use crate::support::*;
+use crate::upgrade::format_1_database;
+
+const WAITING: &str =
+    "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND relation = 'events'::regclass
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+
+#[tokio::test]
+async fn a_migration_that_waits_for_a_reader_holds_up_nobody() {
+    let database = format_1_database().await;
+    let reader = database.hold("SELECT count(*) FROM events").await;
+    let meanwhile = async {
+        for number in 0..2 {
+            database.until(WAITING, "t").await;
+            // Behind a migration that kept waiting, these would wait for the reader.
+            database.store([signup(number)]).await;
+            database
+                .check(
+                    "SELECT has_access('cus_1', 'prod_1'), count(uncertain) > 0 FROM objects",
+                    "t|t",
+                )
+                .await;
+        }
+        reader.rollback().await.unwrap();
+    };
+    let (migrated, ()) = tokio::join!(database.run(&["migrate"]), meanwhile);
+    assert_has(&migrated.err, "Waiting to migrate");
+    assert_has(&migrated.success(), "Migrations applied");
+}
+
+#[tokio::test]
+async fn an_index_is_built_while_others_write_and_again_if_it_was_interrupted() {
+    let database = Database::migrated("").await;
+    drop(database.replica(&[]).await);
+    database.sql("DELETE FROM migrations WHERE version = 8; DROP INDEX events_untried").await;
+    let writer = database
+        .hold("INSERT INTO events (source, event_id, type) VALUES ('other', 'e', 't')")
+        .await;
+    let building =
+        "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'virtualxid'";
+    let interrupt = async {
+        database.until(&format!("SELECT count(*) {building}"), "1").await;
+        database.store([signup(1)]).await;
+        database.sql(&format!("SELECT pg_cancel_backend(pid) {building}")).await;
+    };
+    assert_has(
+        &tokio::join!(database.run(&["migrate"]), interrupt).0.failure(),
+        "0008_queue_indexes",
+    );
+    let valid = "SELECT indisvalid FROM pg_index WHERE indexrelid = 'events_untried'::regclass";
+    database.check(valid, "f").await;
+    writer.rollback().await.unwrap();
+    database.run(&["migrate"]).await.success();
+    database.check(valid, "t").await;
+}
+
+#[tokio::test]
+async fn migrating_leaves_no_lock_in_a_session_that_a_pooler_keeps() {
+    let database = Database::new("").await;
+    let link = Link::to(&database).await;
+    link.keep_sessions();
+    database.configure(&format!("database.url = '{}'", link.url));
+    database.run(&["migrate"]).await.success();
+    let kept = "SELECT count(DISTINCT pid) > 0, count(mode) FROM pg_stat_activity LEFT JOIN pg_locks USING (pid)
+        WHERE datname = current_database() AND application_name = 'tallyhook'";
+    database.check(kept, "t|0").await;
+}
+
+#[tokio::test]
+async fn views_and_functions_are_replaced_when_they_change_but_never_by_an_older_binary() {
+    let database = Database::migrated("").await;
+    let probe = "SELECT must_isolate('')";
+    database.sql("CREATE OR REPLACE FUNCTION tallyhook.must_isolate(payload text) RETURNS boolean RETURN true;
+        UPDATE definitions SET revision = revision + 1, checksum = 'later'").await;
+    assert_has(&database.run(&["migrate"]).await.success(), "up to date");
+    database.check(probe, "t").await;
+
+    database.sql("UPDATE definitions SET revision = revision - 2").await;
+    assert_has(
+        &database.run(&["serve", "--no-migrate"]).await.failure(),
+        "run `tallyhook migrate`",
+    );
+    database.run(&["migrate"]).await.success();
+    database.check(probe, "f").await;
+}
+
+#[tokio::test]
+async fn roles_keep_their_rights_through_an_upgrade() {
+    let database = format_1_database().await;
+    let [operator, by_hand] =
+        ["operator", "by_hand"].map(|name| format!("{name}_{}", fastrand::u64(..)));
+    database.sql(&format!(
+        "CREATE ROLE {operator}; CREATE ROLE {by_hand}; SELECT grant_access('{operator}', 'operator');
+         GRANT USAGE ON SCHEMA tallyhook TO {by_hand}; GRANT EXECUTE ON FUNCTION replay TO {by_hand}"
+    )).await;
+    database.run(&["migrate"]).await.success();
+    database
+        .check(
+            &format!(
+                "SET LOCAL ROLE {operator}; SELECT replay_for('picky'); SELECT count(*) FROM queue"
+            ),
+            "0\n5",
+        )
+        .await;
+    let refused = database.try_sql(&format!("SET LOCAL ROLE {by_hand}; SELECT replay(0)")).await;
+    assert_has(&refused.unwrap_err(), "no open dead letter");
+}
+
+#[tokio::test]
+async fn a_database_from_another_build_is_refused() {
+    let database = Database::migrated("").await;
+    database.sql("UPDATE migrations SET checksum = '' WHERE version = 2").await;
+    assert_has(&database.run(&["migrate"]).await.failure(), "0002_billing differs");
+}
