@@ -1,7 +1,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-# A server is given its database, so it has no use for downloading one.
+# A server is given its database, so it has no use for `dev`, `drill` or a Postgres of its own.
 RUN cargo build --release --locked --no-default-features
 
 FROM debian:bookworm-slim

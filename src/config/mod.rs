@@ -78,6 +78,7 @@ impl Layers {
     }
 
     /// Whether a default or a variable gives `key`, or anything under it.
+    #[cfg(feature = "sandbox")]
     pub fn mention(&self, key: &str) -> bool {
         let variable = format!("TALLYHOOK_{}", key.replace('.', "__").to_uppercase());
         self.defaults.iter().any(|(known, _)| known.starts_with(key))

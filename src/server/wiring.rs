@@ -44,6 +44,10 @@ pub struct Options {
     pub handlers: Vec<Box<dyn Handler>>,
 }
 
+#[cfg_attr(
+    not(feature = "sandbox"),
+    expect(dead_code, reason = "only `dev` asks for the addresses")
+)]
 pub struct Server {
     pub public: SocketAddr,
     pub admin: SocketAddr,

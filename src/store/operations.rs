@@ -113,6 +113,7 @@ pub async fn dead_letter(pool: &Pool, id: i64) -> Result<Option<(DeadLetter, Val
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Replay,
+    #[serde(skip)]
     ReplayEvenIfOvertaken,
     Resolve,
 }

@@ -141,7 +141,10 @@ async fn apply(
         // Once one of an object's events is isolated, the later ones wait behind it.
         let work = if event.line().is_some_and(|line| stopped_lines.contains(&line)) {
             behind.push(Behind { id: event.id, ahead: None });
-            Some(Work::Unsorted)
+            // Its lane is only a guess, since the event before it has not been applied.
+            let draft =
+                claimed.filter(|one| prepared.obstacle(one).is_none()).map(|one| plan.draft(one));
+            Some(draft.map_or(Work::Unsorted, |draft| draft.work()))
         } else {
             add_or_sort(shared, &prepared, &mut plan, claimed, &events)
         };
@@ -184,7 +187,7 @@ fn add_or_sort<'a>(
             && !shared.distrusted.contains(call.callee.name())
     };
     if !draft.calls.iter().all(may_share) {
-        return Some(Work::for_handlers(draft.calls.iter().map(|call| call.callee.name())));
+        return Some(draft.work());
     }
     plan.accept(draft);
     None

@@ -3,6 +3,7 @@
 use tracing::{debug, error, instrument};
 
 use super::call::Call;
+use super::lane::Work;
 use crate::billing::message::Message;
 use crate::billing::{Entry, Outcome, Timestamp, Writes};
 use crate::server::context::Context;
@@ -46,6 +47,11 @@ impl Effects<'_> {
         self.finished.extend(later.finished);
         self.twins.extend(later.twins);
         self.after_thin_twin.extend(later.after_thin_twin);
+    }
+
+    /// The lane in which it would run, were it isolated.
+    pub fn work(&self) -> Work {
+        Work::for_handlers(self.calls.iter().map(|call| call.callee.name()))
     }
 
     /// Writes all that the handlers, which come next, are to see.

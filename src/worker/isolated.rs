@@ -8,7 +8,6 @@ use super::claimed::Claimed;
 use super::effects::Receipt;
 use super::failure::{self, Findings, Job};
 use super::fault::{Fault, contain, end};
-use super::lane::Work;
 use super::lanes::Slot;
 use super::plan::Plan;
 use super::prepare::prepare;
@@ -107,9 +106,7 @@ async fn apply(
         Plan::new(&prepared, shared.subscribers(&prepared.loaded), slice::from_ref(&claimed))
             .draft(&claimed);
 
-    let work = findings
-        .work
-        .insert(Work::for_handlers(effects.calls.iter().map(|call| call.callee.name())));
+    let work = findings.work.insert(effects.work());
     if !effects.calls.is_empty() && !slot.switch_to(work) {
         return Err(Fault::NoSlot);
     }

@@ -42,6 +42,8 @@ struct Progress {
 
 struct Occupant {
     lane: Lane,
+    /// Where its event was claimed, if that was another lane.
+    came_from: Option<Work>,
     in_handler: Option<(String, Instant)>,
 }
 
@@ -53,7 +55,10 @@ impl Occupant {
         self.lane.work == *work
             || match &self.in_handler {
                 Some((name, since)) if since.elapsed() > STUCK_AFTER => shared(name),
-                _ => self.lane.work.handlers().iter().any(shared),
+                _ => {
+                    self.came_from.as_ref() == Some(work)
+                        || self.lane.work.handlers().iter().any(shared)
+                }
             }
     }
 }
@@ -100,7 +105,8 @@ impl Lanes {
             .filter(|(lane, one)| one.due_at.is_some() && board.has_room(lane, index));
         let lane = ready.min_by_key(|(_, progress)| progress.served_at)?.0.clone();
         let taken_at = board.next_tick();
-        board.slots[index] = Some(Occupant { lane: lane.clone(), in_handler: None });
+        board.slots[index] =
+            Some(Occupant { lane: lane.clone(), came_from: None, in_handler: None });
         let progress = board.lanes.get_mut(&lane)?;
         progress.served_at = taken_at;
         Some(Slot { lanes: self, index, taken_at, scan_start: progress.scan_start, lane })
@@ -138,7 +144,8 @@ impl Slot<'_> {
         let mut board = self.lanes.board.lock().unwrap();
         let has_room = lane == self.lane || board.has_room(&lane, self.index);
         if has_room {
-            board.slots[self.index] = Some(Occupant { lane, in_handler: None });
+            board.slots[self.index] =
+                Some(Occupant { lane, came_from: Some(self.lane.work.clone()), in_handler: None });
         }
         has_room
     }

@@ -35,9 +35,14 @@ impl Supervisor<'_> {
         calls: &[Call<'_>],
         slot: &Slot<'_>,
     ) -> Result<(), Fault> {
+        // `run_handlers` leaves the settings as it found them, and a Rust handler need not.
+        let mut after_sql = false;
         for call in calls {
             let (handler, Message { source, event_id, .. }) = (call.callee.name(), &call.head);
-            tx.hand_over(self.timeout, !call.callee.is_sql()).await?;
+            if !(after_sql && call.callee.is_sql()) {
+                tx.hand_over(self.timeout, !call.callee.is_sql()).await?;
+            }
+            after_sql = call.callee.is_sql();
             slot.enter(handler);
             let run = async {
                 match call.callee {

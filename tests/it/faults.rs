@@ -158,16 +158,19 @@ impl Expected {
 async fn every_acknowledged_event_takes_effect_once_through_faults() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (seed, wanted, faults) =
-        (setting("FAULT_SEED", 1) as u64, setting("FAULT_EVENTS", 3000), setting("FAULT_COUNT", 8));
+        (setting("FAULT_SEED", 1) as u64, setting("FAULT_EVENTS", 2500), setting("FAULT_COUNT", 8));
     let database = migrated().await;
     let record = "INSERT INTO seen (message) SELECT message -> 'event_id' WHERE message ->> 'type' = message #>> '{payload,type}'";
     database.handler("count_runs", "*", record).await;
     database.sql("CREATE TABLE told (object_id text, status text)").await;
+    // It fails on a few events: once, and then until the rest of their object's line has passed.
     let flaky = format!(
-        "IF hashtext(message ->> 'event_id') % {} = 0
-             AND (SELECT attempts FROM tallyhook.events WHERE event_id = message ->> 'event_id') < 4 THEN RAISE 'a blip'; END IF;
+        "IF hashtext(message ->> 'event_id') % {} = 0 AND EXISTS (
+             SELECT FROM tallyhook.events e WHERE event_id = message ->> 'event_id' AND (attempts < 2 OR attempts < 30
+                 AND EXISTS (SELECT FROM tallyhook.untried u WHERE u.object_id = e.object_id))
+         ) THEN RAISE 'a blip'; END IF;
          INSERT INTO told VALUES (message #>> '{{object,id}}', split_part(message ->> 'type', '.', 3))",
-        (wanted / 500).max(20)
+        (wanted / 300).max(30)
     );
     database.handler("flaky", "became.*", &flaky).await;
 

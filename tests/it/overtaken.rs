@@ -49,6 +49,13 @@ async fn a_passed_retry_leaves_a_letter_for_everybody_who_missed_the_message() {
         &app.run(&["dead-letters", "replay", "--all"]).await.success(),
         "replayed: 0.\nOvertaken, and left open: 2",
     );
+    let form =
+        http().post(format!("http://{}/dead-letters/close", app.server.admin)).bearer_auth(TOKEN);
+    let form = form
+        .header("content-type", "application/x-www-form-urlencoded")
+        .body("action=replay&all=1");
+    let next_page = form.send().await.unwrap().headers()["location"].to_str().unwrap().to_owned();
+    assert_has(&app.admin(&next_page).await.1, "Overtaken, and left open: 2");
     app.check(LETTERS, both).await;
     app.sql("SELECT resolve(id, 'gone') FROM dead_letters WHERE destination = 'app'").await;
     app.run(&["dead-letters", "replay", "--all", "--even-if-overtaken"]).await.success();

@@ -66,6 +66,7 @@ pub async fn list(
         "closed": console::closed_letters(&admin.pool).await?,
         "done": fields.action().ok(),
         "count": fields.one("count").and_then(|count| count.parse::<u64>().ok()),
+        "overtaken": fields.one("overtaken").and_then(|count| count.parse::<u64>().ok()),
     });
     Ok(render("letters", Some(&visitor), values))
 }
@@ -90,11 +91,20 @@ pub async fn close(
     Form(fields): Form<Fields>,
 ) -> Result<Redirect, Problem> {
     visitor.check_action(fields.one("form_key").unwrap_or_default())?;
-    let (action, ids) = (fields.action()?, fields.chosen(&admin.pool).await?);
+    let action = match fields.action()? {
+        Action::Replay if fields.one("even_if_overtaken").is_some() => {
+            Action::ReplayEvenIfOvertaken
+        }
+        action => action,
+    };
+    let (ids, mut overtaken) = (fields.chosen(&admin.pool).await?, 0);
     let note = fields.one("note").map(str::trim).filter(|note| !note.is_empty());
     for some in ids.chunks(CLOSED_AT_ONCE) {
-        operations::close_letters(&admin.pool, action, some, note, "console").await?;
+        overtaken +=
+            operations::close_letters(&admin.pool, action, some, note, "console").await?.len();
     }
     let action = fields.one("action").unwrap_or_default();
-    Ok(Redirect::to(&format!("/dead-letters?action={action}&count={}", ids.len())))
+    let mut page = format!("/dead-letters?action={action}&count={}", ids.len() - overtaken);
+    page.extend((overtaken > 0).then(|| format!("&overtaken={overtaken}")));
+    Ok(Redirect::to(&page))
 }
