@@ -281,3 +281,43 @@ pub fn escaped(id: &str) -> Option<String> {
     let encoded: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
     (!matches!(id, "" | "." | "..")).then(|| encoded.replace('+', "%20"))
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::http::HeaderMap;
+    use axum::routing::post;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_provider_chooses_its_method_credentials_and_the_meaning_of_errors() {
+        let echo = async |headers: HeaderMap, body: String| match headers["x-key"] == "secret" {
+            true => (StatusCode::OK, body),
+            false => (StatusCode::BAD_GATEWAY, r#"{"errors": ["not secret"]}"#.into()),
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client =
+            ApiClient::new(&format!("http://{}", listener.local_addr().unwrap()), "secret", 1000.0)
+                .unwrap();
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().route("/search", post(echo))).into_future(),
+        );
+
+        let diagnose = |reply: &ErrorReply| Diagnosis {
+            detail: reply.body["errors"][0].as_str().map(String::from),
+            retry: Some(false),
+            account_gone: false,
+        };
+        let request = |key: &str| ApiRequest {
+            method: Method::POST,
+            path: "/search?page=2".into(),
+            headers: vec![("x-key", key.into())],
+            body: Some("[1]".into()),
+            for_connected_account: false,
+        };
+        assert_eq!(client.call(&request("secret"), diagnose).await.unwrap().value, "[1]");
+        let error = client.call(&request("wrong"), diagnose).await.err().unwrap();
+        assert_eq!(error.to_string(), "POST /search answered 502 Bad Gateway: not [api_key]");
+        assert_eq!(client.take_reads().own, 2);
+    }
+}

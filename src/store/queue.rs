@@ -3,7 +3,7 @@
 use serde::Serialize;
 use sqlx::query;
 
-use super::rows::row;
+use super::rows::{column, row};
 use super::{Pool, Result, Tx};
 use crate::billing::Timestamp;
 
@@ -110,6 +110,33 @@ pub async fn isolate(tx: &mut Tx<'_>, events: &[Isolation]) -> Result<()> {
          ) found
          WHERE e.ctid = found.ctid";
     tx.execute_for(update, events).await
+}
+
+/// Hands these locked events, and some of those in line behind them, back to the batches. It does
+/// nothing unless there are at least `count_min`, and returns how many there were.
+pub async fn rejoin(tx: &mut Tx<'_>, due: &[Due], count_min: usize) -> Result<u64> {
+    let update = query(
+        "WITH wanted AS (
+             SELECT unnest($1::bigint[]) AS id
+             UNION
+             (SELECT behind.id FROM unnest($1, $2::text[], $3::text[]) head(id, source, object_id), LATERAL (
+                  SELECT id FROM tallyhook.untried u
+                  WHERE u.object_id = head.object_id AND u.source = head.source AND u.id > head.id ORDER BY u.id LIMIT 127
+              ) behind LIMIT 384)
+         ), free AS (
+             SELECT e.ctid AS location FROM wanted, LATERAL (
+                 SELECT ctid FROM tallyhook.events
+                 WHERE id = wanted.id AND alone AND attempts = 0 AND NOT tallyhook.must_isolate(payload::text)
+                 FOR UPDATE SKIP LOCKED
+             ) e
+         )
+         UPDATE tallyhook.events SET alone = false, next_attempt_at = greatest(next_attempt_at, clock_timestamp())
+         WHERE ctid = ANY (ARRAY(TABLE free)) AND (SELECT count(*) FROM free) >= $4",
+    )
+    .bind(column(due, |one| one.id))
+    .bind(column(due, |one| one.source.as_str()))
+    .bind(column(due, |one| one.object_id.as_deref()));
+    tx.execute(update.bind(count_min as i64)).await
 }
 
 /// How many of a source's events, up to an id, have yet to be tried, and the id of the newest.

@@ -12,11 +12,11 @@ use super::call::Call;
 use super::claimed::Claimed;
 use super::effects::Receipt;
 use super::fault::{Failed, Fault, contain, end};
-use super::lane::Work;
+use super::lane::{Work, short_name};
 use super::plan::Plan;
 use super::prepare::{Prepared, prepare};
 use super::scan_start::ScanStart;
-use super::shared::Shared;
+use super::shared::{BACKLOG_MIN, Shared};
 use crate::server::context::OUTAGE_REST;
 use crate::store::events::{self, Event};
 use crate::store::lines::{self, Behind, Place, Woken};
@@ -26,8 +26,6 @@ use crate::store::{self, Tx};
 const EVENTS_MAX: usize = 128;
 /// Even a full batch takes this many more from its objects' lines.
 const FOLLOWERS_MIN: usize = 32;
-/// With fewer events waiting, those that reach a handler can afford a transaction each.
-const BACKLOG_MIN: usize = 16;
 /// For all the SQL handlers of one batch together.
 const HANDLERS_TIMEOUT: Duration = Duration::from_millis(500);
 /// Handlers that take longer than both of these hold up the other events in the queue.
@@ -184,7 +182,7 @@ fn add_or_sort<'a>(
     let may_share = |call: &Call| {
         batch.len() >= BACKLOG_MIN
             && call.callee.is_sql()
-            && !shared.distrusted.contains(call.callee.name())
+            && !shared.distrusted.contains(short_name(call.callee.name()))
     };
     if !draft.calls.iter().all(may_share) {
         return Some(draft.work());
@@ -204,7 +202,7 @@ async fn run_handlers(
     let ran = shared.supervisor(&prepared.backend, timeout).run_together(tx, calls).await;
     let took = started.elapsed();
     if ran.is_err() || took > SLOW_IN_ALL.max(SLOW_PER_CALL * calls.len() as u32) {
-        let names = calls.iter().map(|call| call.callee.name().into());
+        let names = calls.iter().map(|call| short_name(call.callee.name()).into());
         shared.distrusted.extend(names, DISTRUST_MIN.max(took.min(HANDLERS_TIMEOUT) * 20));
     }
     ran

@@ -1,6 +1,7 @@
 //! Events that get a transaction to themselves: retries, large ones, and those that reach a handler.
 
 use std::slice;
+use std::time::Duration;
 
 use tracing::instrument;
 
@@ -8,10 +9,11 @@ use super::claimed::Claimed;
 use super::effects::Receipt;
 use super::failure::{self, Findings, Job};
 use super::fault::{Fault, contain, end};
+use super::lane::{Work, short_name};
 use super::lanes::Slot;
 use super::plan::Plan;
 use super::prepare::prepare;
-use super::shared::Shared;
+use super::shared::{BACKLOG_MIN, Shared};
 use crate::store::attempts::{self, Attempt};
 use crate::store::lines::{self, Behind, Woken};
 use crate::store::queue::{self, Window};
@@ -19,6 +21,9 @@ use crate::store::{self, Tx, events};
 
 /// Once one event turns out to be behind another, this many are looked at, to park them together.
 const PARKED_AT_ONCE: usize = 128;
+/// A lane hands back a batch's worth this often, so that little is wasted if its handlers fail again.
+const REJOIN_EVERY: Duration = Duration::from_millis(50);
+const REJOINED_AT_ONCE: usize = 128;
 
 pub async fn pass(shared: &Shared, slot: &Slot<'_>) -> store::Result<()> {
     let Some((attempt, bytes)) = begin(shared, slot).await? else { return Ok(()) };
@@ -57,6 +62,20 @@ async fn begin(shared: &Shared, slot: &Slot<'_>) -> store::Result<Option<(Attemp
         return tx.rollback().await.map(|()| None);
     };
     slot.found(Some(first.due_at));
+    if may_rejoin(shared, slot) {
+        let backlog = queue::claim_isolated(
+            &mut tx,
+            Window { size: REJOINED_AT_ONCE, ..window },
+            &lane,
+            retrying,
+        )
+        .await?;
+        if queue::rejoin(&mut tx, &backlog, BACKLOG_MIN).await? > 0 {
+            tx.commit().await?;
+            shared.context.events_stored.notify_one();
+            return Ok(None);
+        }
+    }
     if first.ahead.is_some() {
         due = queue::claim_isolated(
             &mut tx,
@@ -80,6 +99,21 @@ async fn begin(shared: &Shared, slot: &Slot<'_>) -> store::Result<Option<(Attemp
         begun = Some((attempt, bytes));
     }
     tx.commit().await.map(|()| begun)
+}
+
+/// Once its handlers are trusted again, a lane's backlog is far quicker in batches. Otherwise one
+/// bad moment under load would leave thousands of events to be applied one by one.
+fn may_rejoin(shared: &Shared, Slot { lane, .. }: &Slot<'_>) -> bool {
+    let is_rust =
+        |name: &String| shared.handlers.iter().any(|handler| short_name(handler.name()) == name);
+    let may_share = |name: &String| !is_rust(name) && !shared.distrusted.contains(name);
+    let may = matches!(&lane.work, Work::Handlers(names) if names.iter().all(may_share))
+        && !lane.retrying
+        && !shared.offered.contains(&lane.work);
+    if may {
+        shared.offered.extend([lane.work.clone()], REJOIN_EVERY);
+    }
+    may
 }
 
 /// Returns `None` if another worker has taken over.

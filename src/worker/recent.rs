@@ -6,8 +6,13 @@ use std::hash::Hash;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-#[derive(Default)]
 pub struct Recent<K>(Mutex<HashMap<K, Instant>>);
+
+impl<K> Default for Recent<K> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
 
 impl<K: Eq + Hash> Recent<K> {
     pub fn extend(&self, keys: impl IntoIterator<Item = K>, life: Duration) {

@@ -23,6 +23,8 @@ use crate::store::locks::Backend;
 use crate::store::{Plans, Pool};
 
 pub const BATCH_WORKERS: usize = 2;
+/// With fewer events waiting, those that reach a handler can afford a transaction each.
+pub const BACKLOG_MIN: usize = 16;
 /// An object that is held for longer than this is held by a slow handler.
 pub const OBJECT_WAIT: Duration = Duration::from_millis(200);
 /// For any other lock, such as that of a row which `erase` is changing. It is below Postgres's
@@ -43,6 +45,8 @@ pub struct Shared {
     pub batch_scan: Mutex<ScanStart>,
     /// Handlers that have failed or slowed a batch, and so run isolated for a while.
     pub distrusted: Recent<String>,
+    /// Lanes that were just looked at for a backlog to hand back to the batches.
+    pub offered: Recent<Work>,
     /// The keys of objects that were just waited for in vain.
     pub busy: Recent<i32>,
     /// How often an event, or a waiting message, has been let off a failure that may not be its own.
@@ -67,6 +71,7 @@ impl Shared {
             lanes: Lanes::default(),
             batch_scan: Mutex::default(),
             distrusted: Recent::default(),
+            offered: Recent::default(),
             busy: Recent::default(),
             excused: Mutex::default(),
             large_bytes: Semaphore::new(LARGE_BYTES_MAX as usize),

@@ -88,3 +88,21 @@ async fn retries_that_hang_leave_their_handler_slots_for_first_attempts() {
     app.send(&signup(99)).await;
     app.until("SELECT id FROM customers", "cus_99").await;
 }
+
+#[tokio::test]
+async fn a_backlog_goes_back_to_the_batches_once_its_handler_is_well() {
+    let database = Database::migrated("").await;
+    database.witness("changed.*").await;
+    database
+        .store(
+            (0..300).map(signup).chain(
+                (1..300).map(|second| subscription_is(&format!("e{second}"), second, "active")),
+            ),
+        )
+        .await;
+    database.sql("UPDATE events SET alone = true, lane = '{witness}'").await;
+    let app = database.serve().await;
+    app.drain().await;
+    let batched = "SELECT DISTINCT left(object_id, 3) FROM events GROUP BY 1, xmin::text HAVING count(*) >= 16 ORDER BY 1";
+    app.check(batched, "cus\nsub").await;
+}
