@@ -88,6 +88,10 @@ BEGIN
         ids := ids || more;
     END LOOP;
     INSERT INTO tallyhook.erasures (id, source) SELECT unnest(ids), of_source ON CONFLICT DO NOTHING;
+    -- A worker that is under way has not seen the new tombstones.
+    IF FOUND THEN
+        INSERT INTO tallyhook.erasure_checks (source, id) VALUES (of_source, root);
+    END IF;
     -- Pending events keep their payloads until they have been applied.
     PERFORM tallyhook.scrub_events(ARRAY(
         SELECT id FROM tallyhook.events
@@ -114,7 +118,6 @@ BEGIN
         RAISE EXCEPTION 'erase needs the id of a customer or an object';
     END IF;
     objects := tallyhook.scrub(source, id);
-    INSERT INTO tallyhook.erasure_checks (source, id) VALUES (source, id);
     PERFORM tallyhook.audit('erase', source, NULL, NULL, jsonb_build_object('id', id, 'objects', objects));
     RETURN objects;
 END $$;

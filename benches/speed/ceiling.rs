@@ -41,8 +41,9 @@ const APPLY: &str = "
         SELECT source, false, object_id, 'payment', 1, 'usd', event_id, now() FROM done WHERE id % 8 = 0
     )
     INSERT INTO tallyhook.stored_objects AS o
+        (id, source, kind, account, livemode, as_of, version, undecided, settled, state, memory, data, format)
     SELECT md5(CASE WHEN nth % 2 = 0 THEN id::text ELSE concat_ws('/', :client_id::int, :n::int % 50, nth) END),
-        source, 'invoice', '', false, now(), 1, false, true, state, memory, data
+        source, 'invoice', '', false, now(), 1, false, true, state, memory, data, 2
     FROM (SELECT *, row_number() OVER () AS nth FROM done) numbered,
         LATERAL (SELECT * FROM sample_data WHERE n = id % 4000 OFFSET 0) s WHERE nth <= 20
     ON CONFLICT (id, source, kind, account, livemode)

@@ -101,7 +101,7 @@ async fn load_groups(
         (row.state.money.clone(), row.state.currency.clone(), row.state.payment_id.clone())
     };
     let changes_money = |Target { object, .. }: &Target| {
-        stored.mirror.objects.get(&object.key).is_some_and(|row| money(row) != money(object))
+        stored.mirror.objects.get(&object.key).is_none_or(|row| money(row) != money(object))
     };
     keys.no_summaries = !loaded.summarised.is_empty()
         && (loaded.summarised.iter().any(|key| ids.contains(&key.id))

@@ -67,7 +67,8 @@ pub async fn cancel_attempt(
     pool.execute(update.bind(delay.as_secs_f64())).await.map(drop)
 }
 
-/// Returns the event's object id, or `None` if another worker has taken over.
+/// Returns the event's object id, or `None` if another worker has taken over or this failure is
+/// already on record.
 pub async fn fail(
     tx: &mut Tx<'_>,
     attempt: &Attempt,
@@ -79,7 +80,7 @@ pub async fn fail(
              UPDATE tallyhook.events SET last_error = $3, failed_handler = $4, leased = false, lane = coalesce($6, lane),
                  status = CASE WHEN $5::float8 IS NULL THEN 'dead' ELSE 'pending' END,
                  next_attempt_at = now() + make_interval(secs => coalesce($5, 0))
-             WHERE id = $1 AND status || '' = 'pending' AND attempts = $2
+             WHERE id = $1 AND status || '' = 'pending' AND attempts = $2 AND leased
              RETURNING id, source, event_id, type, attempts, status, object_id
          ), buried AS (
              INSERT INTO tallyhook.dead_letters (source, event_id, type, handler, attempts, last_error, event_row)

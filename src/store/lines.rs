@@ -76,7 +76,7 @@ impl Behind {
 /// Our lock is the weakest there is, so it does not keep that event from being woken itself.
 /// Sleepers still wake within 90 seconds, in case a line was changed by hand or by format 1.
 const PARK: &str = "
-    UPDATE tallyhook.events e SET next_attempt_at = clock_timestamp() + CASE
+    UPDATE tallyhook.events e SET leased = false, next_attempt_at = clock_timestamp() + CASE
         WHEN b.ahead IS NULL OR EXISTS (
             SELECT FROM tallyhook.events WHERE id = b.ahead AND status || '' = 'pending' AND last_error IS NULL
             FOR KEY SHARE SKIP LOCKED
@@ -112,7 +112,7 @@ pub(super) const WAKE: &str = "
             WHERE u.object_id = gone.object_id AND u.source = gone.source AND u.id > gone.id ORDER BY u.id LIMIT 1
         ) next, LATERAL (
             SELECT ctid FROM tallyhook.events
-            WHERE ctid = next.location AND attempts = 0 AND next_attempt_at > clock_timestamp()
+            WHERE ctid = next.location AND NOT leased AND next_attempt_at > clock_timestamp()
             FOR NO KEY UPDATE SKIP LOCKED
         ) parked))
     RETURNING alone AS isolated, coalesce(lane, '{}') AS lane";

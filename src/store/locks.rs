@@ -60,8 +60,5 @@ pub async fn lock_objects(tx: &mut Tx<'_>, mut keys: Vec<i32>, wait: Duration) -
 fn the_numbers_are_those_of_format_1() {
     let classes = [Lock::Migrate, Lock::Count, Lock::Prune].map(|lock| lock as i32);
     assert_eq!(classes, [1952541805, 1952541795, 1952541808]);
-    assert_eq!(
-        [lock_key("stripe", "sub_1"), lock_key("paddle", "txn_é")],
-        [-731533108, -1224796901]
-    );
+    assert_eq!([lock_key("shop", "sub_1"), lock_key("eu", "txn_é")], [970031923, -1097278188]);
 }

@@ -13,12 +13,12 @@ use crate::store::messages::{Addressed, Owed};
 /// in the same transaction.
 pub fn find(claimed: &Claimed, about: &About, owed: &[Owed], told: &[Addressed]) -> Vec<About> {
     let (event, key, now) = (claimed.event, &about.object.key, &about.change);
-    if !event.has_failed || !now.stale {
+    if !event.has_failed {
         return Vec::new();
     }
     let mut owed: Vec<Owed> =
         owed.iter().filter(|one| one.event_row == event.id).cloned().collect();
-    if owed.is_empty() && event.failed_handler.is_none() {
+    if owed.is_empty() && event.failed_handler.is_none() && now.stale {
         owed.extend(presumed(claimed, about));
     }
     owed.retain(|one| {
@@ -26,7 +26,13 @@ pub fn find(claimed: &Claimed, about: &About, owed: &[Owed], told: &[Addressed])
             told.iter().flat_map(|message| &message.news).any(|news| news.is_same_change(one));
         let is_news_again =
             one.became.as_ref().map_or(now.changed, |status| now.became.contains(status));
-        (&one.object_id, &one.kind) == (&key.id, &key.kind) && !is_told && !is_news_again
+        // An event that is level with the row can still have lost its status to a tied one.
+        let is_passed =
+            now.stale || one.became.is_some() && one.became != about.object.state.status;
+        (&one.object_id, &one.kind) == (&key.id, &key.kind)
+            && is_passed
+            && !is_told
+            && !is_news_again
     });
     let late = |Owed { became, previous_status, first_time, .. }| {
         let seen_since =

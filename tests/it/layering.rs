@@ -156,7 +156,7 @@ fn only_providers_know_the_vendors() {
         "signature",
     ];
     for (module, code) in source().iter().filter(|(module, _)| neutral.contains(&&*module[0])) {
-        let code = code.split("#[test]").next().unwrap().to_lowercase();
+        let code = code.to_lowercase();
         let named =
             crate::providers::vectors().into_iter().find(|vector| code.contains(&vector.provider));
         assert!(named.is_none(), "{module:?} names a vendor");

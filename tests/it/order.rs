@@ -76,3 +76,17 @@ async fn a_paused_handlers_messages_run_in_order_on_two_replicas() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn an_event_whose_worker_vanished_is_woken_like_any_other() {
+    let app = App::start("worker.handler_timeout = '5m'").await;
+    app.witness("became.subscription.trialing").await;
+    let gate = app.hold("LOCK seen").await;
+    app.store(changes(1, 2)).await;
+    app.until("SELECT string_agg(state, ' ' ORDER BY id) FROM queue", "leased in_line").await;
+    app.sql("UPDATE events SET alone = true, attempts = 1, leased = true, next_attempt_at = now() WHERE event_id = 'e1'").await;
+    app.until("SELECT state FROM queue WHERE event_id = 'e1'", "in_line").await;
+    app.sql("UPDATE events SET next_attempt_at = 'infinity' WHERE event_id = 'e1'").await;
+    gate.rollback().await.unwrap();
+    app.drain().await;
+}

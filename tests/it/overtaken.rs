@@ -111,6 +111,17 @@ async fn a_return_to_a_status_is_owed_though_the_status_was_told_before() {
 }
 
 #[tokio::test]
+async fn a_status_that_a_tied_event_replaced_is_owed_too() {
+    let app = App::start(BACK_OFF).await;
+    app.handler("wait", "became.checkout.processing", "RAISE 'a blip'").await;
+    let unpaid = with(paid_checkout("cs_1", "order"), json!({"payment_status": "unpaid"}));
+    attempt(&app, event("e1", "checkout.session.completed", 0, unpaid.clone())).await;
+    attempt(&app, event("e2", "checkout.session.async_payment_failed", 0, unpaid)).await;
+    retry(&app).await;
+    app.check(LETTERS, "e1|became.checkout.processing|wait|t").await;
+}
+
+#[tokio::test]
 async fn a_waiting_message_that_failed_does_not_run_after_a_newer_one() {
     let app = failing(BACK_OFF).await;
     app.sql("SELECT pause_handler('welcome')").await;

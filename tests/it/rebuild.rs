@@ -96,6 +96,15 @@ async fn a_payment_with_many_refunds_is_corrected_too() {
 }
 
 #[tokio::test]
+async fn a_refund_that_comes_back_to_a_large_payment_is_not_counted_twice() {
+    let app = App::start("").await;
+    app.store((1..=150).map(|number| refund(number, 2))).await;
+    app.drain().await;
+    app.sql("DELETE FROM stored_objects WHERE id = 're_99'").await;
+    assert_has(&app.run(&["rebuild"]).await.success(), " 1 objects changed, 0 ledger entries");
+}
+
+#[tokio::test]
 async fn the_erased_stay_erased() {
     let app = App::start("").await;
     let customer = json!({"object": "customer", "id": "cus_1", "email": "a@example.com"});
