@@ -10,7 +10,7 @@ use sqlx::query;
 use super::pool::Query;
 use super::queue::Due;
 use super::rows::{column, row};
-use super::{Result, Tx};
+use super::{Pool, Result, Tx};
 
 /// A place in an object's line.
 #[derive(Clone, Copy)]
@@ -74,13 +74,13 @@ impl Behind {
 /// An event sleeps only if we can lock the one before it. Whoever applies that one then comes
 /// after us, and is sure to see the sleeper and wake it. Otherwise it is looked at again shortly.
 /// Our lock is the weakest there is, so it does not keep that event from being woken itself.
-/// Sleepers still wake within 90 seconds, in case a line was changed by hand or by format 1.
+/// `wake_stranded` finds any that is missed.
 const PARK: &str = "
     UPDATE tallyhook.events e SET leased = false, next_attempt_at = clock_timestamp() + CASE
         WHEN b.ahead IS NULL OR EXISTS (
             SELECT FROM tallyhook.events WHERE id = b.ahead AND status || '' = 'pending' AND last_error IS NULL
             FOR KEY SHARE SKIP LOCKED
-        ) THEN (30 + 60 * random()) * interval '1 second'
+        ) THEN (5 + 5 * random()) * interval '1 minute'
         ELSE least(interval '100 ms', (clock_timestamp() - e.received_at) / 4) END
     FROM unnest($1::bigint[], $2::bigint[]) b(id, ahead),
         LATERAL (SELECT ctid FROM tallyhook.events WHERE id = b.id OFFSET 0) found
@@ -126,6 +126,24 @@ pub async fn wake(tx: &mut Tx<'_>, mut gone: Vec<Place<'_>>) -> Result<Vec<Woken
     gone.sort_unstable_by_key(|place| (place.source, place.object_id, -place.id));
     gone.dedup_by_key(|place| (place.source, place.object_id));
     tx.rows(at_places(WAKE, &gone)).await
+}
+
+/// Wakes the sleepers that have nobody ahead of them: because format 1 applied the event before,
+/// a line was changed by hand, or the transaction that was to wake them had to skip them. Short
+/// waits are not sleep, and are left to run out.
+pub async fn wake_stranded(pool: &Pool) -> Result<Vec<Woken>> {
+    let update = query(
+        "UPDATE tallyhook.events SET next_attempt_at = clock_timestamp() WHERE ctid = ANY (ARRAY(
+             SELECT ctid FROM tallyhook.events e
+             WHERE status = 'pending' AND alone = ANY ('{false,true}') AND next_attempt_at > now() + interval '6 s'
+                 AND last_error IS NULL AND NOT leased AND (
+                     SELECT u.id FROM tallyhook.untried u
+                     WHERE u.object_id = e.object_id AND u.source = e.source AND u.id < e.id ORDER BY u.id DESC LIMIT 1
+                 ) IS NULL
+             LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED))
+         RETURNING alone AS isolated, coalesce(lane, '{}') AS lane",
+    );
+    pool.rows(update).await
 }
 
 fn at_places<'q>(sql: &'static str, places: &[Place<'q>]) -> Query<'q> {

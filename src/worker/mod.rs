@@ -36,6 +36,8 @@ pub use handler::{Handler, HandlerError};
 use lane::{Lane, Work};
 use shared::{BATCH_WORKERS, Shared};
 
+const STRANDED_EVERY: Duration = Duration::from_millis(500);
+
 pub fn spawn(
     tasks: &mut JoinSet<()>,
     context: Arc<Context>,
@@ -50,6 +52,7 @@ pub fn spawn(
         tasks.spawn(serve_lanes(shared.clone(), index));
     }
     tasks.spawn(poll_lanes(shared.clone()));
+    tasks.spawn(wake_stranded(shared.clone()));
     // One idle batch worker polls, however many there are.
     tasks.spawn(async move {
         while shared.context.rest(POLL_EVERY).await {
@@ -111,6 +114,19 @@ async fn poll_lanes(shared: Arc<Shared>) {
                 OUTAGE_REST
             }
         };
+    }
+}
+
+async fn wake_stranded(shared: Arc<Shared>) {
+    let mut rest = POLL_EVERY;
+    while shared.context.rest(rest).await {
+        let started = Instant::now();
+        match store::lines::wake_stranded(&shared.pool).await {
+            Ok(woken) => shared.announce(woken),
+            Err(error) if error.is_outage() || error.is_lock_timeout() => {}
+            Err(error) => warn!(%error, "Cannot look for stranded events"),
+        }
+        rest = scan_start::rest_after_full_scan(started).max(STRANDED_EVERY);
     }
 }
 

@@ -61,7 +61,7 @@ impl Shared {
         handlers: Vec<Box<dyn Handler>>,
     ) -> Self {
         let timeout = context.config.timeouts.statement;
-        // One more looks for lanes that are due.
+        // One more serves the polls.
         let pool = Pool::new(database, BATCH_WORKERS + SLOTS + 1, timeout, Plans::ByIndex);
         Self {
             context,

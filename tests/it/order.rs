@@ -90,3 +90,12 @@ async fn an_event_whose_worker_vanished_is_woken_like_any_other() {
     gate.rollback().await.unwrap();
     app.drain().await;
 }
+
+#[tokio::test]
+async fn a_parked_event_is_found_when_the_one_before_it_leaves_without_waking_it() {
+    let database = Database::migrated("").await;
+    database.store(changes(1, 3)).await;
+    database.sql("UPDATE events SET next_attempt_at = 'infinity'; DELETE FROM events WHERE event_id = 'e0'").await;
+    let app = database.serve().await;
+    app.until("SELECT status, version FROM subscriptions", "past_due|2").await;
+}
