@@ -89,9 +89,7 @@ impl Maintenance {
                 Job::Rebuild => self.rebuild_outdated().await,
             };
             // The stages report an outage loudly enough, and a lock is free by the next pass.
-            if let Some(error) =
-                passed.err().filter(|error| !error.is_outage() && !error.is_lock_timeout())
-            {
+            if let Some(error) = passed.err().filter(|error| !error.is_transient()) {
                 warn!(?job, %error, "Maintenance failed; the next pass will retry");
             }
             if !self.context.rest(period).await {

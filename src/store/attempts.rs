@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sqlx::query;
 
+use super::rows::row;
 use super::{Pool, Result, Tx};
 
 /// An attempt at an event, or at a waiting message.
@@ -67,14 +68,19 @@ pub async fn cancel_attempt(
     pool.execute(update.bind(delay.as_secs_f64())).await.map(drop)
 }
 
-/// Returns the event's object id, or `None` if another worker has taken over or this failure is
-/// already on record.
+row! {
+    pub struct FailedEvent {
+        pub object_id: Option<String>,
+    }
+}
+
+/// `None` if another worker has taken over, or this failure is already on record.
 pub async fn fail(
     tx: &mut Tx<'_>,
     attempt: &Attempt,
     lane: Option<&[String]>,
     failure: &Failure,
-) -> Result<Option<Option<String>>> {
+) -> Result<Option<FailedEvent>> {
     let update = query(
         "WITH failed AS (
              UPDATE tallyhook.events SET last_error = $3, failed_handler = $4, leased = false, lane = coalesce($6, lane),
@@ -93,5 +99,5 @@ pub async fn fail(
     let update =
         update.bind(attempt.id).bind(attempt.number).bind(&failure.error).bind(&failure.handler);
     let update = update.bind(failure.retry_in.map(|delay| delay.as_secs_f64())).bind(lane);
-    Ok(tx.rows(update).await?.pop().map(|(object_id,)| object_id))
+    Ok(tx.rows(update).await?.pop())
 }

@@ -58,6 +58,11 @@ impl Error {
         self.is(&["55P03"])
     }
 
+    /// The same call is likely to succeed a little later.
+    pub fn is_transient(&self) -> bool {
+        self.is_outage() || self.is_lock_timeout()
+    }
+
     pub fn is_deadlock(&self) -> bool {
         self.is(&["40001", "40P01"])
     }

@@ -112,6 +112,8 @@ pub async fn isolate(tx: &mut Tx<'_>, events: &[Isolation]) -> Result<()> {
     tx.execute_for(update, events).await
 }
 
+const REJOINED_FOLLOWERS_MAX: i64 = 384;
+
 /// Hands these locked events, and some of those in line behind them, back to the batches. It does
 /// nothing unless there are at least `count_min`, and returns how many there were.
 pub async fn rejoin(tx: &mut Tx<'_>, due: &[Due], count_min: usize) -> Result<u64> {
@@ -121,8 +123,8 @@ pub async fn rejoin(tx: &mut Tx<'_>, due: &[Due], count_min: usize) -> Result<u6
              UNION
              (SELECT behind.id FROM unnest($1, $2::text[], $3::text[]) head(id, source, object_id), LATERAL (
                   SELECT id FROM tallyhook.untried u
-                  WHERE u.object_id = head.object_id AND u.source = head.source AND u.id > head.id ORDER BY u.id LIMIT 127
-              ) behind LIMIT 384)
+                  WHERE u.object_id = head.object_id AND u.source = head.source AND u.id > head.id ORDER BY u.id LIMIT $5
+              ) behind LIMIT $5)
          ), free AS (
              SELECT e.ctid AS location FROM wanted, LATERAL (
                  SELECT ctid FROM tallyhook.events
@@ -136,7 +138,7 @@ pub async fn rejoin(tx: &mut Tx<'_>, due: &[Due], count_min: usize) -> Result<u6
     .bind(column(due, |one| one.id))
     .bind(column(due, |one| one.source.as_str()))
     .bind(column(due, |one| one.object_id.as_deref()));
-    tx.execute(update.bind(count_min as i64)).await
+    tx.execute(update.bind(count_min as i64).bind(REJOINED_FOLLOWERS_MAX)).await
 }
 
 /// How many of a source's events, up to an id, have yet to be tried, and the id of the newest.

@@ -26,7 +26,7 @@ pub async fn next_ids(tx: &mut Tx<'_>, after: &str, count: i32) -> Result<Vec<St
     tx.value(select.bind(after).bind(count)).await
 }
 
-/// Its `2` must be `FORMAT`, as in the index. A test holds them together.
+/// Its `2` must be `FORMAT`, as in the index. Otherwise the tests in `formats` find rows left over.
 pub(super) const OUTDATED_IDS: &str = "
     SELECT ARRAY(SELECT DISTINCT id FROM (
         SELECT id FROM tallyhook.stored_objects WHERE source = $1 AND id > $2 AND format < 2 ORDER BY id LIMIT $3

@@ -180,9 +180,7 @@ fn add_or_sort<'a>(
     }
     let draft = plan.draft(claimed);
     let may_share = |call: &Call| {
-        batch.len() >= BACKLOG_MIN
-            && call.callee.is_sql()
-            && !shared.distrusted.contains(short_name(call.callee.name()))
+        batch.len() >= BACKLOG_MIN && shared.may_share_batch(short_name(call.callee.name()))
     };
     if !draft.calls.iter().all(may_share) {
         return Some(draft.work());

@@ -11,7 +11,7 @@ use super::shared::Shared;
 use crate::billing::Origin;
 use crate::payload::one_line;
 use crate::server::context::OUTAGE_REST;
-use crate::store::attempts::{self, Attempt, Failure};
+use crate::store::attempts::{self, Attempt, FailedEvent, Failure};
 use crate::store::lines::Place;
 use crate::store::load::{self, LoadKeys};
 use crate::store::messages::{self, OutboxAttempt, Owed};
@@ -51,9 +51,7 @@ pub async fn record_failure(shared: &Shared, attempt: &Attempt, job: Job, failed
         };
         let Err(error) = recorded else { return };
         // Giving up loses nothing: the attempt stays counted, and its lease runs out.
-        if !(error.is_outage() || error.is_lock_timeout())
-            || !shared.context.rest(OUTAGE_REST).await
-        {
+        if !error.is_transient() || !shared.context.rest(OUTAGE_REST).await {
             return warn!(source, event_id, %error, "Cannot record a failed attempt");
         }
     }
@@ -63,7 +61,7 @@ async fn is_to_blame(shared: &Shared, attempt: &Attempt, failed: &Failed) -> boo
     let connection_lost = !failed.connection_survived;
     let doubtful = match &failed.fault {
         Fault::Busy | Fault::NoSlot | Fault::NewerFormat => return false,
-        Fault::Database(error) if error.is_outage() || error.is_lock_timeout() => return false,
+        Fault::Database(error) if error.is_transient() => return false,
         Fault::Handler { cause: Cause::Database(error), .. } if connection_lost => {
             // A shutdown ends a connection in the same words as `pg_terminate_backend` does.
             !(error.is(&["57P01"]) && handlers::stayed_up(&shared.spare, OUTAGE_REST * 10).await)
@@ -125,7 +123,7 @@ async fn count(shared: &Shared, attempt: &Attempt, job: &Job, fault: &Fault) -> 
             attempts::lock(&mut tx, attempt).await?;
             let lane = work.as_ref().map(Work::to_stored);
             let failed = attempts::fail(&mut tx, attempt, lane.as_deref(), &failure).await?;
-            if let Some(object_id) = &failed {
+            if let Some(FailedEvent { object_id }) = &failed {
                 messages::owe(&mut tx, owed).await?;
                 // A failing event is passed by those behind it.
                 let place = object_id.as_deref().map(|object_id| Place {

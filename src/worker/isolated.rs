@@ -9,7 +9,7 @@ use super::claimed::Claimed;
 use super::effects::Receipt;
 use super::failure::{self, Findings, Job};
 use super::fault::{Fault, contain, end};
-use super::lane::{Work, short_name};
+use super::lane::Work;
 use super::lanes::Slot;
 use super::plan::Plan;
 use super::prepare::prepare;
@@ -19,22 +19,17 @@ use crate::store::lines::{self, Behind, Woken};
 use crate::store::queue::{self, Window};
 use crate::store::{self, Tx, events};
 
-/// Once one event turns out to be behind another, this many are looked at, to park them together.
-const PARKED_AT_ONCE: usize = 128;
-/// A lane hands back a batch's worth this often, so that little is wasted if its handlers fail again.
+/// This many events are parked together, or handed back to the batches together.
+const MOVED_AT_ONCE: usize = 128;
+/// A lane hands events back only this often, so that little is wasted if its handlers fail again.
 const REJOIN_EVERY: Duration = Duration::from_millis(50);
-const REJOINED_AT_ONCE: usize = 128;
 
 pub async fn pass(shared: &Shared, slot: &Slot<'_>) -> store::Result<()> {
     let Some((attempt, bytes)) = begin(shared, slot).await? else { return Ok(()) };
     let mut findings = Findings::default();
     let ended = async {
-        let permit = shared.memory_permit(bytes).await;
-        let mut tx = shared.pool.begin().await?;
-        let result = match permit {
-            Ok(_permit) => contain(apply(shared, slot, &mut tx, &attempt, &mut findings)).await,
-            Err(fault) => Err(fault),
-        };
+        let (mut tx, _permit) = shared.begin_with_room(bytes).await?;
+        let result = contain(apply(shared, slot, &mut tx, &attempt, &mut findings)).await;
         end(tx, result).await
     };
     match ended.await {
@@ -61,29 +56,18 @@ async fn begin(shared: &Shared, slot: &Slot<'_>) -> store::Result<Option<(Attemp
         slot.found_nothing();
         return tx.rollback().await.map(|()| None);
     };
-    slot.found(Some(first.due_at));
-    if may_rejoin(shared, slot) {
-        let backlog = queue::claim_isolated(
-            &mut tx,
-            Window { size: REJOINED_AT_ONCE, ..window },
-            &lane,
-            retrying,
-        )
-        .await?;
-        if queue::rejoin(&mut tx, &backlog, BACKLOG_MIN).await? > 0 {
-            tx.commit().await?;
-            shared.context.events_stored.notify_one();
-            return Ok(None);
-        }
+    slot.found(first.due_at);
+    let (is_behind, may_rejoin) = (first.ahead.is_some(), may_rejoin(shared, slot));
+    if is_behind || may_rejoin {
+        let window = Window { size: MOVED_AT_ONCE, ..window };
+        due = queue::claim_isolated(&mut tx, window, &lane, retrying).await?;
     }
-    if first.ahead.is_some() {
-        due = queue::claim_isolated(
-            &mut tx,
-            Window { size: PARKED_AT_ONCE, ..window },
-            &lane,
-            retrying,
-        )
-        .await?;
+    if may_rejoin && queue::rejoin(&mut tx, &due, BACKLOG_MIN).await? > 0 {
+        tx.commit().await?;
+        shared.context.events_stored.notify_one();
+        return Ok(None);
+    }
+    if is_behind {
         lines::park(&mut tx, &Vec::from_iter(Behind::among(&due))).await?;
     }
     let mut begun = None;
@@ -104,9 +88,7 @@ async fn begin(shared: &Shared, slot: &Slot<'_>) -> store::Result<Option<(Attemp
 /// Once its handlers are trusted again, a lane's backlog is far quicker in batches. Otherwise one
 /// bad moment under load would leave thousands of events to be applied one by one.
 fn may_rejoin(shared: &Shared, Slot { lane, .. }: &Slot<'_>) -> bool {
-    let is_rust =
-        |name: &String| shared.handlers.iter().any(|handler| short_name(handler.name()) == name);
-    let may_share = |name: &String| !is_rust(name) && !shared.distrusted.contains(name);
+    let may_share = |name: &String| shared.may_share_batch(name);
     let may = matches!(&lane.work, Work::Handlers(names) if names.iter().all(may_share))
         && !lane.retrying
         && !shared.offered.contains(&lane.work);

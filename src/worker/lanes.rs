@@ -133,8 +133,8 @@ impl Slot<'_> {
     }
 
     /// There may be more, so another slot is asked to look.
-    pub fn found(&self, due_at: Option<Timestamp>) {
-        self.progress(|progress| progress.scan_start = due_at.map(|due_at| due_at - OVERLAP));
+    pub fn found(&self, due_at: Timestamp) {
+        self.progress(|progress| progress.scan_start = Some(due_at - OVERLAP));
         self.lanes.changed.notify_one();
     }
 

@@ -123,7 +123,7 @@ async fn wake_stranded(shared: Arc<Shared>) {
         let started = Instant::now();
         match store::lines::wake_stranded(&shared.pool).await {
             Ok(woken) => shared.announce(woken),
-            Err(error) if error.is_outage() || error.is_lock_timeout() => {}
+            Err(error) if error.is_transient() => {}
             Err(error) => warn!(%error, "Cannot look for stranded events"),
         }
         rest = scan_start::rest_after_full_scan(started).max(STRANDED_EVERY);

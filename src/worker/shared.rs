@@ -7,9 +7,9 @@ use std::time::Duration;
 use sqlx::postgres::PgConnectOptions;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::fault::Fault;
+use super::fault::{Failed, Fault};
 use super::handler::Handler;
-use super::lane::Work;
+use super::lane::{Work, short_name};
 use super::lanes::{Lanes, SLOTS};
 use super::messages::Subscribers;
 use super::recent::Recent;
@@ -20,7 +20,7 @@ use crate::store::attempts::Attempt;
 use crate::store::lines::Woken;
 use crate::store::load::Loaded;
 use crate::store::locks::Backend;
-use crate::store::{Plans, Pool};
+use crate::store::{Plans, Pool, Tx};
 
 pub const BATCH_WORKERS: usize = 2;
 /// With fewer events waiting, those that reach a handler can afford a transaction each.
@@ -33,6 +33,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 /// For the payloads of all isolated work together, beyond what ordinary ones take. A payload that
 /// is larger than this runs when no other large one does.
 const LARGE_BYTES_MAX: u32 = 4 << 20;
+/// What an event that may share a batch can have, as in `tallyhook.must_isolate`.
 const ORDINARY_BYTES_MAX: u32 = 64 << 10;
 
 pub struct Shared {
@@ -106,11 +107,22 @@ impl Shared {
         }
     }
 
-    /// The right to hold a payload of this size in memory.
-    pub async fn memory_permit(&self, bytes: i32) -> Result<SemaphorePermit<'_>, Fault> {
+    /// Begins a transaction, once there is room in memory for a payload of this size.
+    pub async fn begin_with_room(
+        &self,
+        bytes: i32,
+    ) -> Result<(Tx<'_>, SemaphorePermit<'_>), Failed> {
         let wanted = (bytes as u32).saturating_sub(ORDINARY_BYTES_MAX).min(LARGE_BYTES_MAX);
-        let permit = tokio::time::timeout(OBJECT_WAIT, self.large_bytes.acquire_many(wanted)).await;
-        permit.ok().and_then(Result::ok).ok_or(Fault::Busy)
+        match tokio::time::timeout(OBJECT_WAIT, self.large_bytes.acquire_many(wanted)).await {
+            Ok(Ok(permit)) => Ok((self.pool.begin().await?, permit)),
+            _ => Err(Failed { fault: Fault::Busy, connection_survived: true }),
+        }
+    }
+
+    /// Whether a handler may run in a batch now. `name` is as in a lane.
+    pub fn may_share_batch(&self, name: &str) -> bool {
+        let is_rust = self.handlers.iter().any(|handler| short_name(handler.name()) == name);
+        !is_rust && !self.distrusted.contains(name)
     }
 
     /// Tells the workers of events that a committed transaction has woken.

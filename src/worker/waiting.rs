@@ -28,12 +28,8 @@ pub async fn pass(shared: &Shared, slot: &Slot<'_>, handler: &str) -> store::Res
     tx.commit().await?;
 
     let ended = async {
-        let permit = shared.memory_permit(bytes).await;
-        let mut tx = shared.pool.begin().await?;
-        let result = match permit {
-            Ok(_permit) => contain(run(shared, slot, &mut tx, handler, &attempt)).await,
-            Err(fault) => Err(fault),
-        };
+        let (mut tx, _permit) = shared.begin_with_room(bytes).await?;
+        let result = contain(run(shared, slot, &mut tx, handler, &attempt)).await;
         end(tx, result).await
     };
     if let Err(failed) = ended.await {
