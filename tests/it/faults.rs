@@ -142,7 +142,10 @@ impl Expected {
             .execute(&database.pool)
             .await
             .unwrap();
-        let wrong = "SELECT object_id, status, entries, count FROM expected LEFT JOIN (
+        let wrong = "SELECT object_id, status, entries, count, (
+                SELECT jsonb_agg(jsonb_build_array(e.id, e.type, e.occurred_at, e.attempts, e.status, e.outcome) ORDER BY e.id)
+                FROM events e WHERE e.object_id = expected.object_id
+            ) FROM expected LEFT JOIN (
                 SELECT object_id, status, count(*) FROM (
                     TABLE told UNION ALL
                     SELECT object_id, split_part(d.type, '.', 3) FROM dead_letters d JOIN events e ON e.id = event_row

@@ -158,8 +158,18 @@ impl Database {
         }
     }
 
+    /// Waits for a backlog of any size, as long as it keeps shrinking.
     pub async fn drain(&self) {
-        self.until("SELECT count(*) FROM events WHERE status = 'pending'", "0").await;
+        let (mut fewest, mut since) = (u64::MAX, Instant::now());
+        while fewest > 0 {
+            let pending =
+                self.try_sql("SELECT count(*) FROM events WHERE status = 'pending'").await;
+            match pending.as_deref().map(|count| count.parse().unwrap()) {
+                Ok(count) if count < fewest => (fewest, since) = (count, Instant::now()),
+                _ => assert!(since.elapsed() < PATIENCE, "{pending:?} events stay pending"),
+            }
+            tokio::time::sleep(Duration::from_millis(fewest.min(20))).await;
+        }
     }
 
     /// Stores events as ingest would, in one transaction and in order, so that they form a backlog.
