@@ -11,6 +11,8 @@ ALTER TABLE tallyhook.events
 
 -- A copy of `memory -> 'format'`. An index on `memory` would make every update write every index.
 ALTER TABLE tallyhook.stored_objects ADD format smallint NOT NULL DEFAULT 1;
+-- A copy of `state -> 'invoice_id'`, for the same reason. A generated one would rewrite the table.
+ALTER TABLE tallyhook.stored_objects ADD invoice_id text;
 
 ALTER TABLE tallyhook.outbox ADD even_if_overtaken boolean NOT NULL DEFAULT false;
 ALTER TABLE tallyhook.dead_letters ADD overtaken boolean NOT NULL DEFAULT false;

@@ -27,3 +27,6 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS objects_outdated ON tallyhook.stored_obj
     WHERE format < 2;
 
 DROP INDEX CONCURRENTLY IF EXISTS tallyhook.events_in_doubt;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS objects_by_invoice ON tallyhook.stored_objects (invoice_id)
+    WHERE invoice_id IS NOT NULL;

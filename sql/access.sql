@@ -22,7 +22,8 @@ BEGIN
             GRANT SELECT ON tallyhook.objects, tallyhook.customers, tallyhook.products,
                 tallyhook.prices, tallyhook.subscriptions, tallyhook.invoices, tallyhook.payments,
                 tallyhook.payment_intents, tallyhook.refunds, tallyhook.disputes, tallyhook.checkouts,
-                tallyhook.subscription_items, tallyhook.entitlements, tallyhook.ledger TO %1$s;
+                tallyhook.subscription_items, tallyhook.entitlements, tallyhook.ledger,
+                tallyhook.invoice_payments TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.has_access TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'app';

@@ -12,7 +12,7 @@ use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlx::postgres::PgConnectOptions;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
@@ -22,7 +22,7 @@ use crate::billing::{Kind, Object};
 use crate::http::refusal;
 use crate::payload::ID_BYTES_MAX;
 use crate::server::context::POLL_EVERY;
-use crate::store::{self, Plans, Pool, fetches, state};
+use crate::store::{self, Plans, Pool, fetches, joined, state};
 
 const WAIT_MAX: Duration = Duration::from_secs(60);
 const FETCH_AFTER: Duration = Duration::from_secs(2);
@@ -30,8 +30,8 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// A stream of new requests does not make the watcher query faster than this.
 const REST_MIN: Duration = Duration::from_millis(10);
 
-/// The objects with one id, each with whether it is uncertain. `None` until the first look.
-type Sighting = Option<Vec<(Object, bool)>>;
+/// The objects with one id, each with its description. `None` until the first look.
+type Sighting = Option<Vec<(Object, Value)>>;
 
 pub struct Watcher {
     pool: Pool,
@@ -65,8 +65,13 @@ impl Watcher {
         let mut tx = self.pool.begin().await?;
         fetches::request(&mut tx, &requests).await?;
         let mut found: HashMap<String, Vec<_>> = HashMap::new();
-        for row in state::find(&mut tx, &ids).await? {
-            found.entry(row.0.key.id.clone()).or_default().push(row);
+        let mut rows: Vec<_> = (state::find(&mut tx, &ids).await?.into_iter())
+            .map(|(object, uncertain)| (object.describe(uncertain), object))
+            .collect();
+        let described = rows.iter_mut().map(|(shown, object)| (object.key.clone(), shown));
+        joined::fill(&mut tx, described.collect()).await?;
+        for (shown, object) in rows {
+            found.entry(object.key.id.clone()).or_default().push((object, shown));
         }
         tx.commit().await?;
         let watched = self.watched.lock().unwrap();
@@ -104,8 +109,8 @@ impl Question {
     }
 
     /// The object asked about. Of several with its id, one that has the status.
-    fn choose(&self, source: &str, rows: &[(Object, bool)]) -> Option<(Object, bool)> {
-        let fits = |(Object { key, .. }, _): &&(Object, bool)| {
+    fn choose(&self, source: &str, rows: &[(Object, Value)]) -> Option<(Object, Value)> {
+        let fits = |(Object { key, .. }, _): &&(Object, Value)| {
             key.source == source
                 && self.kind.as_ref().is_none_or(|kind| kind == key.kind.as_str())
                 && self.account.as_ref().is_none_or(|account| *account == key.account)
@@ -141,7 +146,7 @@ pub async fn wait(
     let started = Instant::now();
     let mut sightings = admin.watcher.subscribe(&id);
     let mut may_fetch = source.reconciliation.is_some();
-    let mut seen: Option<Option<(Object, bool)>> = None;
+    let mut seen: Option<Option<(Object, Value)>> = None;
     while !seen.iter().flatten().any(|(object, _)| question.is_reached_by(object)) {
         // Even with no wait, the first look is awaited.
         let deadline =
@@ -170,9 +175,9 @@ pub async fn wait(
     let (result, object) = match seen {
         None => return refusal(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "cannot read now"),
         Some(None) => ("unknown", None),
-        Some(Some((object, uncertain))) => {
+        Some(Some((object, shown))) => {
             let result = if question.is_reached_by(&object) { "reached" } else { "pending" };
-            (result, Some(object.describe(uncertain)))
+            (result, Some(shown))
         }
     };
     ([(CACHE_CONTROL, "no-store")], Json(json!({"result": result, "object": object})))

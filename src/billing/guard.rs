@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::object::{FORMAT, GuardState, Key, Object};
 use super::rules::Rules;
 use super::snapshot::{Evidence, Extent, Snapshot};
-use super::state::{Money, State};
+use super::state::{Money, State, Timestamp};
 use super::tie::{TIE_CANDIDATES_MAX, Trust, possibly_last};
 
 /// A snapshot and the `events.id` that brought it, which is also its order of arrival.
@@ -24,12 +24,37 @@ pub struct Guarded<'a> {
     pub stale: bool,
 }
 
-/// How a snapshot ranks against the stored row. A deletion outranks everything else.
+/// How a snapshot ranks against the stored row. A deletion outranks everything else about the
+/// same object, but an id can be deleted and then given to a new one.
 pub fn rank(snapshot: &Snapshot, stored: &Object) -> Ordering {
-    let sequences = snapshot.sequence.zip(stored.guard_state.sequence);
-    (snapshot.state.deleted.cmp(&stored.state.deleted))
-        .then(sequences.map_or(Ordering::Equal, |(incoming, stored)| incoming.cmp(&stored)))
-        .then(snapshot.as_of.cmp(&stored.as_of))
+    let incoming = Sighting { created_at: snapshot.created_at, as_of: snapshot.as_of };
+    let known = Sighting { created_at: stored.guard_state.created_at, as_of: stored.as_of };
+    match (snapshot.state.deleted, stored.state.deleted) {
+        (false, true) if incoming.is_made_after(known) => Ordering::Greater,
+        (true, false) if known.is_made_after(incoming) => Ordering::Less,
+        (false, true) => Ordering::Less,
+        (true, false) => Ordering::Greater,
+        _ => compare_known(snapshot.sequence, stored.guard_state.sequence)
+            .then(incoming.as_of.cmp(&known.as_of))
+            .then(compare_known(incoming.created_at, known.created_at)),
+    }
+}
+
+fn compare_known<T: Ord>(one: Option<T>, other: Option<T>) -> Ordering {
+    one.zip(other).map_or(Ordering::Equal, |(one, other)| one.cmp(&other))
+}
+
+#[derive(Clone, Copy)]
+struct Sighting {
+    created_at: Option<Timestamp>,
+    as_of: Timestamp,
+}
+
+impl Sighting {
+    /// Whether this is a newer object than the one that was `deleted`.
+    fn is_made_after(self, deleted: Self) -> bool {
+        self.as_of >= deleted.as_of && self.created_at > deleted.created_at.or(Some(deleted.as_of))
+    }
 }
 
 /// Applies `incoming`. If it ties with the row, `tied` must hold those of the row's `tied_events`
@@ -42,26 +67,27 @@ pub fn advance<'a>(
     tied: &[Candidate<'a>],
 ) -> Guarded<'a> {
     let snapshot = incoming.snapshot;
-    let mut guarded = match stored.map(|stored| (rank(snapshot, stored), stored)) {
-        Some((Ordering::Less, stored)) => {
-            Guarded { object: stored.clone(), winner: None, stale: true }
-        }
-        Some((Ordering::Equal, stored)) => resolve_tie(rules, stored, incoming, tied),
-        Some((Ordering::Greater, _)) | None => {
-            let mut object = row_from(rules, key, stored, snapshot);
+    // This comes first, so that whichever snapshot wins has it to carry over.
+    let mut stored = stored.cloned();
+    let has_news = stored.as_mut().is_some_and(|row| rules.absorb(snapshot, &mut row.state));
+    let mut guarded = match (stored.as_ref().map(|row| rank(snapshot, row)), stored) {
+        (Some(Ordering::Less), Some(object)) => Guarded { object, winner: None, stale: true },
+        (Some(Ordering::Equal), Some(stored)) => resolve_tie(rules, &stored, incoming, tied),
+        (_, stored) => {
+            let mut object = row_from(rules, key, stored.as_ref(), snapshot);
             object.guard_state.tied_events = vec![incoming.event_row];
             Guarded { object, winner: Some(snapshot), stale: false }
         }
     };
     // These facts hold whichever snapshot wins.
-    let Object { state, guard_state, terminal, .. } = &mut guarded.object;
-    if rules.absorb(snapshot, state) {
+    let Object { guard_state, terminal, .. } = &mut guarded.object;
+    if has_news {
         (*terminal, guarded.stale) = (*terminal || !snapshot.in_progress, false);
     }
     if let Some(Money::Refund { returned: true, .. }) = snapshot.state.money {
         guard_state.returned_at = guard_state.returned_at.into_iter().chain([snapshot.as_of]).min();
     }
-    guard_state.created_at = guard_state.created_at.or(snapshot.created_at);
+    guard_state.created_at = guard_state.created_at.max(snapshot.created_at);
     guarded
 }
 
@@ -168,7 +194,8 @@ pub fn refreshed(rules: &dyn Rules, stored: &Object, reread: Option<&Snapshot>) 
     let mut object = stored.clone();
     match reread {
         Some(snapshot) => {
-            object.state = state_after(rules, Some(stored), snapshot).filled_from(&stored.state)
+            object.state = state_after(rules, Some(stored), snapshot).filled_from(&stored.state);
+            object.guard_state.created_at = stored.guard_state.created_at.max(snapshot.created_at);
         }
         None => object.guard_state.lacks_fields |= stored.guard_state.format < FORMAT,
     }

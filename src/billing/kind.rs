@@ -62,14 +62,17 @@ impl Kind {
         match self {
             Self::Customer => &["email", "name"],
             Self::Product => &["name", "active"],
-            Self::Price => &["product_id", "unit_amount", "currency", "active"],
+            Self::Price => &[
+                "product_id", "unit_amount", "currency", "active", "lookup_key", "interval",
+                "interval_count",
+            ],
             Self::Subscription => &[
                 "customer_id", "current_period_start", "current_period_end", "cancel_at_period_end",
-                "trial_end", "ended_at",
+                "trial_end", "ended_at", "cancel_at", "paused",
             ],
             Self::Invoice => &[
                 "customer_id", "subscription_id", "currency", "amount_due", "amount_paid",
-                "attempt_count", "next_attempt_at",
+                "attempt_count", "next_attempt_at", "billing_reason",
             ],
             Self::Payment => &[
                 "customer_id", "currency", "amount", "amount_captured", "failure_code",
@@ -77,7 +80,10 @@ impl Kind {
             ],
             Self::PaymentIntent => &["customer_id", "currency", "amount"],
             Self::Refund | Self::Dispute => &["payment_id", "currency", "amount"],
-            Self::Checkout => &["customer_id", "subscription_id", "payment_intent_id", "mode", "reference"],
+            Self::Checkout => &[
+                "customer_id", "subscription_id", "payment_intent_id", "mode", "reference", "amount",
+                "currency",
+            ],
             Self::Other(_) => &["customer_id"],
         }
     }

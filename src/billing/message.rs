@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::event::Origin;
+use super::object::Key;
 use super::state::Timestamp;
 
 /// What a handler or a destination is told.
@@ -41,6 +42,18 @@ pub struct Message {
     /// The event as sent. `None` once erased.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<Box<RawValue>>,
+}
+
+impl Message {
+    pub(crate) fn object_key(&self) -> Option<Key> {
+        Some(Key {
+            source: self.source.clone(),
+            account: self.account.clone().unwrap_or_default(),
+            livemode: self.livemode,
+            kind: self.object["kind"].as_str()?.into(),
+            id: self.object["id"].as_str()?.into(),
+        })
+    }
 }
 
 pub fn message_id(source: &str, event_id: &str, object_id: &str, message_type: &str) -> String {

@@ -110,7 +110,7 @@ impl Object {
         let mut described = json!({
             "kind": key.kind, "id": key.id, "version": self.version, "as_of": self.as_of,
             "status": state.status, "uncertain": uncertain, "deleted": state.deleted,
-            "metadata": state.metadata,
+            "metadata": state.metadata, "created_at": self.guard_state.created_at,
         });
         let mut columns = json!(state);
         for &column in key.kind.columns() {

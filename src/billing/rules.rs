@@ -6,12 +6,13 @@ use super::snapshot::Snapshot;
 use super::state::State;
 
 /// A processor that reports operations rather than states makes a snapshot of each operation, and
-/// adds them up in both `carry_over` and `absorb`, so that their order does not matter.
+/// collects them in both `carry_over` and `absorb`, so that their order does not matter.
 pub trait Rules: Send + Sync {
     /// `state` is about to replace `stored`. Keeps in it what `snapshot` could not know.
     fn carry_over(&self, _snapshot: &Snapshot, _state: &mut State, _stored: &State) {}
 
-    /// Adds to `state` what `snapshot` proves, even though it is older. Returns whether it did.
+    /// Adds to the stored `state` what `snapshot` proves, even if it is older. Returns whether
+    /// that gave it another status, in which case the event is not stale.
     fn absorb(&self, _snapshot: &Snapshot, _state: &mut State) -> bool {
         false
     }

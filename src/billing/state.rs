@@ -23,6 +23,8 @@ pub struct State {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subscription_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub invoice_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub payment_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payment_intent_id: Option<String>,
@@ -41,6 +43,12 @@ pub struct State {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit_amount: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub lookup_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval_count: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub amount_captured: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub amount_due: Option<i64>,
@@ -48,6 +56,8 @@ pub struct State {
     pub amount_paid: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt_count: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub billing_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_attempt_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,6 +68,10 @@ pub struct State {
     pub current_period_end: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cancel_at_period_end: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cancel_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial_end: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,6 +134,9 @@ pub enum Money {
         refunded: i64,
         /// The uncaptured part of an authorisation, where it is reported as if it were a refund.
         released: i64,
+        /// An event has proved `released`. Otherwise it is a guess.
+        #[serde(default, skip_serializing_if = "is_default")]
+        release_known: bool,
     },
     Refund {
         amount: i64,

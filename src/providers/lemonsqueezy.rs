@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::content::EventContent;
 use super::provider::{Envelope, Provider, Request};
+use crate::billing::{Kind, Rules, Snapshot, State};
 use crate::payload::fields::{Fields, plain_snapshot};
 use crate::payload::{Unreadable, hash_id};
 use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
@@ -36,12 +37,10 @@ impl Provider for LemonSqueezy {
         let attributes = event.at("data.attributes");
         let snapshot = || {
             let kind = event.text("data.type")?.trim_end_matches('s').replace('-', "_");
-            Some(plain_snapshot(
-                &kind,
-                event.id("data.id")?,
-                attributes.time("updated_at")?,
-                attributes,
-            ))
+            let (id, as_of) = (event.id("data.id")?, attributes.time("updated_at")?);
+            let mut snapshot = plain_snapshot(&kind, id, as_of, attributes);
+            snapshot.state.metadata.extend(event.map("meta.custom_data"));
+            Some(snapshot)
         };
         Ok(EventContent {
             livemode: event
@@ -52,5 +51,34 @@ impl Provider for LemonSqueezy {
             customer_id: attributes.id("customer_id"),
             ..EventContent::default()
         })
+    }
+
+    fn rules(&self) -> &'static dyn Rules {
+        &Self
+    }
+}
+
+impl Rules for LemonSqueezy {
+    fn carry_over(&self, _: &Snapshot, state: &mut State, stored: &State) {
+        keep_custom_data(state, stored);
+    }
+
+    fn absorb(&self, snapshot: &Snapshot, state: &mut State) -> bool {
+        keep_custom_data(state, &snapshot.state);
+        false
+    }
+
+    fn implied_statuses(&self, _: &Kind, status: &str) -> &'static [&'static str] {
+        match status {
+            "refunded" | "partial_refund" | "partial_refunded" => &["paid"],
+            _ => &[],
+        }
+    }
+}
+
+/// It is set at checkout and never changes, but only some events carry it.
+fn keep_custom_data(state: &mut State, other: &State) {
+    if state.metadata.is_empty() {
+        state.metadata.clone_from(&other.metadata);
     }
 }

@@ -4,11 +4,13 @@ use serde_json::Value;
 
 use super::content::EventContent;
 use super::provider::{Envelope, Provider, Request};
+use crate::billing::{Kind, Rules, Snapshot, State};
 use crate::payload::fields::{Fields, plain_snapshot, step};
 use crate::payload::{ID_BYTES_MAX, Unreadable, hash_id};
 use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme, header};
 
 const ID_HEADER: &str = "x-razorpay-event-id";
+const PAYMENT_STATUSES: &[&[&str]] = &[&["created"], &["authorized"], &["captured"], &["refunded"]];
 
 pub struct Razorpay;
 
@@ -40,7 +42,7 @@ impl Provider for Razorpay {
             let mut snapshot =
                 plain_snapshot(kind, entity.id("id")?, event.time("created_at")?, entity);
             let scale: &[&[&str]] = match kind {
-                "payment" => &[&["created"], &["authorized"], &["captured"], &["refunded"]],
+                "payment" => PAYMENT_STATUSES,
                 "refund" => &[&["pending"], &["processed", "failed"]],
                 "subscription" => &[
                     &["created"],
@@ -58,6 +60,30 @@ impl Provider for Razorpay {
             ..EventContent::default()
         })
     }
+
+    fn rules(&self) -> &'static dyn Rules {
+        &Self
+    }
+}
+
+impl Rules for Razorpay {
+    fn carry_over(&self, snapshot: &Snapshot, state: &mut State, stored: &State) {
+        keep_progress(&snapshot.kind, state, stored);
+    }
+
+    fn absorb(&self, snapshot: &Snapshot, state: &mut State) -> bool {
+        keep_progress(&snapshot.kind, state, &snapshot.state)
+    }
+}
+
+/// The copy of a payment in a later event, such as a dispute's, can show an earlier status.
+fn keep_progress(kind: &Kind, state: &mut State, other: &State) -> bool {
+    let [own, others] = [&*state, other].map(|one| step(one.status.as_deref(), PAYMENT_STATUSES));
+    let is_behind = *kind == Kind::Payment && own.is_some() && own < others;
+    if is_behind {
+        state.status.clone_from(&other.status);
+    }
+    is_behind
 }
 
 /// The event's entities by kind, the one that its name is about first.

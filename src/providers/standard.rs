@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::content::EventContent;
 use super::provider::{Envelope, Provider, Request};
-use crate::billing::Timestamp;
+use crate::billing::{Kind, NoQuirks, Rules, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, plain_snapshot, required};
 use crate::signature::{
@@ -110,6 +110,21 @@ impl Provider for Vendor {
             content.snapshots.push(snapshot);
         }
         Ok(content)
+    }
+
+    fn rules(&self) -> &'static dyn Rules {
+        if *self == Self::Polar { &PolarRules } else { &NoQuirks }
+    }
+}
+
+struct PolarRules;
+
+impl Rules for PolarRules {
+    fn implied_statuses(&self, kind: &Kind, status: &str) -> &'static [&'static str] {
+        match (kind.as_str(), status) {
+            ("order", "refunded" | "partially_refunded") => &["paid"],
+            _ => &[],
+        }
     }
 }
 

@@ -82,7 +82,10 @@ impl Pass<'_> {
         if loaded.is_erased(&key.source, &key.id) {
             state.erase();
         }
+        let has_ended = !stored.terminal && !snapshot.in_progress;
         guard::rank(snapshot, stored).is_ge()
-            && (!guard::agrees(stored, &state) || stored.is_uncertain(loaded.newest_doubt(&key)))
+            && (!guard::agrees(stored, &state)
+                || has_ended
+                || stored.is_uncertain(loaded.newest_doubt(&key)))
     }
 }

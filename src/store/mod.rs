@@ -19,6 +19,7 @@ pub mod events;
 pub mod fetches;
 pub mod handlers;
 pub mod inbox;
+pub mod joined;
 pub mod lines;
 pub mod load;
 pub mod locks;

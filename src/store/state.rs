@@ -17,13 +17,14 @@ const UNSUMMARISED_MEMBERS_MAX: usize = 100;
 /// A row that comes without `data` keeps what it has.
 pub(super) const SAVE: &str = "
     INSERT INTO tallyhook.stored_objects AS o
-        (id, source, kind, account, livemode, as_of, version, undecided, settled, state, memory, data, format)
+        (id, source, kind, account, livemode, as_of, version, undecided, settled, state, memory, data, format, invoice_id)
     SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::timestamptz[],
-        $7::bigint[], $8::boolean[], $9::boolean[], $10::jsonb[], $11::jsonb[], $12::text[], $13::smallint[])
+        $7::bigint[], $8::boolean[], $9::boolean[], $10::jsonb[], $11::jsonb[], $12::text[], $13::smallint[],
+        $14::text[])
     ON CONFLICT (id, source, kind, account, livemode) DO UPDATE SET as_of = excluded.as_of,
         version = excluded.version, undecided = excluded.undecided, settled = excluded.settled,
         state = excluded.state, memory = excluded.memory, data = coalesce(excluded.data, o.data),
-        format = excluded.format";
+        format = excluded.format, invoice_id = excluded.invoice_id";
 
 /// `summarised` are the ledger groups that already have a summary, which must not go stale.
 pub async fn save(tx: &mut Tx<'_>, writes: &Writes, summarised: &HashSet<Key>) -> Result<()> {
@@ -42,7 +43,8 @@ pub async fn save(tx: &mut Tx<'_>, writes: &Writes, summarised: &HashSet<Key>) -
             .bind(column(&rows, |row| Json(&row.state)))
             .bind(column(&rows, |row| Json(&row.guard_state)))
             .bind(column(&rows, |row| writes.data.get(&row.key).map(String::as_str)))
-            .bind(column(&rows, |row| row.guard_state.format));
+            .bind(column(&rows, |row| row.guard_state.format))
+            .bind(column(&rows, |row| row.state.invoice_id.as_deref()));
         tx.execute(upsert).await?;
     }
     for (key, group) in &writes.groups {

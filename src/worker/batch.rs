@@ -152,7 +152,7 @@ async fn apply(
         }
     }
 
-    let effects = plan.accepted;
+    let mut effects = plan.accepted;
     let isolations =
         isolated.iter().map(|(id, work)| Isolation { id: *id, lane: work.to_stored() });
     queue::isolate(tx, &Vec::from_iter(isolations)).await?;

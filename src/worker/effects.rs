@@ -14,7 +14,7 @@ use crate::store::load::Loaded;
 use crate::store::messages::{self, Addressed};
 use crate::store::state::{self, Drift};
 use crate::store::sweeps::{self, SeenAccount};
-use crate::store::{Result, Tx, fetches};
+use crate::store::{Result, Tx, fetches, joined};
 
 #[derive(Default)]
 pub struct Effects<'a> {
@@ -56,12 +56,16 @@ impl Effects<'_> {
 
     /// Writes all that the handlers, which come next, are to see.
     #[instrument(level = "debug", skip_all)]
-    pub async fn write(&self, tx: &mut Tx<'_>, loaded: &Loaded) -> Result<()> {
+    pub async fn write(&mut self, tx: &mut Tx<'_>, loaded: &Loaded) -> Result<()> {
         state::save(tx, &self.writes, &loaded.summarised).await?;
         state::post(tx, &self.entries).await?;
         state::record_drift(tx, &self.drift).await?;
         events::finish(tx, &self.finished).await?;
         events::clear_thin_twins(tx, &self.after_thin_twin).await?;
+        let heads = (self.messages.iter_mut().map(|message| &mut message.head))
+            .chain(self.calls.iter_mut().map(|call| &mut call.head));
+        let described = heads.filter_map(|head| Some((head.object_key()?, &mut head.object)));
+        joined::fill(tx, described.collect()).await?;
         messages::record(tx, &self.messages).await?;
         let retried = self.finished.iter().filter(|finished| finished.event.has_failed);
         messages::clear_owed(tx, &Vec::from_iter(retried.map(|finished| finished.event.id)))

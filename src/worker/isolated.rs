@@ -118,7 +118,7 @@ async fn apply(
     }
     let prepared = prepare(shared, tx, slice::from_mut(&mut claimed)).await?;
     prepared.obstacle(&claimed).map_or(Ok(()), Err)?;
-    let effects =
+    let mut effects =
         Plan::new(&prepared, shared.subscribers(&prepared.loaded), slice::from_ref(&claimed))
             .draft(&claimed);
 

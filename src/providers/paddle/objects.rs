@@ -41,6 +41,8 @@ pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapsh
                 unit_amount: object.quoted_amount("unit_price.amount")?,
                 currency: object.currency("unit_price.currency_code"),
                 active,
+                interval: object.text("billing_cycle.interval"),
+                interval_count: object.at("billing_cycle.frequency").as_i64(),
                 ..common
             };
             vec![snapshot(entity, false, state)]
@@ -77,10 +79,13 @@ fn subscription(object: &Value, common: State) -> State {
         product_id: item.id("price.product_id"),
         quantity: item["quantity"].as_i64(),
     };
+    let is_leaving = object.at("scheduled_change.action") == "cancel";
     State {
         current_period_start: object.time("current_billing_period.starts_at"),
         current_period_end: object.time("current_billing_period.ends_at"),
-        cancel_at_period_end: Some(object.at("scheduled_change.action") == "cancel"),
+        cancel_at_period_end: Some(is_leaving),
+        cancel_at: object.time("scheduled_change.effective_at").filter(|_| is_leaving),
+        paused: Some(object["status"] == "paused"),
         trial_end: items.iter().filter_map(|item| item.time("trial_dates.ends_at")).max(),
         ended_at: object.time("canceled_at"),
         items: items.iter().map(item).collect(),
@@ -112,6 +117,7 @@ fn transaction(object: &Value, common: State) -> Result<(State, State), Unreadab
         amount_due: due,
         amount_paid: Some(captured),
         attempt_count: Some(attempts.len() as i64),
+        billing_reason: object.text("origin"),
         ..common.clone()
     };
     let payment = State {
@@ -119,7 +125,8 @@ fn transaction(object: &Value, common: State) -> Result<(State, State), Unreadab
         amount: due,
         amount_captured: Some(captured),
         failure_code: latest.and_then(|attempt| attempt.text("error_code")).filter(|_| !paid),
-        money: Some(Money::Payment { captured, refunded: 0, released: 0 }),
+        invoice_id: object.id("id"),
+        money: Some(Money::Payment { captured, refunded: 0, released: 0, release_known: false }),
         ..common
     };
     Ok((invoice, payment))

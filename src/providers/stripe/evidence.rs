@@ -48,7 +48,7 @@ fn scales<'a>(
             flag("attempted"),
         ],
         "payment" => vec![
-            lifecycle(&[&["pending"], &["succeeded"], &["failed"]]),
+            lifecycle(&[&["pending"], &["succeeded"], &["failed", "expired"]]),
             flag("captured"),
             count("amount_captured"),
             flag("disputed"),
@@ -76,12 +76,17 @@ fn scales<'a>(
             field("balance_transactions").as_array().map(|list| list.len() as i64),
         ],
         "checkout" => {
-            vec![lifecycle(&[&["open"], &["processing"], &["failed"], &["paid", "expired"]])]
+            vec![lifecycle(&[
+                &["open"],
+                &["processing"],
+                &["failed"],
+                &["paid", "saved", "expired"],
+            ])]
         }
         "payout" => {
             vec![lifecycle(&[&["pending"], &["in_transit"], &["paid"], &["failed", "canceled"]])]
         }
-        "invoice_payment" => vec![reached(&["paid", "canceled"])],
+        "invoice_payment" => vec![lifecycle(&[&["open"], &["paid", "canceled"], &["detached"]])],
         "credit_note" => vec![reached(&["void"])],
         "product" => vec![count("updated")],
         _ => Vec::new(),

@@ -1,10 +1,12 @@
 //! Stripe: snapshot events of every API version, and thin (v2) events.
 
 mod api;
+mod endings;
 mod evidence;
 mod money;
 mod objects;
 mod occasion;
+mod release;
 mod rules;
 
 use serde_json::Value;

@@ -3,14 +3,10 @@
 use serde_json::Value;
 
 use super::occasion::Occasion;
-use crate::billing::{EntryKind, Money, Movement, Snapshot, Timestamp};
+use super::release;
+use crate::billing::{EntryKind, Money, Movement, Snapshot};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, required};
-
-/// From this version on, a released authorisation is no longer reported as a refund.
-const BASIL: &str = "2025-03-31";
-/// A note on a fetched charge: an uncaptured amount that may or may not be part of `refunded`.
-pub const UNCLEAR_RELEASE: &str = "unclear_release";
 
 pub fn read(
     snapshot: &mut Snapshot,
@@ -60,24 +56,11 @@ fn charge(
     snapshot.captured_at = (occasion.event_type == "charge.captured").then_some(occasion.as_of);
 
     let refunded = unsigned(object, "amount_refunded")?.unwrap_or(0);
-    let uncaptured = (amount.unwrap_or(captured) - captured).max(0);
-    // A fetch does not say which version captured the charge. One that was created before basil
-    // existed must have used an older one.
-    let made_before = |created_at: Timestamp| created_at.to_rfc3339().as_str() < BASIL;
-    let before_basil = match occasion.api_version {
-        Some(version) => version < BASIL,
-        None => snapshot.created_at.is_some_and(made_before),
-    };
-    let holds_release = refunded >= uncaptured && (before_basil || refunded > captured);
-    let released = if holds_release { uncaptured } else { 0 };
-    if occasion.api_version.is_none() && !holds_release && uncaptured > 0 {
-        snapshot.notes.insert(UNCLEAR_RELEASE.into(), uncaptured.into());
+    let mut money = release::split(snapshot, captured, refunded, occasion);
+    if let (Money::Payment { captured, .. }, false) = (&mut money, succeeded) {
+        *captured = 0;
     }
-    Ok(Money::Payment {
-        captured: if succeeded { captured } else { 0 },
-        refunded: refunded - released,
-        released,
-    })
+    Ok(money)
 }
 
 fn dispute(object: &Value) -> Result<Vec<Movement>, Unreadable> {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::occasion::Occasion;
-use super::{evidence, money};
+use super::{endings, evidence, money};
 use crate::billing::{Extent, Item, Snapshot, State};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, compact};
@@ -40,8 +40,7 @@ pub fn read(
     } else if kind == "subscription" && object.at("items.has_more") == true {
         snapshot.extent = Extent::Truncated;
     }
-    snapshot.in_progress =
-        in_progress(kind, snapshot.state.status.as_deref().unwrap_or_default(), &object);
+    snapshot.in_progress = endings::in_progress(&snapshot, &object);
     snapshot.evidence = evidence::read(&snapshot, &object, previous, occasion.event_type);
 
     // Before 2022-11-15, a charge's own list may be the only sight of its refunds.
@@ -64,7 +63,7 @@ pub fn read(
 
 fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadable> {
     let common = State {
-        status: object.text("status"),
+        status: endings::status_in(event_type).map(String::from).or_else(|| object.text("status")),
         // A "deleted" subscription has only ended.
         deleted: object["deleted"] == true
             || event_type.ends_with(".deleted") && kind != "subscription",
@@ -86,6 +85,9 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             unit_amount: object.amount("unit_amount")?,
             currency,
             active: object.flag("active"),
+            lookup_key: object.text("lookup_key"),
+            interval: object.text("recurring.interval"),
+            interval_count: object.at("recurring.interval_count").as_i64(),
             ..common
         },
         "subscription" => subscription(object, common),
@@ -98,12 +100,21 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             amount_paid: object.amount("amount_paid")?,
             attempt_count: object["attempt_count"].as_i64(),
             next_attempt_at: object.time("next_payment_attempt"),
+            billing_reason: object.text("billing_reason"),
+            ..common
+        },
+        // From basil, this is all that leads from an invoice to its payment.
+        "invoice_payment" => State {
+            invoice_id: object.id("invoice"),
+            payment_id: object.id("payment.charge"),
+            payment_intent_id: object.id("payment.payment_intent"),
             ..common
         },
         "payment" => State {
             currency,
             amount: object.amount("amount")?,
             failure_code: object.text("failure_code"),
+            invoice_id: object.id("invoice"),
             payment_intent_id: object.id("payment_intent"),
             ..common
         },
@@ -120,7 +131,10 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             status: checkout_status(object, event_type),
             subscription_id: object.id("subscription"),
             payment_intent_id: object.id("payment_intent"),
+            invoice_id: object.id("invoice"),
             mode: object.text("mode"),
+            amount: object.amount("amount_total")?,
+            currency,
             reference: object.text("client_reference_id"),
             ..common
         },
@@ -143,14 +157,20 @@ fn subscription(object: &Value, common: State) -> State {
         product_id: holder.id("price.product").or_else(|| holder.id("plan.product")),
         quantity: holder["quantity"].as_i64(),
     };
+    let current_period_end =
+        object.time("current_period_end").or_else(|| periods("current_period_end").min());
+    let flag = object.flag("cancel_at_period_end");
+    let cancel_at = object.time("cancel_at").or(current_period_end.filter(|_| flag == Some(true)));
+    // In flexible billing mode, the portal sets `cancel_at` and leaves the flag false.
+    let ends_with_period = cancel_at.is_some() && cancel_at == current_period_end;
     State {
         current_period_start: object
             .time("current_period_start")
             .or_else(|| periods("current_period_start").max()),
-        current_period_end: object
-            .time("current_period_end")
-            .or_else(|| periods("current_period_end").min()),
-        cancel_at_period_end: object.flag("cancel_at_period_end"),
+        current_period_end,
+        cancel_at_period_end: ends_with_period.then_some(true).or(flag),
+        cancel_at,
+        paused: Some(object["pause_collection"].is_object() || object["status"] == "paused"),
         trial_end: object.time("trial_end"),
         ended_at: object.time("ended_at"),
         items: holders.iter().map(item).collect(),
@@ -165,28 +185,12 @@ fn checkout_status(object: &Value, event_type: &str) -> Option<String> {
         .as_str()
         .or(name.map(|name| if name == "expired" { name } else { "complete" }))?;
     Some(String::from(match (status, object["payment_status"].as_str(), name) {
+        // It says `no_payment_required`, as a free order does, but nothing was bought.
+        ("complete", ..) if object["mode"] == "setup" => "saved",
         ("complete", Some("paid" | "no_payment_required"), _) => "paid",
         ("complete", _, Some("async_payment_failed")) => "failed",
         ("complete", None, Some("completed" | "async_payment_succeeded")) => "paid",
         ("complete", ..) => "processing",
         (other, ..) => other,
     }))
-}
-
-fn in_progress(kind: &str, status: &str, object: &Value) -> bool {
-    match kind {
-        "subscription" => !matches!(status, "canceled" | "incomplete_expired"),
-        "invoice" => matches!(status, "draft" | "open"),
-        "payment" => {
-            status == "pending"
-                || status == "succeeded"
-                    && object["captured"] == false
-                    && object["refunded"] != true
-        }
-        "payment_intent" => matches!(status, "processing" | "requires_capture"),
-        "refund" => matches!(status, "pending" | "requires_action"),
-        "dispute" => !matches!(status, "won" | "lost" | "warning_closed" | "prevented"),
-        "checkout" => matches!(status, "open" | "processing"),
-        _ => false,
-    }
 }
