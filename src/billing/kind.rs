@@ -84,6 +84,9 @@ impl Kind {
                 "customer_id", "subscription_id", "payment_intent_id", "mode", "reference", "amount",
                 "currency",
             ],
+            Self::Other(name) if name == "invoice_payment" => &[
+                "invoice_id", "payment_id", "payment_intent_id",
+            ],
             Self::Other(_) => &["customer_id"],
         }
     }

@@ -32,7 +32,8 @@ async fn the_stored_json_and_message_ids_are_fixed() {
             2,
         ],
         [
-            {"status": "active", "customer_id": "cus_1", "items": [{"price_id": "price_1", "product_id": "prod_1", "quantity": 1}]},
+            {"status": "active", "customer_id": "cus_1", "items": [{"price_id": "price_1", "product_id": "prod_1", "quantity": 1}],
+                "paused": false},
             {"format": 2, "created_at": created_at, "tied_events": [1], "statuses": ["active"], "data_hash": 823785991_u32,
                 "evidence": {"steps": [0, 0]}},
             2,

@@ -18,7 +18,8 @@ async fn a_message_has_all_its_fields() {
             "kind": "subscription", "id": "sub_1", "version": 2, "status": "active", "uncertain": false,
             "as_of": "2026-01-01T00:00:05Z", "deleted": false, "metadata": {}, "customer_id": "cus_1",
             "current_period_start": null, "current_period_end": null, "cancel_at_period_end": null,
-            "trial_end": null, "ended_at": null,
+            "trial_end": null, "ended_at": null, "cancel_at": null, "paused": false,
+            "created_at": "2026-01-01T00:00:00Z",
             "items": [{"price_id": "price_1", "product_id": "prod_1", "quantity": 1}],
         },
     });

@@ -51,7 +51,7 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
     database.sql("CREATE TABLE waiting AS SELECT event_id, object_id FROM events WHERE status = 'pending'").await;
     let finished = async || {
         let parts = [
-            "SELECT o::text FROM objects o WHERE id NOT IN (SELECT object_id FROM waiting)",
+            "SELECT (to_jsonb(o) - 'created_at')::text FROM objects o WHERE id NOT IN (SELECT object_id FROM waiting)",
             "SELECT l::text FROM ledger l WHERE event_id NOT IN (SELECT event_id FROM waiting)",
             "SELECT m::text FROM messages m WHERE event_id NOT IN (SELECT event_id FROM waiting)",
             "SELECT p::text FROM paying p WHERE id NOT IN (SELECT object_id FROM waiting)",

@@ -21,7 +21,7 @@ enum Version {
     Old,
     /// Only a charge's `amount_refunded` tells of a refund that goes well.
     Middle,
-    /// Refunds have events, and a released authorisation is not one.
+    /// Refunds have events, and an `invoice_payment` links an invoice to its charge.
     Basil,
 }
 
@@ -142,6 +142,7 @@ fn collection(kind: &str) -> &'static str {
         "customer" => "customers",
         "subscription" => "subscriptions",
         "invoice" => "invoices",
+        "invoice_payment" => "invoice_payments",
         "payment" => "charges",
         "payment_intent" => "payment_intents",
         "refund" => "refunds",

@@ -3,8 +3,14 @@
 use serde_json::json;
 
 use super::{Account, Version};
+use crate::sandbox::sample::story::merge;
 
 const DISPUTE_FEE: i64 = 1500;
+
+pub(super) enum PaidFor<'a> {
+    Intent(&'a str),
+    Invoice(&'a str),
+}
 
 impl Account {
     pub(super) fn buy_once(&mut self) {
@@ -17,6 +23,11 @@ impl Account {
             self.open("cs_test", "checkout", checkout, "checkout.session.expired");
             return;
         }
+        if self.chance(0.1) {
+            merge(&mut checkout, json!({"mode": "setup", "status": "saved"}));
+            self.open("cs_test", "checkout", checkout, "checkout.session.completed");
+            return;
+        }
         let facts = json!({
             "customer_id": self.customer, "status": "requires_payment_method", "currency": "usd",
             "amount": amount,
@@ -25,7 +36,7 @@ impl Account {
         checkout["payment_intent_id"] = json!(intent);
         let way = self.rng.u8(..4);
         let first_status = ["pending", "authorised", "succeeded", "succeeded"][way as usize];
-        let charge = &self.charge(amount, Some(intent), first_status);
+        let charge = &self.charge(amount, PaidFor::Intent(intent), first_status);
         checkout["status"] = json!(if way == 0 { "processing" } else { "paid" });
         let checkout = &self.open("cs_test", "checkout", checkout, "checkout.session.completed");
 
@@ -71,13 +82,17 @@ impl Account {
     }
 
     /// `status` is a charge's, or `authorised` for one that has yet to be captured.
-    pub(super) fn charge(&mut self, amount: i64, intent: Option<&str>, status: &str) -> String {
+    pub(super) fn charge(&mut self, amount: i64, paid_for: PaidFor, status: &str) -> String {
+        let (intent, invoice) = match paid_for {
+            PaidFor::Intent(id) => (Some(id), None),
+            PaidFor::Invoice(id) => (None, Some(id)),
+        };
         let (failed, held) = (status == "failed", status == "authorised");
         let facts = json!({
             "customer_id": self.customer, "currency": "usd", "amount": amount,
             "status": if held { "succeeded" } else { status }, "payment_intent_id": intent,
             "amount_captured": if failed || held { 0 } else { amount }, "_captured": !failed && !held,
-            "failure_code": failed.then_some("card_declined"), "_refunded": 0,
+            "failure_code": failed.then_some("card_declined"), "_refunded": 0, "_invoice": invoice,
         });
         let event_type = format!("charge.{}", if held { "succeeded" } else { status });
         let id = self.open("ch", "payment", facts, &event_type);
@@ -90,7 +105,12 @@ impl Account {
     fn capture(&mut self, charge: &str, captured: i64) {
         let released = self.number(charge, "amount") - captured;
         let mut changes = json!({"amount_captured": captured, "_captured": captured > 0});
-        if released > 0 && self.version < Version::Basil {
+        if captured == 0 {
+            changes["status"] = json!("expired");
+        }
+        // The version of the call that captures decides, and it need not be the endpoint's.
+        let call_is_old = (self.version < Version::Basil) != self.chance(0.3);
+        if released > 0 && call_is_old {
             changes["_refunded"] = json!(released);
             self.make_refund(charge, released);
         }

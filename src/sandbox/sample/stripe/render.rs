@@ -26,6 +26,10 @@ impl Account {
             "subscription" => subscription(id, facts, version),
             "invoice" => invoice(facts, version),
             "payment" => self.render_charge(id, facts, version),
+            "invoice_payment" => json!({
+                "invoice": facts["invoice_id"],
+                "payment": {"type": "charge", "charge": facts["payment_id"]},
+            }),
             "refund" => json!({"charge": facts["payment_id"]}),
             "dispute" => {
                 json!({"charge": facts["payment_id"], "balance_transactions": facts["_transactions"]})
@@ -33,7 +37,11 @@ impl Account {
             "checkout" => json!({
                 "object": "checkout.session", "mode": facts["mode"],
                 "status": if facts["status"] == "expired" { "expired" } else { "complete" },
-                "payment_status": if facts["status"] == "paid" { "paid" } else { "unpaid" },
+                "payment_status": match facts["status"].as_str() {
+                    Some("paid") => "paid",
+                    Some("saved") => "no_payment_required",
+                    _ => "unpaid",
+                },
                 "subscription": facts["subscription_id"], "payment_intent": facts["payment_intent_id"],
                 "client_reference_id": facts["reference"],
             }),
@@ -44,12 +52,18 @@ impl Account {
     }
 
     fn render_charge(&self, id: &str, facts: &Value, version: Version) -> Value {
+        // Only an event's type tells that a hold has expired.
+        let status =
+            if facts["status"] == "expired" { &json!("succeeded") } else { &facts["status"] };
         let mut charge = json!({
-            "object": "charge", "amount_captured": facts["amount_captured"], "captured": facts["_captured"],
+            "object": "charge", "status": status, "amount_captured": facts["amount_captured"], "captured": facts["_captured"],
             "amount_refunded": facts["_refunded"], "refunded": facts["_refunded"] == facts["amount"],
-            "paid": facts["status"] == "succeeded", "failure_code": facts["failure_code"],
+            "paid": status == "succeeded", "failure_code": facts["failure_code"],
             "payment_intent": facts["payment_intent_id"],
         });
+        if version < Version::Basil {
+            charge["invoice"] = facts["_invoice"].clone();
+        }
         if version == Version::Old {
             let ours = |(_, facts): &(&String, &Value)| {
                 facts["_kind"] == "refund" && facts["payment_id"] == id
@@ -76,8 +90,9 @@ fn subscription(id: &str, facts: &Value, version: Version) -> Value {
         },
     });
     let mut subscription = json!({
-        "cancel_at_period_end": facts["cancel_at_period_end"], "trial_end": facts["trial_end"],
-        "ended_at": facts["ended_at"],
+        "cancel_at_period_end": facts["cancel_at_period_end"] == true && facts["_flexible"] != true,
+        "cancel_at": facts["cancel_at"], "trial_end": facts["trial_end"], "ended_at": facts["ended_at"],
+        "pause_collection": (facts["_collection_paused"] == true).then(|| json!({"behavior": "void"})),
     });
     let holder = if version == Version::Basil { &mut item } else { &mut subscription };
     for name in ["current_period_start", "current_period_end"] {

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Account;
+use super::payments::PaidFor;
+use super::{Account, Version};
 use crate::sandbox::sample::story::{MONTH, merge};
 
 const UPDATED: &str = "customer.subscription.updated";
@@ -14,7 +15,8 @@ impl Account {
             "customer_id": self.customer, "status": if trial { "trialing" } else { "incomplete" },
             "current_period_start": now, "current_period_end": now + MONTH,
             "trial_end": trial.then_some(now + MONTH), "cancel_at_period_end": false,
-            "ended_at": null, "metadata": {},
+            "cancel_at": null, "paused": false, "ended_at": null, "metadata": {},
+            "_flexible": self.chance(0.5),
         });
         merge(&mut facts, self.plan("price_", "prod_"));
         let id = &self.open("sub", "subscription", facts, "customer.subscription.created");
@@ -44,11 +46,24 @@ impl Account {
                     let plan = self.plan("price_", "prod_");
                     self.change(id, plan, UPDATED)
                 }
-                45..60 => {
+                45..56 => {
                     let cancels = self.facts[id]["cancel_at_period_end"] == false;
-                    self.change(id, json!({"cancel_at_period_end": cancels}), UPDATED)
+                    let at = cancels.then(|| self.number(id, "current_period_end"));
+                    self.change(
+                        id,
+                        json!({"cancel_at_period_end": cancels, "cancel_at": at}),
+                        UPDATED,
+                    )
                 }
-                60..70 => {
+                56..60 if self.facts[id]["status"] != "paused" => {
+                    let paused = self.facts[id]["paused"] == false;
+                    self.change(
+                        id,
+                        json!({"paused": paused, "_collection_paused": paused}),
+                        UPDATED,
+                    )
+                }
+                56..70 => {
                     let seats = json!({"metadata": {"seats": self.rng.u8(1..4).to_string()}});
                     self.change(id, seats, UPDATED)
                 }
@@ -68,12 +83,15 @@ impl Account {
             return None;
         }
         if self.facts[id]["status"] == "trialing" && self.chance(0.2) {
-            self.change(id, json!({"status": "paused"}), UPDATED);
+            self.change(id, json!({"status": "paused", "paused": true}), UPDATED);
             self.raise(id, "customer.subscription.paused", None);
             return None;
         }
         let start = self.number(id, "current_period_end");
-        let period = json!({"status": "active", "current_period_start": start, "current_period_end": start + MONTH});
+        let period = json!({
+            "status": "active", "current_period_start": start, "current_period_end": start + MONTH,
+            "paused": self.facts[id]["_collection_paused"] == true,
+        });
         self.change(id, period, UPDATED);
         let invoice = self.bill(id);
         if self.chance(0.4) {
@@ -96,7 +114,9 @@ impl Account {
     }
 
     fn cancel(&mut self, id: &str) {
-        let ended = json!({"status": "canceled", "ended_at": self.now.timestamp()});
+        let paused = self.facts[id]["_collection_paused"] == true;
+        let ended =
+            json!({"status": "canceled", "ended_at": self.now.timestamp(), "paused": paused});
         self.change(id, ended, "customer.subscription.deleted");
     }
 
@@ -118,7 +138,12 @@ impl Account {
 
     fn collect(&mut self, invoice: &str) -> String {
         let amount = self.number(invoice, "amount_due");
-        let charge = self.charge(amount, None, "succeeded");
+        let charge = self.charge(amount, PaidFor::Invoice(invoice), "succeeded");
+        let link = json!({"invoice_id": invoice, "payment_id": charge, "status": "paid"});
+        let link = self.make("inpay", "invoice_payment", link);
+        if self.version == Version::Basil {
+            self.raise(&link, "invoice_payment.paid", None);
+        }
         let paid = json!({"status": "paid", "amount_paid": amount, "next_attempt_at": null});
         self.change(invoice, self.attempted(invoice, paid), "invoice.updated");
         self.raise(invoice, "invoice.paid", None);
@@ -127,7 +152,7 @@ impl Account {
     }
 
     fn fail_to_collect(&mut self, invoice: &str) {
-        self.charge(self.number(invoice, "amount_due"), None, "failed");
+        self.charge(self.number(invoice, "amount_due"), PaidFor::Invoice(invoice), "failed");
         let retry = json!({"next_attempt_at": self.now.timestamp() + 3 * 86_400});
         self.change(invoice, self.attempted(invoice, retry), "invoice.payment_failed");
     }
