@@ -59,8 +59,8 @@ FROM (
 ) open
 GROUP BY destination;
 
--- An id and all that hangs from it: a customer's objects, a subscription's invoices, a payment's
--- intent and checkout, and the refunds and disputes of each payment.
+-- An id and all that hangs from it: a customer's objects, a subscription's invoices, an invoice's
+-- payments, a payment's intent and checkout, and the refunds and disputes of each payment.
 CREATE OR REPLACE FUNCTION tallyhook.related(root text) RETURNS TABLE (source text, id text)
 LANGUAGE sql STABLE ROWS 20
 BEGIN ATOMIC
@@ -76,6 +76,12 @@ BEGIN ATOMIC
             SELECT o.source, o.id FROM tallyhook.stored_objects o
             WHERE o.source = found.source AND (o.subscription_id = found.id
                 OR o.payment_intent_id = found.id OR o.payment_id = found.id)
+            UNION ALL
+            -- A payment names its invoice, or a link object names both.
+            SELECT o.source, paid.id FROM tallyhook.stored_objects o,
+                unnest(ARRAY[o.id, o.payment_id, o.payment_intent_id]) AS paid(id)
+            WHERE o.source = found.source AND o.invoice_id = found.id AND paid.id IS NOT NULL
+                AND o.state ->> 'status' IS DISTINCT FROM 'detached'
             OFFSET 0 -- Keeps this an index look-up per parent.
         ) child
     )

@@ -102,8 +102,13 @@ impl State {
 
     /// The objects that it hangs from.
     pub fn parent_ids(&self) -> impl Iterator<Item = &str> {
-        let ids =
-            [&self.customer_id, &self.subscription_id, &self.payment_id, &self.payment_intent_id];
+        let ids = [
+            &self.customer_id,
+            &self.subscription_id,
+            &self.invoice_id,
+            &self.payment_id,
+            &self.payment_intent_id,
+        ];
         ids.into_iter().filter_map(Option::as_deref)
     }
 

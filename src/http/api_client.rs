@@ -68,6 +68,11 @@ pub enum ApiError {
 }
 
 impl ApiError {
+    /// The API has no such thing for this key.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Forbidden { .. } | Self::Status { status: StatusCode::NOT_FOUND, .. })
+    }
+
     /// It is about the id that was asked for, and asking again cannot help.
     pub fn is_hopeless(&self) -> bool {
         matches!(self, Self::AccountGone | Self::Status { status: StatusCode::BAD_REQUEST, .. })

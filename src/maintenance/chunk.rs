@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::comparison::{Comparison, Target};
 use super::derive::Derived;
 use super::difference::Difference;
-use crate::billing::{Cause, Entry, Kind, Object, Writes, group_key};
+use crate::billing::{Cause, Entry, Kind, Object, Writes, group_key, guard};
 use crate::providers::Reader;
 use crate::store::load::{self, LoadKeys, Loaded};
 use crate::store::locks::{self, lock_key};
@@ -128,9 +128,14 @@ async fn write(
     });
     let mut writes = Writes::default();
     for Target { mut object, data, snapshot } in targets {
-        let difference = Difference::between(mirror.objects.get(&object.key), &object);
-        object.version +=
-            i64::from(difference.as_ref().is_some_and(|difference| !difference.missing));
+        let stored = mirror.objects.get(&object.key);
+        let difference = Difference::between(stored, &object);
+        // To gain the fields of a newer format is no change.
+        let is_changed = stored.is_some_and(|row| {
+            !guard::agrees(row, &object.state)
+                || (row.as_of, row.ambiguous) != (object.as_of, object.ambiguous)
+        });
+        object.version += i64::from(is_changed);
         let cause = Cause { snapshot: &snapshot, first_sight: true, fetched: false };
         let entries = writes.put(reader.provider.rules(), mirror, &object, &cause);
         if !entries.is_empty() {

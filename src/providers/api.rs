@@ -70,6 +70,11 @@ pub trait Api: Send + Sync {
     /// money moved.
     fn all_listings(&self) -> Vec<Listing>;
 
+    /// Whether a backfill is complete without this listing, if the API does not offer it to us.
+    fn is_optional(&self, _listing: &str) -> bool {
+        false
+    }
+
     async fn list(
         &self,
         account: &Account,

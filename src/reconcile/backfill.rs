@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pass::Pass;
 use crate::billing::FetchReason;
+use crate::http::api_client::ApiError;
 use crate::providers::{Account, Listing};
 use crate::store::sweeps::{self, Sweep, SweepKey};
 
@@ -27,7 +28,16 @@ impl Pass<'_> {
         let listings = self.upstream.api.all_listings();
         while let Some(listing) = listings.iter().find(|listing| !cursor.listed.contains(listing)) {
             let after = cursor.place.take().filter(|(of, _)| of == listing).map(|(_, id)| id);
-            let (found, next) = self.list(account, listing, after.as_deref()).await?;
+            let (found, next) = match self.list(account, listing, after.as_deref()).await {
+                Err(error)
+                    if self.upstream.api.is_optional(listing)
+                        && error.downcast_ref().is_some_and(ApiError::is_refusal) =>
+                {
+                    tracing::warn!(source = source.name, %error, "the backfill goes on without this list");
+                    (Vec::new(), None)
+                }
+                page => page?,
+            };
             match next {
                 Some(id) => cursor.place = Some((listing.clone(), id)),
                 None => cursor.listed.push(listing.clone()),

@@ -15,11 +15,11 @@ fn dispute(status: &str, movements: &[(i64, i64, i64)]) -> Value {
     })
 }
 
-fn paid(changes: Value) -> Value {
+pub fn paid(changes: Value) -> Value {
     with(charge(changes), json!({"id": "ch_TEST"}))
 }
 
-fn history(steps: &[(&str, Value)]) -> Vec<Value> {
+pub fn history(steps: &[(&str, Value)]) -> Vec<Value> {
     let step = |((name, object), n): (&(&str, Value), i64)| {
         event(&format!("evt_TEST{n}"), name, n * 10, object.clone())
     };

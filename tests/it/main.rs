@@ -28,6 +28,7 @@ mod outages;
 mod outside;
 mod overtaken;
 mod providers;
+mod reading;
 mod rebuild;
 mod reconcile;
 mod settings;

@@ -32,6 +32,7 @@ const PAGES: IdPages = IdPages {
     has_more: |page| page.scalar("has_more") == true,
 };
 const SUBSCRIPTIONS: &str = "/v1/subscriptions?limit=100&status=all";
+const INVOICE_PAYMENTS: &str = "/v1/invoice_payments?limit=100";
 const EMBEDDED_ITEMS_MAX: usize = 1000;
 const VERSION: &str = "2026-12-16.endive";
 
@@ -158,7 +159,11 @@ impl Api for StripeApi {
             "price" => vec![format!("{path}?limit=100"), format!("{path}?limit=100&active=false")],
             _ => vec![format!("{path}?limit=100")],
         });
-        listings.collect()
+        listings.chain([INVOICE_PAYMENTS.into()]).collect()
+    }
+
+    fn is_optional(&self, listing: &str) -> bool {
+        listing == INVOICE_PAYMENTS
     }
 
     async fn list(

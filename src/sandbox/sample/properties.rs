@@ -22,7 +22,10 @@ enum Variant {
 fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
     let start = DateTime::from_timestamp(1_767_225_600, 0).unwrap();
     let generator = Generator { start, full_size: false, ..Generator::new(processor) };
-    let History { mut events, truth, .. } = generator.play([seed]);
+    let History { mut events, mut truth, .. } = generator.play([seed]);
+    for columns in truth.rows.values_mut().filter_map(|row| row.as_object_mut()) {
+        columns.remove("invoice_id"); // The view joins it from other rows.
+    }
     let mut rng = fastrand::Rng::with_seed(seed);
     rng.shuffle(&mut events);
     let reader = Reader {

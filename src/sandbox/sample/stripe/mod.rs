@@ -129,7 +129,8 @@ impl Account {
             let created =
                 DateTime::from_timestamp(self.number(&id, "_created"), 0).unwrap_or_default();
             self.history.resources.push(Resource { collection: collection(kind), created, value });
-            if self.shown.contains(&id) {
+            // A link shows in its payment's `invoice_id`.
+            if self.shown.contains(&id) && kind != "invoice_payment" {
                 self.expect(kind, &id, facts.clone());
             }
         }

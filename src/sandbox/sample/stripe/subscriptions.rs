@@ -139,6 +139,7 @@ impl Account {
     fn collect(&mut self, invoice: &str) -> String {
         let amount = self.number(invoice, "amount_due");
         let charge = self.charge(amount, PaidFor::Invoice(invoice), "succeeded");
+        self.set(&charge, json!({"invoice_id": invoice}));
         let link = json!({"invoice_id": invoice, "payment_id": charge, "status": "paid"});
         let link = self.make("inpay", "invoice_payment", link);
         if self.version == Version::Basil {
