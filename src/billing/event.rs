@@ -12,9 +12,18 @@ pub struct NewEvent {
     pub object_id: Option<String>,
     pub occurred_at: Option<Timestamp>,
     pub fingerprint: Option<String>,
+    pub former_id: Option<FormerId>,
     pub payload: Option<String>,
     /// Why there is no payload.
     pub unreadable: Option<String>,
+}
+
+/// The id under which an earlier release stored an event. Other events shared it.
+#[derive(Debug)]
+pub struct FormerId {
+    pub event_id: String,
+    /// Text in the payload that tells this event from those others.
+    pub mark: String,
 }
 
 /// How an event reached us.

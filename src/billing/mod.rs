@@ -18,7 +18,7 @@ mod tie;
 
 pub use apply::{Applied, Report, Subject, apply, is_preexisting};
 pub use change::Change;
-pub use event::{Fetch, FetchReason, NewEvent, Origin, Outcome};
+pub use event::{Fetch, FetchReason, FormerId, NewEvent, Origin, Outcome};
 pub use kind::Kind;
 pub use ledger::{Cause, Entry};
 pub use ledger_group::{LedgerGroup, Payment, Refunds, group_key};

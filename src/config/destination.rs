@@ -12,7 +12,7 @@ use crate::billing::Origin;
 use crate::billing::message::matches;
 use crate::http::client::check_url;
 use crate::http::retry::RetryPolicy;
-use crate::providers::standard_scheme;
+use crate::providers::{Relay, standard_scheme};
 use crate::signature::{Credentials, Scheme};
 
 const CONCURRENCY_MAX: usize = 256;
@@ -96,7 +96,7 @@ impl Destination {
             sources,
         };
         destination.standard_scheme()?;
-        destination.relay_schemes(known)?;
+        destination.relays(known)?;
         Ok(destination)
     }
 
@@ -106,20 +106,16 @@ impl Destination {
         scheme.transpose().context("cannot sign with these `secrets`")
     }
 
-    /// For a relay, each source's own scheme with the destination's secrets.
-    pub fn relay_schemes(
-        &self,
-        known: &BTreeMap<String, Source>,
-    ) -> Result<BTreeMap<String, Box<dyn Scheme>>> {
-        let scheme = |name: &String| {
+    /// By source. It is empty unless the format is `relay`.
+    pub fn relays(&self, known: &BTreeMap<String, Source>) -> Result<BTreeMap<String, Relay>> {
+        let relay = |name: &String| {
             let (provider, provider_name) = (known[name].provider(), known[name].provider_name);
-            ensure!(
-                provider.relays(),
-                "provider {provider_name} cannot honour `format = \"relay\"`; leave `{name}` out of `sources`"
-            );
-            Ok((name.clone(), provider.scheme(&self.credentials)?))
+            let rules = provider.relay().with_context(|| {
+                format!("provider {provider_name} cannot honour `format = \"relay\"`; leave `{name}` out of `sources`")
+            })?;
+            Ok((name.clone(), Relay::new(provider, rules, &self.credentials)?))
         };
-        self.sources.iter().filter(|_| self.format == Format::Relay).map(scheme).collect()
+        self.sources.iter().filter(|_| self.format == Format::Relay).map(relay).collect()
     }
 
     /// `own` says that the message is the processor's event, rather than one derived from it.

@@ -18,6 +18,7 @@ use crate::billing::message::Message;
 use crate::config::{Destination, Format};
 use crate::http::client as http;
 use crate::payload::one_line;
+use crate::providers::Relay;
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
 use crate::signature::{Scheme, Signed};
 use crate::store::attempts::Failure;
@@ -39,7 +40,7 @@ struct Dispatcher {
     index: usize,
     /// `None` for a relay, which has a scheme for each source instead.
     standard: Option<Box<dyn Scheme>>,
-    relays: BTreeMap<String, Box<dyn Scheme>>,
+    relays: BTreeMap<String, Relay>,
     /// Large bodies go one at a time, which bounds memory.
     large_turn: Mutex<()>,
 }
@@ -63,7 +64,7 @@ pub fn spawn(
             http: http::build(&destination.url, destination.timeout)?,
             index,
             standard: destination.standard_scheme()?,
-            relays: destination.relay_schemes(&context.config.sources)?,
+            relays: destination.relays(&context.config.sources)?,
             large_turn: Mutex::default(),
         };
         tasks.spawn(Arc::new(dispatcher).run());
@@ -133,7 +134,7 @@ impl Dispatcher {
 
     async fn post(&self, delivery: &mut Delivery) -> Result<(), Refused> {
         let signed = self
-            .sign(&delivery.head, delivery.body.take())
+            .sign(delivery)
             .map_err(|error| Refused { error: format!("{error:#}"), wait: None })?;
         let mut request = self.http.post(&self.destination().url).body(signed.body);
         for (name, value) in signed.headers {
@@ -182,20 +183,19 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn sign(&self, head: &Message, body: Option<Vec<u8>>) -> anyhow::Result<Signed> {
+    fn sign(&self, delivery: &mut Delivery) -> anyhow::Result<Signed> {
+        let (head, body) = (&delivery.head.0, delivery.body.take());
         let now = Utc::now().timestamp();
         if let Some(scheme) = &self.standard {
             let payload: Box<RawValue> = serde_json::from_slice(&body.unwrap_or("null".into()))?;
             let message = Message { payload: Some(payload), ..head.clone() };
             return scheme.sign(&head.id, serde_json::to_vec(&message)?, now);
         }
-        let scheme = self
+        let relay = self
             .relays
             .get(&head.source)
             .context("the destination no longer relays this source")?;
         let body = body.context("the body was erased, so there is nothing to relay")?;
-        let mut signed = scheme.sign(&head.id, body, now)?;
-        signed.headers.push(("webhook-id", head.id.clone()));
-        Ok(signed)
+        relay.sign(&head.id, body, delivery.attempts.unsigned_abs().saturating_sub(1) as usize, now)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::comparison::{Comparison, Target};
 use super::derive::Derived;
 use super::difference::Difference;
-use crate::billing::{Cause, Entry, Kind, Object, Writes, group_key, guard};
+use crate::billing::{Cause, Entry, FORMAT, Kind, Object, Writes, group_key, guard};
 use crate::providers::Reader;
 use crate::store::load::{self, LoadKeys, Loaded};
 use crate::store::locks::{self, lock_key};
@@ -132,7 +132,9 @@ async fn write(
         let difference = Difference::between(stored, &object);
         // To gain the fields of a newer format is no change.
         let is_changed = stored.is_some_and(|row| {
-            !guard::agrees(row, &object.state)
+            let is_older = row.guard_state.format < FORMAT;
+            let only_gains = is_older && row.state.filled_from(&object.state) == object.state;
+            !only_gains && !guard::agrees(row, &object.state)
                 || (row.as_of, row.ambiguous) != (object.as_of, object.ambiguous)
         });
         object.version += i64::from(is_changed);

@@ -10,6 +10,7 @@ use subtle::ConstantTimeEq;
 
 use super::content::EventContent;
 use super::provider::{Envelope, Provider, Request};
+use crate::billing::FormerId;
 use crate::payload::fields::{Fields, Shallow, required};
 use crate::payload::{Unreadable, hash_id};
 use crate::signature::{Algorithm, Credentials, Keys, Options, Rejection, Scheme, Signed, header};
@@ -50,6 +51,7 @@ impl Provider for Adyen {
                 object_id: body.id("data.id"),
                 occurred_at: body.time("timestamp").or(body.time("createdAt")),
                 fingerprint: None,
+                former_id: None,
                 payload: request.json.into(),
             }]);
         }
@@ -61,12 +63,23 @@ impl Provider for Adyen {
             // With `success` in the id, a changed outcome is not dropped as a duplicate.
             let [reference, success] =
                 ["pspReference", "success"].map(|key| signed_text(&item[key]));
+            let (mut event_id, mut former_id) = (format!("{code}:{reference}:{success}"), None);
+            // A report's reference is its file's name, which two merchant accounts can share.
+            if code == "REPORT_AVAILABLE"
+                || !reference.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            {
+                let merchant = &item["merchantAccountCode"];
+                let mark = format!(r#""merchantAccountCode":{merchant}"#);
+                former_id = Some(FormerId { event_id: event_id.clone(), mark });
+                event_id = format!("{event_id}:{}", signed_text(merchant));
+            }
             Ok(Envelope {
-                event_id: format!("{code}:{reference}:{success}"),
+                event_id,
                 event_type: Some(code),
                 object_id: item.id("originalReference").or(item.id("pspReference")),
                 occurred_at: item.time("eventDate"),
                 fingerprint: None,
+                former_id,
                 payload: item.to_string().into(),
             })
         };

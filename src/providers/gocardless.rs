@@ -26,6 +26,7 @@ impl Provider for GoCardless {
                 object_id: event["links"][resource.trim_end_matches('s')].id(""),
                 occurred_at: event.time("created_at"),
                 fingerprint: None,
+                former_id: None,
                 payload: payload.into(),
             })
         };

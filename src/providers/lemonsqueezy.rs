@@ -29,6 +29,7 @@ impl Provider for LemonSqueezy {
             object_id: event.id("data.id"),
             occurred_at: event.time("data.attributes.updated_at"),
             fingerprint: None,
+            former_id: None,
             payload: request.json.into(),
         }])
     }

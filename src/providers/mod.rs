@@ -7,6 +7,7 @@ mod content;
 mod provider;
 mod reader;
 mod registry;
+mod relay;
 mod unpack;
 
 mod adyen;
@@ -24,4 +25,5 @@ pub use content::{Account, Pointer};
 pub use provider::Provider;
 pub use reader::{Fetched, ParsedEvent, Reader};
 pub use registry::{PROVIDERS, named, standard_scheme};
+pub use relay::Relay;
 pub use unpack::unpack;

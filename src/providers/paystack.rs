@@ -28,6 +28,7 @@ impl Provider for Paystack {
             object_id: subject(&event).map(|(_, id)| id),
             occurred_at: updated_at(&event),
             fingerprint: None,
+            former_id: None,
             payload: request.json.into(),
         }])
     }

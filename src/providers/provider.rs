@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::EventContent;
-use crate::billing::{NoQuirks, Object, Rules, Snapshot, Timestamp};
+use crate::billing::{FormerId, NoQuirks, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::plain_snapshot;
 use crate::signature::{Credentials, Options, Scheme};
@@ -47,9 +47,9 @@ pub trait Provider: Send + Sync {
         None
     }
 
-    /// Whether its events can be sent on, freshly signed, to a handler written for it.
-    fn relays(&self) -> bool {
-        false
+    /// `None` if its events cannot be sent on, freshly signed, to a handler written for it.
+    fn relay(&self) -> Option<RelayRules> {
+        None
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {
@@ -64,6 +64,15 @@ pub struct Request<'a> {
     pub json: &'a str,
 }
 
+/// What the processor's own SDKs expect of a webhook.
+#[derive(Clone, Copy)]
+pub struct RelayRules {
+    /// Whether they all accept a request that is signed with several secrets.
+    pub takes_many_signatures: bool,
+    /// Adds what a webhook has, and an event from the processor's list lacks.
+    pub as_webhook: fn(Vec<u8>) -> Vec<u8>,
+}
+
 /// The little that must be known to store an event.
 #[derive(Debug, Default)]
 pub struct Envelope<'a> {
@@ -73,5 +82,6 @@ pub struct Envelope<'a> {
     pub occurred_at: Option<Timestamp>,
     /// A second identity, for an event whose id anybody could change.
     pub fingerprint: Option<String>,
+    pub former_id: Option<FormerId>,
     pub payload: Cow<'a, str>,
 }

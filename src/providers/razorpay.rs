@@ -33,6 +33,7 @@ impl Provider for Razorpay {
             occurred_at: event.time("created_at"),
             // The id is not signed, so a captured body could come again under any other.
             fingerprint: Some(hash),
+            former_id: None,
             payload: request.json.into(),
         }])
     }

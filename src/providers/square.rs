@@ -36,6 +36,7 @@ impl Provider for Square {
             object_id: event.id("data.id"),
             occurred_at: event.time("created_at"),
             fingerprint: None,
+            former_id: None,
             payload: request.json.into(),
         }])
     }

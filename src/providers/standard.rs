@@ -97,6 +97,7 @@ impl Provider for Vendor {
             object_id: self.object(&event).1,
             occurred_at: event.time("timestamp"),
             fingerprint: None,
+            former_id: None,
             payload: request.json.into(),
         }])
     }

@@ -47,6 +47,7 @@ fn read(
             object_id: envelope.object_id.filter(fits),
             occurred_at: envelope.occurred_at,
             fingerprint: envelope.fingerprint,
+            former_id: envelope.former_id,
             payload: (!deep).then(|| envelope.payload.into_owned()),
             unreadable: deep.then(|| format!("unreadable body: {}", too_deep())),
         })

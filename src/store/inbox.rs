@@ -58,12 +58,44 @@ pub(super) const INSERT: &str = "INSERT INTO tallyhook.events (id, source, origi
     ON CONFLICT DO NOTHING
     RETURNING source, event_id";
 
+/// Without a payload to look in, the time tells two events of one former id apart.
+const FORMERLY_STORED: &str = "SELECT ARRAY(SELECT new.place
+    FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::timestamptz[])
+        AS new(place, source, event_id, mark, occurred_at)
+    WHERE EXISTS (
+        SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source
+            AND coalesce(strpos(e.payload::text, new.mark) > 0, e.occurred_at = new.occurred_at) OFFSET 0))";
+
+async fn drop_formerly_stored(
+    tx: &mut Tx<'_>,
+    rows: &mut Vec<(&Arrival, &NewEvent)>,
+) -> Result<()> {
+    let renamed =
+        Vec::from_iter(rows.iter().zip(0_i64..).filter_map(|((arrival, event), place)| {
+            Some((place, arrival.source.as_str(), event.former_id.as_ref()?, event.occurred_at))
+        }));
+    if renamed.is_empty() {
+        return Ok(());
+    }
+    let select = query(FORMERLY_STORED)
+        .bind(column(&renamed, |(place, ..)| *place))
+        .bind(column(&renamed, |(_, source, ..)| *source))
+        .bind(column(&renamed, |(.., former, _)| former.event_id.as_str()))
+        .bind(column(&renamed, |(.., former, _)| former.mark.as_str()))
+        .bind(column(&renamed, |(.., occurred_at)| *occurred_at));
+    let stored: HashSet<i64> = tx.value::<Vec<i64>>(select).await?.into_iter().collect();
+    let mut places = 0..;
+    rows.retain(|_| places.next().is_some_and(|place| !stored.contains(&place)));
+    Ok(())
+}
+
 /// Stores the events that are new, and returns how many of each arrival were.
 pub async fn insert(tx: &mut Tx<'_>, arrivals: &[&Arrival]) -> Result<Vec<usize>> {
-    let rows: Vec<(&Arrival, &NewEvent)> = arrivals
+    let mut rows: Vec<(&Arrival, &NewEvent)> = arrivals
         .iter()
         .flat_map(|arrival| arrival.events.iter().map(move |event| (*arrival, event)))
         .collect();
+    drop_formerly_stored(tx, &mut rows).await?;
     let insert = query(INSERT)
         .bind(column(&rows, |(arrival, _)| arrival.source.as_str()))
         .bind(column(&rows, |(arrival, _)| arrival.origin.as_str()))

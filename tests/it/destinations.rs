@@ -148,3 +148,28 @@ async fn a_delivery_whose_destination_left_the_config_waits_and_says_why() {
     let _newer = app.replica(&[]).await;
     app.until("SELECT status FROM deliveries", "delivered").await;
 }
+
+#[tokio::test]
+async fn a_paddle_relay_has_a_notification_id_and_one_secret_to_each_attempt() {
+    let relay = Receiver::start(Reply::With(401, &[])).await;
+    let destination =
+        relay.settings("old", "format = 'relay', sources = ['paddle'], retry_base = '10ms'");
+    let two_secrets = destination.replace(&format!("'{SECRET}'"), "['new', 'old']");
+    let app = App::start(&(source("paddle") + &two_secrets)).await;
+    let listed = json!({"event_id": "evt_01", "event_type": "product.created", "occurred_at": "2026-01-01T00:00:00Z", "data": {"id": "pro_1"}});
+    send_all(&app.server, "paddle", encode([listed.clone()])).await;
+
+    for (received, secret) in relay.await_count(3).await.iter().zip(["new", "old", "new"]) {
+        assert_eq!(
+            parse(&received.body),
+            with(listed.clone(), json!({"notification_id": "ntf_01"}))
+        );
+        let signature = &received.headers["paddle-signature"];
+        let signed_at = signature["ts=".len()..].split(';').next().unwrap().parse().unwrap();
+        let expected = scheme("paddle", secret)
+            .unwrap()
+            .sign("", received.body.clone().into(), signed_at)
+            .unwrap();
+        assert!(expected.headers.iter().any(|(_, value)| value == signature), "{signature}");
+    }
+}

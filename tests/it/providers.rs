@@ -187,3 +187,33 @@ async fn paddle_is_relayed_in_its_own_scheme() {
         scheme("paddle", SECRET).unwrap().sign("", vector.body.clone().into(), signed_at).unwrap();
     assert_eq!((header, &relayed.body), (&expected.headers[0].1, &vector.body));
 }
+
+#[tokio::test]
+async fn two_adyen_merchants_may_have_reports_of_one_name() {
+    let vector = vector("adyen");
+    let app = App::start(&vector.settings()).await;
+    let send = async |merchant: &str| {
+        let item = json!({
+            "eventCode": "REPORT_AVAILABLE", "pspReference": "settlement_1.csv", "success": "true",
+            "merchantAccountCode": merchant, "eventDate": "2026-01-01T00:00:00Z",
+        });
+        let request =
+            json!({"live": "false", "notificationItems": [{"NotificationRequestItem": item}]});
+        assert_eq!(vector.send(&app, None, &request).await.status, 200);
+    };
+    send("Shop").await;
+    app.sql("UPDATE events SET event_id = 'REPORT_AVAILABLE:settlement_1.csv:true'").await; // As in format 1.
+    for merchant in ["Shop", "ShopTwo", "ShopTwo", "ShopThree"] {
+        send(merchant).await;
+    }
+    app.check(
+        "SELECT payload ->> 'merchantAccountCode' FROM events ORDER BY id",
+        "Shop\nShopTwo\nShopThree",
+    )
+    .await;
+
+    app.drain().await;
+    app.sql("UPDATE events SET payload = NULL").await;
+    send("Shop").await;
+    app.check("SELECT count(*) FROM events", "3").await;
+}

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::EventContent;
-use super::provider::{Envelope, Provider, Request};
+use super::provider::{Envelope, Provider, RelayRules, Request};
 use crate::billing::{Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
@@ -43,6 +43,7 @@ impl Provider for Paddle {
             object_id: object_id.id(""),
             occurred_at: occurred_at.time(""),
             fingerprint: None,
+            former_id: None,
             payload: request.json.into(),
         }])
     }
@@ -85,8 +86,9 @@ impl Provider for Paddle {
         &Paddle
     }
 
-    fn relays(&self) -> bool {
-        true
+    fn relay(&self) -> Option<RelayRules> {
+        // The SDK for Node checks only the last `h1`, and the one for Go refuses a second.
+        Some(RelayRules { takes_many_signatures: false, as_webhook: with_notification_id })
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {
@@ -102,4 +104,17 @@ impl Rules for Paddle {
             _ => &[],
         }
     }
+}
+
+/// The SDK for Python requires the id. It is made from the event's, so that every retry has the same.
+fn with_notification_id(mut body: Vec<u8>) -> Vec<u8> {
+    let event: Value = serde_json::from_slice(&body).unwrap_or_default();
+    if let Some(event_id) = event.text("event_id")
+        && event.get("notification_id").is_none()
+        && let Some(brace) = body.iter().position(|byte| *byte == b'{')
+    {
+        let id = Value::from(format!("ntf_{}", event_id.trim_start_matches("evt_")));
+        body.splice(brace..=brace, format!(r#"{{"notification_id":{id},"#).into_bytes());
+    }
+    body
 }

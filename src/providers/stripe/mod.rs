@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{Account, EventContent, Pointer, Twin};
-use super::provider::{Envelope, Provider, Request};
+use super::provider::{Envelope, Provider, RelayRules, Request};
 use crate::billing::{Extent, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
@@ -51,6 +51,7 @@ impl Provider for Stripe {
             object_id: object_id.id("").or(related_id.id("")),
             occurred_at: created.time(""),
             fingerprint: None,
+            former_id: None,
             payload: request.json.into(),
         }])
     }
@@ -107,8 +108,8 @@ impl Provider for Stripe {
         &rules::StripeRules
     }
 
-    fn relays(&self) -> bool {
-        true
+    fn relay(&self) -> Option<RelayRules> {
+        Some(RelayRules { takes_many_signatures: true, as_webhook: |body| body })
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {
