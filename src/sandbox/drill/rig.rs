@@ -163,8 +163,11 @@ impl Rig {
 
     /// Notes and pauses the user's failing handlers, so that they fail one verdict and not all.
     async fn set_aside_failing_handlers(&mut self) -> Result<bool> {
+        // A replayed event keeps its handler's name, and has no error until it fails again.
         let failing = "SELECT failed_handler, min(last_error) FROM tallyhook.events
-             WHERE status IN ('pending', 'dead') AND failed_handler <> 'tallyhook_drill' GROUP BY 1";
+             WHERE status IN ('pending', 'dead') AND failed_handler <> 'tallyhook_drill'
+                AND last_error IS NOT NULL
+             GROUP BY 1";
         let failing: Vec<(String, String)> = query_as(failing).fetch_all(&self.database).await?;
         for (name, error) in &failing {
             self.failed_handlers.entry(name.clone()).or_insert(error.clone());
