@@ -181,11 +181,14 @@ pub fn state_after(rules: &dyn Rules, stored: Option<&Object>, snapshot: &Snapsh
 /// Whether the row would hold `state` already, if it had every field of today's format.
 pub fn agrees(stored: &Object, state: &State) -> bool {
     match stored.guard_state.lacks_fields {
-        true => {
-            State { deleted: stored.state.deleted, ..stored.state.filled_from(state) } == *state
-        }
+        true => only_adds_fields(&stored.state, state),
         false => stored.state == *state,
     }
+}
+
+/// Whether `state` is `stored`, apart from fields that `stored` lacks.
+pub fn only_adds_fields(stored: &State, state: &State) -> bool {
+    State { deleted: stored.deleted, ..stored.filled_from(state) } == *state
 }
 
 /// The row as today's release reads its `data`, given as `reread`. What only its event said, such

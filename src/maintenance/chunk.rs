@@ -130,14 +130,7 @@ async fn write(
     for Target { mut object, data, snapshot } in targets {
         let stored = mirror.objects.get(&object.key);
         let difference = Difference::between(stored, &object);
-        // To gain the fields of a newer format is no change.
-        let is_changed = stored.is_some_and(|row| {
-            let is_older = row.guard_state.format < FORMAT;
-            let only_gains = is_older && row.state.filled_from(&object.state) == object.state;
-            !only_gains && !guard::agrees(row, &object.state)
-                || (row.as_of, row.ambiguous) != (object.as_of, object.ambiguous)
-        });
-        object.version += i64::from(is_changed);
+        object.version += i64::from(stored.is_some_and(|row| is_changed(row, &object)));
         let cause = Cause { snapshot: &snapshot, first_sight: true, fetched: false };
         let entries = writes.put(reader.provider.rules(), mirror, &object, &cause);
         if !entries.is_empty() {
@@ -153,4 +146,13 @@ async fn write(
         rebuilt.entries.extend(entries);
     }
     state::save(tx, &writes, &loaded.summarised).await
+}
+
+/// To gain the fields of a newer format is no change.
+fn is_changed(stored: &Object, rebuilt: &Object) -> bool {
+    let is_same_state = match stored.guard_state.format < FORMAT {
+        true => guard::only_adds_fields(&stored.state, &rebuilt.state),
+        false => guard::agrees(stored, &rebuilt.state),
+    };
+    !is_same_state || (stored.as_of, stored.ambiguous) != (rebuilt.as_of, rebuilt.ambiguous)
 }

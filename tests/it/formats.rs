@@ -177,3 +177,13 @@ async fn each_kinds_message_has_the_columns_of_its_view_and_the_same_personal_on
     app.drain().await;
     app.check("SELECT count(*) FROM seen", "0").await;
 }
+
+#[tokio::test]
+async fn a_rebuild_raises_the_version_for_a_deletion_and_not_for_a_new_field() {
+    let app = App::start("").await;
+    let deleted = event("e2", "customer.deleted", 0, json!({"object": "customer", "id": "cus_2"}));
+    app.apply(&[&subscription_is("e1", 0, "active"), &deleted]).await;
+    app.sql("UPDATE stored_objects SET state = state - 'paused' - 'deleted', memory = memory - 'format'").await;
+    app.run(&["rebuild"]).await.success();
+    app.until("SELECT id, deleted, version FROM objects ORDER BY id", "cus_2|t|2\nsub_1|f|1").await;
+}
