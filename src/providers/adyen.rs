@@ -50,9 +50,8 @@ impl Provider for Adyen {
                 event_type: body.text("type"),
                 object_id: body.id("data.id"),
                 occurred_at: body.time("timestamp").or(body.time("createdAt")),
-                fingerprint: None,
-                former_id: None,
                 payload: request.json.into(),
+                ..Envelope::default()
             }]);
         }
         let envelope = |wrapper: &Value| {

@@ -25,9 +25,8 @@ impl Provider for GoCardless {
                 event_type: event.text("action").map(|action| format!("{resource}.{action}")),
                 object_id: event["links"][resource.trim_end_matches('s')].id(""),
                 occurred_at: event.time("created_at"),
-                fingerprint: None,
-                former_id: None,
                 payload: payload.into(),
+                ..Envelope::default()
             })
         };
         Shallow::parse(request.json)?

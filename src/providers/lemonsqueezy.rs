@@ -28,9 +28,8 @@ impl Provider for LemonSqueezy {
             event_type: event.text("meta.event_name"),
             object_id: event.id("data.id"),
             occurred_at: event.time("data.attributes.updated_at"),
-            fingerprint: None,
-            former_id: None,
             payload: request.json.into(),
+            ..Envelope::default()
         }])
     }
 

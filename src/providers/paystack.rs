@@ -27,9 +27,8 @@ impl Provider for Paystack {
             event_type: event.text("event"),
             object_id: subject(&event).map(|(_, id)| id),
             occurred_at: updated_at(&event),
-            fingerprint: None,
-            former_id: None,
             payload: request.json.into(),
+            ..Envelope::default()
         }])
     }
 

@@ -1,6 +1,6 @@
 //! Signs a processor's event again, as the processor would have, for a handler written for it.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::provider::{Provider, RelayRules};
 use crate::signature::{Credentials, Scheme, Signed};
@@ -18,7 +18,6 @@ impl Relay {
         credentials: &Credentials,
     ) -> Result<Self> {
         let Credentials { secrets, tolerance, options } = credentials;
-        ensure!(!secrets.is_empty(), "`secrets` is missing");
         let together = if rules.takes_many_signatures { secrets.len() } else { 1 };
         let scheme = |secrets: &[String]| {
             provider.scheme(&Credentials {

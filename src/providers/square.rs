@@ -35,9 +35,8 @@ impl Provider for Square {
             event_type: event.text("type"),
             object_id: event.id("data.id"),
             occurred_at: event.time("created_at"),
-            fingerprint: None,
-            former_id: None,
             payload: request.json.into(),
+            ..Envelope::default()
         }])
     }
 

@@ -96,9 +96,8 @@ impl Provider for Vendor {
             event_type: event.text("type").or(event.text("event_type")),
             object_id: self.object(&event).1,
             occurred_at: event.time("timestamp"),
-            fingerprint: None,
-            former_id: None,
             payload: request.json.into(),
+            ..Envelope::default()
         }])
     }
 

@@ -11,7 +11,7 @@ use super::provider::{Envelope, Provider, RelayRules, Request};
 use crate::billing::{Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
-use crate::payload::fields::{Fields, required};
+use crate::payload::fields::{Fields, Shallow, required};
 use crate::signature::{Algorithm, Credentials, Keys, Options, Scheme, TimedScheme};
 
 pub struct Paddle;
@@ -42,9 +42,8 @@ impl Provider for Paddle {
             event_type: event_type.text(""),
             object_id: object_id.id(""),
             occurred_at: occurred_at.time(""),
-            fingerprint: None,
-            former_id: None,
             payload: request.json.into(),
+            ..Envelope::default()
         }])
     }
 
@@ -108,9 +107,10 @@ impl Rules for Paddle {
 
 /// The SDK for Python requires the id. It is made from the event's, so that every retry has the same.
 fn with_notification_id(mut body: Vec<u8>) -> Vec<u8> {
-    let event: Value = serde_json::from_slice(&body).unwrap_or_default();
-    if let Some(event_id) = event.text("event_id")
-        && event.get("notification_id").is_none()
+    let event =
+        str::from_utf8(&body).ok().and_then(|json| Shallow::parse(json).ok()).unwrap_or_default();
+    if let Some(event_id) = event.scalar("event_id").text("")
+        && event.raw("notification_id").is_none()
         && let Some(brace) = body.iter().position(|byte| *byte == b'{')
     {
         let id = Value::from(format!("ntf_{}", event_id.trim_start_matches("evt_")));

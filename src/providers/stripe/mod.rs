@@ -50,9 +50,8 @@ impl Provider for Stripe {
             event_type: event_type.text(""),
             object_id: object_id.id("").or(related_id.id("")),
             occurred_at: created.time(""),
-            fingerprint: None,
-            former_id: None,
             payload: request.json.into(),
+            ..Envelope::default()
         }])
     }
 
