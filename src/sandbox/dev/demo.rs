@@ -22,7 +22,8 @@ use crate::store;
 pub const SETTINGS: [(&str, &str); 2] =
     [("worker.max_attempts", "2"), ("worker.retry_base", "200ms")];
 /// The planned failures would scroll the greeting, and its token, off the screen.
-pub const LOG_FILTER: &str = "warn,tallyhook=info,tallyhook::worker::failure=off";
+pub const LOG_FILTER: &str =
+    "warn,tallyhook=info,tallyhook::worker::failure=off,tallyhook::worker::effects=off";
 const FIRST_CUSTOMERS: u64 = 40;
 /// One more comes every three seconds, for an hour.
 const LATER_CUSTOMERS: u64 = 1200;
