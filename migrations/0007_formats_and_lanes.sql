@@ -7,7 +7,19 @@ ALTER TABLE tallyhook.events
     ADD failed_handler text,
     -- `plain` or `even_if_overtaken`, once it has been replayed.
     ADD replayed text,
-    ADD thin boolean NOT NULL DEFAULT false;
+    ADD thin boolean NOT NULL DEFAULT false,
+    -- Null until a worker has read the event, and '' if it does not say.
+    ADD object_kind text;
+
+-- The objects that an event hangs from, where neither `customer_id` nor a stored row leads to it.
+CREATE TABLE tallyhook.event_links (
+    id text NOT NULL,
+    kind text NOT NULL,
+    source text NOT NULL,
+    event_row bigint NOT NULL,
+    PRIMARY KEY (id, event_row, kind)
+);
+CREATE INDEX links_by_event ON tallyhook.event_links (event_row);
 
 -- A copy of `memory -> 'format'`. An index on `memory` would make every update write every index.
 ALTER TABLE tallyhook.stored_objects ADD format smallint NOT NULL DEFAULT 1;
@@ -55,6 +67,30 @@ CREATE TABLE tallyhook.owed_messages (
 CREATE INDEX owed_by_event ON tallyhook.owed_messages (event_row);
 CREATE INDEX owed_by_object ON tallyhook.owed_messages (object_id) WHERE became IS NOT NULL;
 
+-- Which of the objects with this id were erased. '' stands for a kind that is not known.
+ALTER TABLE tallyhook.erasures ADD kinds text[] NOT NULL DEFAULT '{""}';
+
+-- Format 1 erased every kind with a number. Only the customer and their own objects were meant.
+WITH asked AS (
+    SELECT source, details ->> 'id' AS id FROM tallyhook.audit_log WHERE action = 'erase'
+), customers AS (
+    SELECT source, id FROM asked a
+    WHERE EXISTS (SELECT FROM tallyhook.stored_objects o WHERE (o.source, o.customer_id) = (a.source, a.id))
+        OR EXISTS (SELECT FROM tallyhook.events e WHERE (e.source, e.customer_id) = (a.source, a.id))
+        OR NOT EXISTS (
+            SELECT FROM tallyhook.stored_objects o WHERE (o.source, o.id) = (a.source, a.id) AND kind <> 'customer')
+)
+UPDATE tallyhook.erasures x SET kinds = ARRAY(
+    SELECT 'customer' WHERE (x.source, x.id) IN (TABLE customers)
+    UNION SELECT kind FROM tallyhook.stored_objects o
+    WHERE (o.source, o.id) = (x.source, x.id) AND (
+        (o.source, o.customer_id) IN (TABLE customers)
+        OR (o.source, o.id) IN (TABLE asked EXCEPT TABLE customers)))
+WHERE id !~ '\D';
+
+-- Events about somebody who was erased. They are scrubbed once they have had all their effects.
+CREATE TABLE tallyhook.spared_events (event_row bigint PRIMARY KEY);
+
 -- Erasures to repeat. A worker that began before one committed may still write personal data.
 CREATE TABLE tallyhook.erasure_checks (
     source text NOT NULL,
@@ -79,12 +115,3 @@ CREATE TABLE tallyhook.definitions (
     checksum bytea NOT NULL
 );
 INSERT INTO tallyhook.definitions VALUES (1, '');
-
--- A hash of each string in a payload. An index depends on this, so it must never change.
--- Zero stands for a payload that is missing or too large to index, and that must be searched.
-CREATE FUNCTION tallyhook.payload_words(payload json) RETURNS integer[]
-LANGUAGE sql IMMUTABLE PARALLEL SAFE COST 10000
-RETURN CASE WHEN coalesce(octet_length(payload::text) > 262144, true) THEN '{0}' ELSE ARRAY(
-    SELECT hashtext(word) FROM unnest(string_to_array(payload::text, '"')) word
-    WHERE left(word, 1) NOT IN ('', ':', ',')
-) END;

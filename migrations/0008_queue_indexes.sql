@@ -13,9 +13,11 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS events_doubtful ON tallyhook.events ((ob
         thin OR status IN ('dead', 'resolved')
         OR status = 'pending' AND (last_error IS NOT NULL OR replayed IS NOT NULL));
 
-CREATE INDEX CONCURRENTLY IF NOT EXISTS events_unapplied_words
-    ON tallyhook.events USING gin (tallyhook.payload_words(payload))
-    WHERE status IN ('dead', 'resolved') AND (payload IS NOT NULL OR body_hash IS NOT NULL);
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_unlinked ON tallyhook.events (source, status, (id + 0))
+    WHERE object_kind IS NULL AND status <> 'pending' AND payload IS NOT NULL;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_not_json ON tallyhook.events (source)
+    WHERE payload IS NULL AND body_hash IS NOT NULL;
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS outbox_untried ON tallyhook.outbox (handler, (id + 0))
     WHERE status || '' = 'pending' AND last_error IS NULL AND handler IS NOT NULL;

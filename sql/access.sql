@@ -4,6 +4,7 @@
 CREATE OR REPLACE FUNCTION tallyhook.apply_grants() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     holder record;
+    retired text;
 BEGIN
     FOR holder IN
         SELECT 'PUBLIC' AS role, 'none' AS level
@@ -33,7 +34,8 @@ BEGIN
                 tallyhook.waiting_messages, tallyhook.handlers, tallyhook.audit_log, tallyhook.health,
                 tallyhook.destination_health, tallyhook.activity, tallyhook.rejections,
                 tallyhook.drift, tallyhook.queue TO %1$s;
-            GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline TO %1$s
+            GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline(text),
+                tallyhook.timeline(text, text) TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'support';
         EXECUTE format($sql$
@@ -41,9 +43,10 @@ BEGIN
                 tallyhook.redeliver, tallyhook.pause_handler, tallyhook.resume_handler,
                 tallyhook.erase TO %1$s
         $sql$, holder.role);
-        IF to_regproc('tallyhook.replay_format_1') IS NOT NULL THEN
-            EXECUTE format('GRANT EXECUTE ON FUNCTION tallyhook.replay_format_1 TO %s', holder.role);
-        END IF;
+        FOREACH retired IN ARRAY '{tallyhook.replay_format_1,tallyhook.erase_format_1}'::text[] LOOP
+            CONTINUE WHEN to_regproc(retired) IS NULL;
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', retired, holder.role);
+        END LOOP;
         CONTINUE WHEN holder.level = 'operator';
         EXECUTE format($sql$
             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA tallyhook TO %1$s;

@@ -124,6 +124,7 @@ BEGIN
             ('events.lane', 'Internal: the handlers that it reaches, once it is isolated.'),
             ('events.leased', 'Internal: a worker has begun an attempt.'),
             ('events.replayed', 'Internal: how it was replayed, if it was.'),
+            ('events.object_kind', 'The kind of its object. Null until a worker has read it, and empty if it does not say.'),
             ('events.thin', 'Internal: it names its object without describing it.'),
             ('queue.id', 'The event''s events.id.'),
             ('queue.state', 'new, in_line (behind an earlier event of its object), ready, leased or backing_off.'),
@@ -196,7 +197,8 @@ COMMENT ON FUNCTION tallyhook.remove_handler IS 'Removes a handler, and gives up
 COMMENT ON FUNCTION tallyhook.pause_handler IS 'Lets events commit while the handler''s messages wait.';
 COMMENT ON FUNCTION tallyhook.resume_handler IS 'Resumes a handler, and runs its waiting messages.';
 COMMENT ON FUNCTION tallyhook.raw_body IS 'The exact bytes received, by events.id.';
-COMMENT ON FUNCTION tallyhook.timeline IS 'All that happened to a customer or an object, in order.';
+COMMENT ON FUNCTION tallyhook.timeline(text) IS 'All that happened to a customer or an object, in order.';
+COMMENT ON FUNCTION tallyhook.timeline(text, text) IS 'The timeline of the object of this kind, where kinds share an id.';
 COMMENT ON FUNCTION tallyhook.has_access IS 'Whether a customer is entitled to a product.';
-COMMENT ON FUNCTION tallyhook.erase IS 'Erases a customer, or a guest''s object. Returns the number of objects.';
+COMMENT ON FUNCTION tallyhook.erase IS 'Erases a customer, or a guest''s object. Returns the number of objects, which is all that dry_run does.';
 COMMENT ON FUNCTION tallyhook.grant_access IS 'Gives a role one level: app, support, operator, server or none.';

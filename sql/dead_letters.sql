@@ -54,29 +54,11 @@ BEGIN
     END IF;
 END $$;
 
--- Format 1's `replay` had two arguments, and a call could not choose between the two functions.
-DO $$
-DECLARE
-    old constant regprocedure := to_regprocedure('tallyhook.replay(bigint, text)');
-    holder regrole;
-BEGIN
-    IF old IS NULL THEN
-        RETURN;
-    END IF;
-    FOR holder IN SELECT grantee FROM pg_proc, aclexplode(proacl) WHERE oid = old AND grantee <> 0 LOOP
-        EXECUTE format('GRANT EXECUTE ON FUNCTION tallyhook.replay(bigint, text, boolean) TO %s', holder);
-    END LOOP;
-    BEGIN
-        DROP FUNCTION tallyhook.replay(bigint, text);
-    EXCEPTION WHEN dependent_objects_still_exist THEN
-        -- A user's view or function calls it, and follows it to its new name.
-        ALTER FUNCTION tallyhook.replay(bigint, text) RENAME TO replay_format_1;
-        COMMENT ON FUNCTION tallyhook.replay_format_1 IS NULL;
-        CREATE OR REPLACE FUNCTION tallyhook.replay_format_1(dead_letter_id bigint, note text DEFAULT NULL)
-        RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-        RETURN tallyhook.replay(dead_letter_id, note);
-    END;
-END $$;
+CALL tallyhook.retire('replay', 'bigint, text', 'bigint, text, boolean', $sql$
+    CREATE OR REPLACE FUNCTION tallyhook.replay_format_1(dead_letter_id bigint, note text DEFAULT NULL)
+    RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+    RETURN tallyhook.replay(dead_letter_id, note)
+$sql$);
 
 CREATE OR REPLACE FUNCTION tallyhook.resolve(dead_letter_id bigint, note text) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp

@@ -42,74 +42,103 @@ BEGIN
     WHERE e.id = ANY (event_rows) AND a.event_id = e.event_id AND a.source = e.source;
 END $$;
 
--- The dead and resolved events whose text holds one of these ids. Nothing else links an event that
--- was never applied to its customer.
-CREATE OR REPLACE FUNCTION tallyhook.unapplied_mentions(of_source text, ids text[]) RETURNS bigint[]
-LANGUAGE plpgsql
--- The index of words gives only bitmaps. Any other plan would read every such event's text.
-SET enable_bitmapscan = on SET enable_seqscan = off SET enable_indexscan = off SET jit = off AS $$
-DECLARE
-    words constant integer[] := 0 || ARRAY(SELECT hashtext(one) FROM unnest(ids) one);
-BEGIN
-    RETURN ARRAY(
-        SELECT id FROM (
-            SELECT e.id, e.source, e.payload, e.body_hash FROM tallyhook.events e
-            WHERE status IN ('dead', 'resolved') AND (payload IS NOT NULL OR body_hash IS NOT NULL)
-                AND tallyhook.payload_words(payload) && words
-            OFFSET 0 -- Reads the text of these events only.
-        ) e
-        WHERE source = of_source AND ids && string_to_array(coalesce(
-            payload::text, (SELECT encode(bytes, 'escape') FROM tallyhook.bodies WHERE hash = e.body_hash)), '"'));
-END $$;
+-- Remembers that these objects were erased, and returns the ids for which that is news.
+CREATE OR REPLACE FUNCTION tallyhook.mark_erased(of_sources text[], of_kinds text[], ids text[])
+RETURNS TABLE (source text, id text) LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO tallyhook.erasures AS x (source, id, kinds)
+    SELECT o.source, o.id, array_agg(DISTINCT o.kind) FROM unnest(of_sources, of_kinds, ids) o(source, kind, id)
+    -- An upsert locks even a row that it leaves alone, and every later event would wait for it.
+    WHERE (SELECT o.kind = ANY (kinds) FROM tallyhook.erasures k WHERE (k.id, k.source) = (o.id, o.source)) IS NOT TRUE
+    GROUP BY 1, 2 ORDER BY 1, 2
+    ON CONFLICT (id, source) DO UPDATE SET kinds = ARRAY(SELECT DISTINCT unnest(x.kinds || excluded.kinds))
+    RETURNING x.source, x.id;
+END;
 
--- Erases an id and all that hangs from it. Returns the number of objects.
-CREATE OR REPLACE FUNCTION tallyhook.scrub(of_source text, root text) RETURNS bigint LANGUAGE plpgsql
-SET jit = off AS $$
+-- Erases an object and all that hangs from it. Returns the number of objects.
+CREATE OR REPLACE FUNCTION tallyhook.scrub_family(of_source text, root_kinds text[], root text, even_spared boolean)
+RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    ids text[] := ARRAY(SELECT r.id FROM tallyhook.related(root) r WHERE r.source = of_source);
     personal constant text[] := tallyhook.personal_fields();
-    unapplied bigint[];
-    more text[];
+    kinds text[];
+    ids text[];
+    event_rows bigint[];
 BEGIN
-    LOOP
-        -- A plain number may be anybody's.
-        unapplied := tallyhook.unapplied_mentions(
-            of_source, ARRAY(SELECT one FROM unnest(ids) one WHERE one = root OR one ~ '\D'));
-        more := ARRAY(
-            SELECT r.id FROM tallyhook.events e, tallyhook.related(e.object_id) r
-            WHERE e.id = ANY (unapplied) AND e.object_id <> ALL (ids) AND r.source = of_source AND r.id IS NOT NULL
-                -- Only a field of its own makes an object theirs. Anybody's metadata may mention them.
-                AND EXISTS (
-                    SELECT FROM jsonb_path_query(e.payload::jsonb,
-                        'strict $.** ? (@.id == $id).* ? (@ like_regex "[^0-9]")',
-                        jsonb_build_object('id', e.object_id)) field
-                    WHERE field #>> '{}' = ANY (ids)));
-        EXIT WHEN more = '{}';
-        ids := ids || more;
-    END LOOP;
-    INSERT INTO tallyhook.erasures (id, source) SELECT unnest(ids), of_source ON CONFLICT DO NOTHING;
-    -- A worker that is under way has not seen the new tombstones.
-    IF FOUND THEN
-        INSERT INTO tallyhook.erasure_checks (source, id) VALUES (of_source, root);
+    SELECT array_agg(f.kind), array_agg(f.id) INTO kinds, ids FROM tallyhook.family(of_source, root_kinds, root) f;
+    IF ids IS NULL THEN
+        RETURN 0;
+    END IF;
+    -- A worker that is under way has not seen the new marks.
+    INSERT INTO tallyhook.erasure_checks (source, id) SELECT of_source, root
+    FROM tallyhook.mark_erased(array_fill(of_source, ARRAY[cardinality(ids)]), kinds, ids) HAVING count(*) > 0;
+    event_rows := ARRAY(
+        SELECT a.event_row FROM unnest(kinds, ids) f(kind, id), tallyhook.events_about(of_source, f.kind, f.id) a
+        UNION
+        -- Only its text says whose a body that is not JSON is, and there a plain number may be anybody's.
+        SELECT e.id FROM tallyhook.events e WHERE source = of_source AND payload IS NULL AND body_hash IS NOT NULL
+            AND ARRAY(SELECT one FROM unnest(ids) one WHERE one ~ '[^0-9]') && (
+                SELECT string_to_array(encode(bytes, 'escape'), '"') FROM tallyhook.bodies WHERE hash = e.body_hash));
+    IF even_spared THEN
+        DELETE FROM tallyhook.spared_events WHERE event_row = ANY (event_rows);
     END IF;
     -- Pending events keep their payloads until they have been applied.
     PERFORM tallyhook.scrub_events(ARRAY(
-        SELECT id FROM tallyhook.events
-        WHERE source = of_source AND object_id = ANY (ids) AND status <> 'pending'
-        UNION SELECT id FROM tallyhook.events
-        WHERE source = of_source AND customer_id = root AND status <> 'pending'
-        UNION SELECT unnest(unapplied)));
-    DELETE FROM tallyhook.drift WHERE source = of_source AND object_id = ANY (ids);
-    UPDATE tallyhook.stored_objects SET state = state - personal, data = NULL
-    WHERE source = of_source AND id = ANY (ids) AND (data IS NOT NULL OR state ?| personal);
-    RETURN (SELECT count(*) FROM tallyhook.stored_objects WHERE source = of_source AND id = ANY (ids));
+        SELECT id FROM tallyhook.events WHERE id = ANY (event_rows) AND status <> 'pending'
+        EXCEPT SELECT event_row FROM tallyhook.spared_events WHERE event_row = ANY (event_rows)));
+    DELETE FROM tallyhook.drift d USING unnest(kinds, ids) f(kind, id)
+    WHERE d.source = of_source AND d.object_id = f.id AND tallyhook.same_kind(f.id, f.kind, d.kind);
+    UPDATE tallyhook.stored_objects o SET state = state - personal, data = NULL FROM unnest(kinds, ids) f(kind, id)
+    WHERE o.source = of_source AND o.id = f.id AND tallyhook.same_kind(f.id, f.kind, o.kind)
+        AND (data IS NOT NULL OR state ?| personal);
+    RETURN (
+        SELECT count(DISTINCT (o.id, o.kind, o.account, o.livemode)) FROM unnest(kinds, ids) f(kind, id)
+        JOIN tallyhook.stored_objects o ON o.source = of_source AND o.id = f.id AND tallyhook.same_kind(f.id, f.kind, o.kind));
+END $$;
+
+-- Repeats the erasure of an id. Workers of format 1 call it too, for any id that they suspect.
+CREATE OR REPLACE FUNCTION tallyhook.scrub(of_source text, root text) RETURNS bigint LANGUAGE sql
+RETURN tallyhook.scrub_family(of_source, coalesce(
+    (SELECT kinds FROM tallyhook.erasures WHERE id = root AND source = of_source),
+    CASE WHEN root ~ '[^0-9]' THEN '{""}'::text[] END
+), root, false);
+
+-- The kinds to erase. An erasure cannot be undone, so it never guesses between two people.
+CREATE OR REPLACE FUNCTION tallyhook.kinds_to_erase(of_source text, of_id text, named text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    known constant text[] := tallyhook.kinds_with(of_source, of_id);
+    meant constant text[] := tallyhook.kinds_meant(of_source, of_id, named);
+    has_customer boolean;
+BEGIN
+    IF meant = '{customer}' THEN
+        RETURN meant;
+    ELSIF named <> '' THEN
+        IF known <> '{}' AND NOT meant <@ known THEN
+            RAISE EXCEPTION 'no % has the id %', named, of_id
+                USING ERRCODE = 'no_data_found', HINT = format('These kinds have it: %s.', array_to_string(known, ', '));
+        END IF;
+        RETURN meant;
+    ELSIF of_id ~ '[^0-9]' THEN
+        RETURN meant;
+    END IF;
+    has_customer := EXISTS (
+        SELECT FROM tallyhook.stored_objects WHERE source = of_source AND id = of_id AND customer_id IS NOT NULL
+        UNION ALL SELECT FROM tallyhook.events WHERE source = of_source AND object_id = of_id AND customer_id IS NOT NULL);
+    IF has_customer OR cardinality(known) > 1 THEN
+        RAISE EXCEPTION 'no customer with the id % is known, but it is the number of: %', of_id, array_to_string(known, ', ')
+            USING ERRCODE = 'ambiguous_parameter',
+                HINT = format('Say which you mean, with kind => ''customer'' or kind => %L.', coalesce(known[1], ''));
+    END IF;
+    RETURN CASE WHEN known = '{}' THEN '{customer,""}' ELSE meant END;
 END $$;
 
 -- No worker waits for an erasure, and `erasure_checks` catches what they write meanwhile.
-CREATE OR REPLACE FUNCTION tallyhook.erase(source text, id text) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION tallyhook.erase(source text, id text, kind text DEFAULT NULL, dry_run boolean DEFAULT false)
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
+    kinds text[];
     objects bigint;
+    listed text;
 BEGIN
     IF NOT EXISTS (SELECT FROM tallyhook.sources s WHERE s.source = erase.source) THEN
         RAISE EXCEPTION 'there is no source named %', source USING ERRCODE = 'no_data_found';
@@ -117,9 +146,32 @@ BEGIN
     IF coalesce(id, '') = '' THEN
         RAISE EXCEPTION 'erase needs the id of a customer or an object';
     END IF;
-    objects := tallyhook.scrub(source, id);
-    PERFORM tallyhook.audit('erase', source, NULL, NULL, jsonb_build_object('id', id, 'objects', objects));
+    IF dry_run IS NULL THEN
+        RAISE EXCEPTION 'dry_run must be true or false' USING ERRCODE = 'null_value_not_allowed';
+    END IF;
+    kinds := tallyhook.kinds_to_erase(source, id, kind);
+    IF dry_run THEN
+        SELECT coalesce(sum(n), 0), string_agg(format('%s %s', n, of_kind), ', ' ORDER BY of_kind) INTO objects, listed
+        FROM (
+            SELECT o.kind AS of_kind, count(DISTINCT (o.id, o.account, o.livemode)) AS n
+            FROM tallyhook.family(source, kinds, id) f JOIN tallyhook.stored_objects o
+                ON o.source = erase.source AND o.id = f.id AND tallyhook.same_kind(f.id, f.kind, o.kind)
+            GROUP BY o.kind
+        ) counts;
+        RAISE NOTICE 'would erase these objects: %', coalesce(listed, 'none')
+            USING HINT = 'tallyhook.timeline(id, kind) lists their events.';
+        RETURN objects;
+    END IF;
+    objects := tallyhook.scrub_family(source, kinds, id, true);
+    PERFORM tallyhook.audit('erase', source, NULL, NULL, jsonb_build_object('id', id, 'kinds', kinds, 'objects', objects));
     RETURN objects;
 END $$;
 
+CALL tallyhook.retire('erase', 'text, text', 'text, text, text, boolean', $sql$
+    CREATE OR REPLACE FUNCTION tallyhook.erase_format_1(source text, id text) RETURNS bigint
+    LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+    RETURN tallyhook.erase(source, id)
+$sql$);
+
 DROP FUNCTION IF EXISTS tallyhook.exclude_workers();
+DROP PROCEDURE tallyhook.retire;

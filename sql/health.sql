@@ -59,52 +59,22 @@ FROM (
 ) open
 GROUP BY destination;
 
--- An id and all that hangs from it: a customer's objects, a subscription's invoices, an invoice's
--- payments, a payment's intent and checkout, and the refunds and disputes of each payment.
-CREATE OR REPLACE FUNCTION tallyhook.related(root text) RETURNS TABLE (source text, id text)
-LANGUAGE sql STABLE ROWS 20
-BEGIN ATOMIC
-    WITH RECURSIVE found(source, id) AS (
-        SELECT s.source, root FROM tallyhook.sources s
-        UNION SELECT o.source, o.id FROM tallyhook.stored_objects o WHERE o.customer_id = root
-        UNION SELECT o.source, o.payment_intent_id FROM tallyhook.stored_objects o
-            WHERE o.id = root AND o.payment_intent_id IS NOT NULL
-        UNION SELECT e.source, e.object_id FROM tallyhook.events e
-            WHERE e.customer_id = root AND e.object_id IS NOT NULL
-        UNION
-        SELECT child.source, child.id FROM found, LATERAL (
-            SELECT o.source, o.id FROM tallyhook.stored_objects o
-            WHERE o.source = found.source AND (o.subscription_id = found.id
-                OR o.payment_intent_id = found.id OR o.payment_id = found.id)
-            UNION ALL
-            -- A payment names its invoice, or a link object names both.
-            SELECT o.source, paid.id FROM tallyhook.stored_objects o,
-                unnest(ARRAY[o.id, o.payment_id, o.payment_intent_id]) AS paid(id)
-            WHERE o.source = found.source AND o.invoice_id = found.id AND paid.id IS NOT NULL
-                AND o.state ->> 'status' IS DISTINCT FROM 'detached'
-            OFFSET 0 -- Keeps this an index look-up per parent.
-        ) child
-    )
-    SELECT found.source, found.id FROM found;
-END;
-
-CREATE OR REPLACE FUNCTION tallyhook.timeline(id text)
+CREATE OR REPLACE FUNCTION tallyhook.timeline(id text, kind text)
 RETURNS TABLE (
     at timestamptz, source text, entry text, object_id text, event_id text,
     type text, status text, detail text
 ) LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off
 BEGIN ATOMIC
-    WITH ids AS MATERIALIZED (
-        SELECT r.source, r.id FROM tallyhook.related(timeline.id) r
+    WITH family AS MATERIALIZED (
+        SELECT s.source, f.kind, f.id FROM tallyhook.sources s,
+            tallyhook.family(s.source, tallyhook.kinds_meant(s.source, timeline.id, timeline.kind), timeline.id) f
+    ), ids AS MATERIALIZED (
+        SELECT f.source, f.id, array_agg(f.kind) AS kinds FROM family f GROUP BY f.source, f.id
     ), seen AS MATERIALIZED (
         SELECT e.id, e.source, e.event_id, e.type, e.object_id, e.occurred_at, e.origin, e.status,
             e.outcome, e.last_error
         FROM tallyhook.events e
-        WHERE e.id = ANY (ARRAY(
-            SELECT x.id FROM ids JOIN tallyhook.events x
-                ON x.object_id = ids.id AND x.source = ids.source
-            UNION SELECT x.id FROM tallyhook.events x WHERE x.customer_id = timeline.id
-        ))
+        WHERE e.id = ANY (ARRAY(SELECT a.event_row FROM family f, tallyhook.events_about(f.source, f.kind, f.id) a))
     ), entries(at, rank, source, entry, object_id, event_id, type, status, detail) AS (
         SELECT e.occurred_at, ARRAY[1, e.id], e.source, 'event', e.object_id, e.event_id, e.type,
             e.status, concat_ws(', ', e.origin, e.outcome, e.last_error)
@@ -113,10 +83,12 @@ BEGIN ATOMIC
         SELECT l.effective_at, ARRAY[2, l.id], l.source, 'ledger', l.payment_id, l.event_id, l.kind,
             'posted', l.amount || ' ' || l.currency
         FROM ids JOIN tallyhook.ledger l ON l.payment_id = ids.id AND l.source = ids.source
+        WHERE (SELECT bool_or(tallyhook.same_kind(ids.id, one, 'payment')) FROM unnest(ids.kinds) one)
         UNION ALL
         SELECT d.found_at, ARRAY[3, d.id], d.source, 'drift', d.object_id, NULL, d.kind, 'corrected',
             concat_ws(' -> ', coalesce(d.before ->> 'status', 'unknown'), d.after ->> 'status')
         FROM ids JOIN tallyhook.drift d ON d.object_id = ids.id AND d.source = ids.source
+        WHERE (SELECT bool_or(tallyhook.same_kind(ids.id, one, d.kind)) FROM unnest(ids.kinds) one)
         UNION ALL
         SELECT coalesce(o.delivered_at, o.created_at), ARRAY[4, o.id], e.source,
             CASE WHEN o.handler IS NULL THEN 'delivery' ELSE 'handler' END, e.object_id, e.event_id,
@@ -131,4 +103,14 @@ BEGIN ATOMIC
     )
     SELECT x.at, x.source, x.entry, x.object_id, x.event_id, x.type, x.status, x.detail
     FROM entries x ORDER BY x.at, x.rank;
+END;
+
+-- A function of its own, not a default, because users' views depend on it.
+CREATE OR REPLACE FUNCTION tallyhook.timeline(id text)
+RETURNS TABLE (
+    at timestamptz, source text, entry text, object_id text, event_id text,
+    type text, status text, detail text
+) LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    SELECT * FROM tallyhook.timeline(id, NULL);
 END;

@@ -31,7 +31,9 @@ FROM tallyhook.events WHERE status || '' = 'pending' AND alone;
 -- Events whose news is not in their object's row: dead, resolved, being retried, or thin.
 -- `overtaken` marks those that newer state has made harmless.
 CREATE OR REPLACE VIEW tallyhook.doubts AS
-SELECT source, object_id || '' AS object_id, occurred_at, id, event_id, status
+SELECT source, object_id || '' AS object_id, occurred_at, id, event_id, status,
+    -- Empty if the doubt is about every kind with this id. Only plain numbers are told apart.
+    CASE WHEN object_id ~ '[^0-9]' THEN '' ELSE coalesce(object_kind, '') END AS object_kind
 FROM tallyhook.events
 WHERE object_id IS NOT NULL AND NOT overtaken AND (
     thin OR status IN ('dead', 'resolved')

@@ -122,3 +122,9 @@ impl Object {
         described
     }
 }
+
+impl Key {
+    pub fn identity(&self) -> super::Identity<'_> {
+        super::Identity::new(&self.kind, &self.id)
+    }
+}

@@ -4,6 +4,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::{Identity, Kind};
+
 pub type Timestamp = DateTime<Utc>;
 
 /// All that we derive from a snapshot. Two snapshots agree when their states are equal.
@@ -100,16 +102,22 @@ impl State {
         self.metadata.clear();
     }
 
+    /// Takes back what `erase` dropped from `whole`.
+    pub fn restore(&mut self, whole: &Self) {
+        (self.email, self.name) = (whole.email.clone(), whole.name.clone());
+        (self.reference, self.metadata) = (whole.reference.clone(), whole.metadata.clone());
+    }
+
     /// The objects that it hangs from.
-    pub fn parent_ids(&self) -> impl Iterator<Item = &str> {
+    pub fn parents(&self) -> impl Iterator<Item = Identity<'_>> {
         let ids = [
-            &self.customer_id,
-            &self.subscription_id,
-            &self.invoice_id,
-            &self.payment_id,
-            &self.payment_intent_id,
+            (&Kind::Customer, &self.customer_id),
+            (&Kind::Subscription, &self.subscription_id),
+            (&Kind::Invoice, &self.invoice_id),
+            (&Kind::Payment, &self.payment_id),
+            (&Kind::PaymentIntent, &self.payment_intent_id),
         ];
-        ids.into_iter().filter_map(Option::as_deref)
+        ids.into_iter().filter_map(|(kind, id)| Some(Identity::new(kind, id.as_deref()?)))
     }
 
     /// This state, with each field that it lacks taken from `other`.

@@ -43,7 +43,7 @@ pub async fn rebuild(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result
         maybe_erased: objects
             .iter()
             .copied()
-            .chain(rows().flat_map(|(_, state)| state.parent_ids()))
+            .chain(rows().flat_map(|(_, state)| state.parents()).map(|parent| parent.id))
             .collect(),
         all_data: true,
         ..LoadKeys::default()

@@ -59,15 +59,15 @@ impl Comparison<'_> {
     }
 
     fn is_erased(&self, key: &Key, derived: &DerivedRow) -> bool {
-        let mut ids = derived.object.state.parent_ids().chain([key.id.as_str()]);
-        ids.any(|id| self.stored.is_erased(&key.source, id))
+        let mut objects = derived.object.state.parents().chain([key.identity()]);
+        objects.any(|object| self.stored.is_erased(&key.source, object))
     }
 
     /// From the row's own `data`. An erased row has none, and keeps its state.
     async fn reread(&self, tx: &mut Tx<'_>, stored: &Object) -> Result<Target> {
         let key = &stored.key;
         let data = match self.stored.data.get(key) {
-            _ if self.stored.is_erased(&key.source, &key.id) => None,
+            _ if self.stored.is_erased(&key.source, key.identity()) => None,
             Some(data) => Some(data.clone()),
             None => rebuild::data(tx, key).await?,
         };

@@ -140,7 +140,7 @@ impl Maintenance {
     async fn repeat_erasures(&self) -> Result<()> {
         erasure::set_horizons(&self.pool).await?;
         while self.context.is_running() && erasure::repeat_one(&self.slow_pool).await? {}
-        Ok(())
+        erasure::scrub_spared(&self.pool).await
     }
 
     async fn rebuild_outdated(&self) -> Result<()> {

@@ -144,6 +144,18 @@ pub fn compact(object: &Value) -> String {
     serde_json::to_string(object).expect("a value's keys are strings")
 }
 
+/// An object's customer, under any of the names that processors give it.
+pub fn customer_of(object: &Value) -> Option<String> {
+    const PATHS: [&str; 5] = [
+        "customer_id",
+        "customer",
+        "customer.customer_id",
+        "customer.customer_code",
+        "primary_recipient.customer_id",
+    ];
+    PATHS.iter().find_map(|path| object.id(path))
+}
+
 /// A snapshot with only the fields that processors name alike. It books no money.
 pub fn plain_snapshot(kind: &str, id: String, as_of: Timestamp, object: &Value) -> Snapshot {
     let first_text = |paths: &[&str]| paths.iter().find_map(|path| object.text(path));
@@ -153,10 +165,7 @@ pub fn plain_snapshot(kind: &str, id: String, as_of: Timestamp, object: &Value) 
             .iter()
             .flat_map(|path| object.map(path))
             .collect(),
-        customer_id: object
-            .id("customer_id")
-            .or_else(|| object.id("customer"))
-            .or_else(|| object.id("customer.customer_id")),
+        customer_id: customer_of(object),
         payment_id: object.id("payment_id").filter(|_| kind != "payment"),
         amount: ["amount", "amount_money.amount", "total_amount"]
             .iter()

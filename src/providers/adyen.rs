@@ -8,9 +8,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
-use crate::billing::FormerId;
+use crate::billing::{FormerId, Kind};
 use crate::payload::fields::{Fields, Shallow, required};
 use crate::payload::{Unreadable, hash_id};
 use crate::signature::{Algorithm, Credentials, Keys, Options, Rejection, Scheme, Signed, header};
@@ -85,13 +85,19 @@ impl Provider for Adyen {
         body.list(ITEMS).iter().map(envelope).collect()
     }
 
+    fn lineage(&self, event: &Value) -> Lineage {
+        // These keys have dots in them, and are not paths.
+        let keys =
+            ["shopperReference", "recurring.shopperReference", "tokenization.shopperReference"];
+        let shopper = keys.iter().find_map(|key| event["additionalData"][key].id(""));
+        let kind = event.get("pspReference").map(|_| "payment");
+        Lineage::new(kind, [(Kind::Customer, shopper.or(event.id("data.shopperReference")))])
+    }
+
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let live = signed_text(&event["live"]).parse().ok();
         Ok(EventContent {
             livemode: live.or(event.text("environment").map(|name| name != "test")),
-            customer_id: event
-                .id("additionalData.shopperReference")
-                .or(event.id("data.shopperReference")),
             ..EventContent::default()
         })
     }

@@ -13,8 +13,22 @@ pub struct EventContent {
     /// Set for a thin event, which names an object without describing it.
     pub pointer: Option<Pointer>,
     pub twin: Option<Twin>,
-    /// The customer concerned, even if no snapshot is.
-    pub customer_id: Option<String>,
+}
+
+/// Whom and what an event is about. It is known even of an event that cannot be applied.
+#[derive(Debug, Default)]
+pub struct Lineage {
+    /// Of the object that its envelope names.
+    pub kind: Kind,
+    /// What that object hangs from. Two customers are two ids of one customer.
+    pub parents: Vec<(Kind, String)>,
+}
+
+impl Lineage {
+    pub fn new<const N: usize>(kind: Option<&str>, parents: [(Kind, Option<String>); N]) -> Self {
+        let parents = parents.into_iter().filter_map(|(kind, id)| Some((kind, id?))).collect();
+        Self { kind: kind.unwrap_or_default().into(), parents }
+    }
 }
 
 /// A connected account. The default is the source's own.

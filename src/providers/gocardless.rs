@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
+use crate::billing::Kind;
 use crate::payload::fields::{Fields, Shallow, required};
 use crate::payload::{Unreadable, hash_id};
 use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
@@ -36,8 +37,13 @@ impl Provider for GoCardless {
             .collect()
     }
 
+    fn lineage(&self, event: &Value) -> Lineage {
+        let kind = event["resource_type"].as_str().map(|resource| resource.trim_end_matches('s'));
+        Lineage::new(kind, [(Kind::Customer, event.id("links.customer"))])
+    }
+
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         required(event.id("id"), "id")?;
-        Ok(EventContent { customer_id: event.id("links.customer"), ..EventContent::default() })
+        Ok(EventContent::default())
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{Kind, Rules, Snapshot, State};
 use crate::payload::fields::{Fields, plain_snapshot};
@@ -33,10 +33,15 @@ impl Provider for LemonSqueezy {
         }])
     }
 
+    fn lineage(&self, event: &Value) -> Lineage {
+        let customer = event.id("data.attributes.customer_id");
+        Lineage::new(kind_of(event).as_deref(), [(Kind::Customer, customer)])
+    }
+
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let attributes = event.at("data.attributes");
         let snapshot = || {
-            let kind = event.text("data.type")?.trim_end_matches('s').replace('-', "_");
+            let kind = kind_of(&event)?;
             let (id, as_of) = (event.id("data.id")?, attributes.time("updated_at")?);
             let mut snapshot = plain_snapshot(&kind, id, as_of, attributes);
             snapshot.state.metadata.extend(event.map("meta.custom_data"));
@@ -48,7 +53,6 @@ impl Provider for LemonSqueezy {
                 .or(attributes.flag("test_mode"))
                 .map(|test| !test),
             snapshots: Vec::from_iter(snapshot()),
-            customer_id: attributes.id("customer_id"),
             ..EventContent::default()
         })
     }
@@ -56,6 +60,10 @@ impl Provider for LemonSqueezy {
     fn rules(&self) -> &'static dyn Rules {
         &Self
     }
+}
+
+fn kind_of(event: &Value) -> Option<String> {
+    Some(event.text("data.type")?.trim_end_matches('s').replace('-', "_"))
 }
 
 impl Rules for LemonSqueezy {

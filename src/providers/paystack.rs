@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
-use crate::billing::Timestamp;
+use crate::billing::{Kind, Timestamp};
 use crate::payload::fields::{Fields, plain_snapshot};
 use crate::payload::{Unreadable, hash_id};
 use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
@@ -32,6 +32,16 @@ impl Provider for Paystack {
         }])
     }
 
+    fn lineage(&self, event: &Value) -> Lineage {
+        // A customer has a code and a number, and an event may give either or both.
+        let code = event.id("data.customer.customer_code").or(event.id("data.customer_code"));
+        let number = ["data.customer.id", "data.customer", "data.customer_id"];
+        let number = number.iter().find_map(|path| event.id(path));
+        let payment = event.id("data.transaction.id");
+        let parents = [(Kind::Customer, code), (Kind::Customer, number), (Kind::Payment, payment)];
+        Lineage::new(subject(event).map(|(kind, _)| kind), parents)
+    }
+
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let dated = subject(&event).zip(updated_at(&event));
         let snapshot =
@@ -39,7 +49,6 @@ impl Provider for Paystack {
         Ok(EventContent {
             livemode: event.text("data.domain").map(|domain| domain == "live"),
             snapshots: Vec::from_iter(snapshot),
-            customer_id: event.id("data.customer"),
             ..EventContent::default()
         })
     }

@@ -6,7 +6,7 @@ use axum::http::HeaderMap;
 use serde_json::Value;
 
 use super::api::ApiSpec;
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use crate::billing::{FormerId, NoQuirks, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::plain_snapshot;
@@ -27,6 +27,9 @@ pub trait Provider: Send + Sync {
 
     /// Reads one event's payload in full.
     fn read(&self, event: Value, options: &Options) -> Result<EventContent, Unreadable>;
+
+    /// It never fails, so that timelines and erasure find an event that `read` refuses.
+    fn lineage(&self, event: &Value) -> Lineage;
 
     /// Reads an object that came from its API.
     fn read_object(&self, _object: Value, _as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {

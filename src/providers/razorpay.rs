@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{Kind, Rules, Snapshot, State};
 use crate::payload::fields::{Fields, plain_snapshot, step};
@@ -36,6 +36,14 @@ impl Provider for Razorpay {
             former_id: None,
             payload: request.json.into(),
         }])
+    }
+
+    fn lineage(&self, event: &Value) -> Lineage {
+        let entities = entities(event);
+        let first = |key| entities.iter().find_map(|(_, entity)| entity.id(key));
+        let parents =
+            [(Kind::Customer, first("customer_id")), (Kind::Payment, first("payment_id"))];
+        Lineage::new(entities.first().map(|(kind, _)| *kind), parents)
     }
 
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {

@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::content::{Account, EventContent};
+use super::content::{Account, EventContent, Lineage};
 use super::provider::Provider;
 use crate::billing::{
-    FORMAT, Fetch, FetchReason, Key, Kind, Mirror, Object, Origin, Report, Snapshot, Timestamp,
-    guard,
+    FORMAT, Fetch, FetchReason, Identity, Key, Kind, Mirror, Object, Origin, Report, Snapshot,
+    State, Timestamp, guard,
 };
 use crate::payload::{ID_BYTES_MAX, Unreadable};
 use crate::signature::Options;
@@ -41,11 +41,14 @@ pub struct ParsedEvent<'a> {
     reader: &'a Reader,
     /// Empty for an event that is to have no effect.
     pub content: EventContent,
+    lineage: Lineage,
     pub livemode: bool,
     pub other_mode: bool,
     pub fetch: Option<Fetch>,
     /// It is about somebody who was erased, and its snapshots have lost their personal fields.
     pub erased: bool,
+    /// The states of its snapshots before that.
+    unerased: Vec<State>,
 }
 
 impl Reader {
@@ -59,7 +62,24 @@ impl Reader {
             other_mode: false,
             fetch: None,
             erased: false,
+            lineage: Lineage::default(),
+            unerased: Vec::new(),
         }
+    }
+
+    /// Stands for an event that `read` refuses.
+    pub fn unreadable(&self, payload: &str) -> ParsedEvent<'_> {
+        let lineage = serde_json::from_str(payload).map(|event| self.lineage(&event));
+        ParsedEvent { lineage: lineage.unwrap_or_default(), ..self.empty() }
+    }
+
+    fn lineage(&self, event: &Value) -> Lineage {
+        let mut lineage = self.provider.lineage(event);
+        lineage.parents.retain(|(_, id)| id.len() <= ID_BYTES_MAX);
+        if lineage.kind.as_str().len() > ID_BYTES_MAX {
+            lineage.kind = Kind::default();
+        }
+        lineage
     }
 
     /// `account` is the one whose event list held the event, should the event not name it.
@@ -82,13 +102,15 @@ impl Reader {
                     ..EventContent::default()
                 }
             }
-            _ => self.provider.read(serde_json::from_str(payload)?, &self.options)?,
+            _ => {
+                let event = serde_json::from_str(payload)?;
+                parsed.lineage = self.lineage(&event);
+                self.provider.read(event, &self.options)?
+            }
         };
         parsed.livemode = content.livemode.unwrap_or(self.default_livemode);
         parsed.other_mode = self.only_livemode.is_some_and(|only| only != parsed.livemode);
         if parsed.other_mode {
-            // It has no effect, but erasure must still find it.
-            parsed.content.customer_id = content.customer_id.filter(|id| id.len() <= ID_BYTES_MAX);
             return Ok(parsed);
         }
         if content.account.id.is_empty() {
@@ -151,21 +173,48 @@ impl ParsedEvent<'_> {
         described.chain(self.content.pointer.iter().map(|pointer| pointer.id.as_str()))
     }
 
-    /// Every id through which it may belong to somebody who was erased.
-    pub fn mentioned_ids(&self) -> impl Iterator<Item = &str> {
-        let parents =
-            self.content.snapshots.iter().flat_map(|snapshot| snapshot.state.parent_ids());
-        self.object_ids().chain(parents).chain(self.content.customer_id.as_deref())
+    /// The object with the id that its envelope gave.
+    pub fn subject<'a>(&'a self, id: &'a str) -> Identity<'a> {
+        let described = self.content.snapshots.iter().find(|one| one.id == id).map(|one| &one.kind);
+        let pointed_at = self.content.pointer.as_ref().and_then(|pointer| pointer.kind.as_ref());
+        Identity::new(described.or(pointed_at).unwrap_or(&self.lineage.kind), id)
+    }
+
+    /// The objects that it describes or points at, with their kinds.
+    pub fn objects(&self) -> impl Iterator<Item = Identity<'_>> {
+        let described = self.content.snapshots.iter().map(|one| Identity::new(&one.kind, &one.id));
+        described.chain(self.content.pointer.iter().map(|pointer| self.subject(&pointer.id)))
+    }
+
+    /// What its own object hangs from. Some are named twice.
+    pub fn parents(&self) -> impl Iterator<Item = Identity<'_>> {
+        let named = self.lineage.parents.iter().map(|(kind, id)| Identity::new(kind, id));
+        named.chain(self.content.snapshots.iter().take(1).flat_map(|one| one.state.parents()))
+    }
+
+    /// Every object through which it may belong to somebody who was erased.
+    pub fn mentioned(&self) -> impl Iterator<Item = Identity<'_>> {
+        let of_others = self.content.snapshots.iter().skip(1).flat_map(|one| one.state.parents());
+        self.objects().chain(self.parents()).chain(of_others)
     }
 
     pub fn erase(&mut self) {
         self.erased = true;
+        self.unerased = self.content.snapshots.iter().map(|one| one.state.clone()).collect();
         self.content.snapshots.iter_mut().for_each(|snapshot| snapshot.state.erase());
     }
 
+    /// Puts back what `erase` kept out of the object's row, for this event's messages.
+    pub fn restore(&self, object: &mut Object) {
+        let mut states = self.content.snapshots.iter().zip(&self.unerased);
+        let key = object.key.identity();
+        if let Some((_, whole)) = states.find(|(one, _)| Identity::new(&one.kind, &one.id) == key) {
+            object.state.restore(whole);
+        }
+    }
+
     fn has_long_name(&self) -> bool {
-        let kinds = self.content.snapshots.iter().map(|snapshot| snapshot.kind.as_str());
-        let mut names = self.mentioned_ids().chain(kinds).chain([&*self.content.account.id]);
-        names.any(|name| name.len() > ID_BYTES_MAX)
+        let names = self.mentioned().flat_map(|one| [one.kind, one.id]);
+        names.chain([&*self.content.account.id]).any(|name| name.len() > ID_BYTES_MAX)
     }
 }

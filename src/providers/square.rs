@@ -3,12 +3,12 @@
 use anyhow::Context;
 use serde_json::Value;
 
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
-use crate::billing::Extent;
+use crate::billing::{Extent, Kind};
 use crate::http::client::check_url;
 use crate::payload::Unreadable;
-use crate::payload::fields::{Fields, plain_snapshot, required};
+use crate::payload::fields::{Fields, customer_of, plain_snapshot, required};
 use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 
 pub struct Square;
@@ -40,11 +40,16 @@ impl Provider for Square {
         }])
     }
 
+    fn lineage(&self, event: &Value) -> Lineage {
+        Lineage::new(
+            event["data"]["type"].as_str(),
+            [(Kind::Customer, customer_of(object_in(event)))],
+        )
+    }
+
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let kind = event.text("data.type").unwrap_or_default();
-        let holder = event.at("data.object");
-        // The examples and the SDK disagree on the key that holds a dispute.
-        let object = holder.get(&kind).unwrap_or(&holder["object"]);
+        let object = object_in(&event);
         let deleted = event.at("data.deleted") == true;
         // An order event holds a note about the order, which has no `id`.
         let id = object.id("id").or_else(|| event.id("data.id").filter(|_| deleted));
@@ -57,4 +62,10 @@ impl Provider for Square {
         });
         Ok(EventContent { snapshots: Vec::from_iter(snapshot), ..EventContent::default() })
     }
+}
+
+/// The examples and the SDK disagree on the key that holds a dispute.
+fn object_in(event: &Value) -> &Value {
+    let (kind, holder) = (event.text("data.type").unwrap_or_default(), event.at("data.object"));
+    holder.get(kind).unwrap_or(&holder["object"])
 }

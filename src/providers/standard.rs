@@ -9,7 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::{Engine, alphabet};
 use serde_json::Value;
 
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{Kind, NoQuirks, Rules, Timestamp};
 use crate::payload::Unreadable;
@@ -101,9 +101,13 @@ impl Provider for Vendor {
         }])
     }
 
+    fn lineage(&self, event: &Value) -> Lineage {
+        let customer = event.id("data.customer_id").or(event.id("data.customer.customer_id"));
+        Lineage::new(self.object(event).0.as_deref(), [(Kind::Customer, customer)])
+    }
+
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
-        let customer_id = event.id("data.customer_id").or(event.id("data.customer.customer_id"));
-        let mut content = EventContent { customer_id, ..EventContent::default() };
+        let mut content = EventContent::default();
         if let (Some(kind), Some(id), Some(as_of)) = self.object(&event) {
             let mut snapshot = plain_snapshot(&kind, id, as_of, &event["data"]);
             snapshot.state.deleted = event["type"] == format!("{kind}.deleted");

@@ -79,7 +79,7 @@ impl Pass<'_> {
             return !loaded.is_newer(&key.source, &key.id);
         };
         let mut state = guard::state_after(self.source.provider().rules(), Some(stored), snapshot);
-        if loaded.is_erased(&key.source, &key.id) {
+        if loaded.is_erased(&key.source, key.identity()) {
             state.erase();
         }
         let has_ended = !stored.terminal && !snapshot.in_progress;

@@ -71,6 +71,7 @@ pub async fn cancel_attempt(
 row! {
     pub struct FailedEvent {
         pub object_id: Option<String>,
+        pub linked: bool,
     }
 }
 
@@ -87,14 +88,14 @@ pub async fn fail(
                  status = CASE WHEN $5::float8 IS NULL THEN 'dead' ELSE 'pending' END,
                  next_attempt_at = now() + make_interval(secs => coalesce($5, 0))
              WHERE id = $1 AND status || '' = 'pending' AND attempts = $2 AND leased
-             RETURNING id, source, event_id, type, attempts, status, object_id
+             RETURNING id, source, event_id, type, attempts, status, object_id, object_kind
          ), buried AS (
              INSERT INTO tallyhook.dead_letters (source, event_id, type, handler, attempts, last_error, event_row)
              SELECT source, event_id, type, $4, attempts, $3, id FROM failed WHERE status = 'dead'
              ON CONFLICT (event_row) WHERE outbox_id IS NULL
              DO UPDATE SET handler = excluded.handler, attempts = excluded.attempts, last_error = excluded.last_error
          )
-         SELECT object_id FROM failed",
+         SELECT object_id, object_kind IS NOT NULL AS linked FROM failed",
     );
     let update =
         update.bind(attempt.id).bind(attempt.number).bind(&failure.error).bind(&failure.handler);

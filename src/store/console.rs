@@ -88,7 +88,7 @@ pub async fn events(pool: &Pool, filter: &EventFilter) -> Result<(Answer, Option
         ("id < $?::bigint", &before_text),
         ("id >= $?::bigint", &oldest_text),
     ];
-    let mut sql = "SELECT id, source, event_id, type, object_id, occurred_at, origin, status, outcome, attempts
+    let mut sql = "SELECT id, source, event_id, type, object_id, object_kind, occurred_at, origin, status, outcome, attempts
          FROM tallyhook.events".to_owned();
     let mut arguments = Vec::new();
     for (condition, argument) in conditions.into_iter().filter(|(_, argument)| !argument.is_empty())
@@ -115,7 +115,7 @@ pub struct EventPage {
 pub async fn event(pool: &Pool, id: i64) -> Result<EventPage> {
     let id = [&*id.to_string()];
     let event =
-        "SELECT id, source, event_id, type, object_id, occurred_at, received_at, origin, status,
+        "SELECT id, source, event_id, type, object_id, object_kind, occurred_at, received_at, origin, status,
              outcome, attempts, next_attempt_at, last_error, processed_at, payload
          FROM tallyhook.events WHERE id = $1::bigint";
     let letters = "SELECT id, handler, destination, attempts, last_error, died_at
@@ -164,9 +164,10 @@ pub async fn closed_letters(pool: &Pool) -> Result<Answer> {
 
 pub async fn find_objects(pool: &Pool, text: &str) -> Result<Answer> {
     let sql =
-        "SELECT source, kind, id, status, as_of, uncertain FROM tallyhook.objects WHERE id IN (
-             SELECT $1 UNION SELECT id FROM tallyhook.customers WHERE lower(email) = lower($1)
-             UNION SELECT id FROM tallyhook.checkouts WHERE reference = $1
+        "SELECT source, kind, id, status, as_of, uncertain FROM tallyhook.objects WHERE (id, kind) IN (
+             SELECT id, kind FROM tallyhook.objects WHERE id = $1
+             UNION SELECT id, 'customer' FROM tallyhook.customers WHERE lower(email) = lower($1)
+             UNION SELECT id, 'checkout' FROM tallyhook.checkouts WHERE reference = $1
          ) ORDER BY as_of DESC LIMIT 50";
     let recent = "SELECT source, kind, id, status, as_of, uncertain FROM tallyhook.objects
          WHERE id = ANY (ARRAY(SELECT object_id FROM tallyhook.events ORDER BY id DESC LIMIT 200))
@@ -185,41 +186,46 @@ pub struct ObjectPage {
     drift: Answer,
 }
 
-pub async fn object(pool: &Pool, source: &str, id: &str) -> Result<ObjectPage> {
-    let key = [source, id];
-    let kinds = "SELECT DISTINCT kind FROM tallyhook.objects WHERE source = $1 AND id = $2";
+pub async fn object(pool: &Pool, source: &str, id: &str, kind: &str) -> Result<ObjectPage> {
+    let (key, named) = ([source, id], [source, id, kind]);
+    let kinds = "SELECT DISTINCT kind FROM tallyhook.objects, unnest(tallyhook.kinds_meant($1, $2, $3)) meant
+         WHERE source = $1 AND id = $2 AND tallyhook.same_kind(id, kind, meant)";
     let mut states = Vec::new();
-    for row in ask(pool, kinds, &key).await?.rows {
-        let sql = match Kind::TYPED.into_iter().find(|kind| row["kind"] == kind.as_str()) {
-            Some(kind) => format!(
-                "SELECT '{kind}' AS kind, * FROM tallyhook.{kind}s WHERE source = $1 AND id = $2"
-            ),
-            None => "SELECT * FROM tallyhook.objects WHERE source = $1 AND id = $2".into(),
-        };
-        states.push(ask(pool, &sql, &key).await?);
+    for row in ask(pool, kinds, &named).await?.rows {
+        let stored = row["kind"].as_str().unwrap_or_default();
+        states.push(match Kind::from(stored) {
+            Kind::Other(_) => {
+                let sql = "SELECT * FROM tallyhook.objects WHERE source = $1 AND id = $2 AND kind = $3";
+                ask(pool, sql, &[source, id, stored]).await?
+            }
+            kind => {
+                let sql = format!("SELECT '{kind}' AS kind, * FROM tallyhook.{kind}s WHERE source = $1 AND id = $2");
+                ask(pool, &sql, &key).await?
+            }
+        });
     }
     let owned = "SELECT source, kind, id, status, as_of, uncertain FROM tallyhook.objects
-         WHERE source = $1 AND customer_id = $2 ORDER BY as_of DESC LIMIT 100";
+         WHERE source = $1 AND customer_id = $2 AND $3 IN ('', 'customer') ORDER BY as_of DESC LIMIT 100";
     let entitlements =
         "SELECT subscription_id, product_id, price_id, quantity FROM tallyhook.entitlements
          WHERE source = $1 AND (customer_id = $2 OR subscription_id = $2) LIMIT 100";
-    let timeline = "SELECT t.*, e.id AS event
-         FROM tallyhook.timeline($2) WITH ORDINALITY t LEFT JOIN tallyhook.events e USING (source, event_id)
+    let timeline = "SELECT t.*, e.id AS event, e.object_kind
+         FROM tallyhook.timeline($2, $3) WITH ORDINALITY t LEFT JOIN tallyhook.events e USING (source, event_id)
          WHERE source = $1 ORDER BY ordinality DESC LIMIT 200";
     let ledger = "SELECT effective_at, payment_id, kind, amount, currency, sum(amount) OVER (PARTITION BY currency) AS total
          FROM tallyhook.ledger WHERE source = $1 AND payment_id = ANY (ARRAY(
-             SELECT object_id FROM tallyhook.timeline($2) WHERE entry = 'ledger'))
+             SELECT object_id FROM tallyhook.timeline($2, $3) WHERE entry = 'ledger'))
          ORDER BY effective_at DESC, id DESC LIMIT 200";
     let drift = "SELECT found_at, object_id, before, after
          FROM tallyhook.drift WHERE source = $1 AND object_id = ANY (ARRAY(
-             SELECT object_id FROM tallyhook.timeline($2) WHERE entry = 'drift'))
+             SELECT object_id FROM tallyhook.timeline($2, $3) WHERE entry = 'drift'))
          ORDER BY found_at DESC LIMIT 50";
     Ok(ObjectPage {
         states,
-        owned: ask(pool, owned, &key).await?,
+        owned: ask(pool, owned, &named).await?,
         entitlements: ask(pool, entitlements, &key).await?,
-        timeline: ask(pool, timeline, &key).await?,
-        ledger: ask(pool, ledger, &key).await?,
-        drift: ask(pool, drift, &key).await?,
+        timeline: ask(pool, timeline, &named).await?,
+        ledger: ask(pool, ledger, &named).await?,
+        drift: ask(pool, drift, &named).await?,
     })
 }

@@ -4,34 +4,61 @@ use sqlx::query;
 
 use super::rows::column;
 use super::{Pool, Result, Tx};
+use crate::billing::Identity;
 
 /// An event about somebody who was erased, and the objects that it is about.
 pub struct Scrub<'a> {
     pub event_row: i64,
     pub source: &'a str,
-    pub object_ids: Vec<&'a str>,
+    pub objects: Vec<Identity<'a>>,
+    /// It has an effect still to come that needs it whole. `scrub_spared` takes it afterwards.
+    pub spared: bool,
 }
 
-/// Scrubs these events only. An object that is new to the erased gets a tombstone, and whatever
-/// else hangs from it is left to `repeat_one`.
+/// Scrubs these events only. An object that is new to the erased is marked, and whatever else
+/// hangs from it is left to `repeat_one`.
 pub async fn scrub(tx: &mut Tx<'_>, events: &[Scrub<'_>]) -> Result<()> {
     if events.is_empty() {
         return Ok(());
     }
-    let objects: Vec<_> =
-        events.iter().flat_map(|one| one.object_ids.iter().map(|id| (one.source, *id))).collect();
+    let objects: Vec<_> = events
+        .iter()
+        .flat_map(|one| one.objects.iter().map(|object| (one.source, object)))
+        .collect();
+    let rows = |spared| -> Vec<i64> {
+        events.iter().filter(|one| one.spared == spared).map(|one| one.event_row).collect()
+    };
     let select = query(
-        "WITH new AS (
-             INSERT INTO tallyhook.erasures (source, id) SELECT * FROM unnest($1::text[], $2::text[]) ORDER BY 1, 2
-             ON CONFLICT DO NOTHING RETURNING source, id
-         ), checks AS (
-             INSERT INTO tallyhook.erasure_checks (source, id) TABLE new
+        "WITH checks AS (
+             INSERT INTO tallyhook.erasure_checks (source, id) SELECT * FROM tallyhook.mark_erased($1, $2, $3)
+         ), spared AS (
+             INSERT INTO tallyhook.spared_events SELECT unnest($4::bigint[]) ON CONFLICT DO NOTHING
          )
-         SELECT tallyhook.scrub_events($3)",
+         SELECT tallyhook.scrub_events($5)",
     );
-    let select =
-        select.bind(column(&objects, |object| object.0)).bind(column(&objects, |object| object.1));
-    tx.execute(select.bind(column(events, |one| one.event_row))).await.map(drop)
+    let select = select
+        .bind(column(&objects, |(source, _)| *source))
+        .bind(column(&objects, |(_, object)| object.kind))
+        .bind(column(&objects, |(_, object)| object.id));
+    tx.execute(select.bind(rows(true)).bind(rows(false))).await.map(drop)
+}
+
+/// Scrubs each spared event that is neither dead nor owes a message.
+pub async fn scrub_spared(pool: &Pool) -> Result<()> {
+    let select = query(
+        "WITH done AS (
+             DELETE FROM tallyhook.spared_events WHERE ctid = ANY (ARRAY(
+                 SELECT ctid FROM tallyhook.spared_events s
+                 WHERE (SELECT status IN ('processed', 'resolved') FROM tallyhook.events WHERE id = s.event_row)
+                     AND NOT EXISTS (
+                         SELECT FROM tallyhook.outbox o
+                         WHERE o.event_row = s.event_row AND o.status IN ('pending', 'dead') OFFSET 0)
+                 LIMIT 1000 FOR UPDATE SKIP LOCKED))
+             RETURNING event_row
+         )
+         SELECT tallyhook.scrub_events(array_agg(event_row)) FROM done HAVING count(*) > 0",
+    );
+    pool.execute(select).await.map(drop)
 }
 
 /// Each erasure that is visible now has committed, so no transaction from this one on can miss it.

@@ -4,6 +4,7 @@ use sqlx::query;
 use sqlx::types::Json;
 
 use super::lines::Place;
+use super::links::{self, Links};
 use super::rows::{column, row};
 use super::{Result, Tx};
 use crate::billing::{Origin, Outcome, Timestamp};
@@ -82,8 +83,8 @@ pub struct Finished<'a> {
     pub event: &'a Event,
     /// `None` for an event that had taken effect before.
     pub outcome: Option<Outcome>,
-    /// Set where no stored object leads from the customer to the event.
-    pub customer_id: Option<&'a str>,
+    /// `None` for an event that was not read.
+    pub links: Option<Links<'a>>,
     pub twin_event_id: Option<&'a str>,
     /// It names an object whose new state we have not seen.
     pub thin: bool,
@@ -96,10 +97,10 @@ pub(super) const FINISH: &str = "
             leased = false, thin = e.thin OR f.thin,
             outcome = coalesce(f.outcome, e.outcome),
             attempts = greatest(e.attempts, 1),
-            customer_id = coalesce(f.customer_id, e.customer_id),
+            customer_id = coalesce(f.customer_id, e.customer_id), object_kind = coalesce(f.object_kind, e.object_kind),
             processed_at = CASE WHEN f.outcome IS NULL THEN coalesce(e.processed_at, now()) ELSE clock_timestamp() END
-        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[])
-                AS f(id, outcome, customer_id, twin_event_id, thin),
+        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::text[])
+                AS f(id, outcome, customer_id, twin_event_id, thin, object_kind),
             LATERAL (SELECT ctid FROM tallyhook.events WHERE id = f.id OFFSET 0) found
         WHERE e.ctid = found.ctid
         RETURNING e.source, e.event_id, e.processed_at, f.outcome, f.twin_event_id
@@ -114,13 +115,14 @@ pub async fn finish(tx: &mut Tx<'_>, finished: &[Finished<'_>]) -> Result<()> {
     let update = query(FINISH)
         .bind(column(finished, |f| f.event.id))
         .bind(column(finished, |f| f.outcome.map(Outcome::as_str)))
-        .bind(column(finished, |f| f.customer_id))
+        .bind(column(finished, |f| f.links.as_ref()?.customer_id))
         .bind(column(finished, |f| f.twin_event_id))
-        .bind(column(finished, |f| f.thin));
+        .bind(column(finished, |f| f.thin))
+        .bind(column(finished, |f| f.links.as_ref().map(|links| links.object_kind)));
     let recorded = tx.execute(update).await?;
     let new = finished.iter().filter(|f| f.outcome.is_some()).count();
     assert_eq!(recorded, new as u64, "every applied event is recorded exactly once");
-    Ok(())
+    links::record_parents(tx, finished.iter().filter_map(|f| f.links.as_ref()).collect()).await
 }
 
 /// These events describe what their thin twins, which came first, only pointed at.

@@ -9,7 +9,9 @@ use sqlx::types::Json;
 use super::messages::Owed;
 use super::rows::column;
 use super::{Result, Tx};
-use crate::billing::{EntryKind, FORMAT, Key, LedgerGroup, Mirror, Object, Timestamp, group_key};
+use crate::billing::{
+    EntryKind, FORMAT, Identity, Key, LedgerGroup, Mirror, Object, Timestamp, group_key,
+};
 
 /// A source and an id.
 pub type SourceId = (String, String);
@@ -40,19 +42,22 @@ pub struct Loaded {
     pub newer: HashSet<SourceId>,
     /// The ledger groups that have a row in `ledger_groups`.
     pub summarised: HashSet<Key>,
-    pub erased: HashSet<SourceId>,
+    /// The kinds that were erased, of those with an id.
+    pub erased: HashMap<SourceId, Vec<String>>,
     /// By the id that a processed pair of twins shares.
     pub twins: HashSet<SourceId>,
-    /// The time of each object's newest doubt.
-    pub doubts: HashMap<SourceId, Timestamp>,
+    /// Each id's newest doubt, with its kind. Kinds can share a number, so a number has all of its own.
+    pub doubts: HashMap<SourceId, Vec<(String, Timestamp)>>,
     pub owed: Vec<Owed>,
     pub handlers: Vec<SqlHandler>,
     pub since: HashMap<String, Timestamp>,
 }
 
 impl Loaded {
-    pub fn is_erased(&self, source: &str, id: &str) -> bool {
-        !self.erased.is_empty() && self.erased.contains(&(source.into(), id.into()))
+    pub fn is_erased(&self, source: &str, object: Identity) -> bool {
+        !self.erased.is_empty()
+            && (self.erased.get(&(source.into(), object.id.into())))
+                .is_some_and(|kinds| kinds.iter().any(|kind| object.is(kind)))
     }
 
     pub fn is_newer(&self, source: &str, id: &str) -> bool {
@@ -60,7 +65,11 @@ impl Loaded {
     }
 
     pub fn newest_doubt(&self, key: &Key) -> Option<Timestamp> {
-        self.doubts.get(&(key.source.clone(), key.id.clone())).copied()
+        let doubts = self.doubts.get(&(key.source.clone(), key.id.clone()))?.iter();
+        doubts
+            .filter(|(kind, _)| kind.is_empty() || kind == key.kind.as_str())
+            .map(|doubt| doubt.1)
+            .max()
     }
 }
 
@@ -77,9 +86,9 @@ struct Document {
     objects: Vec<(Object, Option<String>)>,
     groups: Vec<GroupRows>,
     newer: HashSet<SourceId>,
-    erased: HashSet<SourceId>,
+    erased: Vec<(SourceId, Vec<String>)>,
     twins: HashSet<SourceId>,
-    doubts: Vec<(SourceId, Timestamp)>,
+    doubts: Vec<(SourceId, Vec<(String, Timestamp)>)>,
     owed: Vec<Owed>,
     handlers: Vec<SqlHandler>,
     since: HashMap<String, Timestamp>,
@@ -134,19 +143,21 @@ pub(super) const LOAD: &str = "
         'newer', ARRAY(
             SELECT json_build_array(source, id) FROM objects WHERE format > $9
             UNION ALL SELECT json_build_array(source, id) FROM members WHERE newer),
-        'erased', ARRAY(SELECT json_build_array(source, id) FROM tallyhook.erasures WHERE id = ANY ($4)),
+        'erased', ARRAY(SELECT json_build_array(json_build_array(source, id), kinds) FROM tallyhook.erasures WHERE id = ANY ($4)),
         'twins', ARRAY(
             SELECT json_build_array(source, event_id) FROM tallyhook.processed_events WHERE event_id = ANY ($5)
             UNION ALL
             SELECT json_build_array(source, twin_event_id) FROM tallyhook.processed_events WHERE twin_event_id = ANY ($6)),
         'doubts', ARRAY(
-            SELECT json_build_array(json_build_array(k.source, k.id), d.occurred_at)
+            SELECT json_build_array(json_build_array(k.source, k.id), d.newest)
             FROM unnest($1, $2) k(source, id), LATERAL (
-                SELECT occurred_at FROM tallyhook.doubts d
+              SELECT json_agg(json_build_array(object_kind, occurred_at)) AS newest FROM (
+                SELECT object_kind, occurred_at FROM tallyhook.doubts d
                 WHERE d.object_id = k.id AND d.source = k.source AND d.id <> ALL ($7) AND (
                     SELECT twin_event_id = ANY ($6) FROM tallyhook.processed_events p
                     WHERE p.event_id = d.event_id AND p.source = d.source) IS NOT TRUE
-                ORDER BY occurred_at DESC LIMIT 1) d),
+                ORDER BY occurred_at DESC LIMIT CASE WHEN k.id ~ '[^0-9]' THEN 1 END) d) d
+            WHERE d.newest IS NOT NULL),
         'owed', ARRAY(SELECT to_json(o) FROM tallyhook.owed_messages o WHERE event_row = ANY ($7)),
         'handlers', ARRAY(SELECT to_json(h) FROM tallyhook.handlers h ORDER BY name),
         'since', (SELECT coalesce(json_object_agg(source, since), '{}') FROM (
@@ -178,7 +189,7 @@ impl From<Document> for Loaded {
     fn from(document: Document) -> Self {
         let Document { objects, groups, newer, erased, twins, doubts, owed, handlers, since } =
             document;
-        let doubts = doubts.into_iter().collect();
+        let (erased, doubts) = (erased.into_iter().collect(), doubts.into_iter().collect());
         let mut loaded =
             Self { newer, erased, twins, doubts, owed, handlers, since, ..Self::default() };
         for GroupRows { key, summary, members, posted } in groups {

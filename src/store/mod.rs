@@ -21,6 +21,7 @@ pub mod handlers;
 pub mod inbox;
 pub mod joined;
 pub mod lines;
+pub mod links;
 pub mod load;
 pub mod locks;
 pub mod messages;

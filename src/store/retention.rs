@@ -23,7 +23,7 @@ pub async fn drop_superseded_doubts(
                  SELECT id FROM tallyhook.events WHERE id = ANY (ARRAY(
                      SELECT id FROM page WHERE status IN ('resolved', 'processed') AND occurred_at < (
                          SELECT min(as_of) FROM tallyhook.stored_objects o
-                         WHERE o.id = page.object_id AND o.source = page.source)))
+                         WHERE o.id = page.object_id AND o.source = page.source AND page.object_kind IN ('', o.kind))))
                  FOR UPDATE SKIP LOCKED))
          )
          SELECT max(object_id) FROM page",

@@ -1,11 +1,12 @@
 //! A claimed event, read in full.
 
-use crate::billing::{Key, group_key};
+use crate::billing::{Identity, Key, State, group_key};
 use crate::config::{Config, Source};
 use crate::payload::Unreadable;
 use crate::providers::ParsedEvent;
 use crate::store::erasure::Scrub;
 use crate::store::events::Event;
+use crate::store::links::Links;
 use crate::store::load::Loaded;
 use crate::store::locks::lock_key;
 
@@ -46,8 +47,38 @@ impl<'a> Claimed<'a> {
             .filter_map(|(key, one)| group_key(&key, &one.state))
     }
 
-    pub fn mentioned_ids(&self) -> impl Iterator<Item = &str> {
-        self.parsed.mentioned_ids().chain(self.event.object_id.as_deref())
+    fn subject(&self) -> Option<Identity<'_>> {
+        self.event.object_id.as_deref().map(|id| self.parsed.subject(id))
+    }
+
+    pub fn mentioned(&self) -> impl Iterator<Item = Identity<'_>> {
+        self.parsed.mentioned().chain(self.subject())
+    }
+
+    /// How timelines and erasure are to find it. `row` is its object's stored state, if it has one.
+    pub fn links(&self, row: Option<&State>) -> Links<'_> {
+        let mut parents: Vec<Identity> = self.parsed.parents().collect();
+        let customer_id =
+            parents.iter().find(|parent| parent.is_customer()).map(|customer| customer.id);
+        parents.sort_unstable();
+        parents.dedup();
+        let customers = parents.iter().filter(|parent| parent.is_customer()).count();
+        if customers <= 1 {
+            parents.retain(|parent| row.is_none() && !parent.is_customer());
+        }
+        Links {
+            event_row: self.event.id,
+            source: &self.source.name,
+            object_kind: self.subject().map_or("", |subject| subject.kind),
+            customer_id: customer_id
+                .filter(|id| row.is_none_or(|row| row.customer_id.as_deref() != Some(id))),
+            parents,
+        }
+    }
+
+    /// It is about a customer's own record, and not about something that they bought.
+    pub fn is_about_customer(&self) -> bool {
+        self.subject().is_some_and(|subject| subject.is_customer())
     }
 
     /// The id that it shares with its twin, should it have one.
@@ -67,17 +98,18 @@ impl<'a> Claimed<'a> {
     }
 
     pub fn note_erasure(&mut self, loaded: &Loaded) {
-        if self.mentioned_ids().any(|id| loaded.is_erased(&self.source.name, id)) {
+        if self.mentioned().any(|object| loaded.is_erased(&self.source.name, object)) {
             self.parsed.erase();
         }
     }
 
     /// What to scrub, if it is about somebody who was erased.
-    pub fn scrub(&self) -> Option<Scrub<'_>> {
+    pub fn scrub(&self, spared: bool) -> Option<Scrub<'_>> {
         self.parsed.erased.then(|| Scrub {
             event_row: self.event.id,
             source: &self.source.name,
-            object_ids: self.parsed.object_ids().chain(self.event.object_id.as_deref()).collect(),
+            objects: self.parsed.objects().chain(self.subject()).collect(),
+            spared,
         })
     }
 }

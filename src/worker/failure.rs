@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use tracing::{error, warn};
 
-use super::claimed::Claimed;
-use super::fault::{Cause, Failed, Fault, contain};
+use super::fault::{Cause, Failed, Fault};
 use super::lane::Work;
+use super::linking;
 use super::shared::Shared;
 use crate::billing::Origin;
 use crate::payload::one_line;
 use crate::server::context::OUTAGE_REST;
 use crate::store::attempts::{self, Attempt, FailedEvent, Failure};
 use crate::store::lines::Place;
-use crate::store::load::{self, LoadKeys};
 use crate::store::messages::{self, OutboxAttempt, Owed};
-use crate::store::{self, Tx, erasure, events, fetches, handlers, lines, waiting};
+use crate::store::{self, Tx, erasure, events, fetches, handlers, lines, links, waiting};
 
 /// Deadlocks, and connections lost inside a handler, that cost no attempt.
 const EXCUSES_MAX: u8 = 3;
@@ -123,7 +122,7 @@ async fn count(shared: &Shared, attempt: &Attempt, job: &Job, fault: &Fault) -> 
             attempts::lock(&mut tx, attempt).await?;
             let lane = work.as_ref().map(Work::to_stored);
             let failed = attempts::fail(&mut tx, attempt, lane.as_deref(), &failure).await?;
-            if let Some(FailedEvent { object_id }) = &failed {
+            if let Some(FailedEvent { object_id, linked }) = &failed {
                 messages::owe(&mut tx, owed).await?;
                 // A failing event is passed by those behind it.
                 let place = object_id.as_deref().map(|object_id| Place {
@@ -132,8 +131,8 @@ async fn count(shared: &Shared, attempt: &Attempt, job: &Job, fault: &Fault) -> 
                     id: attempt.id,
                 });
                 woken = lines::wake(&mut tx, Vec::from_iter(place)).await?;
-                if retry_in.is_none() {
-                    follow_death(shared, &mut tx, attempt).await?;
+                if retry_in.is_none() || !linked {
+                    follow_failure(shared, &mut tx, attempt, retry_in.is_none()).await?;
                 }
             }
             failed.is_some()
@@ -158,12 +157,20 @@ async fn count(shared: &Shared, attempt: &Attempt, job: &Job, fault: &Fault) -> 
     Ok(())
 }
 
-/// A dead event leaves its object uncertain, and must not keep an erased customer's data.
-async fn follow_death(shared: &Shared, tx: &mut Tx<'_>, attempt: &Attempt) -> store::Result<()> {
+/// A failed event belongs in its customer's timeline. A dead one also leaves its object uncertain,
+/// and must not keep an erased customer's data for ever.
+async fn follow_failure(
+    shared: &Shared,
+    tx: &mut Tx<'_>,
+    attempt: &Attempt,
+    is_dead: bool,
+) -> store::Result<()> {
     let Some(event) = events::read(tx, &[attempt.id]).await?.pop() else { return Ok(()) };
-    let config = &shared.context.config;
-    let claimed = contain(async { Ok(Claimed::read(config, &event)?) }).await;
-    let mut claimed = claimed.unwrap_or_else(|_| Claimed::unread(config, &event));
+    let mut claimed = linking::read(&shared.context.config, &event).await;
+    links::record(tx, &[claimed.links(None)]).await?;
+    if !is_dead {
+        return Ok(());
+    }
     // A fetched event that asked for another fetch would die for ever.
     if let Some(id) = &event.object_id
         && claimed.source.reconciliation.is_some()
@@ -174,8 +181,8 @@ async fn follow_death(shared: &Shared, tx: &mut Tx<'_>, attempt: &Attempt) -> st
             fetches::Request::after(&claimed.parsed.key(&kind, id), event.occurred_at, true);
         fetches::request(tx, &[fetches::Request { livemode: None, ..request }]).await?;
     }
-    let keys = LoadKeys { maybe_erased: claimed.mentioned_ids().collect(), ..LoadKeys::default() };
-    let loaded = load::load(tx, &keys).await?;
-    claimed.note_erasure(&loaded);
-    erasure::scrub(tx, &Vec::from_iter(claimed.scrub())).await
+    linking::note_erasures(tx, std::slice::from_mut(&mut claimed)).await?;
+    // A replay needs the payload.
+    let spared = !claimed.is_about_customer() && !claimed.parsed.other_mode;
+    erasure::scrub(tx, &Vec::from_iter(claimed.scrub(spared))).await
 }

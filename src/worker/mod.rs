@@ -13,6 +13,7 @@ mod handler;
 mod isolated;
 mod lane;
 mod lanes;
+mod linking;
 mod messages;
 mod overtaken;
 mod plan;
@@ -53,6 +54,7 @@ pub fn spawn(
     }
     tasks.spawn(poll_lanes(shared.clone()));
     tasks.spawn(wake_stranded(shared.clone()));
+    tasks.spawn(linking::link_earlier_events(shared.clone()));
     // One idle batch worker polls, however many there are.
     tasks.spawn(async move {
         while shared.context.rest(POLL_EVERY).await {

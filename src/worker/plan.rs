@@ -56,15 +56,17 @@ impl<'a> Plan<'a> {
     pub fn draft(&self, claimed: &'a Claimed<'a>) -> Effects<'a> {
         let Claimed { event, parsed, .. } = claimed;
         let content = &parsed.content;
-        let mut draft = Effects { scrubs: Vec::from_iter(claimed.scrub()), ..Effects::default() };
+        let mut draft = Effects::default();
         let mut finished = Finished {
             event,
             outcome: (!event.done).then_some(Outcome::Ignored),
-            customer_id: content.customer_id.as_deref(),
+            links: None,
             twin_event_id: content.twin.as_ref().and_then(|twin| twin.event_id.as_deref()),
             thin: false,
         };
         if event.done || parsed.other_mode {
+            finished.links = (!event.done).then(|| claimed.links(None));
+            draft.scrubs.extend(claimed.scrub(false));
             draft.finished.push(finished);
             return draft;
         }
@@ -72,7 +74,13 @@ impl<'a> Plan<'a> {
         let twin_came_first = self.twin_came_first(claimed);
         let mut abouts = self.apply(claimed, &mut draft);
         abouts.extend(self.follow_pointer(claimed, twin_came_first, &mut draft));
+        abouts.iter_mut().for_each(|about| parsed.restore(&mut about.object));
         self.tell(claimed, &abouts, twin_came_first, &mut draft);
+        // Whoever was erased can buy again, and the order cannot be filled without its personal parts.
+        let is_news = content.snapshots.is_empty()
+            || abouts.iter().any(|about| !about.change.became.is_empty());
+        let is_owed = !draft.messages.is_empty() && !claimed.is_about_customer();
+        draft.scrubs.extend(claimed.scrub(is_news && is_owed));
 
         let idle = draft.fetches.is_empty() && draft.messages.is_empty();
         finished.outcome = Some(match content.snapshots.is_empty() {
@@ -80,8 +88,8 @@ impl<'a> Plan<'a> {
             false if abouts[0].change.stale => Outcome::Stale,
             _ => Outcome::Applied,
         });
-        let linked = abouts.first().and_then(|about| about.object.state.customer_id.as_deref());
-        finished.customer_id.take_if(|id| Some(*id) == linked);
+        let row = abouts.first().map(|about| &about.object.state);
+        finished.links = Some(claimed.links(row));
         finished.thin = content.pointer.is_some() && !twin_came_first;
         draft.finished.push(finished);
 

@@ -120,7 +120,7 @@ fn load_keys<'a>(events: &'a [Claimed<'_>]) -> LoadKeys<'a> {
     for claimed @ Claimed { event, parsed, .. } in events {
         keys.objects.extend(parsed.object_ids().map(|id| (event.source.as_str(), id)));
         keys.groups.extend(claimed.group_keys());
-        keys.maybe_erased.extend(claimed.mentioned_ids());
+        keys.maybe_erased.extend(claimed.mentioned().map(|object| object.id));
         keys.retried.extend(event.has_failed.then_some(event.id));
         match parsed.content.twin.as_ref().map(|twin| twin.event_id.as_deref()) {
             Some(Some(named)) => keys.twins.push(named),
@@ -159,7 +159,7 @@ async fn read_tied<'a>(
         let reader = &config.sources.get(&event.source)?.reader;
         let mut parsed =
             reader.read(*event.origin, event.account.as_deref(), &event.payload?).ok()?;
-        if parsed.mentioned_ids().any(|id| loaded.is_erased(&event.source, id)) {
+        if parsed.mentioned().any(|object| loaded.is_erased(&event.source, object)) {
             parsed.erase();
         }
         Some((event.id, parsed))

@@ -16,6 +16,7 @@ mod fairness;
 mod faults;
 mod fetches;
 mod formats;
+mod identity;
 mod ingest;
 mod layering;
 mod ledger;

@@ -109,6 +109,22 @@ async fn roles_keep_their_rights_through_an_upgrade() {
 }
 
 #[tokio::test]
+async fn an_upgrade_narrows_erased_numbers_to_the_customer_and_keeps_users_calls_of_erase() {
+    let database = format_1_database().await;
+    database.sql(
+        "INSERT INTO stored_objects (source, account, livemode, kind, id, as_of, version, undecided, settled, state, memory)
+         SELECT 'stripe', '', false, kind, id, now(), 1, false, true, jsonb_build_object('customer_id', customer), '{}'
+         FROM (VALUES ('order', '12', '901'), ('order', '901', '906'), ('subscription', '12', '906')) o(kind, id, customer);
+         SELECT erase('stripe', '901');
+         CREATE FUNCTION public.forget(id text) RETURNS bigint RETURN tallyhook.erase('stripe', id)",
+    ).await;
+    database.run(&["migrate"]).await.success();
+    let marks = "SELECT id, kinds::text FROM erasures WHERE id IN ('12', '901') ORDER BY 1";
+    database.check(marks, "12|{order}\n901|{customer}").await;
+    database.check("SELECT public.forget('906'), erase('stripe', '906')", "2|2").await;
+}
+
+#[tokio::test]
 async fn a_database_from_another_build_is_refused() {
     let database = Database::migrated("").await;
     database.sql("UPDATE migrations SET checksum = '' WHERE version = 2").await;

@@ -23,6 +23,7 @@ pub struct Parameters {
     q: String,
     source: String,
     id: String,
+    kind: String,
 }
 
 pub async fn overview(
@@ -80,9 +81,9 @@ pub async fn objects(
 pub async fn object(
     State(admin): State<Arc<Admin>>,
     Extension(visitor): Extension<Visitor>,
-    Query(Parameters { source, id, .. }): Query<Parameters>,
+    Query(Parameters { source, id, kind, .. }): Query<Parameters>,
 ) -> Page {
-    let mut values = json!(console::object(&admin.pool, &source, &id).await?);
+    let mut values = json!(console::object(&admin.pool, &source, &id, &kind).await?);
     (values["source"], values["id"]) = (json!(source), json!(id));
     Ok(render("object", Some(&visitor), values))
 }

@@ -6,7 +6,7 @@ mod objects;
 use serde_json::Value;
 
 use super::api::ApiSpec;
-use super::content::EventContent;
+use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, RelayRules, Request};
 use crate::billing::{Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
@@ -47,9 +47,21 @@ impl Provider for Paddle {
         }])
     }
 
+    fn lineage(&self, event: &Value) -> Lineage {
+        let parents = [
+            (Kind::Customer, event.id("data.customer_id")),
+            (Kind::Subscription, event.id("data.subscription_id")),
+            // A new subscription names the transaction that made it, which is not its parent.
+            (
+                Kind::Payment,
+                event.id("data.transaction_id").filter(|_| event.at("data.action").is_string()),
+            ),
+        ];
+        Lineage::new(None, parents)
+    }
+
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
-        let mut content =
-            EventContent { customer_id: event.id("data.customer_id"), ..EventContent::default() };
+        let mut content = EventContent::default();
         if let Some((entity, action)) =
             event["event_type"].as_str().and_then(|name| name.rsplit_once('.'))
             && event.id("data.id").is_some()

@@ -12,9 +12,9 @@ mod rules;
 use serde_json::Value;
 
 use super::api::ApiSpec;
-use super::content::{Account, EventContent, Pointer, Twin};
+use super::content::{Account, EventContent, Lineage, Pointer, Twin};
 use super::provider::{Envelope, Provider, RelayRules, Request};
-use crate::billing::{Extent, Object, Rules, Snapshot, Timestamp};
+use crate::billing::{Extent, Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
 use crate::payload::fields::{Fields, required};
@@ -55,6 +55,22 @@ impl Provider for Stripe {
         }])
     }
 
+    fn lineage(&self, event: &Value) -> Lineage {
+        let object = event.at("data.object");
+        let customer = object.id("customer").or(event.id("data.previous_attributes.customer"));
+        let subscription =
+            object.id("subscription").or(object.id("parent.subscription_details.subscription"));
+        // An invoice names its charge and its intent too, but they hang from it.
+        let paid = |key| object.id(key).filter(|_| object["object"] != "invoice");
+        let parents = [
+            (Kind::Customer, customer),
+            (Kind::Subscription, subscription),
+            (Kind::Payment, paid("charge")),
+            (Kind::PaymentIntent, paid("payment_intent")),
+        ];
+        Lineage::new(None, parents)
+    }
+
     fn read(&self, mut event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let event_type = event.text("type").unwrap_or_default();
         let context = event.id("context");
@@ -63,9 +79,6 @@ impl Provider for Stripe {
         let mut content = EventContent {
             livemode: event.flag("livemode").or(event.flag("data.object.livemode")),
             account: Account { id: account.unwrap_or_default(), context },
-            customer_id: event
-                .id("data.object.customer")
-                .or(event.id("data.previous_attributes.customer")),
             ..EventContent::default()
         };
         let mut take = |pointer| event.pointer_mut(pointer).map(Value::take).unwrap_or_default();

@@ -1,0 +1,66 @@
+//! What leads from a customer or an object to its events. `sql/identity.sql` follows these links.
+
+use sqlx::query;
+
+use super::rows::column;
+use super::{Result, Tx};
+use crate::billing::Identity;
+
+pub struct Links<'a> {
+    pub event_row: i64,
+    pub source: &'a str,
+    pub object_kind: &'a str,
+    /// Set where no stored row leads from the customer to the event.
+    pub customer_id: Option<&'a str>,
+    /// For `event_links`.
+    pub parents: Vec<Identity<'a>>,
+}
+
+/// Locks some of a source's finished events that no worker of this release has read, dead ones first.
+pub async fn lock_unlinked(tx: &mut Tx<'_>, source: &str, count: i64) -> Result<Vec<i64>> {
+    let select = query(
+        "SELECT id FROM tallyhook.events
+         WHERE source = $1 AND object_kind IS NULL AND status <> 'pending' AND payload IS NOT NULL
+         ORDER BY status, id + 0 LIMIT $2 FOR UPDATE SKIP LOCKED",
+    );
+    Ok(tx
+        .rows::<(i64,)>(select.bind(source).bind(count))
+        .await?
+        .into_iter()
+        .map(|(id,)| id)
+        .collect())
+}
+
+/// For events that are not being finished. `events::finish` sets the same columns in its own update.
+pub async fn record(tx: &mut Tx<'_>, links: &[Links<'_>]) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.events e SET object_kind = l.object_kind, customer_id = coalesce(l.customer_id, e.customer_id)
+         FROM unnest($1::bigint[], $2::text[], $3::text[]) l(id, object_kind, customer_id),
+             LATERAL (SELECT ctid FROM tallyhook.events WHERE id = l.id OFFSET 0) found
+         WHERE e.ctid = found.ctid",
+    );
+    let update = update
+        .bind(column(links, |one| one.event_row))
+        .bind(column(links, |one| one.object_kind))
+        .bind(column(links, |one| one.customer_id));
+    tx.execute(update).await?;
+    record_parents(tx, links.iter().collect()).await
+}
+
+pub(super) async fn record_parents(tx: &mut Tx<'_>, links: Vec<&Links<'_>>) -> Result<()> {
+    let rows: Vec<(&Links, &Identity)> =
+        links.iter().flat_map(|one| one.parents.iter().map(|parent| (*one, parent))).collect();
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let insert = query(
+        "INSERT INTO tallyhook.event_links (event_row, source, kind, id)
+         SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[]) ON CONFLICT DO NOTHING",
+    );
+    let insert = insert
+        .bind(column(&rows, |(event, _)| event.event_row))
+        .bind(column(&rows, |(event, _)| event.source))
+        .bind(column(&rows, |(_, parent)| parent.kind))
+        .bind(column(&rows, |(_, parent)| parent.id));
+    tx.execute(insert).await.map(drop)
+}
