@@ -102,6 +102,15 @@ CREATE TABLE tallyhook.erasure_checks (
 );
 CREATE INDEX erasure_checks_due ON tallyhook.erasure_checks (due_at);
 
+-- The processor's id for the source's own account, once it is known. Its rows have the account ''.
+ALTER TABLE tallyhook.sources ADD account text;
+-- Why the sweeps have set the account aside.
+ALTER TABLE tallyhook.accounts ADD last_error text;
+
+-- Format 1 swept these accounts with another account's context, and so has not read them at all.
+DELETE FROM tallyhook.sweeps s USING tallyhook.accounts a
+WHERE (s.source, s.account) = (a.source, a.account) AND regexp_replace(a.context, '.*/', '') <> a.account;
+
 -- Where an interrupted `tallyhook rebuild` resumes.
 CREATE TABLE tallyhook.rebuilds (
     source text PRIMARY KEY,

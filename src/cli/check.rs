@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use chrono::Utc;
 
 use super::output::say;
+use super::warnings::{self, Warning};
 use crate::config::Config;
 use crate::http::api_client::ApiError;
 use crate::payload::one_line;
@@ -79,11 +80,18 @@ async fn database(config: &Config, report: &mut Report) -> Result<()> {
             report.add(&format!("destination {}", row.destination), Err(error));
         }
     }
+    for Warning { source, message } in warnings::find(&pool).await? {
+        say(&one_line(&format!("warn  source {source}: {message}")));
+    }
     Ok(())
 }
 
 /// Each kind needs a permission of its own.
 async fn api(subject: &str, api: &dyn Api, report: &mut Report) {
+    if !api.has_own_account() {
+        return report
+            .add(subject, Ok("an organization's key is not tried without `account`".into()));
+    }
     let (failures, account) = (report.failures, Account::default());
     let mut listings = api.all_listings();
     listings.dedup_by(|a, b| a.split('?').next() == b.split('?').next());

@@ -11,6 +11,7 @@ mod reconcile;
 mod running_dev;
 mod send;
 mod status;
+mod warnings;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -87,7 +87,7 @@ impl Counts {
     fn add(&mut self, rebuilt: &Rebuilt) {
         self.events += rebuilt.events;
         self.objects += rebuilt.objects;
-        self.objects_changed += rebuilt.differences.len();
+        self.objects_changed += rebuilt.differences.len() + rebuilt.refiled.len();
         self.ledger_entries += rebuilt.entries.len();
     }
 
@@ -112,7 +112,9 @@ fn lines(rebuilt: &Rebuilt) -> impl Iterator<Item = String> {
             if difference.missing { "missing".into() } else { Vec::from_iter(fields).join(", ") };
         format!("{} {}: {what}", difference.key.kind, difference.key.id)
     });
-    rows.chain(rebuilt.entries.iter().map(
+    let refiled = (rebuilt.refiled.iter())
+        .map(|(account, id)| format!("{id}: account {account} -> the source's own"));
+    refiled.chain(rows).chain(rebuilt.entries.iter().map(
         |Entry { payment, kind, amount, currency, effective_at }| {
             format!(
                 "ledger {}: {} {amount} {currency} at {}",

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::output::{or_dash, say, say_json, say_table};
+use super::warnings::{self, Warning};
 use crate::admin::durations::{ago, span};
 use crate::payload::one_line;
 use crate::store::{Pool, operations};
@@ -12,9 +13,10 @@ pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
     let sources = operations::health(pool).await?;
     let destinations = operations::destination_health(pool).await?;
     let rejections = operations::rejections(pool).await?;
+    let warnings = warnings::find(pool).await?;
     if as_json {
         return say_json(
-            &json!({"sources": sources, "destinations": destinations, "rejections": rejections}),
+            &json!({"sources": sources, "destinations": destinations, "rejections": rejections, "warnings": warnings}),
         );
     }
     if sources.is_empty() {
@@ -45,6 +47,9 @@ pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
         if let Some(error) = &row.reconcile_error {
             say(&format!("\nReconciling {}: {}", row.source, one_line(error)));
         }
+    }
+    for Warning { source, message } in &warnings {
+        say(&format!("\nWarning for {source}: {}", one_line(message)));
     }
     if !destinations.is_empty() {
         say("");

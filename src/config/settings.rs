@@ -82,6 +82,7 @@ pub struct Source {
     pub api_key: Option<Text>,
     pub api_url: Option<Text>,
     pub since: Option<Timestamp>,
+    pub account: Option<String>,
     pub reconcile: Option<Reconcile>,
     /// Any other key. The provider says which of them it knows.
     #[serde(flatten)]

@@ -18,6 +18,8 @@ pub struct Source {
     pub provider_name: &'static str,
     pub reader: Reader,
     pub since: Option<Timestamp>,
+    /// The processor's id for its own account.
+    pub account: Option<String>,
     /// Present with an API key.
     pub reconciliation: Option<Reconciliation>,
     credentials: Credentials,
@@ -54,6 +56,17 @@ impl Source {
             let url = settings.api_url.map_or(usual_url.into(), |url| url.0);
             Reconciliation::check(spec, url, key, settings.reconcile.unwrap_or_default())
         });
+        if let Some(account) = &settings.account {
+            ensure!(provider_name == "stripe", "`account` is a setting for Stripe only");
+            let is_id = |rest: &str| {
+                (1..100).contains(&rest.len())
+                    && rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            };
+            ensure!(
+                account.strip_prefix("acct_").is_some_and(is_id),
+                "`account` must be one account's id, such as acct_1A2b3C"
+            );
+        }
         let tolerance = span_or(settings.tolerance, 300);
         let source = Self {
             name: name.into(),
@@ -71,6 +84,7 @@ impl Source {
                 default_livemode,
             },
             since: settings.since,
+            account: settings.account,
             reconciliation: reconciliation.transpose()?,
         };
         source.scheme()?;

@@ -73,6 +73,15 @@ impl ApiError {
         matches!(self, Self::Forbidden { .. } | Self::Status { status: StatusCode::NOT_FOUND, .. })
     }
 
+    /// No permission is missing, and yet the same request would be refused tomorrow.
+    pub fn is_lasting(&self) -> bool {
+        self.is_hopeless()
+            || matches!(
+                self,
+                Self::BadKey { .. } | Self::Status { status: StatusCode::NOT_FOUND, .. }
+            )
+    }
+
     /// It is about the id that was asked for, and asking again cannot help.
     pub fn is_hopeless(&self) -> bool {
         matches!(self, Self::AccountGone | Self::Status { status: StatusCode::BAD_REQUEST, .. })

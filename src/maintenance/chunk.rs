@@ -10,7 +10,7 @@ use crate::billing::{Cause, Entry, FORMAT, Kind, Object, Writes, group_key, guar
 use crate::providers::Reader;
 use crate::store::load::{self, LoadKeys, Loaded};
 use crate::store::locks::{self, lock_key};
-use crate::store::{Result, Tx, rebuild, state};
+use crate::store::{Result, Tx, accounts, rebuild, state};
 
 const LOCK_WAIT: Duration = Duration::from_millis(100);
 
@@ -24,15 +24,18 @@ pub struct Rebuilt {
     pub events: usize,
     pub differences: Vec<Difference>,
     pub entries: Vec<Entry>,
+    /// The former account and the id of each object that moved to the source's own account.
+    pub refiled: Vec<(String, String)>,
 }
 
 /// Events are read before any lock is taken, so that workers wait only for the comparison.
 pub async fn rebuild(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result<Rebuilt> {
     let source = reader.source.as_str();
+    let (refiled, mut busy) = refile(tx, source, ids).await?;
     let mut derived = Derived::from_events(tx, reader, ids).await?;
     let ids = &ids[..derived.ids];
     let derived_ids = derived.rows.keys().map(|key| &key.id);
-    let mut busy = lock(tx, source, ids.iter().chain(derived_ids).map(String::as_str)).await?;
+    busy.extend(lock(tx, source, ids.iter().chain(derived_ids).map(String::as_str)).await?);
     derived.recheck(tx, source).await?;
 
     let rows = || derived.rows.iter().map(|(key, row)| (key.id.as_str(), &row.object.state));
@@ -66,7 +69,8 @@ pub async fn rebuild(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result
     busy.extend(lock(tx, source, keys.groups.iter().map(|group| group.id.as_str())).await?);
     let loaded = load_groups(tx, keys, ids, &targets, &stored).await?;
 
-    let mut rebuilt = Rebuilt { ids: derived.ids, events: derived.events, ..Rebuilt::default() };
+    let mut rebuilt =
+        Rebuilt { ids: derived.ids, events: derived.events, refiled, ..Rebuilt::default() };
     targets.retain(|target| {
         let (own, groups) = (&target.object.key.id, groups_of(target));
         let involved = || groups.iter().map(|group| &group.id).chain([own]);
@@ -76,6 +80,28 @@ pub async fn rebuild(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result
     });
     write(tx, reader, &loaded, targets, &mut rebuilt).await?;
     Ok(rebuilt)
+}
+
+/// Returns what moved, and the lock keys of what could not.
+async fn refile(
+    tx: &mut Tx<'_>,
+    source: &str,
+    ids: &[String],
+) -> Result<(Vec<(String, String)>, HashSet<i32>)> {
+    let misfiled = accounts::misfiled(tx, source, ids).await?;
+    if misfiled.is_empty() {
+        return Ok(Default::default());
+    }
+    let locked = misfiled.iter().flat_map(|(id, payment_id)| [id.as_str(), payment_id]);
+    let mut busy = lock(tx, source, locked).await?;
+    let mut free = Vec::new();
+    for (id, payment_id) in &misfiled {
+        match [id, payment_id].iter().any(|id| busy.contains(&lock_key(source, id))) {
+            true => busy.extend([lock_key(source, id)]),
+            false => free.push(id.as_str()),
+        }
+    }
+    Ok((accounts::refile(tx, source, &free).await?, busy))
 }
 
 async fn lock<'a>(

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::billing::{self, Key, Mirror, Object, Snapshot};
 use crate::providers::Reader;
 use crate::store::events::{self, Event};
-use crate::store::{Result, Tx, rebuild};
+use crate::store::{Result, Tx, accounts, rebuild};
 
 const EVENTS_PER_READ: usize = 128;
 const LARGE_BYTES_PER_READ: i64 = 1 << 20;
@@ -24,6 +24,7 @@ pub struct Derived {
     pub complete: HashMap<String, Vec<i64>>,
     /// By id, the events about other objects that describe it too.
     mentions: BTreeMap<String, Vec<i64>>,
+    own_account: Option<String>,
     bytes: usize,
 }
 
@@ -49,7 +50,8 @@ impl Derived {
     /// Also derives each object that these objects' events describe, since it may have no event of
     /// its own.
     pub async fn from_events(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result<Self> {
-        let mut derived = Self::default();
+        let own_account = accounts::own(tx, &reader.source).await?;
+        let mut derived = Self { own_account, ..Self::default() };
         let mut mentions = BTreeMap::<_, Vec<_>>::new();
         derived.ids = derived
             .add(tx, reader, ids, BYTES_MAX, |id, row| mentions.entry(id).or_default().push(row))
@@ -93,7 +95,10 @@ impl Derived {
             for _ in &history {
                 // A payload that trips a bug must not stop the rebuild of all that follow it.
                 let apply = |event| {
-                    catch_unwind(AssertUnwindSafe(|| fold.apply(reader, id, event))).ok()?
+                    catch_unwind(AssertUnwindSafe(|| {
+                        fold.apply(reader, self.own_account.as_deref(), id, event)
+                    }))
+                    .ok()?
                 };
                 read += usize::from(pages.next(tx).await?.and_then(apply).is_some());
             }
@@ -146,8 +151,16 @@ impl Pages<'_> {
 
 impl Fold {
     /// Applies what the event says about `id`. `None` if its payload is gone or cannot be read.
-    fn apply(&mut self, reader: &Reader, id: &str, event: Event) -> Option<()> {
-        let parsed = reader.read(*event.origin, event.account.as_deref(), &event.payload?).ok()?;
+    fn apply(
+        &mut self,
+        reader: &Reader,
+        own_account: Option<&str>,
+        id: &str,
+        event: Event,
+    ) -> Option<()> {
+        let mut parsed =
+            reader.read(*event.origin, event.account.as_deref(), &event.payload?).ok()?;
+        own_account.into_iter().for_each(|own| parsed.note_own_account(own));
         let mut report = parsed.report(event.id, *event.origin, None);
         let others = report.snapshots.extract_if(.., |(key, _)| key.id != id);
         let is_own = event.object_id.as_deref() == Some(id);

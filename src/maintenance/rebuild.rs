@@ -9,7 +9,7 @@ use super::chunk::{self, Rebuilt};
 use crate::config::Source;
 use crate::server::context::{Context, POLL_EVERY};
 use crate::store::locks::{self, Lock};
-use crate::store::{Plans, Pool, Result, rebuild};
+use crate::store::{Plans, Pool, Result, accounts, rebuild};
 
 const IDS_PER_CHUNK: i32 = 200;
 /// One statement may list all the events of a huge object, or scrub a large customer.
@@ -52,6 +52,9 @@ impl Rebuild<'_> {
                 if !self.context.rest(if only_busy { POLL_EVERY } else { Duration::ZERO }).await {
                     return Ok(false);
                 }
+            }
+            if !self.dry_run && last.is_none() {
+                accounts::finish_refiling(self.pool, name).await?;
             }
             if !self.dry_run {
                 rebuild::save_cursor(self.pool, name, last.as_deref()).await?;

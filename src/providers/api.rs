@@ -23,8 +23,11 @@ pub struct ApiSpec {
     pub requests_per_second: f64,
     /// The mode that a key's prefix gives away.
     pub livemode_of_key: fn(&str) -> Option<bool>,
-    pub connect: fn(Arc<ApiClient>, &Options) -> Box<dyn Api>,
+    pub connect: Connect,
 }
+
+/// The last argument is the setting `account`.
+type Connect = fn(Arc<ApiClient>, &Options, Option<&str>) -> Box<dyn Api>;
 
 /// A provider's name for one list of objects. Stored cursors hold it, so it must not change.
 pub type Listing = String;
@@ -43,6 +46,16 @@ pub struct ListedEvent {
 
 #[async_trait]
 pub trait Api: Send + Sync {
+    /// False for a key that reads only the accounts that events name.
+    fn has_own_account(&self) -> bool {
+        true
+    }
+
+    /// The id of the source's own account, if events can name it and the key can tell.
+    async fn own_account(&self) -> Result<Option<String>, ApiError> {
+        Ok(None)
+    }
+
     /// The reads that it allows in 30 days, given the payments made in them.
     fn allowance(&self, _payments: i64) -> Option<i64> {
         None

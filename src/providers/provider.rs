@@ -41,6 +41,11 @@ pub trait Provider: Send + Sync {
         Some(plain_snapshot(stored.key.kind.as_str(), stored.key.id.clone(), stored.as_of, &data))
     }
 
+    /// The events that an endpoint must send if it sends certain others.
+    fn needs(&self) -> &'static [Need] {
+        &[]
+    }
+
     fn rules(&self) -> &'static dyn Rules {
         &NoQuirks
     }
@@ -57,6 +62,22 @@ pub trait Provider: Send + Sync {
 
     fn api(&self) -> Option<&'static ApiSpec> {
         None
+    }
+}
+
+/// An endpoint that sends a type beginning with one of `given` also needs `types`.
+pub struct Need {
+    pub given: &'static [&'static str],
+    pub types: &'static [&'static str],
+    /// What goes wrong without them.
+    pub harm: &'static str,
+}
+
+impl Need {
+    /// One of `types` is enough, since not all of them happen to everybody.
+    pub fn is_unmet(&self, seen: &[String]) -> bool {
+        seen.iter().any(|one| self.given.iter().any(|start| one.starts_with(start)))
+            && !seen.iter().any(|one| self.types.contains(&one.as_str()))
     }
 }
 

@@ -92,12 +92,12 @@ impl Reader {
         let mut parsed = self.empty();
         let mut content = match origin {
             Origin::Fetched => {
-                let Fetched { reason, account, livemode, as_of, read_by, object } =
+                // The event's column has the account too, and is corrected if the object is refiled.
+                let Fetched { reason, account: _, livemode, as_of, read_by, object } =
                     serde_json::from_str(payload)?;
                 parsed.fetch = Some(Fetch { reason, read_by });
                 EventContent {
                     livemode: Some(livemode),
-                    account: Account { id: account.unwrap_or_default(), context: None },
                     snapshots: self.provider.read_object(object, as_of)?,
                     ..EventContent::default()
                 }
@@ -196,6 +196,13 @@ impl ParsedEvent<'_> {
     pub fn mentioned(&self) -> impl Iterator<Item = Identity<'_>> {
         let of_others = self.content.snapshots.iter().skip(1).flat_map(|one| one.state.parents());
         self.objects().chain(self.parents()).chain(of_others)
+    }
+
+    /// An organization's events name their account even if it is the source's own.
+    pub fn note_own_account(&mut self, id: &str) {
+        if self.content.account.id == id {
+            self.content.account = Account::default();
+        }
     }
 
     pub fn erase(&mut self) {

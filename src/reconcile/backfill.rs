@@ -26,6 +26,7 @@ impl Pass<'_> {
             SweepKey { source: &source.name, account: &account.id, sweep: Sweep::Backfill };
         let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key).await?;
         let listings = self.upstream.api.all_listings();
+        let mut forbidden = None;
         while let Some(listing) = listings.iter().find(|listing| !cursor.listed.contains(listing)) {
             let after = cursor.place.take().filter(|(of, _)| of == listing).map(|(_, id)| id);
             let (found, next) = match self.list(account, listing, after.as_deref()).await {
@@ -34,6 +35,11 @@ impl Pass<'_> {
                         && error.downcast_ref().is_some_and(ApiError::is_refusal) =>
                 {
                     tracing::warn!(source = source.name, %error, "the backfill goes on without this list");
+                    (Vec::new(), None)
+                }
+                // The key may read the other kinds.
+                Err(error) if matches!(error.downcast_ref(), Some(ApiError::Forbidden { .. })) => {
+                    forbidden.get_or_insert(error);
                     (Vec::new(), None)
                 }
                 page => page?,
@@ -45,6 +51,6 @@ impl Pass<'_> {
             cursor.finished = listings.iter().all(|listing| cursor.listed.contains(listing));
             self.store_differences(sweep_key, &cursor, found, &[], FetchReason::Backfill).await?;
         }
-        Ok(())
+        forbidden.map_or(Ok(()), Err)
     }
 }

@@ -1,6 +1,6 @@
 //! Takes a pass through each of a source's accounts, and records how it went.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use tokio::time::sleep;
 use tracing::{instrument, warn};
 
@@ -9,10 +9,12 @@ use crate::http::api_client::ApiError;
 use crate::payload::one_line;
 use crate::providers::Account;
 use crate::store::sweeps::{self, LEASE, Lease, Verdict};
-use crate::store::{self, Pool};
+use crate::store::{self, Pool, accounts};
 
 const PAUSED: &str =
     "the object sweep is paused: half of the API's read allowance for 30 days is used";
+const NO_ACCOUNT: &str =
+    "an organization's key reads the accounts that events have named, and none has; set `account`";
 
 impl Pass<'_> {
     /// Does the job, records how it went, and gives up the lease.
@@ -48,37 +50,58 @@ impl Pass<'_> {
         if job != Job::Scheduled {
             sweeps::skip_back_off(self.pool, &self.source.name).await?;
         }
-        let connected = sweeps::accounts(self.pool, &self.source.name).await?;
-        let connected =
-            connected.into_iter().map(|one| Account { id: one.account, context: one.context });
-        let mut first_error = None;
-        for account in [Account::default()].into_iter().chain(connected) {
-            let Err(error) = self.cover(&account, job).await else { continue };
+        let (source, mut first_error) = (self.source.name.as_str(), None);
+        let (mut unreadable, mut key_works) = (Vec::new(), false);
+        for account in self.accounts(job).await? {
+            let Err(error) = self.cover(&account, job).await else {
+                key_works = true;
+                continue;
+            };
             // One account's trouble is no reason to neglect the others.
             match error.downcast_ref() {
                 Some(ApiError::BadKey { .. }) if account.id.is_empty() => return Err(error),
                 None => return Err(error),
-                Some(ApiError::AccountGone) => {
-                    let source = &self.source.name;
-                    warn!(
-                        source,
-                        account = account.id,
-                        "An account has disconnected; sweeps leave it out for a day"
-                    );
-                    sweeps::mark_gone(self.pool, source, &account.id).await?;
-                    continue;
-                }
-                Some(_) if account.id.is_empty() => first_error.get_or_insert(error),
+                Some(_) if account.id.is_empty() => first_error = first_error.or(Some(error)),
+                Some(cause) if cause.is_lasting() => unreadable.push((account.id, error)),
                 Some(_) => {
-                    first_error.get_or_insert(error.context(format!("account {}", account.id)))
+                    first_error =
+                        first_error.or(Some(error.context(format!("account {}", account.id))))
                 }
-            };
+            }
         }
-        first_error.map_or(Ok(()), Err)?;
+        for (account, error) in unreadable {
+            // If no account could be read, the key is the likelier cause.
+            if key_works || matches!(error.downcast_ref(), Some(ApiError::AccountGone)) {
+                let error = one_line(&format!("{error:#}"));
+                warn!(
+                    source,
+                    account, error, "An account cannot be read; sweeps leave it out for a day"
+                );
+                accounts::set_aside(self.pool, source, &account, &error).await?;
+            } else {
+                first_error.get_or_insert(error.context(format!("account {account}")));
+            }
+        }
         if job == Job::Backfill {
-            sweeps::forget_finished_backfills(self.pool, &self.source.name).await?;
+            sweeps::forget_finished_backfills(self.pool, source).await?;
         }
-        Ok(())
+        first_error.map_or(Ok(()), Err)
+    }
+
+    /// The source's own comes first.
+    async fn accounts(&self, job: Job) -> Result<Vec<Account>> {
+        let source = &self.source.name;
+        match self.upstream.own_account().await {
+            Ok(Some(id)) => accounts::set_own(self.pool, source, id).await?,
+            // Whatever is wrong, the sweeps report it too, and the next pass asks again.
+            Ok(None) | Err(_) => {}
+        }
+        let own = self.upstream.api.has_own_account().then(Account::default);
+        let connected = accounts::connected(self.pool, source).await?.into_iter();
+        let connected = connected.map(|one| Account { id: one.account, context: one.context });
+        let all = Vec::from_iter(own.into_iter().chain(connected));
+        ensure!(job != Job::Backfill || !all.is_empty(), NO_ACCOUNT);
+        Ok(all)
     }
 
     async fn cover(&mut self, account: &Account, job: Job) -> Result<()> {

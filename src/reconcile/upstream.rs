@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use crate::billing::{FetchReason, NewEvent, Origin, Snapshot};
 use crate::config::{Reconciliation, Source};
-use crate::http::api_client::{ApiClient, Dated};
+use crate::http::api_client::{ApiClient, ApiError, Dated};
 use crate::payload::{ID_BYTES_MAX, hash_id};
 use crate::providers::{Account, Api, Fetched, Provider};
 use crate::store::inbox::Arrival;
@@ -15,6 +16,7 @@ use crate::store::inbox::Arrival;
 pub struct Upstream {
     pub api: Box<dyn Api>,
     pub client: Arc<ApiClient>,
+    own_account: OnceCell<Option<String>>,
     provider: &'static dyn Provider,
     /// The mode of the last object that said its own. One key reads only one mode.
     livemode: AtomicBool,
@@ -35,11 +37,22 @@ impl Upstream {
         let client =
             Arc::new(ApiClient::new(&settings.url, &settings.key, settings.requests_per_second)?);
         Ok(Self {
-            api: (settings.spec.connect)(client.clone(), &source.reader.options),
+            api: (settings.spec.connect)(
+                client.clone(),
+                &source.reader.options,
+                source.account.as_deref(),
+            ),
+            own_account: OnceCell::new(),
             client,
             provider: source.provider(),
             livemode: source.reader.default_livemode.into(),
         })
+    }
+
+    /// The API is asked once.
+    pub async fn own_account(&self) -> Result<Option<&str>, ApiError> {
+        let id = self.own_account.get_or_try_init(|| self.api.own_account()).await?;
+        Ok(id.as_deref().filter(|id| id.len() <= ID_BYTES_MAX))
     }
 
     /// `expected` is the object's mode, should it not say.

@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::http::{listener, refusal};
 use crate::maintenance::Maintenance;
 use crate::store::schema::{self, Registration};
-use crate::store::{Plans, Pool};
+use crate::store::{Plans, Pool, accounts};
 use crate::worker::Handler;
 use crate::{admin, delivery, ingest, reconcile, worker};
 
@@ -75,6 +75,9 @@ pub async fn register_sources(config: &Config) -> Result<()> {
             reconcile_every: source.reconciliation.as_ref().map(|settings| settings.events_every),
         };
         schema::register(&pool, registration).await?;
+        if let Some(account) = &source.account {
+            accounts::set_own(&pool, &source.name, account).await?;
+        }
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use sqlx::query;
 use sqlx::types::Json;
 
+use super::accounts::OwnAccount;
 use super::messages::Owed;
 use super::rows::column;
 use super::{Result, Tx};
@@ -51,6 +52,7 @@ pub struct Loaded {
     pub owed: Vec<Owed>,
     pub handlers: Vec<SqlHandler>,
     pub since: HashMap<String, Timestamp>,
+    pub own_accounts: HashMap<String, OwnAccount>,
 }
 
 impl Loaded {
@@ -92,6 +94,7 @@ struct Document {
     owed: Vec<Owed>,
     handlers: Vec<SqlHandler>,
     since: HashMap<String, Timestamp>,
+    own_accounts: HashMap<String, OwnAccount>,
 }
 
 /// Either a summary, or what it takes to work one out.
@@ -161,7 +164,11 @@ pub(super) const LOAD: &str = "
         'owed', ARRAY(SELECT to_json(o) FROM tallyhook.owed_messages o WHERE event_row = ANY ($7)),
         'handlers', ARRAY(SELECT to_json(h) FROM tallyhook.handlers h ORDER BY name),
         'since', (SELECT coalesce(json_object_agg(source, since), '{}') FROM (
-            SELECT source, since FROM tallyhook.sources ORDER BY source) s))";
+            SELECT source, since FROM tallyhook.sources ORDER BY source) s),
+        'own_accounts', (
+            SELECT coalesce(json_object_agg(source, json_build_object('id', account, 'has_misfiled', EXISTS (
+                SELECT FROM tallyhook.accounts a WHERE a.source = s.source AND a.account = s.account OFFSET 0))), '{}')
+            FROM (SELECT source, account FROM tallyhook.sources WHERE account IS NOT NULL ORDER BY source) s))";
 
 /// Each of `keys.groups` gets an entry in the mirror. Ledger entries of a kind that only a later
 /// release knows are left out.
@@ -187,11 +194,30 @@ pub async fn load(tx: &mut Tx<'_>, keys: &LoadKeys<'_>) -> Result<Loaded> {
 
 impl From<Document> for Loaded {
     fn from(document: Document) -> Self {
-        let Document { objects, groups, newer, erased, twins, doubts, owed, handlers, since } =
-            document;
+        let Document {
+            objects,
+            groups,
+            newer,
+            erased,
+            twins,
+            doubts,
+            owed,
+            handlers,
+            since,
+            own_accounts,
+        } = document;
         let (erased, doubts) = (erased.into_iter().collect(), doubts.into_iter().collect());
-        let mut loaded =
-            Self { newer, erased, twins, doubts, owed, handlers, since, ..Self::default() };
+        let mut loaded = Self {
+            newer,
+            erased,
+            twins,
+            doubts,
+            owed,
+            handlers,
+            since,
+            own_accounts,
+            ..Self::default()
+        };
         for GroupRows { key, summary, members, posted } in groups {
             loaded.summarised.extend(summary.as_ref().map(|_| key.clone()));
             let mut group = summary.unwrap_or_default();

@@ -28,7 +28,7 @@ const MIGRATIONS: &[(&str, &str)] = files!("migrations":
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("sql":
-    "retire", "identity", "queue", "state", "handlers", "dead_letters", "health", "erasure", "access", "comments"
+    "retire", "identity", "accounts", "queue", "state", "handlers", "dead_letters", "health", "erasure", "access", "comments"
 );
 /// Rises with each release that changes `sql/`, so that an older binary leaves newer ones alone.
 const REVISION: i32 = 2;

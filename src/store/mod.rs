@@ -9,6 +9,7 @@
 //!
 //! The tests in `plans` hold the hot statements to their indexes.
 
+pub mod accounts;
 pub mod attempts;
 pub mod console;
 pub mod counts;

@@ -147,3 +147,14 @@ pub async fn close_letters(
     let open = tx.value(open.bind(ids)).await?;
     tx.commit().await.map(|()| open)
 }
+
+/// Each source, its provider, and the types of the webhooks among the newest `count` events of all sources.
+pub async fn recent_types(pool: &Pool, count: i64) -> Result<Vec<(String, String, Vec<String>)>> {
+    let select = query(
+        "SELECT source, provider, array_agg(type) FROM (
+             SELECT DISTINCT source, type FROM (SELECT source, type, origin FROM tallyhook.events ORDER BY id DESC LIMIT $1) e
+             WHERE origin = 'webhook'
+         ) types JOIN tallyhook.sources USING (source) GROUP BY 1, 2 ORDER BY 1",
+    );
+    pool.rows(select.bind(count)).await
+}

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sqlx::query;
@@ -77,37 +76,6 @@ pub async fn release(
     tx.execute(update.bind(verdict.and_then(|verdict| verdict.remark))).await?;
     count_reads(&mut tx, &lease.source, reads).await?;
     tx.commit().await
-}
-
-row! {
-    #[derive(PartialEq, Serialize)]
-    pub struct SeenAccount {
-        pub source: String,
-        pub account: String,
-        pub context: Option<String>,
-    }
-}
-
-pub async fn note_accounts(tx: &mut Tx<'_>, accounts: &[SeenAccount]) -> Result<()> {
-    let insert = "INSERT INTO tallyhook.accounts
-         SELECT * FROM jsonb_to_recordset($1) AS a(source text, account text, context text) ORDER BY 1, 2
-         ON CONFLICT DO NOTHING";
-    tx.execute_for(insert, accounts).await
-}
-
-/// One that seemed to have disconnected is tried once a day, in case the key was at fault.
-pub async fn accounts(pool: &Pool, source: &str) -> Result<Vec<SeenAccount>> {
-    let select = query(
-        "SELECT source, account, context FROM tallyhook.accounts
-         WHERE source = $1 AND (gone_at > now() - interval '1 day') IS NOT TRUE ORDER BY account",
-    );
-    pool.rows(select.bind(source)).await
-}
-
-pub async fn mark_gone(pool: &Pool, source: &str, account: &str) -> Result<()> {
-    let update =
-        query("UPDATE tallyhook.accounts SET gone_at = now() WHERE source = $1 AND account = $2");
-    pool.execute(update.bind(source).bind(account)).await.map(drop)
 }
 
 /// Ends the back-off of a source's accounts and fetches.

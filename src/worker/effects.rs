@@ -7,13 +7,13 @@ use super::lane::Work;
 use crate::billing::message::Message;
 use crate::billing::{Entry, Outcome, Timestamp, Writes};
 use crate::server::context::Context;
+use crate::store::accounts::{self, SeenAccount};
 use crate::store::erasure::{self, Scrub};
 use crate::store::events::{self, Event, Finished};
 use crate::store::lines::{self, Woken};
 use crate::store::load::Loaded;
 use crate::store::messages::{self, Addressed};
 use crate::store::state::{self, Drift};
-use crate::store::sweeps::{self, SeenAccount};
 use crate::store::{Result, Tx, fetches, joined};
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl Effects<'_> {
 
     /// These rows are not under the objects' locks, so a slow handler must not hold them.
     pub async fn write_last(&self, tx: &mut Tx<'_>) -> Result<Vec<Woken>> {
-        sweeps::note_accounts(tx, &self.accounts).await?;
+        accounts::note(tx, &self.accounts).await?;
         fetches::request(tx, &self.fetches).await?;
         lines::wake(
             tx,

@@ -11,11 +11,11 @@ use crate::billing::{
     self, Applied, Change, Key, Mirror, Object, Outcome, Subject, is_preexisting,
 };
 use crate::providers::ParsedEvent;
+use crate::store::accounts::SeenAccount;
 use crate::store::events::Finished;
 use crate::store::fetches;
 use crate::store::load::Loaded;
 use crate::store::state::Drift;
-use crate::store::sweeps::SeenAccount;
 
 pub struct Plan<'a> {
     loaded: &'a Loaded,

@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::providers::ParsedEvent;
 use crate::store::load::{self, LoadKeys, Loaded};
 use crate::store::locks::{self, Backend, Locked, lock_key};
-use crate::store::{Result, Tx, events};
+use crate::store::{Result, Tx, accounts, events};
 
 /// For this long after waiting in vain for an object, nobody waits for it again.
 const BUSY_LIFE: Duration = Duration::from_secs(1);
@@ -79,8 +79,10 @@ pub async fn prepare<'a>(
     let config = &shared.context.config;
     let Locked { busy, backend } =
         lock(shared, tx, events.iter().flat_map(Claimed::lock_keys).collect()).await?;
-    let mut keys = load_keys(events);
-    let loaded = load(config, tx, &keys).await?;
+    let mut loaded = load(config, tx, &load_keys(events)).await?;
+    if file_under_own_accounts(tx, events, &loaded, &busy).await? {
+        loaded = load(config, tx, &load_keys(events)).await?;
+    }
     let tied = read_tied(config, tx, events, &loaded).await?;
     let mut prepared = Prepared { loaded, tied, backend, busy: busy.into_iter().collect() };
 
@@ -90,11 +92,37 @@ pub async fn prepare<'a>(
     if !missing.is_empty() {
         let more = missing.iter().map(|payment| lock_key(&payment.source, &payment.id));
         prepared.busy.extend(lock(shared, tx, more.collect()).await?.busy);
+        let mut keys = load_keys(events);
         keys.groups.extend(missing);
         prepared.loaded = load(config, tx, &keys).await?;
     }
     events.iter_mut().for_each(|claimed| claimed.note_erasure(&prepared.loaded));
     Ok(prepared)
+}
+
+/// Rows that are still under the own account's id move first, or their objects would seem new and be
+/// announced and booked again. Returns whether any moved.
+async fn file_under_own_accounts(
+    tx: &mut Tx<'_>,
+    events: &mut [Claimed<'_>],
+    loaded: &Loaded,
+    busy: &[i32],
+) -> Result<bool> {
+    let mut moved = false;
+    for (source, own) in &loaded.own_accounts {
+        let mut ids = Vec::new();
+        for claimed in events.iter_mut().filter(|claimed| claimed.source.name == *source) {
+            claimed.parsed.note_own_account(&own.id);
+            if own.has_misfiled && !claimed.lock_keys().iter().any(|key| busy.contains(key)) {
+                ids.extend(claimed.keys().chain(claimed.group_keys()).map(|key| key.id));
+            }
+        }
+        if !ids.is_empty() {
+            let ids = Vec::from_iter(ids.iter().map(String::as_str));
+            moved |= !accounts::refile(tx, source, &ids).await?.is_empty();
+        }
+    }
+    Ok(moved)
 }
 
 async fn lock(shared: &Shared, tx: &mut Tx<'_>, keys: Vec<i32>) -> Result<Locked> {

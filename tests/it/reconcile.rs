@@ -200,7 +200,7 @@ async fn the_scheduled_object_sweep_pauses_at_half_the_allowance_and_resumes() {
     let (mut app, api) = App::with_api("").await;
     (0..250)
         .for_each(|n| put(&api, "", "subscriptions", subscription(&format!("sub_{n}"), "active")));
-    app.sql("UPDATE api_reads SET reads = 4998; DELETE FROM sweeps").await;
+    app.sql("UPDATE api_reads SET reads = 4997; DELETE FROM sweeps").await;
     app.restart(&api_settings("stripe", &api)).await;
     app.until(
         "SELECT reconcile_error LIKE '%paused%', (SELECT count(*) FROM subscriptions) FROM health",
@@ -235,7 +235,10 @@ async fn three_replicas_make_the_api_calls_of_one() {
     );
     database.until("SELECT status FROM events WHERE origin = 'fetched'", "processed").await;
     let paths = Vec::from_iter(api.calls().into_iter().map(|call| call.path));
-    assert_eq!(paths, ["/v1/events", "/v1/subscriptions", "/v1/subscriptions/sub_1"]);
+    assert_eq!(
+        paths,
+        ["/v1/account", "/v1/events", "/v1/subscriptions", "/v1/subscriptions/sub_1"]
+    );
 }
 
 #[tokio::test]
@@ -316,7 +319,7 @@ async fn connected_accounts_do_not_spend_the_own_allowance() {
     put(&api, "acct_1", "customers", json!({"id": "cus_1"}));
     app.apply(&[&with(signup(1), json!({"account": "acct_1"}))]).await;
     app.run(&["reconcile"]).await.success();
-    app.check("SELECT sum(reads), sum(connected_reads) FROM api_reads", "4|2").await;
+    app.check("SELECT sum(reads), sum(connected_reads) FROM api_reads", "6|2").await;
 }
 
 #[tokio::test]

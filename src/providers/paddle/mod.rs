@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
-use super::provider::{Envelope, Provider, RelayRules, Request};
+use super::provider::{Envelope, Need, Provider, RelayRules, Request};
 use crate::billing::{Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
@@ -45,6 +45,14 @@ impl Provider for Paddle {
             payload: request.json.into(),
             ..Envelope::default()
         }])
+    }
+
+    fn needs(&self) -> &'static [Need] {
+        &[Need {
+            given: &["adjustment.", "subscription.activated"],
+            types: &["transaction.paid", "transaction.completed", "transaction.updated"],
+            harm: "Payments are booked from the `transaction.*` events, so the ledger lacks them",
+        }]
     }
 
     fn lineage(&self, event: &Value) -> Lineage {

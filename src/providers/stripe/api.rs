@@ -23,7 +23,7 @@ pub const SPEC: ApiSpec = ApiSpec {
     livemode_of_key: |key| {
         key.split('_').find_map(|part| matches!(part, "live" | "test").then_some(part == "live"))
     },
-    connect: |client, _| Box::new(StripeApi(client)),
+    connect: |client, _, own| Box::new(StripeApi { client, own: own.map(String::from) }),
 };
 
 const PAGES: IdPages = IdPages {
@@ -60,20 +60,54 @@ const RETRIEVED_ONLY: &[(&str, &[&str], &str)] = &[
     ("subscription_schedule", &[], "/v1/subscription_schedules"),
 ];
 
-struct StripeApi(Arc<ApiClient>);
+/// A context is a path of accounts, and leads to the last.
+pub fn account_in(context: &str) -> &str {
+    context.rsplit('/').next().unwrap_or(context)
+}
+
+fn account_refused_on(refusal: &str) -> Option<String> {
+    Some(refusal.split_once("on account '")?.1.split_once('\'')?.0.into())
+}
+
+struct StripeApi {
+    client: Arc<ApiClient>,
+    /// The setting `account`.
+    own: Option<String>,
+}
 
 impl StripeApi {
+    fn has_organization_key(&self) -> bool {
+        self.client.key().split('_').nth(1) == Some("org")
+    }
+
+    /// The header that chooses an account. A context starts from the owner of the key.
+    fn account_header(&self, account: &Account) -> Option<(&'static str, String)> {
+        // Format 1 stored contexts that lead elsewhere.
+        let context =
+            account.context.as_deref().filter(|context| account_in(context) == account.id);
+        let context = match (context, self.has_organization_key()) {
+            (Some(context), true) => context.into(),
+            (None, true) => {
+                let path = self.own.iter().chain([&account.id]).filter(|id| !id.is_empty());
+                Vec::from_iter(path.map(String::as_str)).join("/")
+            }
+            (Some(context), false) => {
+                let below_own = |own| context.strip_prefix(own)?.strip_prefix('/');
+                self.own.as_deref().and_then(below_own).unwrap_or(context).into()
+            }
+            (None, false) if account.id.is_empty() => return None,
+            (None, false) => return Some(("stripe-account", account.id.clone())),
+        };
+        (!context.is_empty()).then_some(("stripe-context", context))
+    }
+
     fn get(&self, account: &Account, path: String) -> ApiRequest {
         let mut headers = vec![
-            ("authorization", format!("Bearer {}", self.0.key())),
+            ("authorization", format!("Bearer {}", self.client.key())),
             ("stripe-version", VERSION.into()),
         ];
         let for_connected_account = !account.id.is_empty();
-        match &account.context {
-            Some(context) => headers.push(("stripe-context", context.clone())),
-            None if for_connected_account => headers.push(("stripe-account", account.id.clone())),
-            None => {}
-        }
+        headers.extend(self.account_header(account));
         ApiRequest { path, headers, for_connected_account, ..ApiRequest::default() }
     }
 
@@ -83,7 +117,7 @@ impl StripeApi {
         after: Option<&str>,
     ) -> Result<Page<Dated<Value>>, ApiError> {
         let Page { items, next } =
-            Page::after_id(&self.0, request.clone(), diagnose, &PAGES, after).await?;
+            Page::after_id(&self.client, request.clone(), diagnose, &PAGES, after).await?;
         Ok(Page {
             items: items.iter().map(|item| item.parse(request)).collect::<Result<_, _>>()?,
             next,
@@ -129,6 +163,24 @@ fn diagnose(reply: &ErrorReply) -> Diagnosis {
 
 #[async_trait]
 impl Api for StripeApi {
+    fn has_own_account(&self) -> bool {
+        self.own.is_some() || !self.has_organization_key()
+    }
+
+    async fn own_account(&self) -> Result<Option<String>, ApiError> {
+        if self.own.is_some() || self.has_organization_key() {
+            return Ok(self.own.clone());
+        }
+        let request = self.get(&Account::default(), "/v1/account".into());
+        match self.client.retrieve(&request, diagnose).await {
+            Ok(found) => Ok(found.and_then(|account| account.value.id("id"))),
+            // Few restricted keys may read the account, but the refusal names it.
+            Err(ApiError::Forbidden { detail, .. }) => Ok(account_refused_on(&detail)),
+            Err(error) if error.is_refusal() || error.is_hopeless() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     fn allowance(&self, payments: i64) -> Option<i64> {
         Some((500 * payments).max(10_000))
     }
@@ -146,7 +198,7 @@ impl Api for StripeApi {
         let [from, to] = [period.start(), period.end()].map(Timestamp::timestamp);
         let request = self
             .get(account, format!("/v1/events?limit=100&created[gte]={from}&created[lte]={to}"));
-        Ok(Page::after_id(&self.0, request, diagnose, &PAGES, page).await?.into_events())
+        Ok(Page::after_id(&self.client, request, diagnose, &PAGES, page).await?.into_events())
     }
 
     fn swept_listings(&self) -> Vec<Listing> {
@@ -185,7 +237,7 @@ impl Api for StripeApi {
         pointer: &Pointer,
     ) -> Result<Option<Dated<Value>>, ApiError> {
         let Some(path) = locate(pointer) else { return Ok(None) };
-        let found = self.0.retrieve(&self.get(account, path), diagnose).await?;
+        let found = self.client.retrieve(&self.get(account, path), diagnose).await?;
         let Some(mut object) = found.filter(|object| !object.value.is_null()) else {
             return Ok(None);
         };
@@ -213,4 +265,16 @@ fn locate(pointer: &Pointer) -> Option<String> {
         (path.starts_with("/v1/") || path.starts_with("/v2/")) && path.bytes().all(plain)
     };
     pointer.path.clone().filter(on_the_api)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_the_keys_account() {
+        let refusal = "The provided key 'rk_live_***x' does not have the required permissions for this endpoint on account 'acct_1A2b'. Having the 'rak_x' permission would allow this request to continue.";
+        assert_eq!(account_refused_on(refusal).as_deref(), Some("acct_1A2b"));
+        assert_eq!(account_refused_on("Forbidden"), None);
+    }
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{Account, EventContent, Lineage, Pointer, Twin};
-use super::provider::{Envelope, Provider, RelayRules, Request};
+use super::provider::{Envelope, Need, Provider, RelayRules, Request};
 use crate::billing::{Extent, Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
@@ -55,6 +55,22 @@ impl Provider for Stripe {
         }])
     }
 
+    fn needs(&self) -> &'static [Need] {
+        &[Need {
+            given: &[
+                "refund.",
+                "charge.refund.",
+                "charge.dispute.",
+                "payment_intent.succeeded",
+                "invoice.paid",
+                "invoice.payment_succeeded",
+                "invoice_payment.paid",
+            ],
+            types: &["charge.succeeded", "charge.captured", "charge.refunded", "charge.updated"],
+            harm: "Payments are booked from the `charge.*` events, so the ledger lacks them",
+        }]
+    }
+
     fn lineage(&self, event: &Value) -> Lineage {
         let object = event.at("data.object");
         let customer = object.id("customer").or(event.id("data.previous_attributes.customer"));
@@ -73,12 +89,9 @@ impl Provider for Stripe {
 
     fn read(&self, mut event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let event_type = event.text("type").unwrap_or_default();
-        let context = event.id("context");
-        let account =
-            event.id("account").or_else(|| context.as_ref()?.rsplit('/').next().map(String::from));
         let mut content = EventContent {
             livemode: event.flag("livemode").or(event.flag("data.object.livemode")),
-            account: Account { id: account.unwrap_or_default(), context },
+            account: account_of(&event),
             ..EventContent::default()
         };
         let mut take = |pointer| event.pointer_mut(pointer).map(Value::take).unwrap_or_default();
@@ -139,4 +152,13 @@ fn pointer(thin_event: &Value) -> Option<Pointer> {
         kind: kind.map(|kind| objects::neutral_kind(&kind).into()),
         path: thin_event.text("related_object.url"),
     })
+}
+
+/// A connected account's event has `account`, and an organization's has `context`. With both,
+/// `context` can be the platform's, and would lead the API to the platform's objects.
+fn account_of(event: &Value) -> Account {
+    let context = event.id("context");
+    let id = event.id("account").or_else(|| Some(api::account_in(context.as_ref()?).into()));
+    let id = id.unwrap_or_default();
+    Account { context: context.filter(|context| api::account_in(context) == id), id }
 }

@@ -62,6 +62,10 @@ pub struct FakeApi {
 
 impl FakeApi {
     pub const KEY: &str = "rk_test_sdbx_sample";
+    /// Works only with a `Stripe-Context`.
+    pub const ORGANIZATION_KEY: &str = "sk_org_test_fake";
+    /// The id of the account that the other methods call "".
+    pub const ACCOUNT: &str = "acct_own";
 
     pub fn start(processor: Processor) -> std::io::Result<Self> {
         let (collections, calls) = Default::default();
@@ -152,10 +156,17 @@ async fn answer(
 impl Books {
     fn read(&self, call: &Call) -> Result<String, Refusal> {
         let header = |name| call.headers.get(name).and_then(|value| value.to_str().ok());
-        if header("authorization") != Some(&format!("Bearer {}", FakeApi::KEY)) {
+        let has_key = |key| header("authorization") == Some(&format!("Bearer {key}"));
+        if has_key(FakeApi::ORGANIZATION_KEY) && header("stripe-context").is_none() {
+            return Err((StatusCode::BAD_REQUEST, "missing_context"));
+        } else if !has_key(FakeApi::KEY) && !has_key(FakeApi::ORGANIZATION_KEY) {
             return Err((StatusCode::UNAUTHORIZED, "invalid_api_key"));
+        } else if call.path == "/v1/account" {
+            return Ok(format!(r#"{{"object":"account","id":"{}"}}"#, FakeApi::ACCOUNT));
         }
-        let account = header("stripe-context").or(header("stripe-account")).unwrap_or_default();
+        let context = header("stripe-context").or(header("stripe-account")).unwrap_or_default();
+        let account =
+            context.rsplit('/').next().filter(|id| *id != FakeApi::ACCOUNT).unwrap_or_default();
         let is_stripe = self.processor == Processor::Stripe;
         let path = call.path.trim_start_matches(if is_stripe { "/v1/" } else { "/" });
         let (name, id) = match path.rsplit_once('/') {
