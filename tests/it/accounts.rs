@@ -187,3 +187,28 @@ async fn status_and_check_name_the_events_that_an_endpoint_lacks() {
     app.apply(&[&paid("e1", json!({}))]).await;
     assert_eq!(warns().await, [false; 3]);
 }
+
+#[tokio::test]
+async fn a_history_from_an_organization_and_an_endpoint_is_booked_once_by_two_replicas() {
+    let history = Generator::new(Processor::Stripe).play(0..150);
+    let mut rng = fastrand::Rng::with_seed(14);
+    let mut events = Vec::from_iter(history.events.iter().map(|event| match rng.bool() {
+        true => with(event.body.clone(), from_organization()),
+        false => event.body.clone(),
+    }));
+    rng.shuffle(&mut events);
+    let later = events.split_off(events.len() / 2);
+    let app = App::start("").await;
+    send_all(&app.server, "stripe", encode(events)).await;
+    app.drain().await;
+
+    // The second replica brings the account's id, and the first learns it from the database.
+    app.configure("sources.stripe.account = 'acct_own'");
+    let second = app.replica(&[]).await;
+    tokio::join!(send_all(&second, "stripe", encode(later)), app.run(&["rebuild"])).1.success();
+    app.drain().await;
+    app.run(&["rebuild"]).await.success();
+    app.check("SELECT count(account) FROM objects", "0").await;
+    app.check("SELECT payment_id FROM ledger WHERE account IS NOT NULL GROUP BY 1 HAVING sum(amount) <> 0", "").await;
+    app.audit("stripe", &history).await;
+}

@@ -66,10 +66,22 @@ pub fn play(mut story: Story) -> History {
     if !account.facts.values().any(live) && account.chance(0.1) {
         account.change(&customer, json!({"deleted": true}), "customer.deleted");
     }
+    if account.chance(0.03) {
+        account.remake_product();
+    }
     account.finish()
 }
 
 impl Account {
+    /// The seller chooses a product's id, and may use it again.
+    fn remake_product(&mut self) {
+        let id = self.open("plan", "product", json!({"name": "First"}), "product.created");
+        self.change(&id, json!({"deleted": true}), "product.deleted");
+        self.pause();
+        self.create(id.clone(), "product", json!({"name": "Second", "deleted": false}));
+        self.raise(&id, "product.created", None);
+    }
+
     fn make(&mut self, prefix: &str, kind: &str, facts: Value) -> String {
         let id = format!("{prefix}_{}", self.token(24));
         self.create(id, kind, facts)
@@ -141,6 +153,7 @@ impl Account {
 fn collection(kind: &str) -> &'static str {
     match kind {
         "customer" => "customers",
+        "product" => "products",
         "subscription" => "subscriptions",
         "invoice" => "invoices",
         "invoice_payment" => "invoice_payments",
