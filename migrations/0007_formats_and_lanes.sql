@@ -11,12 +11,14 @@ ALTER TABLE tallyhook.events
     -- Null until a worker has read the event, and '' if it does not say.
     ADD object_kind text;
 
--- The objects that an event hangs from, where neither `customer_id` nor a stored row leads to it.
+-- The other objects that an event names, where neither `customer_id` nor a stored row leads to it.
 CREATE TABLE tallyhook.event_links (
     id text NOT NULL,
     kind text NOT NULL,
     source text NOT NULL,
     event_row bigint NOT NULL,
+    -- False if the event only describes this object beside its own.
+    is_parent boolean NOT NULL,
     PRIMARY KEY (id, event_row, kind)
 );
 CREATE INDEX links_by_event ON tallyhook.event_links (event_row);

@@ -3,26 +3,31 @@
 CREATE OR REPLACE VIEW tallyhook.misfiled AS
 SELECT o.source, o.account, o.id, o.payment_id,
     -- A payment moves with its refunds and disputes, because they share their ledger entries.
-    CASE WHEN o.kind IN ('refund', 'dispute') THEN coalesce(o.payment_id, o.id) ELSE o.id END AS group_id
-FROM tallyhook.stored_objects o
-WHERE o.account <> '' AND (
-    -- An organization's events name the account, and came before we knew that it is the source's own.
-    o.account = (SELECT account FROM tallyhook.sources WHERE source = o.source)
-    -- Format 1 read a connected account with the platform's context, and stored the platform's objects again.
-    OR (SELECT regexp_replace(context, '.*/', '') <> account FROM tallyhook.accounts
-        WHERE source = o.source AND account = o.account)
-    AND EXISTS (
+    CASE WHEN o.kind IN ('refund', 'dispute') THEN coalesce(o.payment_id, o.id) ELSE o.id END AS group_id,
+    a.is_own OR EXISTS (
         SELECT FROM tallyhook.stored_objects own
         WHERE (own.id, own.source, own.kind, own.account, own.livemode) = (o.id, o.source, o.kind, '', o.livemode)
-            -- Two accounts may each have chosen such an id.
-            AND (o.kind NOT IN ('product', 'price', 'plan', 'coupon', 'account') OR own.data = o.data)
-        OFFSET 0));
+            AND (NOT a.may_be_shared OR own.data = o.data)
+        OFFSET 0) AS is_certain,
+    a.may_be_shared
+FROM tallyhook.stored_objects o, LATERAL (
+    SELECT
+        -- An organization's events name the account, and came before we knew that it is the source's own.
+        o.account IS NOT DISTINCT FROM (SELECT account FROM tallyhook.sources WHERE source = o.source) AS is_own,
+        -- Format 1 read a connected account with the platform's context, and stored the platform's objects
+        -- under it. Which they are shows when the own account has them too.
+        (SELECT regexp_replace(context, '.*/', '') <> account FROM tallyhook.accounts
+            WHERE source = o.source AND account = o.account) AS was_misread,
+        -- Two accounts may each have chosen such an id.
+        o.kind IN ('product', 'price', 'plan', 'coupon', 'account') AS may_be_shared
+) a
+WHERE o.account <> '' AND (a.is_own OR a.was_misread);
 
 -- Moves those of `ids` that are misfiled, and returns what it moved. Where the own account has the object too,
 -- the newer row stays. It is left outdated, so that a rebuild derives it from the events of both.
--- The caller holds the locks of these objects and of their payments.
-CREATE OR REPLACE FUNCTION tallyhook.refile(of_source text, ids text[]) RETURNS TABLE (from_account text, moved_id text)
-LANGUAGE plpgsql AS $$
+-- `are_own` says that an event of the own account describes them. The caller holds the locks of these objects and of their payments.
+CREATE OR REPLACE FUNCTION tallyhook.refile(of_source text, ids text[], are_own boolean)
+RETURNS TABLE (from_account text, moved_id text) LANGUAGE plpgsql AS $$
 DECLARE
     one record;
     copy record;
@@ -30,8 +35,9 @@ DECLARE
 BEGIN
     FOR one IN
         SELECT account, id, group_id FROM tallyhook.misfiled WHERE source = of_source AND id = ANY (ids)
+            AND (is_certain OR are_own AND NOT may_be_shared)
         UNION SELECT account, group_id, group_id FROM tallyhook.misfiled
-            WHERE source = of_source AND payment_id = ANY (ids) AND group_id = payment_id
+            WHERE source = of_source AND payment_id = ANY (ids) AND group_id = payment_id AND (is_certain OR are_own)
         ORDER BY 3, 2
     LOOP
         FOR copy IN

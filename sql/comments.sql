@@ -118,7 +118,7 @@ BEGIN
             ('events.alone', 'Internal: runs in a transaction of its own.'),
             ('events.account', 'Internal: the account whose event list it was recovered from.'),
             ('events.overtaken', 'Internal: it is resolved or thin, and its object has newer state.'),
-            ('events.customer_id', 'Internal: its customer, where no stored object leads there.'),
+            ('events.customer_id', 'The customer that it names, once a worker has read it.'),
             ('events.fingerprint', 'Internal: a second identity, where the event id is not signed.'),
             ('events.body_hash', 'Internal: finds the raw body, where the payload differs from it.'),
             ('events.lane', 'Internal: the handlers that it reaches, once it is isolated.'),

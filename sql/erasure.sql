@@ -62,9 +62,11 @@ DECLARE
     personal constant text[] := tallyhook.personal_fields();
     kinds text[];
     ids text[];
+    customers text[];
     event_rows bigint[];
 BEGIN
-    SELECT array_agg(f.kind), array_agg(f.id) INTO kinds, ids FROM tallyhook.family(of_source, root_kinds, root) f;
+    SELECT array_agg(f.kind), array_agg(f.id), array_agg(f.id) FILTER (WHERE f.kind = 'customer')
+    INTO kinds, ids, customers FROM tallyhook.family(of_source, root_kinds, root) f;
     IF ids IS NULL THEN
         RETURN 0;
     END IF;
@@ -73,6 +75,9 @@ BEGIN
     FROM tallyhook.mark_erased(array_fill(of_source, ARRAY[cardinality(ids)]), kinds, ids) HAVING count(*) > 0;
     event_rows := ARRAY(
         SELECT a.event_row FROM unnest(kinds, ids) f(kind, id), tallyhook.events_about(of_source, f.kind, f.id) a
+        -- An object can pass from one customer to another, and each keeps their own events.
+        WHERE root_kinds <> '{customer}' OR (
+            SELECT customer_id <> ALL (customers) FROM tallyhook.events WHERE id = a.event_row) IS NOT TRUE
         UNION
         -- Only its text says whose a body that is not JSON is, and there a plain number may be anybody's.
         SELECT e.id FROM tallyhook.events e WHERE source = of_source AND payload IS NULL AND body_hash IS NOT NULL

@@ -28,14 +28,14 @@ RETURN CASE WHEN named <> '' THEN ARRAY[lower(named)] ELSE (
     FROM tallyhook.kinds_with(of_source, of_id) known
 ) END;
 
--- The events that name an object as the one that they hang from.
+-- The events about other objects that name this one.
 CREATE OR REPLACE FUNCTION tallyhook.events_under(of_source text, of_kind text, of_id text)
-RETURNS TABLE (event_row bigint) LANGUAGE sql STABLE
+RETURNS TABLE (event_row bigint, is_parent boolean) LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT id FROM tallyhook.events
+    SELECT id, true FROM tallyhook.events
     WHERE source = of_source AND customer_id = of_id AND tallyhook.same_kind(of_id, of_kind, 'customer')
     UNION ALL
-    SELECT l.event_row FROM tallyhook.event_links l
+    SELECT l.event_row, l.is_parent FROM tallyhook.event_links l
     WHERE source = of_source AND id = of_id AND tallyhook.same_kind(of_id, of_kind, kind);
 END;
 
@@ -74,6 +74,10 @@ BEGIN ATOMIC
             UNION ALL SELECT o.kind, o.id FROM tallyhook.stored_objects o
             WHERE o.source = of_source AND o.payment_id = f.id AND tallyhook.same_kind(f.id, f.kind, 'payment')
             UNION ALL
+            -- A checkout can know the customer though its payment does not.
+            SELECT 'payment_intent', o.payment_intent_id FROM tallyhook.stored_objects o
+            WHERE o.source = of_source AND o.id = f.id AND o.kind = 'checkout' AND f.kind = 'checkout'
+            UNION ALL
             -- A payment names its invoice, or a link object names both.
             SELECT paid.kind, paid.id FROM tallyhook.stored_objects o, LATERAL (
                 VALUES (o.kind, o.id), ('payment', o.payment_id), ('payment_intent', o.payment_intent_id)
@@ -81,18 +85,17 @@ BEGIN ATOMIC
             WHERE o.source = of_source AND o.invoice_id = f.id AND tallyhook.same_kind(f.id, f.kind, 'invoice')
                 AND o.state ->> 'status' IS DISTINCT FROM 'detached'
             UNION ALL
+            -- The object of each event under it. All else that a customer's event names is theirs too.
             SELECT named.kind, named.id FROM tallyhook.events_under(of_source, f.kind, f.id) u, LATERAL (
-                SELECT coalesce(e.object_kind, ''), e.object_id FROM tallyhook.events e
-                WHERE e.id = u.event_row AND NOT EXISTS (
-                    -- It has passed to another customer since.
-                    SELECT FROM tallyhook.stored_objects o
-                    WHERE f.kind = 'customer' AND o.source = of_source AND o.id = e.object_id
-                        AND o.kind = e.object_kind AND o.customer_id <> f.id OFFSET 0)
+                SELECT coalesce(e.object_kind, ''), e.object_id FROM tallyhook.events e WHERE e.id = u.event_row
                 UNION ALL
-                SELECT l.kind, l.id FROM tallyhook.event_links l
-                WHERE l.event_row = u.event_row AND l.kind = 'customer' AND f.kind = 'customer'
+                SELECT l.kind, l.id FROM tallyhook.event_links l WHERE l.event_row = u.event_row AND f.kind = 'customer'
                 OFFSET 0
             ) named(kind, id)
+            WHERE u.is_parent AND (kinds <> '{customer}' OR NOT EXISTS (
+                -- Unless its row says that it is another customer's now.
+                SELECT FROM tallyhook.stored_objects o
+                WHERE o.source = of_source AND o.id = named.id AND o.kind = named.kind AND o.customer_id <> root OFFSET 0))
             OFFSET 0 -- Keeps these index look-ups per parent.
         ) child
         WHERE child.id IS NOT NULL

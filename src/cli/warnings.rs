@@ -22,8 +22,8 @@ pub async fn find(pool: &Pool) -> Result<Vec<Warning>> {
         warnings.extend(needs.filter(|need| need.is_unmet(&seen)).map(|need| Warning {
             source: source.clone(),
             message: format!(
-                "none of these events arrives: {}. {}. Add them to the endpoint.",
-                need.types.join(", "),
+                "no {} event arrives. {}. Add them to the endpoint.",
+                need.types.join(" or "),
                 need.harm
             ),
         }));

@@ -101,7 +101,7 @@ async fn refile(
             false => free.push(id.as_str()),
         }
     }
-    Ok((accounts::refile(tx, source, &free).await?, busy))
+    Ok((accounts::refile(tx, source, &free, false).await?, busy))
 }
 
 async fn lock<'a>(

@@ -146,11 +146,12 @@ pub fn compact(object: &Value) -> String {
 
 /// An object's customer, under any of the names that processors give it.
 pub fn customer_of(object: &Value) -> Option<String> {
-    const PATHS: [&str; 5] = [
+    const PATHS: [&str; 6] = [
         "customer_id",
         "customer",
         "customer.customer_id",
         "customer.customer_code",
+        "customer.id",
         "primary_recipient.customer_id",
     ];
     PATHS.iter().find_map(|path| object.id(path))
@@ -166,7 +167,10 @@ pub fn plain_snapshot(kind: &str, id: String, as_of: Timestamp, object: &Value) 
             .flat_map(|path| object.map(path))
             .collect(),
         customer_id: customer_of(object),
-        payment_id: object.id("payment_id").filter(|_| kind != "payment"),
+        payment_id: object
+            .id("payment_id")
+            .or(object.id("disputed_payment.payment_id"))
+            .filter(|_| kind != "payment"),
         amount: ["amount", "amount_money.amount", "total_amount"]
             .iter()
             .find_map(|path| object.at(path).as_i64()),

@@ -45,8 +45,18 @@ impl Provider for Adyen {
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
         let body: Value = serde_json::from_str(request.json)?;
         if body.get(ITEMS).is_none() {
+            // `eventId` is the reference of whatever caused the event, and one cause can have several.
+            let former_id = body
+                .id("eventId")
+                .map(|event_id| FormerId { event_id, mark: body["type"].to_string() });
+            let [kind, token] =
+                ["type", "data.storedPaymentMethodId"].map(|path| signed_text(body.at(path)));
             return Ok(vec![Envelope {
-                event_id: body.id("eventId").unwrap_or_else(|| hash_id(request.body)),
+                event_id: match &former_id {
+                    Some(former) => format!("{}:{kind}:{token}", former.event_id),
+                    None => hash_id(request.body),
+                },
+                former_id,
                 event_type: body.text("type"),
                 object_id: body.id("data.id"),
                 occurred_at: body.time("timestamp").or(body.time("createdAt")),

@@ -24,6 +24,9 @@ pub struct Lineage {
     pub parents: Vec<(Kind, String)>,
 }
 
+/// The kind of a payment's second name, where its refunds know only that.
+pub const PAYMENT_REFERENCE: &str = "payment_reference";
+
 impl Lineage {
     pub fn new<const N: usize>(kind: Option<&str>, parents: [(Kind, Option<String>); N]) -> Self {
         let parents = parents.into_iter().filter_map(|(kind, id)| Some((kind, id?))).collect();

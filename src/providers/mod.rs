@@ -21,7 +21,7 @@ mod standard;
 mod stripe;
 
 pub use api::{Api, ApiSpec, ListedEvent, Listing};
-pub use content::{Account, Pointer};
+pub use content::{Account, PAYMENT_REFERENCE, Pointer};
 pub use provider::Provider;
 pub use reader::{Fetched, ParsedEvent, Reader};
 pub use registry::{PROVIDERS, named, standard_scheme};

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::content::{EventContent, Lineage};
+use super::content::{EventContent, Lineage, PAYMENT_REFERENCE};
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{Kind, Timestamp};
 use crate::payload::fields::{Fields, plain_snapshot};
@@ -38,7 +38,15 @@ impl Provider for Paystack {
         let number = ["data.customer.id", "data.customer", "data.customer_id"];
         let number = number.iter().find_map(|path| event.id(path));
         let payment = event.id("data.transaction.id");
-        let parents = [(Kind::Customer, code), (Kind::Customer, number), (Kind::Payment, payment)];
+        let is_charge = matches!(subject(event), Some(("payment", _)));
+        let reference =
+            event.id(if is_charge { "data.reference" } else { "data.transaction_reference" });
+        let parents = [
+            (Kind::Customer, code),
+            (Kind::Customer, number),
+            (Kind::Payment, payment),
+            (PAYMENT_REFERENCE.into(), reference),
+        ];
         Lineage::new(subject(event).map(|(kind, _)| kind), parents)
     }
 

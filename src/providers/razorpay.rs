@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{Kind, Rules, Snapshot, State};
-use crate::payload::fields::{Fields, plain_snapshot, step};
+use crate::payload::fields::{Fields, customer_of, plain_snapshot, step};
 use crate::payload::{ID_BYTES_MAX, Unreadable, hash_id};
 use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme, header};
 
@@ -40,10 +40,22 @@ impl Provider for Razorpay {
 
     fn lineage(&self, event: &Value) -> Lineage {
         let entities = entities(event);
-        let first = |key| entities.iter().find_map(|(_, entity)| entity.id(key));
-        let parents =
-            [(Kind::Customer, first("customer_id")), (Kind::Payment, first("payment_id"))];
-        Lineage::new(entities.first().map(|(kind, _)| *kind), parents)
+        let Some(((kind, subject), others)) = entities.split_first() else {
+            return Lineage::default();
+        };
+        let mut lineage = Lineage::new(Some(kind), [(Kind::Customer, customer_of(subject))]);
+        // Many people pay one QR code or virtual account, so it is none of theirs.
+        if matches!(
+            *kind,
+            "order" | "invoice" | "payment_link" | "subscription" | "refund" | "dispute"
+        ) {
+            let customer = entities.iter().find_map(|(_, entity)| customer_of(entity));
+            lineage = Lineage::new(Some(kind), [(Kind::Customer, customer)]);
+            let named =
+                others.iter().filter_map(|(kind, entity)| Some(((*kind).into(), entity.id("id")?)));
+            lineage.parents.extend(named);
+        }
+        lineage
     }
 
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {

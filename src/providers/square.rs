@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
-use crate::billing::{Extent, Kind};
+use crate::billing::{Extent, Kind, Rules};
 use crate::http::client::check_url;
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, customer_of, plain_snapshot, required};
@@ -41,10 +41,10 @@ impl Provider for Square {
     }
 
     fn lineage(&self, event: &Value) -> Lineage {
-        Lineage::new(
-            event["data"]["type"].as_str(),
-            [(Kind::Customer, customer_of(object_in(event)))],
-        )
+        let object = object_in(event);
+        let parents =
+            [(Kind::Customer, customer_of(object)), ("order".into(), object.id("order_id"))];
+        Lineage::new(event["data"]["type"].as_str(), parents)
     }
 
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
@@ -52,7 +52,8 @@ impl Provider for Square {
         let object = object_in(&event);
         let deleted = event.at("data.deleted") == true;
         // An order event holds a note about the order, which has no `id`.
-        let id = object.id("id").or_else(|| event.id("data.id").filter(|_| deleted));
+        let id = object.id("id").or(object.id("dispute_id").filter(|_| kind == "dispute"));
+        let id = id.or_else(|| event.id("data.id").filter(|_| deleted));
         let as_of = object.time("updated_at").or(event.time("created_at"));
         let snapshot = id.zip(as_of).map(|(id, as_of)| {
             let mut snapshot = plain_snapshot(&kind, id, as_of, object);
@@ -61,6 +62,20 @@ impl Provider for Square {
             snapshot
         });
         Ok(EventContent { snapshots: Vec::from_iter(snapshot), ..EventContent::default() })
+    }
+
+    fn rules(&self) -> &'static dyn Rules {
+        &Self
+    }
+}
+
+impl Rules for Square {
+    fn implied_statuses(&self, kind: &Kind, status: &str) -> &'static [&'static str] {
+        // `PARTIALLY_REFUNDED` can follow a partial payment.
+        match (kind, status) {
+            (Kind::Invoice, "REFUNDED") => &["PAID"],
+            _ => &[],
+        }
     }
 }
 

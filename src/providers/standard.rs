@@ -13,7 +13,7 @@ use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{Kind, NoQuirks, Rules, Timestamp};
 use crate::payload::Unreadable;
-use crate::payload::fields::{Fields, plain_snapshot, required};
+use crate::payload::fields::{Fields, customer_of, plain_snapshot, required};
 use crate::signature::{
     Algorithm, Credentials, Keys, Options, Rejection, Scheme, Signed, check_age, header,
 };
@@ -102,8 +102,20 @@ impl Provider for Vendor {
     }
 
     fn lineage(&self, event: &Value) -> Lineage {
-        let customer = event.id("data.customer_id").or(event.id("data.customer.customer_id"));
-        Lineage::new(self.object(event).0.as_deref(), [(Kind::Customer, customer)])
+        let (kind, id, _) = self.object(event);
+        // An unknown sender's type need not name a kind, but it is all that tells its numbers apart.
+        let is_number = id.is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_digit()));
+        let kind = kind.as_deref().or(event["type"]
+            .as_str()
+            .and_then(|name| name.rsplit('.').nth(1))
+            .filter(|_| is_number));
+        let payment = event
+            .id("data.payment_id")
+            .filter(|_| kind.is_some_and(|kind| matches!(kind, "refund" | "dispute")));
+        Lineage::new(
+            kind,
+            [(Kind::Customer, customer_of(&event["data"])), (Kind::Payment, payment)],
+        )
     }
 
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {

@@ -75,6 +75,18 @@ pub async fn set_own(pool: &Pool, source: &str, id: &str) -> Result<()> {
     pool.execute(update.bind(source).bind(id)).await.map(drop)
 }
 
+/// Whether a replica of format 1 may still be storing rows under this account. It would take an
+/// object that we had moved for a new one. No deploy lasts a day.
+pub async fn may_be_in_use_by_format_1(pool: &Pool, source: &str, account: &str) -> Result<bool> {
+    let select = query(
+        "SELECT EXISTS (
+             SELECT FROM tallyhook.accounts, tallyhook.migrations old, tallyhook.migrations new
+             WHERE source = $1 AND account = $2 AND old.version = 6 AND new.version = 7
+                 AND new.installed_on > greatest(old.installed_on + '1 minute', now() - interval '1 day'))",
+    );
+    Ok(pool.value(select.bind(source).bind(account)).await?.unwrap_or_default())
+}
+
 /// Each source whose own account has been taken for a connected one, and that account.
 pub async fn taken_for_connected(pool: &Pool) -> Result<Vec<(String, String)>> {
     let select = "SELECT source, account FROM tallyhook.sources JOIN tallyhook.accounts USING (source, account)";
@@ -102,12 +114,21 @@ pub async fn misfiled(
     source: &str,
     ids: &[String],
 ) -> Result<Vec<(String, String)>> {
-    let select =
-        query("SELECT id, group_id FROM tallyhook.misfiled WHERE source = $1 AND id = ANY ($2)");
+    let select = query(
+        "SELECT id, group_id FROM tallyhook.misfiled WHERE source = $1 AND id = ANY ($2) AND is_certain",
+    );
     tx.rows(select.bind(source).bind(ids)).await
 }
 
 /// Returns the former account and the id of each object that moved. See `sql/accounts.sql`.
-pub async fn refile(tx: &mut Tx<'_>, source: &str, ids: &[&str]) -> Result<Vec<(String, String)>> {
-    tx.rows(query("SELECT * FROM tallyhook.refile($1, $2)").bind(source).bind(ids)).await
+pub async fn refile(
+    tx: &mut Tx<'_>,
+    source: &str,
+    ids: &[&str],
+    are_own: bool,
+) -> Result<Vec<(String, String)>> {
+    tx.rows(
+        query("SELECT * FROM tallyhook.refile($1, $2, $3)").bind(source).bind(ids).bind(are_own),
+    )
+    .await
 }

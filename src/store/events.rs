@@ -122,7 +122,7 @@ pub async fn finish(tx: &mut Tx<'_>, finished: &[Finished<'_>]) -> Result<()> {
     let recorded = tx.execute(update).await?;
     let new = finished.iter().filter(|f| f.outcome.is_some()).count();
     assert_eq!(recorded, new as u64, "every applied event is recorded exactly once");
-    links::record_parents(tx, finished.iter().filter_map(|f| f.links.as_ref()).collect()).await
+    links::record_others(tx, finished.iter().filter_map(|f| f.links.as_ref()).collect()).await
 }
 
 /// These events describe what their thin twins, which came first, only pointed at.

@@ -10,10 +10,11 @@ pub struct Links<'a> {
     pub event_row: i64,
     pub source: &'a str,
     pub object_kind: &'a str,
-    /// Set where no stored row leads from the customer to the event.
     pub customer_id: Option<&'a str>,
     /// For `event_links`.
     pub parents: Vec<Identity<'a>>,
+    /// The other objects that it describes. Its own object does not hang from them.
+    pub described: Vec<Identity<'a>>,
 }
 
 /// Locks some of a source's finished events that no worker of this release has read, dead ones first.
@@ -44,23 +45,27 @@ pub async fn record(tx: &mut Tx<'_>, links: &[Links<'_>]) -> Result<()> {
         .bind(column(links, |one| one.object_kind))
         .bind(column(links, |one| one.customer_id));
     tx.execute(update).await?;
-    record_parents(tx, links.iter().collect()).await
+    record_others(tx, links.iter().collect()).await
 }
 
-pub(super) async fn record_parents(tx: &mut Tx<'_>, links: Vec<&Links<'_>>) -> Result<()> {
-    let rows: Vec<(&Links, &Identity)> =
-        links.iter().flat_map(|one| one.parents.iter().map(|parent| (*one, parent))).collect();
+pub(super) async fn record_others(tx: &mut Tx<'_>, links: Vec<&Links<'_>>) -> Result<()> {
+    let mut rows: Vec<(&Links, &Identity, bool)> = Vec::new();
+    for one in links {
+        rows.extend(one.parents.iter().map(|parent| (one, parent, true)));
+        rows.extend(one.described.iter().map(|other| (one, other, false)));
+    }
     if rows.is_empty() {
         return Ok(());
     }
     let insert = query(
-        "INSERT INTO tallyhook.event_links (event_row, source, kind, id)
-         SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[]) ON CONFLICT DO NOTHING",
+        "INSERT INTO tallyhook.event_links (event_row, source, kind, id, is_parent)
+         SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[]) ON CONFLICT DO NOTHING",
     );
     let insert = insert
-        .bind(column(&rows, |(event, _)| event.event_row))
-        .bind(column(&rows, |(event, _)| event.source))
-        .bind(column(&rows, |(_, parent)| parent.kind))
-        .bind(column(&rows, |(_, parent)| parent.id));
+        .bind(column(&rows, |(event, ..)| event.event_row))
+        .bind(column(&rows, |(event, ..)| event.source))
+        .bind(column(&rows, |(_, object, _)| object.kind))
+        .bind(column(&rows, |(_, object, _)| object.id))
+        .bind(column(&rows, |(.., is_parent)| *is_parent));
     tx.execute(insert).await.map(drop)
 }

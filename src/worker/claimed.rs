@@ -3,7 +3,7 @@
 use crate::billing::{Identity, Key, State, group_key};
 use crate::config::{Config, Source};
 use crate::payload::Unreadable;
-use crate::providers::ParsedEvent;
+use crate::providers::{PAYMENT_REFERENCE, ParsedEvent};
 use crate::store::erasure::Scrub;
 use crate::store::events::Event;
 use crate::store::links::Links;
@@ -14,13 +14,15 @@ pub struct Claimed<'a> {
     pub event: &'a Event,
     pub source: &'a Source,
     pub parsed: ParsedEvent<'a>,
+    /// Its own object is an erased customer's, and not only another that it describes.
+    subject_erased: bool,
 }
 
 impl<'a> Claimed<'a> {
     /// An event with no effect but its own record.
     pub fn unread(config: &'a Config, event: &'a Event) -> Self {
         let source = &config.sources[&event.source];
-        Self { event, source, parsed: source.reader.empty() }
+        Self { event, source, parsed: source.reader.empty(), subject_erased: false }
     }
 
     pub fn read(config: &'a Config, event: &'a Event) -> Result<Self, Unreadable> {
@@ -62,16 +64,20 @@ impl<'a> Claimed<'a> {
             parents.iter().find(|parent| parent.is_customer()).map(|customer| customer.id);
         parents.sort_unstable();
         parents.dedup();
-        let customers = parents.iter().filter(|parent| parent.is_customer()).count();
-        if customers <= 1 {
-            parents.retain(|parent| row.is_none() && !parent.is_customer());
-        }
+        let has_aliases = parents.iter().filter(|parent| parent.is_customer()).count() > 1;
+        parents.retain(|parent| match parent.is_customer() {
+            true => has_aliases,
+            false => row.is_none_or(|row| row.parents().all(|stored| stored != *parent)),
+        });
+        // The others of an object with a customer are found through that customer or their own events.
+        let others = self.parsed.objects().skip(1).filter(|other| !parents.contains(other));
+        let described = others.filter(|_| customer_id.is_none()).collect();
         Links {
             event_row: self.event.id,
             source: &self.source.name,
             object_kind: self.subject().map_or("", |subject| subject.kind),
-            customer_id: customer_id
-                .filter(|id| row.is_none_or(|row| row.customer_id.as_deref() != Some(id))),
+            customer_id,
+            described,
             parents,
         }
     }
@@ -98,9 +104,23 @@ impl<'a> Claimed<'a> {
     }
 
     pub fn note_erasure(&mut self, loaded: &Loaded) {
-        if self.mentioned().any(|object| loaded.is_erased(&self.source.name, object)) {
+        let is_erased = |object| loaded.is_erased(&self.source.name, object);
+        let first = self.parsed.objects().take(1);
+        let subject_erased =
+            first.chain(self.subject()).chain(self.parsed.parents()).any(is_erased);
+        let erased = self.mentioned().any(is_erased);
+        self.subject_erased = subject_erased;
+        if erased {
             self.parsed.erase();
         }
+    }
+
+    fn erased_objects(&self) -> Vec<Identity<'_>> {
+        if !self.subject_erased {
+            return self.parsed.objects().skip(1).collect();
+        }
+        let references = self.parsed.parents().filter(|parent| parent.kind == PAYMENT_REFERENCE);
+        self.parsed.objects().chain(self.subject()).chain(references).collect()
     }
 
     /// What to scrub, if it is about somebody who was erased.
@@ -108,7 +128,7 @@ impl<'a> Claimed<'a> {
         self.parsed.erased.then(|| Scrub {
             event_row: self.event.id,
             source: &self.source.name,
-            objects: self.parsed.objects().chain(self.subject()).collect(),
+            objects: self.erased_objects(),
             spared,
         })
     }

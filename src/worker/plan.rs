@@ -107,7 +107,7 @@ impl<'a> Plan<'a> {
     /// Runs the billing rules on the event's snapshots.
     fn apply(
         &self,
-        Claimed { event, source, parsed }: &'a Claimed<'a>,
+        Claimed { event, source, parsed, .. }: &'a Claimed<'a>,
         draft: &mut Effects<'a>,
     ) -> Vec<About> {
         let report =
@@ -142,7 +142,7 @@ impl<'a> Plan<'a> {
         twin_came_first: bool,
         draft: &mut Effects,
     ) -> Option<About> {
-        let Claimed { event, source, parsed } = claimed;
+        let Claimed { event, source, parsed, .. } = claimed;
         let pointer = parsed.content.pointer.as_ref()?;
         let key = parsed.key(&pointer.kind.clone().unwrap_or_default(), &pointer.id);
         if !twin_came_first && source.reconciliation.is_some() {

@@ -100,27 +100,35 @@ pub async fn prepare<'a>(
     Ok(prepared)
 }
 
-/// Rows that are still under the own account's id move first, or their objects would seem new and be
-/// announced and booked again. Returns whether any moved.
+/// Rows of the own account that are stored under another move first, or their objects would seem new
+/// and be announced and booked again. Returns whether any moved.
 async fn file_under_own_accounts(
     tx: &mut Tx<'_>,
     events: &mut [Claimed<'_>],
     loaded: &Loaded,
     busy: &[i32],
 ) -> Result<bool> {
+    let connected = loaded.mirror.objects.keys().filter(|key| !key.account.is_empty());
+    let connected: HashSet<&str> = connected.map(|key| key.id.as_str()).collect();
+    let mut suspects = HashMap::<&str, Vec<String>>::new();
+    for claimed in events {
+        let source = claimed.source.name.as_str();
+        let own = loaded.own_accounts.get(source);
+        own.into_iter().for_each(|own| claimed.parsed.note_own_account(&own.id));
+        let is_suspect = own.is_some_and(|own| own.has_misfiled)
+            || claimed.parsed.object_ids().any(|id| connected.contains(id));
+        if is_suspect
+            && claimed.parsed.content.account.id.is_empty()
+            && !claimed.lock_keys().iter().any(|key| busy.contains(key))
+        {
+            let ids = claimed.keys().chain(claimed.group_keys()).map(|key| key.id);
+            suspects.entry(source).or_default().extend(ids);
+        }
+    }
     let mut moved = false;
-    for (source, own) in &loaded.own_accounts {
-        let mut ids = Vec::new();
-        for claimed in events.iter_mut().filter(|claimed| claimed.source.name == *source) {
-            claimed.parsed.note_own_account(&own.id);
-            if own.has_misfiled && !claimed.lock_keys().iter().any(|key| busy.contains(key)) {
-                ids.extend(claimed.keys().chain(claimed.group_keys()).map(|key| key.id));
-            }
-        }
-        if !ids.is_empty() {
-            let ids = Vec::from_iter(ids.iter().map(String::as_str));
-            moved |= !accounts::refile(tx, source, &ids).await?.is_empty();
-        }
+    for (source, ids) in suspects {
+        let ids = Vec::from_iter(ids.iter().map(String::as_str));
+        moved |= !accounts::refile(tx, source, &ids, true).await?.is_empty();
     }
     Ok(moved)
 }

@@ -174,15 +174,15 @@ async fn status_and_check_name_the_events_that_an_endpoint_lacks() {
     let warns = async || {
         let mut warned = Vec::new();
         for command in [&["status"][..], &["status", "--json"], &["check"]] {
-            warned.push(
-                app.run(command).await.success().contains("charge.succeeded, charge.captured"),
-            );
+            warned.push(app.run(command).await.success().contains("no charge.succeeded event"));
         }
         warned
     };
     app.apply(&[&signup(1)]).await;
     assert_eq!(warns().await, [false; 3]);
     app.apply(&[&refunded(json!({}))]).await;
+    assert_eq!(warns().await, [true; 3]);
+    app.apply(&[&event("e0", "charge.refunded", 0, charge(json!({})))]).await;
     assert_eq!(warns().await, [true; 3]);
     app.apply(&[&paid("e1", json!({}))]).await;
     assert_eq!(warns().await, [false; 3]);
@@ -211,4 +211,40 @@ async fn a_history_from_an_organization_and_an_endpoint_is_booked_once_by_two_re
     app.check("SELECT count(account) FROM objects", "0").await;
     app.check("SELECT payment_id FROM ledger WHERE account IS NOT NULL GROUP BY 1 HAVING sum(amount) <> 0", "").await;
     app.audit("stripe", &history).await;
+}
+
+#[tokio::test]
+async fn a_platforms_payment_that_only_a_misread_seller_has_is_not_announced_again() {
+    let app = App::start("").await;
+    app.witness("became.payment.*").await;
+    app.sql(&format!(
+        "INSERT INTO accounts VALUES ('stripe', 'acct_a', 'acct_own');
+         INSERT INTO events (source, origin, account, event_id, type, object_id, payload)
+         VALUES ('stripe', 'recovered', 'acct_a', 'e1', 'charge.succeeded', 'ch_1', '{}')",
+        paid("e1", json!({}))
+    ))
+    .await;
+    app.until(BOOKS, "acct_a|1000").await;
+    app.apply(&[&event("e2", "charge.updated", 9, charge(json!({})))]).await;
+    app.check(BOOKS, "own|1000").await;
+    app.check("SELECT count(*) FROM seen", "1").await;
+}
+
+#[tokio::test]
+async fn nothing_moves_by_itself_while_format_1_may_still_be_running() {
+    let mut app = App::start("").await;
+    app.apply(&[&paid("e1", from_organization())]).await;
+    let api = FakeApi::start(Processor::Stripe).unwrap();
+    for (upgraded, own) in [("1 hour", ""), ("2 days", FakeApi::ACCOUNT)] {
+        app.sql(&format!(
+            "UPDATE migrations SET installed_on = now() - CASE WHEN version > 6 THEN '{upgraded}' ELSE interval '1 year' END;
+             UPDATE sources SET last_reconciled_at = NULL, reconcile_tried_at = NULL"
+        )).await;
+        app.restart(&api_settings("stripe", &api)).await;
+        app.until(
+            "SELECT max(account), count(last_reconciled_at) FROM sources",
+            &format!("{own}|1"),
+        )
+        .await;
+    }
 }

@@ -141,8 +141,7 @@ async fn erasure_finds_the_customer_in_each_processors_shape() {
     let at = "2026-01-01T00:00:00Z";
     for (number, who) in [(1, "leaving"), (2, "staying")] {
         let code = json!({"customer_code": format!("CUS_{who}"), "email": who});
-        let charge =
-            json!({"id": 3 - number, "customer": with(code.clone(), json!({"id": number}))});
+        let charge = json!({"id": 3 - number, "reference": who, "customer": with(code.clone(), json!({"id": number}))});
         let plan =
             json!({"subscription_code": format!("SUB_{who}"), "customer": code, "updatedAt": at});
         apply(
@@ -151,6 +150,7 @@ async fn erasure_finds_the_customer_in_each_processors_shape() {
             [
                 json!({"event": "charge.success", "data": charge}),
                 json!({"event": "subscription.create", "data": plan}),
+                json!({"event": "refund.processed", "data": {"transaction_reference": who}}),
             ],
         )
         .await;
@@ -171,7 +171,7 @@ async fn erasure_finds_the_customer_in_each_processors_shape() {
         )
     };
     app.check(&kept("leaving"), "0|0").await;
-    app.check(&kept("staying"), "5|2").await;
+    app.check(&kept("staying"), "6|2").await;
 }
 
 #[tokio::test]
@@ -252,4 +252,148 @@ async fn an_erased_customers_dead_order_can_be_replayed_until_they_are_erased_ag
         app.until(TRACES, "0").await;
         app.check("SELECT message #>> '{object,reference}' FROM seen", shipped).await;
     }
+}
+
+#[tokio::test]
+async fn erasure_follows_a_checkout_to_a_guests_payment_and_its_review() {
+    let app = App::start("").await;
+    let checkout = json!({"object": "checkout.session", "id": "cs_1", "customer": "cus_1", "payment_intent": "pi_1"});
+    app.apply(&[
+        &event("e1", "checkout.session.completed", 0, checkout),
+        &event(
+            "e2",
+            "charge.succeeded",
+            0,
+            charge(json!({"customer": null, "payment_intent": "pi_1"})),
+        ),
+        &event(
+            "e3",
+            "review.opened",
+            0,
+            json!({"object": "review", "id": "prv_1", "charge": "ch_1"}),
+        ),
+    ])
+    .await;
+    app.check("SELECT erase('stripe', 'cus_1')", "3").await;
+    app.check(KEPT_EVENTS, "").await;
+}
+
+#[tokio::test]
+async fn an_object_that_changed_customer_leaves_each_their_own_events() {
+    for (erased, kept) in [("cus_1", "e2|f"), ("cus_2", "e1|t")] {
+        let app = App::start("").await;
+        let intent =
+            |customer| json!({"object": "payment_intent", "id": "pi_1", "customer": customer});
+        app.apply(&[
+            &event("e1", "payment_intent.created", 0, intent("cus_1")),
+            &event("e2", "payment_intent.succeeded", 5, intent("cus_2")),
+        ])
+        .await;
+        app.sql(&format!("SELECT erase('stripe', '{erased}')")).await;
+        app.until("SELECT count(*) FROM erasure_checks", "0").await;
+        app.check(
+            "SELECT event_id, data IS NULL FROM events, objects WHERE payload IS NOT NULL",
+            kept,
+        )
+        .await;
+    }
+}
+
+/// Stores events as if their webhooks had been verified. Each is a type, an object's id and a payload.
+async fn applied(provider: &str, more: &str, events: &[(&str, &str, Value)]) -> App {
+    let app = App::start(&format!(
+        "sources.p = {{ provider = '{provider}', secrets = ['whsec_AAAA'] {more} }}"
+    ))
+    .await;
+    for (n, (event_type, id, payload)) in events.iter().enumerate() {
+        app.sql(&format!("INSERT INTO events (source, event_id, type, object_id, payload) VALUES ('p', '{n}', '{event_type}', '{id}', '{payload}')")).await;
+    }
+    app.drain().await;
+    app
+}
+
+async fn kept_after_erasing(app: &App, id: &str, expected: &str) {
+    app.sql(&format!("SELECT erase('p', '{id}')")).await;
+    app.until("SELECT count(*) FROM erasure_checks", "0").await;
+    app.check(KEPT_EVENTS, expected).await;
+}
+
+#[tokio::test]
+async fn an_unknown_senders_types_tell_its_numbers_apart() {
+    let one = |name, id, data| (name, id, json!({"type": name, "data": data}));
+    let events = [
+        one("customer.created", "901", json!({"id": 901})),
+        one("order.created", "901", json!({"id": 901, "customer": {"id": 906}})),
+        one("order.created", "12", json!({"id": 12, "customer": {"id": 901}})),
+    ];
+    kept_after_erasing(
+        &applied("standard_webhooks", "", &events).await,
+        "901",
+        "order.created|901",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_razorpay_customer_owns_the_payments_in_their_events_but_not_a_shared_qr_code() {
+    let one = |name: &'static str, id, entities: Value| {
+        let wrapped = entities
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(|(kind, entity)| (kind.clone(), json!({"entity": entity})));
+        (
+            name,
+            id,
+            json!({"event": name, "created_at": EPOCH, "payload": Value::from_iter(wrapped)}),
+        )
+    };
+    let credited = |payment| {
+        one("qr_code.credited", "qr_1", json!({"qr_code": {"id": "qr_1"}, "payment": payment}))
+    };
+    let events = [
+        one(
+            "subscription.charged",
+            "sub_1",
+            json!({"subscription": {"id": "sub_1", "customer_id": "cust_1"}, "payment": {"id": "pay_1"}}),
+        ),
+        one("payment.captured", "pay_1", json!({"payment": {"id": "pay_1"}})),
+        credited(json!({"id": "pay_2", "customer_id": "cust_1"})),
+        credited(json!({"id": "pay_3"})),
+    ];
+    let app = applied("razorpay", "", &events).await;
+    kept_after_erasing(&app, "cust_1", "qr_code.credited|qr_1").await;
+    let later = credited(json!({"id": "pay_4", "customer_id": "cust_1"})).2;
+    app.sql(&format!("INSERT INTO events (source, event_id, type, object_id, payload) VALUES ('p', 'later', 'qr_code.credited', 'qr_1', '{later}')")).await;
+    app.drain().await;
+    kept_after_erasing(&app, "cust_1", "qr_code.credited|qr_1").await;
+    app.check("SELECT id FROM objects WHERE kind = 'payment' AND data IS NOT NULL", "pay_3").await;
+}
+
+#[tokio::test]
+async fn square_leads_from_an_invoice_to_its_payment_and_dispute() {
+    let one = |kind: &'static str, id, object: Value| {
+        (
+            kind,
+            id,
+            json!({"created_at": "2026-01-01T00:00:00Z", "data": {"type": kind, "object": {kind: object}}}),
+        )
+    };
+    let events = [
+        one(
+            "invoice",
+            "I1",
+            json!({"id": "I1", "status": "REFUNDED", "order_id": "O1", "primary_recipient": {"customer_id": "C1"}}),
+        ),
+        one("payment", "P1", json!({"id": "P1", "order_id": "O1"})),
+        one("payment", "P2", json!({"id": "P2", "order_id": "O1", "customer_id": "C2"})),
+        one(
+            "dispute",
+            "D1",
+            json!({"dispute_id": "D1", "state": "WON", "disputed_payment": {"payment_id": "P1"}}),
+        ),
+    ];
+    let app = applied("square", ", url = 'https://example.com'", &events).await;
+    app.check("SELECT status, payment_id FROM disputes", "WON|P1").await;
+    kept_after_erasing(&app, "C1", "payment|P2").await;
 }

@@ -2,6 +2,10 @@
 
 use tallyhook::internal::Scheme;
 
+use base64::prelude::*;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
 use crate::support::*;
 
 /// A request that the processor's own verifier accepted.
@@ -186,6 +190,30 @@ async fn paddle_is_relayed_in_its_own_scheme() {
     let expected =
         scheme("paddle", SECRET).unwrap().sign("", vector.body.clone().into(), signed_at).unwrap();
     assert_eq!((header, &relayed.body), (&expected.headers[0].1, &vector.body));
+}
+
+#[tokio::test]
+async fn adyens_token_events_of_one_cause_are_all_kept() {
+    let app = App::start("sources.adyen = { provider = 'adyen', secrets = ['6b'] }").await;
+    let mut vector = vector("adyen");
+    let mut send = async |action: &str| {
+        let body =
+            json!({"eventId": "QBQ", "type": format!("recurring.token.{action}")}).to_string();
+        let mac = <Hmac<Sha256> as KeyInit>::new_from_slice(b"k").unwrap().chain_update(&body);
+        let signature = BASE64_STANDARD.encode(mac.finalize().into_bytes());
+        vector.headers.insert("hmacsignature".into(), signature);
+        assert_eq!(vector.post(&app, "adyen", &body).await.0, 200);
+    };
+    send("created").await;
+    app.sql("UPDATE events SET event_id = 'QBQ'").await; // As in format 1.
+    for action in ["created", "disabled", "disabled"] {
+        send(action).await;
+    }
+    app.check(
+        "SELECT type FROM events ORDER BY id",
+        "recurring.token.created\nrecurring.token.disabled",
+    )
+    .await;
 }
 
 #[tokio::test]

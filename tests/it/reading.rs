@@ -233,3 +233,26 @@ async fn a_razorpay_payment_never_moves_backwards() {
     }
     app.check("SELECT status FROM objects", "captured").await;
 }
+
+#[tokio::test]
+async fn what_was_refunded_at_polar_or_square_had_been_paid() {
+    let at = "2026-01-01T00:00:00Z";
+    let invoice = json!({"id": "1", "status": "REFUNDED", "updated_at": at});
+    let order = json!({"id": "1", "status": "refunded", "created_at": at, "modified_at": at});
+    let app = App::start(
+        "sources.polar = { provider = 'polar', secrets = ['k'] }
+         sources.square = { provider = 'square', secrets = ['k'], url = 'https://example.com' }",
+    )
+    .await;
+    app.witness("became.*").await;
+    for (source, payload) in [
+        ("polar", json!({"type": "order.refunded", "timestamp": at, "data": order})),
+        ("square", json!({"data": {"type": "invoice", "object": {"invoice": invoice}}})),
+    ] {
+        app.sql(&format!("INSERT INTO events (source, event_id, type, object_id, payload) VALUES ('{source}', '1', '', '1', '{payload}')")).await;
+        app.drain().await;
+    }
+    let announced =
+        "became.order.paid\nbecame.order.refunded\nbecame.invoice.PAID\nbecame.invoice.REFUNDED";
+    app.check("SELECT message ->> 'type' FROM seen ORDER BY n", announced).await;
+}

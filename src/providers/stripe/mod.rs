@@ -59,21 +59,23 @@ impl Provider for Stripe {
         &[Need {
             given: &[
                 "refund.",
-                "charge.refund.",
+                "charge.refund",
                 "charge.dispute.",
                 "payment_intent.succeeded",
                 "invoice.paid",
                 "invoice.payment_succeeded",
                 "invoice_payment.paid",
             ],
-            types: &["charge.succeeded", "charge.captured", "charge.refunded", "charge.updated"],
+            types: &["charge.succeeded"],
             harm: "Payments are booked from the `charge.*` events, so the ledger lacks them",
         }]
     }
 
     fn lineage(&self, event: &Value) -> Lineage {
         let object = event.at("data.object");
-        let customer = object.id("customer").or(event.id("data.previous_attributes.customer"));
+        let customer = [object, event.at("data.previous_attributes")]
+            .iter()
+            .find_map(|fields| fields.id("customer").or(fields.id("customer_account")));
         let subscription =
             object.id("subscription").or(object.id("parent.subscription_details.subscription"));
         // An invoice names its charge and its intent too, but they hang from it.
