@@ -34,8 +34,7 @@ BEGIN
                 tallyhook.waiting_messages, tallyhook.handlers, tallyhook.audit_log, tallyhook.health,
                 tallyhook.destination_health, tallyhook.activity, tallyhook.rejections,
                 tallyhook.drift, tallyhook.queue TO %1$s;
-            GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline(text),
-                tallyhook.timeline(text, text) TO %1$s
+            GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'support';
         EXECUTE format($sql$

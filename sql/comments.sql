@@ -197,8 +197,8 @@ COMMENT ON FUNCTION tallyhook.remove_handler IS 'Removes a handler, and gives up
 COMMENT ON FUNCTION tallyhook.pause_handler IS 'Lets events commit while the handler''s messages wait.';
 COMMENT ON FUNCTION tallyhook.resume_handler IS 'Resumes a handler, and runs its waiting messages.';
 COMMENT ON FUNCTION tallyhook.raw_body IS 'The exact bytes received, by events.id.';
-COMMENT ON FUNCTION tallyhook.timeline(text) IS 'All that happened to a customer or an object, in order.';
-COMMENT ON FUNCTION tallyhook.timeline(text, text) IS 'The timeline of the object of this kind, where kinds share an id.';
+COMMENT ON FUNCTION tallyhook.timeline IS 'All that happened to a customer or an object, in order.';
+COMMENT ON FUNCTION tallyhook.timeline_of IS 'The timeline of the object of this kind, where kinds share an id.';
 COMMENT ON FUNCTION tallyhook.has_access IS 'Whether a customer is entitled to a product.';
 COMMENT ON FUNCTION tallyhook.erase IS 'Erases a customer, or a guest''s object. Returns the number of objects, which is all that dry_run does.';
 COMMENT ON FUNCTION tallyhook.grant_access IS 'Gives a role one level: app, support, operator, server or none.';

@@ -164,7 +164,7 @@ BEGIN
             GROUP BY o.kind
         ) counts;
         RAISE NOTICE 'would erase these objects: %', coalesce(listed, 'none')
-            USING HINT = 'tallyhook.timeline(id, kind) lists their events.';
+            USING HINT = 'tallyhook.timeline_of(id, kind) lists their events.';
         RETURN objects;
     END IF;
     objects := tallyhook.scrub_family(source, kinds, id, true);

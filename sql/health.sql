@@ -59,7 +59,7 @@ FROM (
 ) open
 GROUP BY destination;
 
-CREATE OR REPLACE FUNCTION tallyhook.timeline(id text, kind text)
+CREATE OR REPLACE FUNCTION tallyhook.timeline_of(id text, kind text)
 RETURNS TABLE (
     at timestamptz, source text, entry text, object_id text, event_id text,
     type text, status text, detail text
@@ -67,7 +67,7 @@ RETURNS TABLE (
 BEGIN ATOMIC
     WITH family AS MATERIALIZED (
         SELECT s.source, f.kind, f.id FROM tallyhook.sources s,
-            tallyhook.family(s.source, tallyhook.kinds_meant(s.source, timeline.id, timeline.kind), timeline.id) f
+            tallyhook.family(s.source, tallyhook.kinds_meant(s.source, timeline_of.id, timeline_of.kind), timeline_of.id) f
     ), ids AS MATERIALIZED (
         SELECT f.source, f.id, array_agg(f.kind) AS kinds FROM family f GROUP BY f.source, f.id
     ), seen AS MATERIALIZED (
@@ -105,12 +105,12 @@ BEGIN ATOMIC
     FROM entries x ORDER BY x.at, x.rank;
 END;
 
--- A function of its own, not a default, because users' views depend on it.
+-- It cannot gain an argument, since users' views depend on it, nor a namesake, since their grants name it alone.
 CREATE OR REPLACE FUNCTION tallyhook.timeline(id text)
 RETURNS TABLE (
     at timestamptz, source text, entry text, object_id text, event_id text,
     type text, status text, detail text
 ) LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
-    SELECT * FROM tallyhook.timeline(id, NULL);
+    SELECT * FROM tallyhook.timeline_of(id, NULL);
 END;

@@ -210,15 +210,15 @@ pub async fn object(pool: &Pool, source: &str, id: &str, kind: &str) -> Result<O
         "SELECT subscription_id, product_id, price_id, quantity FROM tallyhook.entitlements
          WHERE source = $1 AND (customer_id = $2 OR subscription_id = $2) LIMIT 100";
     let timeline = "SELECT t.*, e.id AS event, e.object_kind
-         FROM tallyhook.timeline($2, $3) WITH ORDINALITY t LEFT JOIN tallyhook.events e USING (source, event_id)
+         FROM tallyhook.timeline_of($2, $3) WITH ORDINALITY t LEFT JOIN tallyhook.events e USING (source, event_id)
          WHERE source = $1 ORDER BY ordinality DESC LIMIT 200";
     let ledger = "SELECT effective_at, payment_id, kind, amount, currency, sum(amount) OVER (PARTITION BY currency) AS total
          FROM tallyhook.ledger WHERE source = $1 AND payment_id = ANY (ARRAY(
-             SELECT object_id FROM tallyhook.timeline($2, $3) WHERE entry = 'ledger'))
+             SELECT object_id FROM tallyhook.timeline_of($2, $3) WHERE entry = 'ledger'))
          ORDER BY effective_at DESC, id DESC LIMIT 200";
     let drift = "SELECT found_at, object_id, before, after
          FROM tallyhook.drift WHERE source = $1 AND object_id = ANY (ARRAY(
-             SELECT object_id FROM tallyhook.timeline($2, $3) WHERE entry = 'drift'))
+             SELECT object_id FROM tallyhook.timeline_of($2, $3) WHERE entry = 'drift'))
          ORDER BY found_at DESC LIMIT 50";
     Ok(ObjectPage {
         states,

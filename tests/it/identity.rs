@@ -85,7 +85,7 @@ async fn look_ups_keep_the_kinds_of_one_number_apart() {
     let shown =
         |arguments| format!("SELECT type, object_id FROM timeline({arguments}) ORDER BY 1, 2");
     app.check(&shown("'901'"), "order_created|12").await;
-    app.check(&shown("'901', 'order'"), "order_created|901").await;
+    app.check("SELECT type, object_id FROM timeline_of('901', 'order')", "order_created|901").await;
     app.check(&shown("'12'"), "subscription_created|12").await;
     app.check(&shown("'5'"), "order_created|5").await;
 

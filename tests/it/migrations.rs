@@ -125,6 +125,19 @@ async fn an_upgrade_narrows_erased_numbers_to_the_customer_and_keeps_users_calls
 }
 
 #[tokio::test]
+async fn a_function_that_format_1_had_once_can_still_be_granted_by_its_name_alone() {
+    let database = format_1_database().await;
+    let named = |having| {
+        format!(
+            "SELECT proname FROM pg_proc WHERE pronamespace = 'tallyhook'::regnamespace GROUP BY 1 HAVING count(*) {having}"
+        )
+    };
+    database.sql(&format!("CREATE TABLE public.released AS {}", named("= 1"))).await;
+    database.run(&["migrate"]).await.success();
+    database.check(&format!("{} INTERSECT TABLE public.released", named("> 1")), "").await;
+}
+
+#[tokio::test]
 async fn a_database_from_another_build_is_refused() {
     let database = Database::migrated("").await;
     database.sql("UPDATE migrations SET checksum = '' WHERE version = 2").await;
