@@ -23,7 +23,8 @@ CREATE TABLE tallyhook.event_links (
 );
 CREATE INDEX links_by_event ON tallyhook.event_links (event_row);
 
--- A copy of `memory -> 'format'`. An index on `memory` would make every update write every index.
+-- The oldest format that has written the row since it was last rebuilt. It is a column because an
+-- index on `memory` would make every update write every index.
 ALTER TABLE tallyhook.stored_objects ADD format smallint NOT NULL DEFAULT 1;
 -- A copy of `state -> 'invoice_id'`, for the same reason. A generated one would rewrite the table.
 ALTER TABLE tallyhook.stored_objects ADD invoice_id text;

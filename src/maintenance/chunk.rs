@@ -171,7 +171,7 @@ async fn write(
         rebuilt.differences.extend(difference);
         rebuilt.entries.extend(entries);
     }
-    state::save(tx, &writes, &loaded.summarised).await
+    state::save(tx, &writes, &loaded.summarised, true).await
 }
 
 /// To gain the fields of a newer format is no change.

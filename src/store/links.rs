@@ -69,3 +69,14 @@ pub(super) async fn record_others(tx: &mut Tx<'_>, links: Vec<&Links<'_>>) -> Re
         .bind(column(&rows, |(.., is_parent)| *is_parent));
     tx.execute(insert).await.map(drop)
 }
+
+/// Hands the rebuild the objects of those events that format 1 found stale during a deploy. It left
+/// their rows unwritten, so nothing else shows that it judged them by its older rules.
+pub async fn outdate_passed_over(tx: &mut Tx<'_>, source: &str, event_rows: &[i64]) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.stored_objects SET format = 1 WHERE source = $1 AND format = 2 AND id = ANY (ARRAY(
+             SELECT object_id FROM tallyhook.events WHERE id = ANY ($2) AND outcome = 'stale'
+                 AND processed_at > (SELECT installed_on FROM tallyhook.migrations WHERE version = 7)))",
+    );
+    tx.execute(update.bind(source).bind(event_rows)).await.map(drop)
+}

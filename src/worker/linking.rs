@@ -80,6 +80,7 @@ async fn link_some(pool: &Pool, config: &Config, source: &str) -> Result<bool> {
             one.links(applied.map(|snapshot| &snapshot.state))
         });
         links::record(&mut tx, &Vec::from_iter(found)).await?;
+        links::outdate_passed_over(&mut tx, source, ids).await?;
         let scrubs = Vec::from_iter(claimed.iter().filter_map(|one| one.scrub(false)));
         erasure::scrub(&mut tx, &scrubs).await?;
     }

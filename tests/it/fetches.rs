@@ -20,13 +20,12 @@ async fn an_undecidable_tie_settles_itself_with_one_fetch() {
     let tied = |(id, status)| with(subscription_is(id, 0, status), json!({"created": now() + 1}));
     let events = [("e1", "active"), ("e2", "past_due"), ("e3", "unpaid")].map(tied);
     send_all(&app.server, "stripe", encode(events)).await;
-    app.until("SELECT status FROM events WHERE origin = 'fetched'", "processed").await;
-    app.check(
-        "SELECT status, uncertain, (SELECT count(*) FROM fetches) FROM subscriptions",
-        "active|f|0",
-    )
-    .await;
-    assert_eq!(calls_to(&api, "/v1/subscriptions/sub_1"), 1);
+    let settled = "SELECT status, uncertain, (SELECT count(*) FROM fetches), (SELECT count(*) > 3 FROM events) FROM subscriptions";
+    app.until(settled, "active|f|0|t").await;
+    // A slow reply cannot be dated after the tie, and is asked for again.
+    let tied = "SELECT count(*) FROM events WHERE origin = 'fetched' AND occurred_at <= (SELECT max(occurred_at) FROM events WHERE origin = 'webhook')";
+    let too_early: usize = app.sql(tied).await.parse().unwrap();
+    assert_eq!(calls_to(&api, "/v1/subscriptions/sub_1"), 1 + too_early);
 }
 
 #[tokio::test]

@@ -168,3 +168,34 @@ async fn beside_live_traffic_it_finds_nothing_to_change() {
     }
     app.audit("stripe", &history).await;
 }
+
+#[tokio::test]
+async fn a_misread_row_is_corrected_though_a_worker_reaches_it_before_the_rebuild() {
+    let app = App::start("").await;
+    let product =
+        |created: i64| json!({"object": "product", "id": "gold", "created": EPOCH + created});
+    app.apply(&[
+        &event("e2", "product.deleted", 5, product(0)),
+        &event("e3", "product.created", 9, product(9)),
+    ])
+    .await;
+    // As format 1 left it. The late event is applied long before the rebuild next looks.
+    app.sql("UPDATE stored_objects SET state = state || '{\"deleted\": true}', memory = memory - 'format'").await;
+    app.apply(&[&event("e1", "product.created", 0, product(0))]).await;
+    app.until("SELECT deleted, (SELECT rebuilding FROM health) FROM products", "f|0").await;
+}
+
+#[tokio::test]
+async fn an_event_that_format_1_passed_over_during_a_deploy_takes_effect() {
+    let app = App::start("").await;
+    let product =
+        |created: i64| json!({"object": "product", "id": "gold", "created": EPOCH + created});
+    app.apply(&[&event("e1", "product.deleted", 5, product(0))]).await;
+    let made_again = event("e2", "product.created", 9, product(9));
+    app.sql(&format!(
+        "INSERT INTO events (source, event_id, type, object_id, payload, status, outcome, processed_at)
+         VALUES ('stripe', 'e2', 'product.created', 'gold', '{made_again}', 'processed', 'stale', now());
+         INSERT INTO processed_events (source, event_id) VALUES ('stripe', 'e2')"
+    )).await;
+    app.until("SELECT deleted FROM products", "f").await;
+}

@@ -217,6 +217,10 @@ async fn with_format_1_serving_a_deploy_refuses_no_webhook_and_both_releases_agr
     fastrand::Rng::with_seed(1).shuffle(&mut all);
     let half = |skip| all.iter().skip(skip).step_by(2).cloned().collect();
     tokio::join!(send_all(&old, "stripe", half(0)), send_all(&new, "stripe", half(1)));
+    // Format 1 misreads some of these events, and the background rebuild corrects it.
+    database.drain().await;
+    database.until("SELECT count(*) FROM events WHERE object_kind IS NULL", "0").await;
+    database.until("SELECT rebuilding FROM health", "0").await;
     for history in &histories {
         database.audit("stripe", history).await;
     }
@@ -226,6 +230,5 @@ async fn with_format_1_serving_a_deploy_refuses_no_webhook_and_both_releases_agr
     let own = "SELECT count(*) = (SELECT count(*) FROM events), count(*) = count(DISTINCT message ->> 'event_id')
         FROM seen WHERE message ->> 'type' = message #>> '{payload,type}'";
     database.check(own, "t|t").await;
-    database.until("SELECT rebuilding FROM health", "0").await;
     database.run(&["rebuild", "--dry-run"]).await.success();
 }
