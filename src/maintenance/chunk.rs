@@ -78,7 +78,7 @@ pub async fn rebuild(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result
         rebuilt.busy.extend(is_busy.then(|| own.clone()));
         !is_busy && !involved().any(|id| loaded.is_newer(source, id))
     });
-    write(tx, reader, &loaded, targets, &mut rebuilt).await?;
+    write(tx, reader, &loaded, targets, &derived.overtaken, &mut rebuilt).await?;
     Ok(rebuilt)
 }
 
@@ -143,6 +143,7 @@ async fn write(
     reader: &Reader,
     loaded: &Loaded,
     mut targets: Vec<Target>,
+    overtaken: &[String],
     rebuilt: &mut Rebuilt,
 ) -> Result<()> {
     let mirror = &loaded.mirror;
@@ -152,6 +153,8 @@ async fn write(
             mirror.objects.get(&object.key).is_some_and(|row| row.state == object.state);
         (unchanged, (object.key.kind == Kind::Payment) != unchanged, object.key.clone())
     });
+    let ids = targets.iter().map(|target| target.object.key.id.clone());
+    let done = Vec::from_iter(ids.filter(|id| !overtaken.contains(id)));
     let mut writes = Writes::default();
     for Target { mut object, data, snapshot } in targets {
         let stored = mirror.objects.get(&object.key);
@@ -171,7 +174,8 @@ async fn write(
         rebuilt.differences.extend(difference);
         rebuilt.entries.extend(entries);
     }
-    state::save(tx, &writes, &loaded.summarised, true).await
+    state::save(tx, &writes, &loaded.summarised).await?;
+    rebuild::mark_done(tx, &reader.source, &done).await
 }
 
 /// To gain the fields of a newer format is no change.

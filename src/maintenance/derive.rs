@@ -22,6 +22,8 @@ pub struct Derived {
     pub rows: HashMap<Key, DerivedRow>,
     /// By id, the history of each object whose events could all be read.
     pub complete: HashMap<String, Vec<i64>>,
+    /// The ids that gained an event while they were being read.
+    pub overtaken: Vec<String>,
     /// By id, the events about other objects that describe it too.
     mentions: BTreeMap<String, Vec<i64>>,
     own_account: Option<String>,
@@ -70,6 +72,7 @@ impl Derived {
         {
             if self.complete[id] != history {
                 self.complete.remove(id);
+                self.overtaken.push(id.clone());
             }
         }
         Ok(())

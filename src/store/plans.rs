@@ -59,7 +59,7 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
             "(text[], text[], jsonb, text[], text[], text[], bigint[], text[], smallint, boolean, boolean)",
             format!("'{{s,s}}', '{{hot,o7}}', '{groups}', '{{hot}}', '{{e5}}', '{{e5}}', '{{4}}', '{{refund}}', {FORMAT}, false, false"),
         ),
-        ("save", state::SAVE, "", "'{o7}', '{s}', '{refund}', '{\"\"}', '{t}', '{now}', '{2}', '{f}', '{t}', '{\"{}\"}', '{\"{}\"}', '{}', '{2}', '{NULL}', false".into()),
+        ("save", state::SAVE, "", "'{o7}', '{s}', '{refund}', '{\"\"}', '{t}', '{now}', '{2}', '{f}', '{t}', '{\"{}\"}', '{\"{}\"}', '{}', '{2}', '{NULL}'".into()),
         ("finish", events::FINISH, "", "'{50002,57}', '{applied,applied}', '{}', '{}', '{f,f}', '{}'".into()),
         ("claim deliveries", deliveries::CLAIM, "(text, boolean, bigint, float8, bigint, int)", "'d', false, 2, 1, 1, 1".into()),
         ("claim a waiting message", waiting::CLAIM, "", "'h'".into()),

@@ -111,3 +111,12 @@ pub async fn save_cursor(pool: &Pool, source: &str, after: Option<&str>) -> Resu
     });
     pool.execute(statement.bind(source).bind(FORMAT).bind(after)).await.map(drop)
 }
+
+/// These objects are no longer due, whether or not the rebuild changed their rows.
+pub async fn mark_done(tx: &mut Tx<'_>, source: &str, ids: &[String]) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.stored_objects SET format = $3
+         WHERE id = ANY ($2) AND source || '' = $1 AND format < $3",
+    );
+    tx.execute(update.bind(source).bind(ids).bind(FORMAT)).await.map(drop)
+}

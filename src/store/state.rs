@@ -24,17 +24,12 @@ pub(super) const SAVE: &str = "
     ON CONFLICT (id, source, kind, account, livemode) DO UPDATE SET as_of = excluded.as_of,
         version = excluded.version, undecided = excluded.undecided, settled = excluded.settled,
         state = excluded.state, memory = excluded.memory, data = coalesce(excluded.data, o.data),
-        format = CASE WHEN $15 THEN excluded.format ELSE o.format END, invoice_id = excluded.invoice_id";
+        invoice_id = excluded.invoice_id";
 
 /// `summarised` are the ledger groups that already have a summary, which must not go stale.
-/// Unless the rows are `rebuilt`, an outdated one stays due for a rebuild: one more event does not
+/// An outdated row stays due for a rebuild, since one more event does not
 /// undo what an earlier release misread.
-pub async fn save(
-    tx: &mut Tx<'_>,
-    writes: &Writes,
-    summarised: &HashSet<Key>,
-    rebuilt: bool,
-) -> Result<()> {
+pub async fn save(tx: &mut Tx<'_>, writes: &Writes, summarised: &HashSet<Key>) -> Result<()> {
     let rows: Vec<&Object> = writes.objects.values().collect();
     if !rows.is_empty() {
         let upsert = query(SAVE)
@@ -51,8 +46,7 @@ pub async fn save(
             .bind(column(&rows, |row| Json(&row.guard_state)))
             .bind(column(&rows, |row| writes.data.get(&row.key).map(String::as_str)))
             .bind(column(&rows, |row| row.guard_state.format))
-            .bind(column(&rows, |row| row.state.invoice_id.as_deref()))
-            .bind(rebuilt);
+            .bind(column(&rows, |row| row.state.invoice_id.as_deref()));
         tx.execute(upsert).await?;
     }
     for (key, group) in &writes.groups {

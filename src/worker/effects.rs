@@ -57,7 +57,7 @@ impl Effects<'_> {
     /// Writes all that the handlers, which come next, are to see.
     #[instrument(level = "debug", skip_all)]
     pub async fn write(&mut self, tx: &mut Tx<'_>, loaded: &Loaded) -> Result<()> {
-        state::save(tx, &self.writes, &loaded.summarised, false).await?;
+        state::save(tx, &self.writes, &loaded.summarised).await?;
         state::post(tx, &self.entries).await?;
         state::record_drift(tx, &self.drift).await?;
         events::finish(tx, &self.finished).await?;

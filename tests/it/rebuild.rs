@@ -198,4 +198,7 @@ async fn an_event_that_format_1_passed_over_during_a_deploy_takes_effect() {
          INSERT INTO processed_events (source, event_id) VALUES ('stripe', 'e2')"
     )).await;
     app.until("SELECT deleted FROM products", "f").await;
+    // A row that is due, and turns out to be right, is due no longer.
+    app.sql("UPDATE stored_objects SET format = 1").await;
+    app.until("SELECT rebuilding FROM health", "0").await;
 }
