@@ -1,75 +1,134 @@
--- Who may do what.
+-- What a user may do.
 
--- Makes the schema's privileges match `grants`. It runs after every migration.
-CREATE OR REPLACE FUNCTION tallyhook.apply_grants() RETURNS void LANGUAGE plpgsql AS $$
+-- Each item or line of a holder, with each plan that it is in.
+CREATE OR REPLACE FUNCTION tallyhook.grants_of(o tallyhook.holders) RETURNS TABLE (
+    id text, plan text, features text[], product_id text, price_id text, quantity bigint, state text,
+    until timestamptz, is_guess boolean
+) LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 1
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET timezone = 'UTC' AS $$
+#variable_conflict use_column
 DECLARE
-    holder record;
-    retired text;
+    period_end constant timestamptz := o.state ->> 'current_period_end';
+    ends_at timestamptz := coalesce(o.state ->> 'cancel_at',
+        CASE WHEN o.state -> 'cancel_at_period_end' = 'true' THEN o.state ->> 'current_period_end' END);
+    run tallyhook.sightings;
+    failing_since timestamptz;
+    policy_grace interval;
+    own_state text;
 BEGIN
-    FOR holder IN
-        SELECT 'PUBLIC' AS role, 'none' AS level
-        UNION ALL
-        SELECT quote_ident(g.role), g.level FROM tallyhook.grants g JOIN pg_roles r ON r.rolname = g.role
-    LOOP
-        EXECUTE format($sql$
-            REVOKE ALL ON ALL TABLES IN SCHEMA tallyhook FROM %1$s;
-            REVOKE ALL ON ALL SEQUENCES IN SCHEMA tallyhook FROM %1$s;
-            REVOKE ALL ON ALL FUNCTIONS IN SCHEMA tallyhook FROM %1$s;
-            REVOKE ALL ON SCHEMA tallyhook FROM %1$s
-        $sql$, holder.role);
-        CONTINUE WHEN holder.level = 'none';
-        EXECUTE format($sql$
-            GRANT USAGE ON SCHEMA tallyhook TO %1$s;
-            GRANT SELECT ON tallyhook.objects, tallyhook.customers, tallyhook.products,
-                tallyhook.prices, tallyhook.subscriptions, tallyhook.invoices, tallyhook.payments,
-                tallyhook.payment_intents, tallyhook.refunds, tallyhook.disputes, tallyhook.checkouts,
-                tallyhook.subscription_items, tallyhook.entitlements, tallyhook.ledger,
-                tallyhook.invoice_payments TO %1$s;
-            GRANT EXECUTE ON FUNCTION tallyhook.has_access TO %1$s
-        $sql$, holder.role);
-        CONTINUE WHEN holder.level = 'app';
-        EXECUTE format($sql$
-            GRANT SELECT ON tallyhook.events, tallyhook.bodies, tallyhook.processed_events,
-                tallyhook.dead_letters, tallyhook.messages, tallyhook.deliveries,
-                tallyhook.waiting_messages, tallyhook.handlers, tallyhook.audit_log, tallyhook.health,
-                tallyhook.destination_health, tallyhook.activity, tallyhook.rejections,
-                tallyhook.drift, tallyhook.queue TO %1$s;
-            GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of TO %1$s
-        $sql$, holder.role);
-        CONTINUE WHEN holder.level = 'support';
-        EXECUTE format($sql$
-            GRANT EXECUTE ON FUNCTION tallyhook.replay, tallyhook.resolve, tallyhook.retry_now,
-                tallyhook.redeliver, tallyhook.pause_handler, tallyhook.resume_handler,
-                tallyhook.erase TO %1$s
-        $sql$, holder.role);
-        FOREACH retired IN ARRAY '{tallyhook.replay_format_1,tallyhook.erase_format_1}'::text[] LOOP
-            CONTINUE WHEN to_regproc(retired) IS NULL;
-            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', retired, holder.role);
-        END LOOP;
-        CONTINUE WHEN holder.level = 'operator';
-        EXECUTE format($sql$
-            GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA tallyhook TO %1$s;
-            GRANT USAGE ON ALL SEQUENCES IN SCHEMA tallyhook TO %1$s;
-            GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tallyhook TO %1$s;
-            REVOKE INSERT, UPDATE, DELETE ON tallyhook.grants, tallyhook.migrations, tallyhook.definitions
-                FROM %1$s
-        $sql$, holder.role);
-    END LOOP;
+    IF o.standing = 'entitled' THEN
+        RETURN QUERY SELECT o.id, NULL, ARRAY(SELECT jsonb_array_elements_text(o.state -> 'features')),
+            NULL, NULL, NULL::bigint, 'active', NULL::timestamptz, false;
+        RETURN;
+    ELSIF o.kind <> 'subscription' THEN
+        RETURN QUERY
+        SELECT l.id, p.name, coalesce(p.features, '{}'), l.product_id, l.price_id, l.quantity,
+            CASE l.status WHEN 'paid' THEN 'owned' WHEN 'failed' THEN 'ended' ELSE l.status END,
+            CASE l.status WHEN 'paid' THEN l.paid_at + p.lasts END, l.is_guess
+        FROM tallyhook.purchases_of(o) l
+        LEFT JOIN tallyhook.stored_plans p ON p.products && tallyhook.sold_as(o.source, l.product_id, l.price_id);
+        RETURN;
+    END IF;
+
+    own_state := o.standing;
+    IF o.standing IN ('failing', 'paused') THEN
+        run := tallyhook.start_of_run(o.id, o.source, o.account, o.livemode, o.standing);
+    END IF;
+    CASE o.standing
+    WHEN 'trial', 'active' THEN
+        own_state := CASE WHEN ends_at IS NULL THEN o.standing ELSE 'leaving' END;
+    WHEN 'failing' THEN
+        own_state := 'grace';
+        failing_since := coalesce(run.at, o.as_of);
+        SELECT grace INTO policy_grace FROM tallyhook.stored_policy WHERE only_row;
+    WHEN 'paused' THEN
+        ends_at := least(ends_at, coalesce(run.period_end, period_end));
+    WHEN 'suspended' THEN
+        own_state := 'paused';
+        ends_at := NULL;
+    ELSE
+        ends_at := NULL;
+    END CASE;
+    RETURN QUERY
+    SELECT o.id, p.name, coalesce(p.features, '{}'), item.product_id, item.price_id, item.quantity, own_state,
+        least(ends_at, failing_since + coalesce(p.grace, policy_grace)),
+        (o.standing IN ('trial', 'active') AND period_end + interval '3 days' <= now()
+            AND (ends_at IS NULL OR ends_at > period_end)) IS TRUE
+    FROM jsonb_to_recordset(o.state -> 'items') item(product_id text, price_id text, quantity bigint)
+    LEFT JOIN tallyhook.stored_plans p ON p.products && tallyhook.sold_as(o.source, item.product_id, item.price_id);
 END $$;
 
-CREATE OR REPLACE FUNCTION tallyhook.grant_access(role text, level text) RETURNS void LANGUAGE plpgsql AS $$
+-- `grants`, and a row of the kind `entitlements` for each of the processor's own lists of features.
+CREATE OR REPLACE VIEW tallyhook.all_grants AS
+SELECT o.user_id, g.plan, g.features, g.product_id, g.price_id, g.quantity, g.state, g.until,
+    g.is_guess OR tallyhook.is_uncertain(o.holder) AS uncertain,
+    o.source, nullif(o.account, '') AS account, o.livemode, o.customer_id,
+    CASE WHEN o.kind = 'subscription' THEN o.kind WHEN o.kind IN ('checkout', 'invoice') THEN 'purchase'
+        ELSE 'entitlements' END AS kind,
+    g.id
+FROM tallyhook.owned o, tallyhook.grants_of(o.holder) g
+UNION ALL
+SELECT g.user_id, g.plan, p.features, NULL, NULL, 1, 'given', g.until, false, NULL, NULL, true, NULL, 'gift', g.plan
+FROM tallyhook.gifts g JOIN tallyhook.stored_plans p ON p.name = g.plan;
+
+CREATE OR REPLACE VIEW tallyhook.grants AS
+SELECT * FROM tallyhook.all_grants WHERE kind <> 'entitlements';
+
+CREATE OR REPLACE FUNCTION tallyhook.gives_access(state text, until timestamptz, at timestamptz) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN state IN ('trial', 'active', 'leaving', 'grace', 'paused', 'owned', 'given')
+    AND coalesce(until > at, state <> 'paused');
+
+-- One plan for any table size: these keep it for the life of a connection, and it must use indexes.
+CREATE OR REPLACE FUNCTION tallyhook.access(user_id text, at timestamptz DEFAULT now())
+RETURNS SETOF tallyhook.grants LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 2
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    IF level IS NULL OR level NOT IN ('none', 'app', 'support', 'operator', 'server') THEN
-        RAISE EXCEPTION 'unknown level %; use app, support, operator, server or none', level;
-    END IF;
-    IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = role) THEN
-        RAISE EXCEPTION 'role % does not exist', role USING ERRCODE = 'undefined_object';
-    END IF;
-    IF role = (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'tallyhook.grants'::regclass) THEN
-        RAISE EXCEPTION 'role % owns tallyhook''s tables, and already has every right', role;
-    END IF;
-    INSERT INTO tallyhook.grants VALUES (role, level)
-    ON CONFLICT ON CONSTRAINT grants_pkey DO UPDATE SET level = excluded.level;
-    PERFORM tallyhook.apply_grants();
-    PERFORM tallyhook.audit('grant_access', NULL, NULL, NULL, jsonb_build_object('role', role, 'level', level));
+    PERFORM tallyhook.check_name('user_id', user_id), CASE WHEN at IS NULL THEN tallyhook.refuse('at must not be null') END;
+    RETURN QUERY
+    SELECT g.* FROM tallyhook.grants g
+    WHERE g.user_id = access.user_id AND tallyhook.gives_access(g.state, g.until, at)
+        AND (g.livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row))
+    ORDER BY g.plan, g.source, g.id, g.product_id, g.price_id;
 END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.can(user_id text, name text, at timestamptz DEFAULT now())
+RETURNS boolean LANGUAGE plpgsql STABLE PARALLEL SAFE
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM tallyhook.check_name('user_id', user_id), tallyhook.check_name('name', name),
+        CASE WHEN at IS NULL THEN tallyhook.refuse('at must not be null') END;
+    RETURN EXISTS (
+        SELECT FROM tallyhook.all_grants g
+        WHERE g.user_id = can.user_id AND tallyhook.gives_access(g.state, g.until, at)
+            AND (g.plan = name OR name = ANY (g.features) OR name = ANY (tallyhook.sold_as(g.source, g.product_id, g.price_id)))
+            AND (g.livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row)));
+END $$;
+
+-- What has to be stored, beside a paid checkout, before its buyer has all that they paid for. Without
+-- a part that `is_vital` they have no access at all.
+CREATE OR REPLACE FUNCTION tallyhook.missing_parts(of_source text, of_account text, of_livemode boolean, of_id text)
+RETURNS TABLE (kind text, id text, is_vital boolean) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT part.kind, part.id, part.is_vital
+    FROM tallyhook.stored_objects o, LATERAL (VALUES
+        ('subscription', o.subscription_id, true),
+        -- Paddle names the subscription only once the transaction is completed.
+        (o.kind, CASE WHEN o.kind = 'invoice' AND o.subscription_id IS NULL THEN o.id END, true),
+        ('line_items', CASE WHEN o.kind = 'checkout' AND o.standing IS NOT NULL THEN tallyhook.lines_id(o.id) END,
+            NOT o.state ? 'product_id'),
+        ('invoice', CASE WHEN o.standing IS NULL THEN o.invoice_id END, false),
+        ('customer', o.customer_id, false)
+    ) part(kind, id, is_vital)
+    WHERE (o.id, o.source, o.account, o.livemode) = (of_id, of_source, of_account, of_livemode)
+        AND (o.kind = 'checkout' OR o.kind = 'invoice' AND o.state ->> 'mode' = 'subscription')
+        AND o.state ->> 'status' IN ('paid', 'completed') AND part.id IS NOT NULL
+        AND (part.id = o.id OR NOT EXISTS (
+            SELECT FROM tallyhook.stored_objects p
+            WHERE (p.id, p.source, p.kind, p.account, p.livemode) = (part.id, o.source, part.kind, o.account, o.livemode)
+                AND p.standing IS DISTINCT FROM 'pending'
+            OFFSET 0));
+END;

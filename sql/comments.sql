@@ -34,6 +34,11 @@ BEGIN
         ('subscription_items', 'The items of each subscription.'),
         ('invoice_payments', 'Each invoice with each payment that was made or tried for it.'),
         ('entitlements', 'The items of subscriptions that are trialing, active or past_due.'),
+        ('plans', 'What define_plan() has defined.'),
+        ('policy', 'What set_policy() has set. It has one row.'),
+        ('grants', 'Each subscription item, purchase and gift, with each plan that it is in.'),
+        ('purchases', 'Each one-off line of a checkout, invoice or transaction.'),
+        ('subscription_history', 'Each change of a subscription''s status, items, cancellation or pause. Outlives retention.'),
         ('ledger', 'Money moved, before processing fees. Append-only.')
     ) AS t(relation, text) LOOP
         EXECUTE format('COMMENT ON %s tallyhook.%I IS %L',
@@ -169,6 +174,33 @@ BEGIN
             ('drift.before', 'The stored object before. Null if it was missing.'),
             ('drift.after', 'The stored object after.'),
             ('drift.found_at', 'When it was corrected.'),
+            ('user_id', 'The application''s id for the user. Null if nothing says whose it is.'),
+            ('features', 'The features of the plan.'),
+            ('plans.name', 'The plan''s name.'),
+            ('plans.products', 'The ids of its products or prices, each optionally as source:id.'),
+            ('plans.grace', 'How long access outlasts a failed payment. Null for the policy''s.'),
+            ('plans.lasts', 'How long a one-off purchase gives access. Null is for good.'),
+            ('policy.user_keys', 'Where an object names its user, in order: reference, or metadata.NAME.'),
+            ('policy.grace', 'How long access outlasts a failed payment.'),
+            ('policy.test_mode', 'Whether test data gives access.'),
+            ('grants.plan', 'The plan. Null if the product is in none.'),
+            ('grants.state', 'trial, active, leaving, grace, paused, owned, given, pending, ended, refunded or disputed.'),
+            ('grants.until', 'When access ends by itself, if it does.'),
+            ('grants.uncertain', 'True if the object is uncertain, its period has been over for three days, or its product is not known.'),
+            ('grants.kind', 'subscription, purchase or gift.'),
+            ('grants.id', 'The id of the subscription or purchase. For a gift, the plan.'),
+            ('purchases.id', 'The line''s id, which never changes once it is paid.'),
+            ('purchases.order_id', 'The id of the checkout, invoice or transaction.'),
+            ('purchases.amount', 'What the line cost, after discounts and with tax, in minor units.'),
+            ('purchases.amount_returned', 'Its part of the refunds and chargebacks, in minor units.'),
+            ('purchases.status', 'pending, paid, failed, refunded or disputed.'),
+            ('purchases.paid_at', 'When the order was paid.'),
+            ('purchases.uncertain', 'True if the order is uncertain, or its lines are not all known.'),
+            ('subscription_history.at', 'When the processor says that it changed.'),
+            ('subscription_history.items', 'The price_id, product_id and quantity of each item.'),
+            ('subscription_history.cancel_at', 'When it was to end, if a cancellation was scheduled.'),
+            ('subscription_history.paused', 'Whether it, or the collection of its payments, was paused.'),
+            ('subscription_history.number', 'Counts the changes from 1, and so orders those of one second.'),
             ('ledger.id', 'The entry''s number.'),
             ('ledger.payment_id', 'The payment''s id, or the refund''s or dispute''s own if it has no payment.'),
             ('ledger.kind', 'payment, refund, dispute or dispute_fee.'),
@@ -200,5 +232,14 @@ COMMENT ON FUNCTION tallyhook.raw_body IS 'The exact bytes received, by events.i
 COMMENT ON FUNCTION tallyhook.timeline IS 'All that happened to a customer or an object, in order.';
 COMMENT ON FUNCTION tallyhook.timeline_of IS 'The timeline of the object of this kind, where kinds share an id.';
 COMMENT ON FUNCTION tallyhook.has_access IS 'Whether a customer is entitled to a product.';
+COMMENT ON FUNCTION tallyhook.can IS 'Whether a user has a plan, feature or product.';
+COMMENT ON FUNCTION tallyhook.access IS 'The grants that give a user access.';
+COMMENT ON FUNCTION tallyhook.define_plan IS 'Adds or replaces a plan.';
+COMMENT ON FUNCTION tallyhook.remove_plan IS 'Removes a plan.';
+COMMENT ON FUNCTION tallyhook.set_policy IS 'Changes the parts of the policy that are given.';
+COMMENT ON FUNCTION tallyhook.link_user IS 'Says whose a customer, subscription or order is.';
+COMMENT ON FUNCTION tallyhook.unlink_user IS 'Takes back a link.';
+COMMENT ON FUNCTION tallyhook.give_plan IS 'Gives a user a plan with no payment.';
+COMMENT ON FUNCTION tallyhook.take_plan IS 'Takes back a gift.';
 COMMENT ON FUNCTION tallyhook.erase IS 'Erases a customer, or a guest''s object. Returns the number of objects, which is all that dry_run does.';
 COMMENT ON FUNCTION tallyhook.grant_access IS 'Gives a role one level: app, support, operator, server or none.';

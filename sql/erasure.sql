@@ -20,7 +20,7 @@ END $$;
 
 -- The fields of `state`, and of a message's object, that say who somebody is.
 CREATE OR REPLACE FUNCTION tallyhook.personal_fields() RETURNS text[] LANGUAGE sql IMMUTABLE
-RETURN '{email,name,metadata,reference}'::text[];
+RETURN '{email,name,metadata,reference,user_id}'::text[];
 
 -- Drops all that these events hold about a person.
 CREATE OR REPLACE FUNCTION tallyhook.scrub_events(event_rows bigint[]) RETURNS void LANGUAGE plpgsql AS $$
@@ -35,7 +35,7 @@ BEGIN
     UPDATE tallyhook.outbox SET last_error = gone WHERE event_row = ANY (event_rows) AND last_error <> gone;
     -- Messages that are still owed to someone go out without the personal parts.
     UPDATE tallyhook.stored_messages
-    SET head = jsonb_set(head, '{object}', (head -> 'object') - tallyhook.personal_fields())
+    SET head = jsonb_set(head - 'user_id', '{object}', (head -> 'object') - tallyhook.personal_fields())
     WHERE event_row = ANY (event_rows) AND jsonb_typeof(head -> 'object') = 'object';
     UPDATE tallyhook.audit_log a SET details = details - 'error', note = CASE WHEN note <> '' THEN gone END
     FROM tallyhook.events e
@@ -54,6 +54,63 @@ BEGIN ATOMIC
     ON CONFLICT (id, source) DO UPDATE SET kinds = ARRAY(SELECT DISTINCT unnest(x.kinds || excluded.kinds))
     RETURNING x.source, x.id;
 END;
+
+-- Drops what says whose these objects are, and so ends the access that they gave. A link may be made
+-- again after an erasure, so only `erase` itself drops links, and not its repeats.
+CREATE OR REPLACE FUNCTION tallyhook.disown(of_source text, kinds text[], ids text[], links_too boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    dropped tallyhook.user_claims[];
+    departing text[];
+BEGIN
+    WITH gone AS (
+        DELETE FROM tallyhook.user_claims c WHERE ctid = ANY (ARRAY(
+            SELECT found.ctid FROM unnest(kinds, ids) f(kind, id), LATERAL (
+                SELECT ctid, source, key FROM tallyhook.user_claims WHERE id = f.id
+                    AND (kind = 'order' AND f.kind IN ('checkout', 'invoice') OR tallyhook.same_kind(f.id, f.kind, kind))
+                UNION ALL SELECT ctid, source, key FROM tallyhook.user_claims WHERE checkout_id = f.id AND checkout_id <> ''
+                OFFSET 0
+            ) found WHERE found.source = of_source AND (links_too OR found.key <> 'link')))
+        RETURNING c
+    )
+    SELECT array_agg(c) INTO dropped FROM gone;
+    PERFORM tallyhook.notice(of_source, kind, id) FROM (SELECT DISTINCT kind, id FROM unnest(dropped)) objects;
+    -- Somebody who is still another customer has not left.
+    departing := ARRAY(
+        SELECT DISTINCT d.user_id FROM unnest(dropped) d, tallyhook.stored_policy p
+        WHERE d.key = ANY (p.user_keys || '{link}') AND NOT EXISTS (
+            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.key = ANY (p.user_keys || '{link}') OFFSET 0));
+    IF links_too AND departing <> '{}' THEN
+        PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(departing) user_id;
+        DELETE FROM tallyhook.gifts WHERE user_id = ANY (departing);
+        UPDATE tallyhook.audit_log SET details = details - 'user_id', note = CASE WHEN note <> '' THEN '[erased]' END
+        WHERE action IN ('give_plan', 'take_plan') AND details ->> 'user_id' = ANY (departing);
+        INSERT INTO tallyhook.departing_users SELECT unnest(departing), now()
+        ON CONFLICT (user_id) DO UPDATE SET erased_at = excluded.erased_at;
+    END IF;
+END $$;
+
+-- An erased user's id stays in their announcements until the last, which revokes their access, has gone out.
+CREATE OR REPLACE FUNCTION tallyhook.forget_departed_users() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    departed record;
+    event_rows bigint[];
+BEGIN
+    FOR departed IN
+        SELECT user_id FROM tallyhook.departing_users d
+        WHERE NOT EXISTS (SELECT FROM tallyhook.notices WHERE NOT silent AND occurred_at = d.erased_at)
+            AND NOT EXISTS (SELECT FROM tallyhook.announcements WHERE head ->> 'user_id' = d.user_id)
+            AND NOT EXISTS (
+                SELECT FROM tallyhook.stored_messages m, LATERAL (
+                    SELECT FROM tallyhook.outbox WHERE event_row = m.event_row AND status IN ('pending', 'dead') OFFSET 0) open
+                WHERE m.event_row < 0 AND m.head ->> 'user_id' = d.user_id OFFSET 0)
+        LIMIT 100 FOR UPDATE SKIP LOCKED
+    LOOP
+        event_rows := ARRAY(SELECT event_row FROM tallyhook.stored_messages WHERE event_row < 0 AND head ->> 'user_id' = departed.user_id);
+        PERFORM tallyhook.drop_payloads(event_rows, false);
+        DELETE FROM tallyhook.departing_users WHERE user_id = departed.user_id;
+    END LOOP;
+END $$;
 
 -- Erases an object and all that hangs from it. Returns the number of objects.
 CREATE OR REPLACE FUNCTION tallyhook.scrub_family(of_source text, root_kinds text[], root text, even_spared boolean)
@@ -90,6 +147,7 @@ BEGIN
     PERFORM tallyhook.scrub_events(ARRAY(
         SELECT id FROM tallyhook.events WHERE id = ANY (event_rows) AND status <> 'pending'
         EXCEPT SELECT event_row FROM tallyhook.spared_events WHERE event_row = ANY (event_rows)));
+    PERFORM tallyhook.disown(of_source, kinds, ids, even_spared);
     DELETE FROM tallyhook.drift d USING unnest(kinds, ids) f(kind, id)
     WHERE d.source = of_source AND d.object_id = f.id AND tallyhook.same_kind(f.id, f.kind, d.kind);
     UPDATE tallyhook.stored_objects o SET state = state - personal, data = NULL FROM unnest(kinds, ids) f(kind, id)

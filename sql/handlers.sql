@@ -16,7 +16,29 @@ CREATE OR REPLACE VIEW tallyhook.messages AS
 SELECT m.id, m.type, e.source, e.event_id, m.created_at,
     m.head || jsonb_build_object('payload', e.payload::jsonb) AS message
 FROM tallyhook.stored_messages m
-JOIN tallyhook.events e ON e.id = m.event_row;
+JOIN tallyhook.events e ON e.id = m.event_row
+UNION ALL
+SELECT id, type, head ->> 'source', head ->> 'event_id', created_at, head || '{"payload": null}'
+FROM tallyhook.stored_messages WHERE event_row < 0;
+
+-- Whether a message must wait for an earlier one of its subject to the same recipient.
+CREATE OR REPLACE FUNCTION tallyhook.is_behind(outbox_id bigint, of_subject text, to_handler text, to_destination text)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF of_subject IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM tallyhook.outbox WHERE subject = of_subject AND status = 'pending' AND id + 0 < outbox_id
+            AND (handler, destination) IS NOT DISTINCT FROM (to_handler, to_destination));
+END $$;
+
+-- The trigger `release_next` ends the wait. It can miss one that begins at that very moment, so the
+-- message is also looked at again, ever less often.
+CREATE OR REPLACE FUNCTION tallyhook.held_back(created_at timestamptz, OUT why text, OUT until timestamptz)
+LANGUAGE sql STABLE
+RETURN ('waiting for an earlier message about the same user or purchase'::text,
+    now() + least(now() - created_at + '1 second', '5 minutes'));
 
 CREATE OR REPLACE VIEW tallyhook.attended_destinations AS
 SELECT destination FROM tallyhook.destinations WHERE attended_at > now() - interval '6 seconds';
@@ -90,6 +112,9 @@ BEGIN
     INSERT INTO tallyhook.handlers (name, pattern, function) VALUES (name, btrim(pattern), qualified)
     ON CONFLICT ON CONSTRAINT handlers_pkey
     DO UPDATE SET pattern = excluded.pattern, function = excluded.function;
+    IF btrim(pattern) LIKE 'tallyhook.%' THEN
+        PERFORM tallyhook.start_announcing();
+    END IF;
     PERFORM tallyhook.audit('add_handler', NULL, NULL, NULL,
         jsonb_build_object('handler', name, 'pattern', pattern, 'function', qualified));
 END $$;
@@ -148,8 +173,8 @@ BEGIN
     -- Keeps retention off its event.
     PERFORM FROM tallyhook.events e
     WHERE e.id = (SELECT event_row FROM tallyhook.outbox o WHERE o.id = redeliver.id) FOR SHARE;
-    SELECT o.destination, o.message_id, o.last_error, e.source, e.event_id INTO delivery
-    FROM tallyhook.outbox o JOIN tallyhook.events e ON e.id = o.event_row
+    SELECT o.destination, o.message_id, o.last_error, m.head ->> 'source' AS source, m.head ->> 'event_id' AS event_id
+    INTO delivery FROM tallyhook.outbox o JOIN tallyhook.stored_messages m ON m.id = o.message_id
     WHERE o.id = redeliver.id AND o.destination IS NOT NULL FOR UPDATE OF o;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'there is no delivery with id %', id USING ERRCODE = 'no_data_found';

@@ -8,6 +8,10 @@ RETURN one = other OR (
     one = '' OR other = '' OR one IN ('invoice', 'payment') AND other IN ('invoice', 'payment')
 ) AND id ~ '[^0-9]';
 
+-- The id under which an order's fetched lines are stored. `Key::of_lines` in Rust has the same rule.
+CREATE OR REPLACE FUNCTION tallyhook.lines_id(order_id text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN order_id || '/line_items';
+
 -- The kinds that are known to have this id.
 CREATE OR REPLACE FUNCTION tallyhook.kinds_with(of_source text, of_id text) RETURNS text[]
 LANGUAGE sql STABLE
@@ -62,7 +66,7 @@ BEGIN ATOMIC
         SELECT unnest(kinds), root
         UNION SELECT 'payment_intent', o.payment_intent_id FROM tallyhook.stored_objects o, unnest(kinds) named
             WHERE o.source = of_source AND o.id = root AND tallyhook.same_kind(root, named, o.kind)
-                AND o.payment_intent_id IS NOT NULL
+                AND o.payment_intent_id IS NOT NULL AND o.kind NOT IN ('refund', 'dispute')
         UNION
         SELECT child.kind, child.id FROM found f, LATERAL (
             SELECT o.kind, o.id FROM tallyhook.stored_objects o
@@ -77,6 +81,8 @@ BEGIN ATOMIC
             -- A checkout can know the customer though its payment does not.
             SELECT 'payment_intent', o.payment_intent_id FROM tallyhook.stored_objects o
             WHERE o.source = of_source AND o.id = f.id AND o.kind = 'checkout' AND f.kind = 'checkout'
+            UNION ALL SELECT o.kind, o.id FROM tallyhook.stored_objects o
+            WHERE o.source = of_source AND o.id = tallyhook.lines_id(f.id) AND f.kind IN ('checkout', 'invoice')
             UNION ALL
             -- A payment names its invoice, or a link object names both.
             SELECT paid.kind, paid.id FROM tallyhook.stored_objects o, LATERAL (

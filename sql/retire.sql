@@ -1,3 +1,11 @@
+-- Format 1 had a table of its own called `grants`, for what `grant_access` has given to roles.
+DO $$ BEGIN
+    IF to_regclass('tallyhook.role_levels') IS NULL THEN
+        ALTER TABLE tallyhook.grants RENAME TO role_levels;
+        ALTER TABLE tallyhook.role_levels RENAME CONSTRAINT grants_pkey TO role_levels_pkey;
+    END IF;
+END $$;
+
 -- Retires a function of format 1 that has gained arguments, as calls would be ambiguous beside it.
 -- Its grants pass to the new one. If a user's view or function depends on it, it is renamed to
 -- `<name>_format_1` instead, and `forwarder` redefines it.

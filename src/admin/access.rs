@@ -54,15 +54,33 @@ fn find(config: &Config, fits: impl Fn(&Grant) -> bool) -> Result<Grant<'_>, Den
 }
 
 pub fn by_token<'a>(config: &'a Config, offered: &str) -> Result<Grant<'a>, Denied> {
-    // Hashing first hides the token's length.
-    find(config, |grant| Sha256::digest(grant.token).ct_eq(&Sha256::digest(offered.trim())).into())
+    find(config, |grant| is_same(grant.token, offered))
+}
+
+/// Hashing first hides the token's length.
+fn is_same(token: &str, offered: &str) -> bool {
+    Sha256::digest(token).ct_eq(&Sha256::digest(offered.trim())).into()
+}
+
+fn bearer(headers: &HeaderMap) -> &str {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let bearer = header.and_then(|value| value.split_once(' '));
+    bearer
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map_or("", |(_, token)| token)
 }
 
 pub fn by_bearer<'a>(config: &'a Config, headers: &HeaderMap) -> Result<Grant<'a>, Denied> {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let bearer = header.and_then(|value| value.split_once(' '));
-    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    by_token(config, bearer.map_or("", |(_, token)| token))
+    by_token(config, bearer(headers))
+}
+
+/// The application's routes take `admin.app_token` too, which opens nothing else.
+pub fn for_application(config: &Config, headers: &HeaderMap) -> Result<(), Denied> {
+    match &config.admin.app_token {
+        Some(token) if is_same(&token.0, bearer(headers)) => Ok(()),
+        Some(_) => by_bearer(config, headers).map(drop).map_err(|_| Denied::Unknown),
+        None => by_bearer(config, headers).map(drop),
+    }
 }
 
 pub fn by_cookie<'a>(config: &'a Config, headers: &HeaderMap) -> Result<Grant<'a>, Denied> {

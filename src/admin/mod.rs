@@ -1,11 +1,15 @@
-//! The private listener: probes, metrics, the waiting page's API and the console.
+//! The private listener: probes, metrics, the application's two routes and the console.
 
 mod access;
 mod console;
 pub mod durations;
+mod follower;
 mod metrics;
+mod objects;
 mod probes;
+mod users;
 mod waiting;
+mod watcher;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +30,7 @@ const TIMEOUT: Duration = Duration::from_secs(8);
 struct Admin {
     context: Arc<Context>,
     pool: Pool,
-    watcher: waiting::Watcher,
+    watcher: watcher::Watcher,
     started_at: Timestamp,
 }
 
@@ -38,13 +42,14 @@ pub fn router(
     let admin = Arc::new(Admin {
         context,
         pool: Pool::new(database, 3, TIMEOUT, Plans::Fresh),
-        watcher: waiting::Watcher::new(database),
+        watcher: watcher::Watcher::new(database),
         started_at: chrono::Utc::now(),
     });
-    tasks.spawn(waiting::watch(admin.clone()));
+    tasks.spawn(watcher::watch(admin.clone()));
     Router::new()
         .route("/metrics", get(metrics::scrape))
-        .route("/v1/objects/{source}/{id}", get(waiting::wait))
+        .route("/v1/objects/{source}/{id}", get(objects::wait))
+        .route("/v1/users/{user_id}/access", get(users::access))
         .merge(console::router(admin.clone()))
         .with_state(admin)
 }

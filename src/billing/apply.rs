@@ -11,6 +11,7 @@ use super::object::{Key, Object};
 use super::rules::Rules;
 use super::snapshot::{Extent, Snapshot};
 use super::state::Timestamp;
+use super::{Kind, Notice, Sighting, Standing};
 
 /// What one event says, and the little about it that the rules need.
 pub struct Report<'a> {
@@ -37,6 +38,10 @@ pub struct Applied {
     pub subjects: Vec<Subject>,
     pub drift: Vec<Drift>,
     pub refetches: Vec<Refetch>,
+    /// Those that may lead to a message. The silent ones are in `writes`.
+    pub notices: Vec<Notice>,
+    /// The keys of lines that only the API can give.
+    pub wanted_lines: Vec<Key>,
 }
 
 /// An object after an event, and what there is to tell about it.
@@ -111,20 +116,37 @@ fn apply_snapshot<'a>(
     let mut change = announce(rules, before, &mut guarded, snapshot, other_data, report.origin);
 
     let mut after = guarded.object;
+    // Lines are no object of the processor's, and what they tell is news of their order.
+    let mut is_silent = key.kind == Kind::lines();
     if let Some(Fetch { reason: FetchReason::Sweep | FetchReason::Backfill, read_by }) =
         report.fetch
     {
         if before.is_none() && is_preexisting(&after, report.since) {
-            (after.guard_state.silent_until, change) = (Some(read_by), Change::default());
+            (after.guard_state.silent_until, is_silent) = (Some(read_by), true);
         } else if before.is_none_or(|before| !guard::agrees(before, &after.state)) {
             applied.drift.push(Drift { before: before.cloned(), after: after.clone() });
         }
+    }
+    if is_silent {
+        change = Change::default();
+    } else if after.lacks_lines() && change.changed {
+        applied.wanted_lines.push(key.of_lines());
     }
     debug_assert!(after.version > 0, "a row's first version is 1");
     applied.refetches.extend(refetch(report, snapshot, rank, &after));
     let cause = Cause { snapshot, first_sight: before.is_none(), fetched: report.fetch.is_some() };
     applied.entries.extend(applied.writes.put(rules, mirror, &after, &cause));
     applied.writes.data.extend(data.map(|data| (key.clone(), data)));
+    applied.writes.sightings.extend(Sighting::of(rules, key, snapshot, report.event_row));
+    let mut notices = applied.writes.claim(before, &after);
+    if let Some(own) = notices.first_mut() {
+        own.became_paid =
+            after.guard_state.standing == Some(Standing::Paid) && !change.became.is_empty();
+    }
+    match is_silent {
+        true => applied.writes.notices.extend(notices),
+        false => applied.notices.extend(notices),
+    }
     applied.subjects.push(Subject { object: after, change });
 }
 

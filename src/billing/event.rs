@@ -26,7 +26,7 @@ pub struct FormerId {
     pub mark: String,
 }
 
-/// How an event reached us.
+/// How an event reached us, or what else led to a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -37,6 +37,10 @@ pub enum Origin {
     Recovered,
     /// It holds an object that was read from the processor's API.
     Fetched,
+    /// A call such as `link_user` or `give_plan`.
+    Sql,
+    /// Time ran out.
+    Clock,
 }
 
 impl Origin {
@@ -46,6 +50,8 @@ impl Origin {
             Self::Webhook => "webhook",
             Self::Recovered => "recovered",
             Self::Fetched => "fetched",
+            Self::Sql => "sql",
+            Self::Clock => "clock",
         }
     }
 }

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::object::{FORMAT, GuardState, Key, Object};
 use super::rules::Rules;
 use super::snapshot::{Evidence, Extent, Snapshot};
+use super::standing::Standing;
 use super::state::{Money, State, Timestamp};
 use super::tie::{TIE_CANDIDATES_MAX, Trust, possibly_last};
 
@@ -80,7 +81,7 @@ pub fn advance<'a>(
         }
     };
     // These facts hold whichever snapshot wins.
-    let Object { guard_state, terminal, .. } = &mut guarded.object;
+    let Object { guard_state, terminal, state, .. } = &mut guarded.object;
     if has_news {
         (*terminal, guarded.stale) = (*terminal || !snapshot.in_progress, false);
     }
@@ -88,7 +89,15 @@ pub fn advance<'a>(
         guard_state.returned_at = guard_state.returned_at.into_iter().chain([snapshot.as_of]).min();
     }
     guard_state.created_at = guard_state.created_at.max(snapshot.created_at);
+    guard_state.standing = rules.standing(&key.kind, state);
+    note_payment(rules, guard_state, snapshot);
     guarded
+}
+
+fn note_payment(rules: &dyn Rules, guard_state: &mut GuardState, snapshot: &Snapshot) {
+    if rules.standing(&snapshot.kind, &snapshot.state) == Some(Standing::Paid) {
+        guard_state.paid_at = guard_state.paid_at.into_iter().chain(snapshot.captured_at).min();
+    }
 }
 
 fn row_from(rules: &dyn Rules, key: &Key, stored: Option<&Object>, snapshot: &Snapshot) -> Object {
@@ -169,12 +178,15 @@ pub fn state_after(rules: &dyn Rules, stored: Option<&Object>, snapshot: &Snapsh
                 state
                     .items
                     .extend(known.items.iter().filter(|item| !listed(&item.price_id)).cloned());
+                state.features.extend(known.features.iter().cloned());
             }
         }
         state.unknown.clone_from(&known.unknown);
         rules.carry_over(snapshot, &mut state, known);
     }
     state.items.sort();
+    state.features.sort();
+    state.features.dedup();
     state
 }
 
@@ -199,8 +211,10 @@ pub fn refreshed(rules: &dyn Rules, stored: &Object, reread: Option<&Snapshot>) 
         Some(snapshot) => {
             object.state = state_after(rules, Some(stored), snapshot).filled_from(&stored.state);
             object.guard_state.created_at = stored.guard_state.created_at.max(snapshot.created_at);
+            note_payment(rules, &mut object.guard_state, snapshot);
         }
         None => object.guard_state.lacks_fields |= stored.guard_state.format < FORMAT,
     }
+    object.guard_state.standing = rules.standing(&object.key.kind, &object.state);
     object
 }

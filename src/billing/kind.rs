@@ -52,6 +52,11 @@ impl Kind {
         }
     }
 
+    /// An order's lines, where they have to be fetched apart from it.
+    pub fn lines() -> Self {
+        Self::Other("line_items".into())
+    }
+
     pub fn is_typed(&self) -> bool {
         !matches!(self, Self::Other(_))
     }

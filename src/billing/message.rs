@@ -15,7 +15,8 @@ use super::state::Timestamp;
 pub struct Message {
     /// Derived from the source, event id, object and type, so a retry repeats it.
     pub id: String,
-    /// The processor's own event type, `changed.<kind>` or `became.<kind>.<status>`.
+    /// The processor's own event type, `changed.<kind>`, `became.<kind>.<status>`, or one that
+    /// begins with `tallyhook.`.
     pub r#type: String,
     /// The configured source.
     pub source: String,
@@ -37,6 +38,9 @@ pub struct Message {
     pub first_time: bool,
     /// The object was created before the source's `since`.
     pub preexisting: bool,
+    /// The application's id for the user whose object it is, if that is known.
+    #[serde(default)]
+    pub user_id: Option<String>,
     /// The stored state after the event. Null if the event concerns no stored object.
     pub object: Value,
     /// The event as sent. `None` once erased.
@@ -59,6 +63,12 @@ impl Message {
 pub fn message_id(source: &str, event_id: &str, object_id: &str, message_type: &str) -> String {
     let hash = Sha256::digest([source, event_id, object_id, message_type].join("\0"));
     format!("msg_{}", hex::encode(&hash[..16]))
+}
+
+/// Whether the pattern asks for the announcer's messages. A bare `*` does not, since programs that
+/// use it expect every message to have an event.
+pub fn is_for_announcements(pattern: &str) -> bool {
+    pattern.starts_with("tallyhook.")
 }
 
 /// Whether a message type matches a pattern in which `*` stands for anything.

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use super::ledger::{self, Cause, Entry};
 use super::ledger_group::{LedgerGroup, group_key};
-use super::object::{Key, Object};
+use super::object::{FORMAT, Key, Object};
 use super::rules::Rules;
+use super::{Claim, Notice, Sighting};
 
 #[derive(Clone, Default)]
 pub struct Mirror {
@@ -24,6 +25,10 @@ pub struct Writes {
     /// For each of `objects` whose `data` changes.
     pub data: HashMap<Key, String>,
     pub groups: HashMap<Key, LedgerGroup>,
+    /// For each of `objects` whose claims are to be replaced.
+    pub claims: HashMap<Key, Vec<Claim>>,
+    pub sightings: Vec<Sighting>,
+    pub notices: Vec<Notice>,
 }
 
 impl Mirror {
@@ -43,6 +48,26 @@ impl Writes {
         self.objects.extend(later.objects);
         self.data.extend(later.data);
         self.groups.extend(later.groups);
+        self.claims.extend(later.claims);
+        self.sightings.extend(later.sightings);
+        self.notices.extend(later.notices);
+    }
+
+    /// Keeps the claims of a row that was just `put` in step, and returns the notices for it.
+    /// `before` is the row that it replaced.
+    pub fn claim(&mut self, before: Option<&Object>, after: &Object) -> Vec<Notice> {
+        let (mut changed, claims) =
+            (before.map(Claim::all_of).unwrap_or_default(), Claim::all_of(after));
+        // An older format wrote no claims, or changed the row and left them behind.
+        let is_outdated = before.is_some_and(|row| row.guard_state.format < FORMAT);
+        if changed != claims || is_outdated && Claim::kind_for(&after.key.kind).is_some() {
+            changed.extend(claims.iter().cloned());
+            self.claims.insert(after.key.clone(), claims);
+        } else {
+            changed.clear();
+        }
+        let group = group_key(&after.key, &after.state).and_then(|key| self.groups.get(&key));
+        Notice::all_for(after, &changed, group)
     }
 
     /// Makes `after` the object's row, and returns the ledger entries that this calls for.

@@ -3,6 +3,7 @@
 
 mod apply;
 mod change;
+mod claim;
 mod event;
 pub mod guard;
 mod identity;
@@ -11,22 +12,29 @@ mod ledger;
 mod ledger_group;
 pub mod message;
 mod mirror;
+mod notice;
 mod object;
 mod rules;
+mod sighting;
 mod snapshot;
+mod standing;
 mod state;
 mod tie;
 
 pub use apply::{Applied, Report, Subject, apply, is_preexisting};
 pub use change::Change;
+pub use claim::Claim;
 pub use event::{Fetch, FetchReason, FormerId, NewEvent, Origin, Outcome};
 pub use identity::Identity;
 pub use kind::Kind;
 pub use ledger::{Cause, Entry};
 pub use ledger_group::{LedgerGroup, Payment, Refunds, group_key};
 pub use mirror::{Mirror, Writes};
+pub use notice::{Notice, NoticedEvent};
 pub use object::{FORMAT, Key, Object};
 pub use rules::{NoQuirks, Rules};
+pub use sighting::Sighting;
 pub use snapshot::{Evidence, Extent, Snapshot};
-pub use state::{EntryKind, Item, Money, Movement, State, Timestamp};
+pub use standing::Standing;
+pub use state::{EntryKind, Item, Line, Money, Movement, State, Timestamp};
 pub use tie::TIE_CANDIDATES_MAX;

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::kind::Kind;
 use super::snapshot::Evidence;
+use super::standing::Standing;
 use super::state::{State, Timestamp, is_default};
 
 /// Rises when a release derives anything new from the same events. Rows of an older format are
@@ -66,6 +67,12 @@ pub struct GuardState {
     /// The earliest sight of a refund as failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub returned_at: Option<Timestamp>,
+    /// The earliest time at which an order is said to have been paid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paid_at: Option<Timestamp>,
+    /// What the provider makes of the row's state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standing: Option<Standing>,
     /// The row is from an older format and had been erased, so newer fields could not be derived.
     /// The next snapshot fills them in, and that is not a change.
     #[serde(skip_serializing_if = "is_default")]
@@ -91,6 +98,8 @@ impl Default for GuardState {
             statuses: Vec::new(),
             silent_until: None,
             returned_at: None,
+            paid_at: None,
+            standing: None,
             lacks_fields: false,
             unknown: Map::new(),
         }
@@ -102,6 +111,13 @@ impl Object {
     /// holds this together with the views' `uncertain`.
     pub fn is_uncertain(&self, newest_doubt: Option<Timestamp>) -> bool {
         self.ambiguous || newest_doubt >= Some(self.as_of)
+    }
+
+    /// Whether it is an order whose lines, or some of them, only the API can tell.
+    pub fn lacks_lines(&self) -> bool {
+        self.guard_state.standing.is_some()
+            && (self.key.kind == Kind::Checkout
+                || self.key.kind == Kind::Invoice && self.state.more_lines)
     }
 
     /// The object as messages and the API show it: the columns of its view, less `data`.
@@ -124,6 +140,14 @@ impl Object {
 }
 
 impl Key {
+    /// `tallyhook.lines_id` has the same rule.
+    pub const LINES_SUFFIX: &str = "/line_items";
+
+    /// Where this order's fetched lines are stored.
+    pub fn of_lines(&self) -> Self {
+        Self { kind: Kind::lines(), id: self.id.clone() + Self::LINES_SUFFIX, ..self.clone() }
+    }
+
     pub fn identity(&self) -> super::Identity<'_> {
         super::Identity::new(&self.kind, &self.id)
     }

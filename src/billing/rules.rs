@@ -3,6 +3,7 @@
 use super::kind::Kind;
 use super::ledger_group::{Payment, Refunds};
 use super::snapshot::Snapshot;
+use super::standing::Standing;
 use super::state::State;
 
 /// A processor that reports operations rather than states makes a snapshot of each operation, and
@@ -20,6 +21,11 @@ pub trait Rules: Send + Sync {
     /// The statuses that an object must have been through to have this one.
     fn implied_statuses(&self, _kind: &Kind, _status: &str) -> &'static [&'static str] {
         &[]
+    }
+
+    /// What the object means for access. `None` if it has no bearing on it.
+    fn standing(&self, _kind: &Kind, _state: &State) -> Option<Standing> {
+        None
     }
 
     /// How much of a payment has been given back, in its own currency. The payment and its refunds

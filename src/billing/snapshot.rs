@@ -18,8 +18,10 @@ pub struct Snapshot {
     pub extent: Extent,
     /// The processor may yet change it without anybody acting on it, so sweeps check it again.
     pub in_progress: bool,
-    /// When a payment was captured, where the snapshot or its event says so.
+    /// When a payment was captured or an order paid, where the snapshot or its event says so.
     pub captured_at: Option<Timestamp>,
+    /// A subscription just before the event, where the event says so.
+    pub previous_state: Option<Box<State>>,
     pub evidence: Evidence,
     /// Whatever the provider's reader wants to tell its own `Rules`. It is not stored.
     pub notes: Map<String, Value>,

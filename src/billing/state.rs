@@ -84,6 +84,14 @@ pub struct State {
     pub reference: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub items: Vec<Item>,
+    /// What an order sells once, or the lines that a refund names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<Line>,
+    /// The order may have lines that were not listed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub more_lines: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub money: Option<Money>,
     /// Fields that a later release wrote. They are kept as they are.
@@ -135,6 +143,18 @@ pub struct Item {
     pub price_id: Option<String>,
     pub product_id: Option<String>,
     pub quantity: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Line {
+    pub product_id: Option<String>,
+    pub price_id: Option<String>,
+    pub quantity: Option<i64>,
+    /// After discounts, and with tax.
+    pub amount: Option<i64>,
+    /// Where refunds name the lines that they are for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
 }
 
 /// An object's part in the ledger.

@@ -9,7 +9,7 @@ use super::checks::{WAIT_MAX, check_name, choice, retries};
 use super::settings::{self, Text, span_or};
 use super::source::Source;
 use crate::billing::Origin;
-use crate::billing::message::matches;
+use crate::billing::message::{is_for_announcements, matches};
 use crate::http::client::check_url;
 use crate::http::retry::RetryPolicy;
 use crate::providers::{Relay, standard_scheme};
@@ -124,5 +124,16 @@ impl Destination {
             && self.origins.contains(&origin.as_str())
             && self.sources.iter().any(|name| name == source)
             && self.on.iter().any(|pattern| matches(pattern, message_type))
+    }
+
+    /// `source` is `None` for a message that is not about one source.
+    pub fn wants_announcement(&self, source: Option<&str>, message_type: &str) -> bool {
+        source.is_none_or(|source| self.sources.iter().any(|name| name == source))
+            && self.announcement_patterns().any(|pattern| matches(pattern, message_type))
+    }
+
+    pub fn announcement_patterns(&self) -> impl Iterator<Item = &str> {
+        (self.on.iter().map(String::as_str))
+            .filter(|pattern| self.format == Format::Standard && is_for_announcements(pattern))
     }
 }

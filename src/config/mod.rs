@@ -142,11 +142,21 @@ impl Config {
         {
             ensure!(wait <= WAIT_MAX, "setting `{key}`: must be at most 1h");
         }
-        if let (Some(token), Some(read_token)) = (&admin.token, &admin.read_token) {
-            ensure!(
-                token.0 != read_token.0,
-                "setting `admin.read_token`: must differ from `admin.token`"
-            );
+        let tokens = [
+            ("token", &admin.token),
+            ("read_token", &admin.read_token),
+            ("app_token", &admin.app_token),
+        ];
+        for (place, (name, token)) in tokens.iter().enumerate() {
+            for (stronger, other) in &tokens[..place] {
+                ensure!(
+                    token
+                        .as_ref()
+                        .zip(other.as_ref())
+                        .is_none_or(|(token, other)| token.0 != other.0),
+                    "setting `admin.{name}`: must differ from `admin.{stronger}`"
+                );
+            }
         }
         let mut sources = BTreeMap::new();
         for (name, source) in settings.sources {

@@ -56,11 +56,17 @@ pub struct Admin {
     pub listen: SocketAddr,
     pub token: Option<Text>,
     pub read_token: Option<Text>,
+    pub app_token: Option<Text>,
 }
 
 impl Default for Admin {
     fn default() -> Self {
-        Self { listen: ([127, 0, 0, 1], 9090).into(), token: None, read_token: None }
+        Self {
+            listen: ([127, 0, 0, 1], 9090).into(),
+            token: None,
+            read_token: None,
+            app_token: None,
+        }
     }
 }
 

@@ -6,11 +6,13 @@ use std::time::Duration;
 use super::comparison::{Comparison, Target};
 use super::derive::Derived;
 use super::difference::Difference;
-use crate::billing::{Cause, Entry, FORMAT, Kind, Object, Writes, group_key, guard};
+use crate::billing::{
+    Cause, Claim, Entry, FORMAT, Kind, Object, Sighting, Writes, group_key, guard,
+};
 use crate::providers::Reader;
 use crate::store::load::{self, LoadKeys, Loaded};
 use crate::store::locks::{self, lock_key};
-use crate::store::{Result, Tx, accounts, rebuild, state};
+use crate::store::{Result, Tx, access, accounts, rebuild, state};
 
 const LOCK_WAIT: Duration = Duration::from_millis(100);
 
@@ -78,7 +80,7 @@ pub async fn rebuild(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result
         rebuilt.busy.extend(is_busy.then(|| own.clone()));
         !is_busy && !involved().any(|id| loaded.is_newer(source, id))
     });
-    write(tx, reader, &loaded, targets, &derived.overtaken, &mut rebuilt).await?;
+    write(tx, reader, &loaded, targets, &derived, &mut rebuilt).await?;
     Ok(rebuilt)
 }
 
@@ -143,7 +145,7 @@ async fn write(
     reader: &Reader,
     loaded: &Loaded,
     mut targets: Vec<Target>,
-    overtaken: &[String],
+    derived: &Derived,
     rebuilt: &mut Rebuilt,
 ) -> Result<()> {
     let mirror = &loaded.mirror;
@@ -154,7 +156,7 @@ async fn write(
         (unchanged, (object.key.kind == Kind::Payment) != unchanged, object.key.clone())
     });
     let ids = targets.iter().map(|target| target.object.key.id.clone());
-    let done = Vec::from_iter(ids.filter(|id| !overtaken.contains(id)));
+    let done = Vec::from_iter(ids.filter(|id| !derived.overtaken.contains(id)));
     let mut writes = Writes::default();
     for Target { mut object, data, snapshot } in targets {
         let stored = mirror.objects.get(&object.key);
@@ -169,12 +171,24 @@ async fn write(
             state::post(tx, &Vec::from_iter(entries.iter().map(|entry| (entry.clone(), event_id))))
                 .await?;
         }
+        // The claims are written afresh too, and nothing that a rebuild finds is announced.
+        let notices = writes.claim(stored, &object);
+        writes.notices.extend(notices.into_iter().filter(|_| stored != Some(&object)));
+        if Claim::kind_for(&object.key.kind).is_some() {
+            writes.claims.insert(object.key.clone(), Claim::all_of(&object));
+        }
+        let sightings = derived.sightings.get(&object.key).map_or(&[][..], Vec::as_slice);
+        writes.sightings.extend_from_slice(sightings);
+        if sightings.iter().all(|sighting| sighting.at != object.as_of) {
+            writes.sightings.extend(Sighting::of_row(reader.provider.rules(), &object));
+        }
         writes.data.extend(data.map(|data| (object.key, data)));
         rebuilt.objects += 1;
         rebuilt.differences.extend(difference);
         rebuilt.entries.extend(entries);
     }
     state::save(tx, &writes, &loaded.summarised).await?;
+    access::save(tx, &writes, false).await?;
     rebuild::mark_done(tx, &reader.source, &done).await
 }
 

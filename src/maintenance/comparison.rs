@@ -98,6 +98,7 @@ fn from_events(derived: &DerivedRow, stored: Option<&Object>) -> Target {
         new.silent_until = old.silent_until;
         new.created_at = new.created_at.or(old.created_at);
         new.returned_at = new.returned_at.into_iter().chain(old.returned_at).min();
+        new.paid_at = new.paid_at.into_iter().chain(old.paid_at).min();
         new.unknown.clone_from(&old.unknown);
         object.state.unknown.clone_from(&stored.state.unknown);
         data.take_if(|_| new.data_hash == old.data_hash);

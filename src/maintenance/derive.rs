@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::billing::{self, Key, Mirror, Object, Snapshot};
+use crate::billing::{self, Key, Mirror, Object, Sighting, Snapshot};
 use crate::providers::Reader;
 use crate::store::events::{self, Event};
 use crate::store::{Result, Tx, accounts, rebuild};
@@ -24,6 +24,7 @@ pub struct Derived {
     pub complete: HashMap<String, Vec<i64>>,
     /// The ids that gained an event while they were being read.
     pub overtaken: Vec<String>,
+    pub sightings: HashMap<Key, Vec<Sighting>>,
     /// By id, the events about other objects that describe it too.
     mentions: BTreeMap<String, Vec<i64>>,
     own_account: Option<String>,
@@ -46,6 +47,7 @@ struct Fold {
     tied: HashMap<Key, Vec<(i64, Snapshot)>>,
     /// The other ids that its own events describe, each with the event.
     mentions: Vec<(String, i64)>,
+    sightings: HashMap<Key, Vec<Sighting>>,
 }
 
 impl Derived {
@@ -117,6 +119,7 @@ impl Derived {
     }
 
     fn keep(&mut self, mut fold: Fold) {
+        self.sightings.extend(fold.sightings);
         for (key, object) in fold.mirror.objects {
             let Some((_, snapshot)) = fold.tied.remove(&key).and_then(|mut tied| tied.pop()) else {
                 continue;
@@ -181,6 +184,9 @@ impl Fold {
         writes.groups.clear();
         self.mirror.update(&writes);
         self.data.extend(writes.data);
+        for sighting in writes.sightings {
+            self.sightings.entry(sighting.key.clone()).or_default().push(sighting);
+        }
         for (key, object) in writes.objects {
             let snapshot = parsed.snapshot_of(&key).cloned();
             let tied = self.tied.entry(key).or_default();

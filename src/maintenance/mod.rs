@@ -15,7 +15,7 @@ use tracing::warn;
 
 use crate::server::context::Context;
 use crate::store::counts::{self, Count};
-use crate::store::{Plans, Pool, Result, deliveries, erasure, retention};
+use crate::store::{Plans, Pool, Result, announcements, deliveries, erasure, retention};
 pub use chunk::Rebuilt;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -140,7 +140,8 @@ impl Maintenance {
     async fn repeat_erasures(&self) -> Result<()> {
         erasure::set_horizons(&self.pool).await?;
         while self.context.is_running() && erasure::repeat_one(&self.slow_pool).await? {}
-        erasure::scrub_spared(&self.pool).await
+        erasure::scrub_spared(&self.pool).await?;
+        announcements::forget_departed_users(&self.slow_pool).await
     }
 
     async fn rebuild_outdated(&self) -> Result<()> {
@@ -153,6 +154,10 @@ impl Maintenance {
     async fn prune(&self) -> Result<()> {
         counts::prune(&self.pool).await?;
         let Some(age) = self.context.config.retention else { return Ok(()) };
+        let mut after = 0;
+        while let Some(last) = announcements::prune(&self.pool, age, after, PRUNE_BATCH).await? {
+            after = last;
+        }
         let mut after = None;
         loop {
             let started = Instant::now();

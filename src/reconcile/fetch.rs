@@ -35,6 +35,9 @@ pub async fn run(context: Arc<Context>, pool: Arc<Pool>, upstream: Arc<Upstream>
                 }
             });
         } else {
+            if in_flight.is_empty() {
+                upstream.missing_lines.step(&pool, &source).await;
+            }
             context.rest_until(next_finished(&mut in_flight), POLL_EVERY * 2).await;
         }
     }
@@ -66,7 +69,14 @@ async fn fulfil(
     if let Some(error) = &error {
         warn!(fetch.source, object_id = fetch.id, error, "Cannot fetch an object");
     }
-    let hopeless = read.as_ref().is_err_and(ApiError::is_hopeless);
+    let is_for_lines = pointer.kind == Some(Kind::lines());
+    // A purchase waits for its lines, and must not wait two days for a permission.
+    let hopeless = read.as_ref().is_err_and(|error| {
+        error.is_hopeless() || is_for_lines && matches!(error, ApiError::Forbidden { .. })
+    });
+    if is_for_lines && hopeless {
+        upstream.missing_lines.note_refusal();
+    }
 
     let mut tx = pool.begin().await?;
     match RETRIES.after_failure(fetch.attempts as u32).filter(|_| error.is_some() && !hopeless) {

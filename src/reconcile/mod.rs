@@ -4,6 +4,7 @@ mod backfill;
 mod differences;
 mod events;
 mod fetch;
+mod lines;
 mod objects;
 mod pass;
 mod run;

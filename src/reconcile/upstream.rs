@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use super::lines::MissingLines;
 use crate::billing::{FetchReason, NewEvent, Origin, Snapshot};
 use crate::config::{Reconciliation, Source};
 use crate::http::api_client::{ApiClient, ApiError, Dated};
@@ -16,6 +17,7 @@ use crate::store::inbox::Arrival;
 pub struct Upstream {
     pub api: Box<dyn Api>,
     pub client: Arc<ApiClient>,
+    pub missing_lines: MissingLines,
     own_account: OnceCell<Option<String>>,
     provider: &'static dyn Provider,
     /// The mode of the last object that said its own. One key reads only one mode.
@@ -42,6 +44,7 @@ impl Upstream {
                 &source.reader.options,
                 source.account.as_deref(),
             ),
+            missing_lines: MissingLines::new(),
             own_account: OnceCell::new(),
             client,
             provider: source.provider(),

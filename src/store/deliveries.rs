@@ -33,13 +33,18 @@ macro_rules! body_of_delivery {
 }
 
 pub(super) const CLAIM: &str = concat!(
-    "WITH o AS (
+    "WITH due AS (
+         SELECT id, tallyhook.is_behind(id, subject, NULL, $1) FROM (
+             SELECT id, subject FROM tallyhook.outbox
+             WHERE status = 'pending' AND destination = $1 AND next_attempt_at <= now()
+             ORDER BY next_attempt_at, id LIMIT $3 FOR UPDATE SKIP LOCKED) locked
+     ), held AS (
+         UPDATE tallyhook.outbox SET (last_error, next_attempt_at) = (SELECT * FROM tallyhook.held_back(created_at))
+         WHERE id = ANY (ARRAY(SELECT id FROM due WHERE is_behind))
+     ), o AS (
          UPDATE tallyhook.outbox SET attempts = attempts + 1, lease_id = $5,
              next_attempt_at = now() + make_interval(secs => $4)
-         WHERE id = ANY (ARRAY(
-             SELECT id FROM tallyhook.outbox
-             WHERE status = 'pending' AND destination = $1 AND next_attempt_at <= now()
-             ORDER BY next_attempt_at, id LIMIT $3 FOR UPDATE SKIP LOCKED))
+         WHERE id = ANY (ARRAY(SELECT id FROM due WHERE NOT is_behind))
          RETURNING *
      )
      SELECT id, lease_id, attempts, (SELECT head FROM tallyhook.stored_messages m WHERE m.id = o.message_id),

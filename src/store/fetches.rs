@@ -41,6 +41,10 @@ impl Request {
             if_uncertain,
         }
     }
+
+    pub fn now(key: &Key) -> Self {
+        Self { wait_seconds: 0.0, ..Self::after(key, Utc::now(), false) }
+    }
 }
 
 /// How long a fetch must wait to outrank a snapshot of this time.
@@ -84,11 +88,42 @@ pub async fn claim(pool: &Pool, source: &str) -> Result<Option<Fetch>> {
              ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
          RETURNING source, account, id, kind, path, livemode, requests, attempts,
              (SELECT context FROM tallyhook.accounts a WHERE a.source = f.source AND a.account = f.account),
-             NOT if_uncertain OR EXISTS (
-                 SELECT FROM tallyhook.objects o WHERE o.id = f.id AND o.source = f.source AND o.uncertain
-             ) AS needed",
+             CASE WHEN kind = 'line_items' THEN NOT tallyhook.has_fetched(source, id)
+                 ELSE NOT if_uncertain OR EXISTS (
+                     SELECT FROM tallyhook.objects o WHERE o.id = f.id AND o.source = f.source AND o.uncertain)
+             END AS needed",
     );
     Ok(pool.rows(update.bind(source).bind(LEASE.as_secs_f64())).await?.pop())
+}
+
+/// Looks at up to `orders_max` orders after the id `after`, and asks for the lines of the first
+/// `requests_max` that lack them. Returns where to go on, unless it has come to the end.
+pub async fn request_missing_lines(
+    pool: &Pool,
+    source: &str,
+    after: &str,
+    orders_max: i64,
+    requests_max: i64,
+) -> Result<Option<String>> {
+    let insert = query(
+        "WITH page AS (
+             SELECT id, account, livemode, kind, state FROM tallyhook.stored_objects
+             WHERE source = $1 AND id > $2 AND standing IS NOT NULL AND kind IN ('checkout', 'invoice') ORDER BY id LIMIT $3
+         ), lacking AS (
+             SELECT * FROM page WHERE (kind = 'checkout' OR state ? 'more_lines')
+                 AND NOT tallyhook.has_fetched($1, tallyhook.lines_id(id))
+             ORDER BY id LIMIT $4
+         ), requested AS (
+             INSERT INTO tallyhook.fetches (source, account, id, kind, livemode, due_at, if_uncertain)
+             SELECT $1, account, tallyhook.lines_id(id), 'line_items', livemode, now(), false FROM lacking
+             ON CONFLICT DO NOTHING
+         )
+         SELECT coalesce((SELECT max(id) FROM lacking HAVING count(*) = $4), (SELECT max(id) FROM page HAVING count(*) = $3))",
+    );
+    Ok(pool
+        .value(insert.bind(source).bind(after).bind(orders_max).bind(requests_max))
+        .await?
+        .flatten())
 }
 
 /// Closes a fetch, unless it was asked for again meanwhile.

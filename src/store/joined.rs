@@ -1,4 +1,4 @@
-//! The columns that a view takes from other rows, for a description of an object to show too.
+//! What a description of an object takes from other rows: some columns of its view, and its user.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,11 +8,12 @@ use sqlx::types::Json;
 
 use super::rows::row;
 use super::{Result, Tx};
-use crate::billing::{Key, Kind};
+use crate::billing::Key;
 
 const SELECT: &str = "
-    SELECT to_jsonb(k) AS key, joined.columns
-    FROM jsonb_to_recordset($1) AS k(source text, account text, livemode boolean, kind text, id text), LATERAL (
+    SELECT to_jsonb(k) AS key, coalesce(joined.columns, '{}')
+        || jsonb_build_object('user_id', tallyhook.user_of(k.source, k.account, k.livemode, k.kind, k.id)) AS columns
+    FROM jsonb_to_recordset($1) AS k(source text, account text, livemode boolean, kind text, id text) LEFT JOIN LATERAL (
         SELECT jsonb_build_object('amount_refunded', amount_refunded, 'invoice_id', invoice_id) AS columns
         FROM tallyhook.payments
         WHERE k.kind = 'payment' AND (id, source, coalesce(account, ''), livemode) = (k.id, k.source, k.account, k.livemode)
@@ -20,7 +21,7 @@ const SELECT: &str = "
         SELECT jsonb_build_object('payment_id', payment_id) FROM tallyhook.checkouts
         WHERE k.kind = 'checkout' AND (id, source, coalesce(account, ''), livemode) = (k.id, k.source, k.account, k.livemode)
         OFFSET 0 -- Keeps this an index look-up per object.
-    ) joined";
+    ) joined ON true";
 
 row! {
     pub struct Joined {
@@ -30,8 +31,7 @@ row! {
 }
 
 /// Adds them to each result of `Object::describe`.
-pub async fn fill(tx: &mut Tx<'_>, mut described: Vec<(Key, &mut Value)>) -> Result<()> {
-    described.retain(|(key, _)| matches!(key.kind, Kind::Payment | Kind::Checkout));
+pub async fn fill(tx: &mut Tx<'_>, described: Vec<(Key, &mut Value)>) -> Result<()> {
     if described.is_empty() {
         return Ok(());
     }

@@ -4,7 +4,7 @@ use sqlx::query;
 
 use super::rows::column;
 use super::{Result, Tx};
-use crate::billing::Identity;
+use crate::billing::{Identity, Key};
 
 pub struct Links<'a> {
     pub event_row: i64,
@@ -79,4 +79,18 @@ pub async fn outdate_passed_over(tx: &mut Tx<'_>, source: &str, event_rows: &[i6
                  AND processed_at > (SELECT installed_on FROM tallyhook.migrations WHERE version = 7)))",
     );
     tx.execute(update.bind(source).bind(event_rows)).await.map(drop)
+}
+
+/// For an event in which an earlier release saw no object, as in Stripe's entitlement summaries.
+/// An empty, outdated row hands the object to the rebuild.
+pub async fn name_object(tx: &mut Tx<'_>, event_row: i64, key: &Key) -> Result<()> {
+    let upsert = query(
+        "WITH named AS (UPDATE tallyhook.events SET object_id = $2 WHERE id = $1)
+         INSERT INTO tallyhook.stored_objects
+             (id, source, kind, account, livemode, as_of, version, undecided, settled, state, memory)
+         VALUES ($2, $3, $4, $5, $6, 'epoch', 1, false, true, '{}', '{}')
+         ON CONFLICT (id, source, kind, account, livemode) DO UPDATE SET format = 1",
+    );
+    let upsert = upsert.bind(event_row).bind(&key.id).bind(&key.source).bind(key.kind.as_str());
+    tx.execute(upsert.bind(&key.account).bind(key.livemode)).await.map(drop)
 }

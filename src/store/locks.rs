@@ -16,6 +16,7 @@ pub enum Lock {
     Count = i32::from_be_bytes(*b"talc"),
     Prune = i32::from_be_bytes(*b"talp"),
     Rebuild = i32::from_be_bytes(*b"talr"),
+    Announce = i32::from_be_bytes(*b"taln"),
 }
 
 pub async fn take(tx: &mut Tx<'_>, lock: Lock) -> Result<()> {

@@ -22,6 +22,8 @@ pub struct Addressed {
     pub overtaken: bool,
     /// For `changed` and `became`: what the event would owe, were it to fail.
     pub news: Option<Owed>,
+    /// Each recipient gets the messages of one subject in order.
+    pub subject: Option<String>,
 }
 
 /// A `changed` or `became` message that a failed attempt rolled back.
@@ -56,11 +58,11 @@ impl Owed {
 /// A change of status that is told now is no longer owed by an earlier event that failed on it.
 const RECORD: &str = "
     WITH new AS (
-        SELECT head ->> 'id' AS id, * FROM jsonb_to_recordset($1)
-            AS m(event_row bigint, head jsonb, destinations text[], handlers text[], overtaken boolean, news jsonb)
+        SELECT head ->> 'id' AS id, * FROM jsonb_to_recordset($1) AS m(
+            event_row bigint, head jsonb, destinations text[], handlers text[], overtaken boolean, news jsonb, subject text)
     ), queued AS (
-        INSERT INTO tallyhook.outbox (message_id, event_row, destination, handler, status, last_error)
-        SELECT id, event_row, destination, handler, CASE WHEN overtaken THEN 'dead' ELSE 'pending' END,
+        INSERT INTO tallyhook.outbox (message_id, event_row, destination, handler, subject, status, last_error)
+        SELECT id, event_row, destination, handler, subject, CASE WHEN overtaken THEN 'dead' ELSE 'pending' END,
             CASE WHEN overtaken THEN $2 END
         FROM new, LATERAL (
             SELECT unnest(destinations), NULL UNION ALL SELECT NULL, unnest(handlers)

@@ -9,7 +9,9 @@
 //!
 //! The tests in `plans` hold the hot statements to their indexes.
 
+pub mod access;
 pub mod accounts;
+pub mod announcements;
 pub mod attempts;
 pub mod console;
 pub mod counts;

@@ -7,8 +7,8 @@ use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, query};
 
 use super::{
-    Plans, Pool, deliveries, events, inbox, lines, load, queue, rebuild, schema, state, sweeps,
-    waiting,
+    Plans, Pool, access, announcements, deliveries, events, inbox, lines, load, queue, rebuild,
+    schema, state, sweeps, waiting,
 };
 use crate::billing::FORMAT;
 use crate::sandbox::Postgres;
@@ -29,6 +29,8 @@ const FILL: &str = "
     FROM generate_series(1, 40000) n;
     INSERT INTO tallyhook.ledger (source, livemode, payment_id, kind, amount, currency, event_id, effective_at)
     SELECT source, livemode, payment_id, 'refund', -1, 'usd', id, now() FROM tallyhook.stored_objects;
+    INSERT INTO tallyhook.user_claims SELECT id, source, 'order', 'reference', '', '', true, id FROM tallyhook.stored_objects
+    ON CONFLICT DO NOTHING;
     INSERT INTO tallyhook.ledger_groups VALUES ('hot', 's', '', true, 2, '{}');
     INSERT INTO tallyhook.outbox (destination, handler, message_id, event_row, status)
     SELECT CASE WHEN n % 2 = 0 THEN 'd' END, CASE WHEN n % 2 = 1 THEN 'h' END, 'm' || n, n,
@@ -40,9 +42,9 @@ const PAGES_MAX: i64 = 150;
 
 /// A name, a statement, the types of its parameters, and their values.
 fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
-    let group =
-        |id| json!({"source": "s", "account": "", "livemode": true, "kind": "payment", "id": id});
-    let groups = json!([group("hot"), group("p7")]);
+    let with_kind =
+        |id, kind| json!({"source": "s", "account": "", "livemode": true, "kind": kind, "id": id});
+    let groups = json!([with_kind("hot", "payment"), with_kind("p7", "payment")]);
     let place = "'{s,s}', '{hot,o57}', '{50002,57}'";
     vec![
         ("insert", inbox::INSERT, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}'".into()),
@@ -59,10 +61,12 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
             "(text[], text[], jsonb, text[], text[], text[], bigint[], text[], smallint, boolean, boolean)",
             format!("'{{s,s}}', '{{hot,o7}}', '{groups}', '{{hot}}', '{{e5}}', '{{e5}}', '{{4}}', '{{refund}}', {FORMAT}, false, false"),
         ),
-        ("save", state::SAVE, "", "'{o7}', '{s}', '{refund}', '{\"\"}', '{t}', '{now}', '{2}', '{f}', '{t}', '{\"{}\"}', '{\"{}\"}', '{}', '{2}', '{NULL}'".into()),
+        ("save", state::SAVE, "", "'{o7}', '{s}', '{refund}', '{\"\"}', '{t}', '{now}', '{2}', '{f}', '{t}', '{\"{}\"}', '{\"{}\"}', '{}', '{2}', '{NULL}', '{NULL}'".into()),
         ("finish", events::FINISH, "", "'{50002,57}', '{applied,applied}', '{}', '{}', '{f,f}', '{}'".into()),
         ("claim deliveries", deliveries::CLAIM, "(text, boolean, bigint, float8, bigint, int)", "'d', false, 2, 1, 1, 1".into()),
         ("claim a waiting message", waiting::CLAIM, "", "'h'".into()),
+        ("replace claims", access::DROP_CLAIMS, "(jsonb)", format!("'{}'", json!([with_kind("o7", "order")]))),
+        ("look for announcements", announcements::IS_DUE, "", String::new()),
         ("list open objects", sweeps::LIST_OPEN, "", "'s', '', 'o2', 8".into()),
         ("list outdated objects", rebuild::OUTDATED_IDS, "", "'s', 'o2', 8".into()),
     ]

@@ -9,7 +9,7 @@ use sqlx::types::Json;
 
 use super::rows::column;
 use super::{Result, Tx};
-use crate::billing::{Entry, FORMAT, Key, Object, Writes};
+use crate::billing::{Entry, FORMAT, Key, Object, Standing, Writes};
 
 /// A smaller ledger group is worked out from its members each time.
 const UNSUMMARISED_MEMBERS_MAX: usize = 100;
@@ -17,14 +17,15 @@ const UNSUMMARISED_MEMBERS_MAX: usize = 100;
 /// A row that comes without `data` keeps what it has.
 pub(super) const SAVE: &str = "
     INSERT INTO tallyhook.stored_objects AS o
-        (id, source, kind, account, livemode, as_of, version, undecided, settled, state, memory, data, format, invoice_id)
+        (id, source, kind, account, livemode, as_of, version, undecided, settled, state, memory, data, format,
+            invoice_id, standing)
     SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::timestamptz[],
         $7::bigint[], $8::boolean[], $9::boolean[], $10::jsonb[], $11::jsonb[], $12::text[], $13::smallint[],
-        $14::text[])
+        $14::text[], $15::text[])
     ON CONFLICT (id, source, kind, account, livemode) DO UPDATE SET as_of = excluded.as_of,
         version = excluded.version, undecided = excluded.undecided, settled = excluded.settled,
         state = excluded.state, memory = excluded.memory, data = coalesce(excluded.data, o.data),
-        invoice_id = excluded.invoice_id";
+        invoice_id = excluded.invoice_id, standing = excluded.standing";
 
 /// `summarised` are the ledger groups that already have a summary, which must not go stale.
 /// An outdated row stays due for a rebuild, since one more event does not
@@ -46,7 +47,8 @@ pub async fn save(tx: &mut Tx<'_>, writes: &Writes, summarised: &HashSet<Key>) -
             .bind(column(&rows, |row| Json(&row.guard_state)))
             .bind(column(&rows, |row| writes.data.get(&row.key).map(String::as_str)))
             .bind(column(&rows, |row| row.guard_state.format))
-            .bind(column(&rows, |row| row.state.invoice_id.as_deref()));
+            .bind(column(&rows, |row| row.state.invoice_id.as_deref()))
+            .bind(column(&rows, |row| row.guard_state.standing.map(Standing::as_str)));
         tx.execute(upsert).await?;
     }
     for (key, group) in &writes.groups {

@@ -1,5 +1,5 @@
-//! Messages that wait in the outbox for a handler: one that was paused, or one for which an
-//! overtaken message was replayed.
+//! Messages that wait in the outbox for a handler: announcements, those of a handler that was
+//! paused, and overtaken ones that were replayed.
 
 use std::time::Duration;
 
@@ -29,13 +29,18 @@ row! {
         pub attempts: i32,
         pub source: String,
         pub event_id: String,
+        pub is_announcement: bool,
+        /// An earlier message of its subject is still pending.
+        pub is_behind: bool,
     }
 }
 
 /// A handler's messages run in order and one at a time. Those that have failed come after the rest.
 pub(super) const CLAIM: &str = "
-    SELECT o.id, o.attempts, e.source, e.event_id FROM (
-        SELECT id, attempts, event_row FROM tallyhook.outbox
+    SELECT o.id, o.attempts, m.head ->> 'source' AS source, m.head ->> 'event_id' AS event_id,
+        o.event_row < 0 AS is_announcement, tallyhook.is_behind(o.id, o.subject, $1, NULL)
+    FROM (
+        SELECT id, attempts, event_row, message_id, subject FROM tallyhook.outbox
         WHERE status || '' = 'pending' AND next_attempt_at <= now() AND id = coalesce(
             (SELECT id FROM tallyhook.outbox WHERE status || '' = 'pending' AND last_error IS NULL AND handler = $1
                 ORDER BY id + 0 LIMIT 1),
@@ -43,10 +48,47 @@ pub(super) const CLAIM: &str = "
                 ORDER BY next_attempt_at, id LIMIT 1))
             AND NOT EXISTS (SELECT FROM tallyhook.handlers WHERE name = $1 AND paused)
         FOR UPDATE SKIP LOCKED
-    ) o, LATERAL (SELECT source, event_id FROM tallyhook.events WHERE id = o.event_row OFFSET 0) e";
+    ) o, LATERAL (SELECT head FROM tallyhook.stored_messages WHERE id = o.message_id OFFSET 0) m";
 
 pub async fn claim(tx: &mut Tx<'_>, handler: &str) -> Result<Option<DueMessage>> {
     Ok(tx.rows(query(CLAIM).bind(handler)).await?.pop())
+}
+
+/// Sets a claimed message aside until the one before it has ended.
+pub async fn hold_back(tx: &mut Tx<'_>, id: i64) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.outbox SET (last_error, next_attempt_at) = (SELECT * FROM tallyhook.held_back(created_at))
+         WHERE id = $1",
+    );
+    tx.execute(update.bind(id)).await.map(drop)
+}
+
+/// Marks as done the run of untried announcements that begins with the claimed one, and returns
+/// them with the SQL handler's function. None of them is behind a message that has failed.
+pub async fn take_run(
+    tx: &mut Tx<'_>,
+    handler: &str,
+    first: i64,
+    count: i64,
+) -> Result<Vec<(String, Json<Message>)>> {
+    let update = query(
+        "WITH next AS (
+             SELECT ctid, id, subject IS NOT NULL AND attempts = 0 AND NOT EXISTS (
+                 SELECT FROM tallyhook.outbox e WHERE e.subject = o.subject AND e.status = 'pending' AND e.id < o.id
+                     AND e.handler || '' = $1 AND e.last_error IS NOT NULL OFFSET 0) AS may_run
+             FROM tallyhook.outbox o WHERE status || '' = 'pending' AND last_error IS NULL AND handler = $1 AND id + 0 >= $2
+             ORDER BY id + 0 LIMIT $3
+         ), taken AS (
+             UPDATE tallyhook.outbox SET status = 'delivered', delivered_at = now(), attempts = 1
+             WHERE ctid = ANY (ARRAY(SELECT ctid FROM next WHERE id < ALL (SELECT id FROM next WHERE NOT may_run)))
+                 AND (SELECT min(id) FROM next) = $2 AND EXISTS (SELECT FROM tallyhook.handlers WHERE name = $1)
+             RETURNING id, message_id
+         )
+         SELECT (SELECT function FROM tallyhook.handlers WHERE name = $1),
+             (SELECT head FROM tallyhook.stored_messages WHERE id = taken.message_id)
+         FROM taken ORDER BY id",
+    );
+    tx.rows(update.bind(handler).bind(first).bind(count)).await
 }
 
 /// Others leave the message alone for `lease`. Returns the size of its payload.

@@ -20,6 +20,7 @@ use super::shared::{BACKLOG_MIN, Shared};
 use crate::server::context::OUTAGE_REST;
 use crate::store::events::{self, Event};
 use crate::store::lines::{self, Behind, Place, Woken};
+use crate::store::locks::Backend;
 use crate::store::queue::{self, Due, Isolation, Window};
 use crate::store::{self, Tx};
 
@@ -66,7 +67,7 @@ pub async fn pass(shared: &Shared) -> store::Result<Duration> {
     match end(tx, result).await {
         Ok(Committed { receipt, woken, lanes, next_due }) => {
             receipt.report(&shared.context);
-            shared.announce(woken);
+            shared.wake(woken);
             lanes.into_iter().for_each(|work| shared.lanes.mark_due(work.first_attempts(), None));
             // With nothing applied, the only reason to look again soon is an event that was parked.
             return Ok(next_due
@@ -156,8 +157,8 @@ async fn apply(
     let isolations =
         isolated.iter().map(|(id, work)| Isolation { id: *id, lane: work.to_stored() });
     queue::isolate(tx, &Vec::from_iter(isolations)).await?;
-    effects.write(tx, &prepared.loaded).await?;
-    run_handlers(shared, tx, &prepared, &effects.calls).await?;
+    effects.write(tx, &prepared.loaded, shared.wants_announcements).await?;
+    run_handlers(shared, tx, &prepared.backend, &effects.calls).await?;
     Ok(Committed {
         next_due: lines::park(tx, &behind).await?,
         woken: effects.write_last(tx).await?,
@@ -189,15 +190,16 @@ fn add_or_sort<'a>(
     None
 }
 
-async fn run_handlers(
+/// Runs SQL handlers together, and keeps those that are slow or fail out of the next batches.
+pub async fn run_handlers(
     shared: &Shared,
     tx: &mut Tx<'_>,
-    prepared: &Prepared<'_>,
+    backend: &Backend,
     calls: &[Call<'_>],
 ) -> Result<(), Fault> {
     let (timeout, started) =
         (HANDLERS_TIMEOUT.min(shared.context.config.handler_timeout), Instant::now());
-    let ran = shared.supervisor(&prepared.backend, timeout).run_together(tx, calls).await;
+    let ran = shared.supervisor(backend, timeout).run_together(tx, calls).await;
     let took = started.elapsed();
     if ran.is_err() || took > SLOW_IN_ALL.max(SLOW_PER_CALL * calls.len() as u32) {
         let names = calls.iter().map(|call| short_name(call.callee.name()).into());

@@ -14,7 +14,7 @@ use crate::store::lines::{self, Woken};
 use crate::store::load::Loaded;
 use crate::store::messages::{self, Addressed};
 use crate::store::state::{self, Drift};
-use crate::store::{Result, Tx, fetches, joined};
+use crate::store::{Result, Tx, access, fetches, joined};
 
 #[derive(Default)]
 pub struct Effects<'a> {
@@ -56,21 +56,33 @@ impl Effects<'_> {
 
     /// Writes all that the handlers, which come next, are to see.
     #[instrument(level = "debug", skip_all)]
-    pub async fn write(&mut self, tx: &mut Tx<'_>, loaded: &Loaded) -> Result<()> {
+    pub async fn write(
+        &mut self,
+        tx: &mut Tx<'_>,
+        loaded: &Loaded,
+        announcing: bool,
+    ) -> Result<()> {
         state::save(tx, &self.writes, &loaded.summarised).await?;
+        access::save(tx, &self.writes, announcing).await?;
         state::post(tx, &self.entries).await?;
         state::record_drift(tx, &self.drift).await?;
         events::finish(tx, &self.finished).await?;
         events::clear_thin_twins(tx, &self.after_thin_twin).await?;
-        let heads = (self.messages.iter_mut().map(|message| &mut message.head))
-            .chain(self.calls.iter_mut().map(|call| &mut call.head));
-        let described = heads.filter_map(|head| Some((head.object_key()?, &mut head.object)));
+        let described =
+            self.heads().filter_map(|head| Some((head.object_key()?, &mut head.object)));
         joined::fill(tx, described.collect()).await?;
+        self.heads()
+            .for_each(|head| head.user_id = head.object["user_id"].as_str().map(String::from));
         messages::record(tx, &self.messages).await?;
         let retried = self.finished.iter().filter(|finished| finished.event.has_failed);
         messages::clear_owed(tx, &Vec::from_iter(retried.map(|finished| finished.event.id)))
             .await?;
         erasure::scrub(tx, &self.scrubs).await
+    }
+
+    fn heads(&mut self) -> impl Iterator<Item = &mut Message> {
+        (self.messages.iter_mut().map(|message| &mut message.head))
+            .chain(self.calls.iter_mut().map(|call| &mut call.head))
     }
 
     /// These rows are not under the objects' locks, so a slow handler must not hold them.

@@ -143,7 +143,7 @@ async fn count(shared: &Shared, attempt: &Attempt, job: &Job, fault: &Fault) -> 
         }
     };
     tx.commit().await?;
-    shared.announce(woken);
+    shared.wake(woken);
     if ours {
         let (Attempt { source, event_id, number: attempts, .. }, error) = (attempt, &failure.error);
         shared.context.metrics.failed(source);

@@ -35,7 +35,7 @@ pub async fn pass(shared: &Shared, slot: &Slot<'_>) -> store::Result<()> {
     match ended.await {
         Ok(Some((receipt, woken))) => {
             receipt.report(&shared.context);
-            shared.announce(woken);
+            shared.wake(woken);
         }
         Ok(None) => {}
         Err(failed) => {
@@ -130,7 +130,7 @@ async fn apply(
     let recorded = |news: &_| prepared.loaded.owed.iter().any(|owed| owed.is_same_message(news));
     findings.owed = news.filter(|news| !recorded(news)).collect();
 
-    effects.write(tx, &prepared.loaded).await?;
+    effects.write(tx, &prepared.loaded, shared.wants_announcements).await?;
     shared
         .supervisor(&prepared.backend, config.handler_timeout)
         .run_each(tx, &effects.calls, slot)

@@ -81,6 +81,12 @@ async fn link_some(pool: &Pool, config: &Config, source: &str) -> Result<bool> {
         });
         links::record(&mut tx, &Vec::from_iter(found)).await?;
         links::outdate_passed_over(&mut tx, source, ids).await?;
+        for one in claimed.iter().filter(|one| one.event.done && one.event.object_id.is_none()) {
+            if let Some(snapshot) = one.parsed.content.snapshots.first() {
+                let key = one.parsed.key(&snapshot.kind, &snapshot.id);
+                links::name_object(&mut tx, one.event.id, &key).await?;
+            }
+        }
         let scrubs = Vec::from_iter(claimed.iter().filter_map(|one| one.scrub(false)));
         erasure::scrub(&mut tx, &scrubs).await?;
     }

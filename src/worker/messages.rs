@@ -140,6 +140,7 @@ impl<'a> Subscribers<'a> {
             handlers,
             overtaken,
             news,
+            subject: None,
         });
     }
 }
@@ -161,6 +162,7 @@ impl Topic<'_> {
             previous_status: about.and_then(|about| about.change.previous_status.clone()),
             first_time: self.first_time,
             preexisting: about.is_some_and(|about| about.preexisting),
+            user_id: None,
             object: about.map_or(Value::Null, |about| about.object.describe(about.uncertain)),
             payload: None,
         }

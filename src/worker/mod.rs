@@ -3,6 +3,7 @@
 //! New events are applied in batches. Whatever a batch cannot finish quickly is isolated: it gets
 //! a transaction to itself, in the lane of the handlers that it reaches.
 
+mod announcer;
 mod batch;
 mod call;
 mod claimed;
@@ -32,7 +33,7 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
-use crate::store::{self, queue};
+use crate::store::{self, Plans, Pool, queue};
 pub use handler::{Handler, HandlerError};
 use lane::{Lane, Work};
 use shared::{BATCH_WORKERS, Shared};
@@ -55,6 +56,8 @@ pub fn spawn(
     tasks.spawn(poll_lanes(shared.clone()));
     tasks.spawn(wake_stranded(shared.clone()));
     tasks.spawn(linking::link_earlier_events(shared.clone()));
+    let announcer_pool = Pool::new(database, 1, announcer::TIMEOUT, Plans::ByIndex);
+    tasks.spawn(announcer::run(shared.clone(), announcer_pool));
     // One idle batch worker polls, however many there are.
     tasks.spawn(async move {
         while shared.context.rest(POLL_EVERY).await {
@@ -124,7 +127,7 @@ async fn wake_stranded(shared: Arc<Shared>) {
     while shared.context.rest(rest).await {
         let started = Instant::now();
         match store::lines::wake_stranded(&shared.pool).await {
-            Ok(woken) => shared.announce(woken),
+            Ok(woken) => shared.wake(woken),
             Err(error) if error.is_transient() => {}
             Err(error) => warn!(%error, "Cannot look for stranded events"),
         }

@@ -8,7 +8,7 @@ use super::messages::{About, Subscribers};
 use super::overtaken;
 use super::prepare::Prepared;
 use crate::billing::{
-    self, Applied, Change, Key, Mirror, Object, Outcome, Subject, is_preexisting,
+    self, Applied, Change, Key, Mirror, NoticedEvent, Object, Outcome, Subject, is_preexisting,
 };
 use crate::providers::ParsedEvent;
 use crate::store::accounts::SeenAccount;
@@ -113,13 +113,18 @@ impl<'a> Plan<'a> {
         let report =
             parsed.report(event.id, *event.origin, self.loaded.since.get(&event.source).copied());
         let earlier = |event_row, key: &Key| self.parsed.get(&event_row).copied()?.snapshot_of(key);
-        let Applied { writes, entries, subjects, drift, refetches } =
+        let Applied { writes, entries, subjects, drift, refetches, notices, wanted_lines } =
             billing::apply(&self.mirror, &report, &earlier);
         assert!(
             writes.groups.keys().all(|key| self.mirror.groups.contains_key(key)),
             "money is booked only under a payment that was locked and loaded"
         );
         draft.writes = writes;
+        draft.writes.notices.extend(notices.into_iter().map(|mut notice| {
+            let (event_id, occurred_at) = (event.event_id.clone(), event.occurred_at);
+            notice.event = Some(NoticedEvent { origin: *event.origin, event_id, occurred_at });
+            notice
+        }));
         draft.entries.extend(entries.into_iter().map(|entry| (entry, event.event_id.as_str())));
         draft.drift.extend(drift.into_iter().map(|drift| Drift {
             before: drift.before.map(|before| before.describe(before.ambiguous)),
@@ -130,7 +135,7 @@ impl<'a> Plan<'a> {
             let requests = refetches
                 .iter()
                 .map(|one| fetches::Request::after(&one.key, one.after, one.if_uncertain));
-            draft.fetches.extend(requests);
+            draft.fetches.extend(requests.chain(wanted_lines.iter().map(fetches::Request::now)));
         }
         subjects.into_iter().map(|Subject { object, change }| self.about(object, change)).collect()
     }

@@ -15,6 +15,7 @@ use super::messages::Subscribers;
 use super::recent::Recent;
 use super::scan_start::ScanStart;
 use super::supervisor::Supervisor;
+use crate::billing::message::is_for_announcements;
 use crate::server::context::Context;
 use crate::store::attempts::Attempt;
 use crate::store::lines::Woken;
@@ -39,6 +40,8 @@ const ORDINARY_BYTES_MAX: u32 = 64 << 10;
 pub struct Shared {
     pub context: Arc<Context>,
     pub handlers: Vec<Box<dyn Handler>>,
+    /// One of this replica's Rust handlers or destinations asks for `tallyhook.*` messages.
+    pub wants_announcements: bool,
     pub pool: Pool,
     /// For looking in on the transactions of `pool`.
     pub spare: Pool,
@@ -64,8 +67,15 @@ impl Shared {
         let timeout = context.config.timeouts.statement;
         // One more serves the polls.
         let pool = Pool::new(database, BATCH_WORKERS + SLOTS + 1, timeout, Plans::ByIndex);
+        let wants_announcements = handlers.iter().any(|one| is_for_announcements(one.pattern()))
+            || context
+                .config
+                .destinations
+                .iter()
+                .any(|one| one.announcement_patterns().next().is_some());
         Self {
             context,
+            wants_announcements,
             handlers,
             pool: pool.with_lock_timeout(LOCK_TIMEOUT),
             spare: Pool::new(database, 1, timeout / 2, Plans::Fresh),
@@ -126,7 +136,7 @@ impl Shared {
     }
 
     /// Tells the workers of events that a committed transaction has woken.
-    pub fn announce(&self, woken: Vec<Woken>) {
+    pub fn wake(&self, woken: Vec<Woken>) {
         for Woken { isolated, lane } in woken {
             match isolated {
                 true => self.lanes.mark_due(Work::from_stored(lane).first_attempts(), None),

@@ -1,12 +1,15 @@
-//! Runs the messages that wait in the outbox for a handler, each in a transaction of its own.
+//! Runs the messages that wait in the outbox for a handler. Each has a transaction of its own,
+//! except that a quick SQL handler takes a backlog of announcements together.
 
 use std::time::Duration;
 
 use sqlx::types::Json;
 
+use super::batch;
 use super::call::{Call, Callee};
 use super::failure::{self, Job};
 use super::fault::{Fault, contain, end};
+use super::lane::short_name;
 use super::lanes::Slot;
 use super::shared::{OBJECT_WAIT, Shared};
 use crate::billing::Object;
@@ -16,12 +19,30 @@ use crate::store::locks::{self, lock_key};
 use crate::store::waiting::{self, Taken};
 use crate::store::{self, Tx, state};
 
+const RUN_MAX: i64 = 128;
+const DISTRUST: Duration = Duration::from_secs(10);
+
 pub async fn pass(shared: &Shared, slot: &Slot<'_>, handler: &str) -> store::Result<()> {
     let mut tx = shared.pool.begin().await?;
     let Some(due) = waiting::claim(&mut tx, handler).await? else {
         slot.found_nothing();
         return tx.rollback().await;
     };
+    if due.is_behind {
+        waiting::hold_back(&mut tx, due.id).await?;
+        return tx.commit().await;
+    }
+    if due.is_announcement && shared.may_share_batch(short_name(handler)) {
+        let run = waiting::take_run(&mut tx, handler, due.id, RUN_MAX).await?;
+        if !run.is_empty() {
+            // A failure makes the handler distrusted, and then each message is tried alone.
+            let result = contain(run_together(shared, &mut tx, handler, run)).await;
+            if end(tx, result).await.is_err() {
+                shared.distrusted.extend([short_name(handler).into()], DISTRUST);
+            }
+            return Ok(());
+        }
+    }
     let attempts_max = shared.context.config.retries.attempts_max;
     let attempt = Attempt::after(due.id, due.attempts, due.source, due.event_id, attempts_max);
     let bytes = waiting::begin_attempt(&mut tx, &attempt, shared.lease(&attempt)).await?;
@@ -36,6 +57,20 @@ pub async fn pass(shared: &Shared, slot: &Slot<'_>, handler: &str) -> store::Res
         failure::record_failure(shared, &attempt, Job::Message, failed).await;
     }
     Ok(())
+}
+
+async fn run_together(
+    shared: &Shared,
+    tx: &mut Tx<'_>,
+    name: &str,
+    run: Vec<(String, Json<Message>)>,
+) -> Result<(), Fault> {
+    let function = &run[0].0.clone();
+    let call =
+        |(_, Json(head))| Call { callee: Callee::Sql { name, function }, head, payload: None };
+    let calls = Vec::from_iter(run.into_iter().map(call));
+    let backend = locks::lock_objects(tx, Vec::new(), Duration::ZERO).await?.backend;
+    batch::run_handlers(shared, tx, &backend, &calls).await
 }
 
 async fn run(

@@ -176,6 +176,7 @@ async fn every_acknowledged_event_takes_effect_once_through_faults() {
         (wanted / 300).max(30)
     );
     database.handler("flaky", "became.*", &flaky).await;
+    AccessTruth::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
 
     let (mut expected, mut rng) = (Expected::default(), fastrand::Rng::with_seed(seed));
     let waves = (seed << 32..)
@@ -191,9 +192,12 @@ async fn every_acknowledged_event_takes_effect_once_through_faults() {
     assert_ne!(letters, "0", "no failed message was overtaken, so that was not tested");
     database.sql("SELECT resolve(id, 'counted') FROM dead_letters WHERE overtaken").await;
     let (uncertain, rows) = (database.audit("stripe", history).await, history.truth.rows.len());
+    database.configure("");
+    let _announcer = database.replica(&[]).await;
+    let access = database.audit_access(history).await;
     println!(
         "{events} events in {requests} requests, {faults} faults: {rows} rows, none wrong, {uncertain} uncertain; \
-         {} statuses in order, none untold, {letters} overtaken",
+         {} statuses in order, none untold, {letters} overtaken; {access}",
         expected.entries.len()
     );
 }

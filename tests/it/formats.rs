@@ -35,7 +35,7 @@ async fn the_stored_json_and_message_ids_are_fixed() {
             {"status": "active", "customer_id": "cus_1", "items": [{"price_id": "price_1", "product_id": "prod_1", "quantity": 1}],
                 "paused": false},
             {"format": 2, "created_at": created_at, "tied_events": [1], "statuses": ["active"], "data_hash": 823785991_u32,
-                "evidence": {"steps": [0, 0]}},
+                "evidence": {"steps": [0, 0]}, "standing": "active"},
             2,
         ],
     ]);
@@ -164,7 +164,7 @@ async fn each_kinds_message_has_the_columns_of_its_view_and_the_same_personal_on
     app.store(events(0)).await;
     app.drain().await;
     let unmatched = "SELECT kind, name FROM (SELECT message #>> '{object,kind}', message -> 'object' FROM seen) m(kind, object), LATERAL (
-            SELECT jsonb_object_keys(object - 'kind' - 'items')
+            SELECT jsonb_object_keys(object - 'kind' - 'items' - 'user_id')
             UNION ALL SELECT column_name FROM information_schema.columns WHERE table_schema = 'tallyhook'
                 AND table_name = kind || 's' AND column_name NOT IN ('source', 'account', 'livemode', 'data')
         ) c(name) GROUP BY 1, 2 HAVING count(*) <> 2";

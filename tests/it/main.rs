@@ -2,7 +2,10 @@
 
 mod support;
 
+mod access;
+mod access_routes;
 mod accounts;
+mod announcements;
 mod bad_input;
 mod commands;
 mod console;
@@ -30,6 +33,7 @@ mod outages;
 mod outside;
 mod overtaken;
 mod providers;
+mod purchases;
 mod reading;
 mod rebuild;
 mod reconcile;

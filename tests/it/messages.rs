@@ -13,13 +13,13 @@ async fn a_message_has_all_its_fields() {
         "id": app.sql("SELECT id FROM messages").await, "type": "became.subscription.active",
         "source": "stripe", "account": null, "livemode": false, "event_id": "e2", "origin": "webhook",
         "occurred_at": "2026-01-01T00:00:05Z", "stale": false, "previous_status": "incomplete",
-        "first_time": true, "preexisting": false, "payload": activated,
+        "first_time": true, "preexisting": false, "user_id": null, "payload": activated,
         "object": {
             "kind": "subscription", "id": "sub_1", "version": 2, "status": "active", "uncertain": false,
             "as_of": "2026-01-01T00:00:05Z", "deleted": false, "metadata": {}, "customer_id": "cus_1",
             "current_period_start": null, "current_period_end": null, "cancel_at_period_end": null,
             "trial_end": null, "ended_at": null, "cancel_at": null, "paused": false,
-            "created_at": "2026-01-01T00:00:00Z",
+            "created_at": "2026-01-01T00:00:00Z", "user_id": null,
             "items": [{"price_id": "price_1", "product_id": "prod_1", "quantity": 1}],
         },
     });

@@ -34,7 +34,7 @@ async fn a_migration_that_waits_for_a_reader_holds_up_nobody() {
 async fn an_index_is_built_while_others_write_and_again_if_it_was_interrupted() {
     let database = Database::migrated("").await;
     drop(database.replica(&[]).await);
-    database.sql("DELETE FROM migrations WHERE version = 8; DROP INDEX events_untried").await;
+    database.sql("DELETE FROM migrations WHERE version = 9; DROP INDEX events_untried").await;
     let writer = database
         .hold("INSERT INTO events (source, event_id, type) VALUES ('other', 'e', 't')")
         .await;
@@ -45,10 +45,7 @@ async fn an_index_is_built_while_others_write_and_again_if_it_was_interrupted() 
         database.store([signup(1)]).await;
         database.sql(&format!("SELECT pg_cancel_backend(pid) {building}")).await;
     };
-    assert_has(
-        &tokio::join!(database.run(&["migrate"]), interrupt).0.failure(),
-        "0008_queue_indexes",
-    );
+    assert_has(&tokio::join!(database.run(&["migrate"]), interrupt).0.failure(), "0009_indexes");
     let valid = "SELECT indisvalid FROM pg_index WHERE indexrelid = 'events_untried'::regclass";
     database.check(valid, "f").await;
     writer.rollback().await.unwrap();

@@ -1,5 +1,6 @@
 //! Paddle Billing.
 
+mod access;
 mod api;
 mod objects;
 
@@ -8,7 +9,7 @@ use serde_json::Value;
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Need, Provider, RelayRules, Request};
-use crate::billing::{Kind, Object, Rules, Snapshot, Timestamp};
+use crate::billing::{Kind, Object, Rules, Snapshot, Standing, State, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
 use crate::payload::fields::{Fields, Shallow, required};
@@ -116,6 +117,10 @@ impl Provider for Paddle {
 }
 
 impl Rules for Paddle {
+    fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
+        access::standing(kind, state)
+    }
+
     /// A transaction is `paid` for only a moment, so `completed` often arrives first.
     fn implied_statuses(&self, kind: &Kind, status: &str) -> &'static [&'static str] {
         match (kind, status) {

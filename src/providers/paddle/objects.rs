@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::access;
 use crate::billing::{EntryKind, Item, Money, Movement, Snapshot, State, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, compact, required};
@@ -60,7 +61,7 @@ pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapsh
             // Drafts and ready ones are mostly abandoned checkouts, which never end.
             let in_progress = matches!(status, "billed" | "paid" | "past_due");
             vec![
-                snapshot("invoice", in_progress, invoice),
+                Snapshot { captured_at, ..snapshot("invoice", in_progress, invoice) },
                 Snapshot { captured_at, ..snapshot("payment", false, payment) },
             ]
         }
@@ -118,6 +119,8 @@ fn transaction(object: &Value, common: State) -> Result<(State, State), Unreadab
         amount_paid: Some(captured),
         attempt_count: Some(attempts.len() as i64),
         billing_reason: object.text("origin"),
+        lines: access::one_off_lines(object),
+        mode: access::is_for_subscription(object).then(|| "subscription".into()),
         ..common.clone()
     };
     let payment = State {
@@ -148,6 +151,7 @@ fn adjustment(object: &Value, common: State) -> Result<(&'static str, State), Un
     let kind = match action {
         "refund" => {
             if object["status"] == "approved" {
+                state.lines = access::refunded_lines(object);
                 let at = object.time("updated_at").or(at);
                 movements.push(Movement {
                     kind: EntryKind::Refund,

@@ -7,7 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use crate::billing::Timestamp;
+use super::access;
+use crate::billing::{Key, Kind, Timestamp};
 use crate::http::api_client::{
     ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
 };
@@ -15,6 +16,8 @@ use crate::http::id_pages::IdPages;
 use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
 use crate::providers::content::{Account, Pointer};
+use axum::http::StatusCode;
+use chrono::Utc;
 
 pub const SPEC: ApiSpec = ApiSpec {
     live_url: "https://api.stripe.com",
@@ -132,22 +135,71 @@ impl StripeApi {
         else {
             return Ok(());
         };
-        let request =
-            self.get(account, format!("/v1/subscription_items?limit=100&subscription={id}"));
-        let (mut items, mut after) = (Vec::new(), None);
-        loop {
-            let page = self.page(&request, after.as_deref()).await?;
+        let path = format!("/v1/subscription_items?limit=100&subscription={id}");
+        let Dated { value, read_by, .. } = self.whole_list(&self.get(account, path)).await?;
+        (object.value["items"]["data"], object.read_by) = (value["data"].clone(), read_by);
+        object.value["items"]["has_more"] = value["has_more"].clone();
+        Ok(())
+    }
+
+    /// An order's lines, as an object of their own. For an order that the API does not have, it is
+    /// an empty part of a list, which tells nothing and is not asked for again.
+    async fn lines(&self, account: &Account, id: &str) -> Result<Option<Dated<Value>>, ApiError> {
+        let Some(order) = id.strip_suffix(Key::LINES_SUFFIX).and_then(escaped) else {
+            return Ok(None);
+        };
+        let path = match order.starts_with("in_") {
+            true => format!("/v1/invoices/{order}/lines?limit=100"),
+            false => format!("/v1/checkout/sessions/{order}/line_items?limit=100"),
+        };
+        let mut list = match self.whole_list(&self.get(account, path)).await {
+            Err(ApiError::Status { status: StatusCode::NOT_FOUND, .. }) => {
+                let now = Utc::now();
+                Dated { value: json!({"data": [], "has_more": true}), as_of: now, read_by: now }
+            }
+            list => list?,
+        };
+        (list.value["id"], list.value["object"]) = (json!(id), json!(Kind::lines()));
+        Ok(Some(list))
+    }
+
+    /// What a summary's event would say, with the whole of its list.
+    async fn summary(
+        &self,
+        account: &Account,
+        customer: &str,
+    ) -> Result<Option<Dated<Value>>, ApiError> {
+        let Some(escaped) = escaped(customer) else { return Ok(None) };
+        let path = format!("/v1/entitlements/active_entitlements?limit=100&customer={escaped}");
+        let list = match self.whole_list(&self.get(account, path)).await {
+            // Keys that were made before Entitlements were read lack the permission.
+            Err(
+                ApiError::Forbidden { .. } | ApiError::Status { status: StatusCode::NOT_FOUND, .. },
+            ) => return Ok(None),
+            list => list?,
+        };
+        let value = json!({
+            "id": access::summary_id(customer), "object": access::SUMMARY, "customer": customer,
+            "entitlements": list.value,
+        });
+        Ok(Some(Dated { value, ..list }))
+    }
+
+    /// Up to `EMBEDDED_ITEMS_MAX` items, in the shape of one page.
+    async fn whole_list(&self, request: &ApiRequest) -> Result<Dated<Value>, ApiError> {
+        let mut first = self.client.call(request, diagnose).await?.parse(request)?;
+        let mut items = first.value.list("data").to_vec();
+        let last_id = items.last().and_then(|item| item.text("id"));
+        let mut after = last_id.filter(|_| first.value["has_more"] == true);
+        while after.is_some() && items.len() < EMBEDDED_ITEMS_MAX {
+            let page = self.page(request, after.as_deref()).await?;
             for item in page.items {
-                object.read_by = item.read_by;
+                first.read_by = item.read_by;
                 items.push(item.value);
             }
             after = page.next;
-            if after.is_none() || items.len() >= EMBEDDED_ITEMS_MAX {
-                object.value["items"]["data"] = json!(items);
-                object.value["items"]["has_more"] = json!(after.is_some());
-                return Ok(());
-            }
         }
+        Ok(Dated { value: json!({"data": items, "has_more": after.is_some()}), ..first })
     }
 }
 
@@ -236,6 +288,11 @@ impl Api for StripeApi {
         account: &Account,
         pointer: &Pointer,
     ) -> Result<Option<Dated<Value>>, ApiError> {
+        if pointer.kind == Some(Kind::lines()) {
+            return self.lines(account, &pointer.id).await;
+        } else if let Some(customer) = access::customer_of_summary(&pointer.id) {
+            return self.summary(account, customer).await;
+        }
         let Some(path) = locate(pointer) else { return Ok(None) };
         let found = self.client.retrieve(&self.get(account, path), diagnose).await?;
         let Some(mut object) = found.filter(|object| !object.value.is_null()) else {

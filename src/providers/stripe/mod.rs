@@ -1,8 +1,10 @@
 //! Stripe: snapshot events of every API version, and thin (v2) events.
 
+mod access;
 mod api;
 mod endings;
 mod evidence;
+mod lines;
 mod money;
 mod objects;
 mod occasion;
@@ -41,14 +43,23 @@ impl Provider for Stripe {
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
-        let [id, event_type, created, object_id, related_id] = extract_fields(
+        let [id, event_type, created, object_id, related_id, customer] = extract_fields(
             request.json,
-            ["id", "type", "created", "data.object.id", "related_object.id"],
+            [
+                "id",
+                "type",
+                "created",
+                "data.object.id",
+                "related_object.id",
+                "data.object.customer",
+            ],
         )?;
+        let is_summary = event_type.as_str().is_some_and(|name| name.starts_with(access::SUMMARY));
+        let summary_id = customer.id("").filter(|_| is_summary).map(|id| access::summary_id(&id));
         Ok(vec![Envelope {
             event_id: required(id.text(""), "id")?,
             event_type: event_type.text(""),
-            object_id: object_id.id("").or(related_id.id("")),
+            object_id: summary_id.or(object_id.id("")).or(related_id.id("")),
             occurred_at: created.time(""),
             payload: request.json.into(),
             ..Envelope::default()

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::occasion::Occasion;
-use super::{endings, evidence, money};
+use super::{access, endings, evidence, lines, money};
 use crate::billing::{Extent, Item, Snapshot, State};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, compact};
@@ -23,8 +23,12 @@ pub fn read(
 ) -> Result<Vec<Snapshot>, Unreadable> {
     let preview =
         |id: &String| occasion.event_type == "invoice.upcoming" || id.starts_with("upcoming_in");
-    let Some(id) = object.id("id").filter(|id| !preview(id)) else { return Ok(Vec::new()) };
     let kind = neutral_kind(object["object"].as_str().unwrap_or("unknown"));
+    let id = match kind {
+        access::SUMMARY => object.id("customer").map(|customer| access::summary_id(&customer)),
+        _ => object.id("id").filter(|id| !preview(id)),
+    };
+    let Some(id) = id else { return Ok(Vec::new()) };
     let mut snapshot = Snapshot {
         kind: kind.into(),
         id,
@@ -37,8 +41,21 @@ pub fn read(
 
     if object["deleted"] == true && object.as_object().is_some_and(|stub| stub.len() <= 3) {
         snapshot.extent = Extent::Tombstone;
-    } else if kind == "subscription" && object.at("items.has_more") == true {
+    } else if kind == "subscription" && object.at("items.has_more") == true
+        || kind == access::SUMMARY && object.at("entitlements.has_more") == true
+    {
         snapshot.extent = Extent::Truncated;
+    }
+    match kind {
+        "subscription" => {
+            snapshot.previous_state = before(&snapshot.state, &previous).map(Box::new)
+        }
+        "invoice" => snapshot.captured_at = object.time("status_transitions.paid_at"),
+        // A checkout does not say when it was paid, so only its event can.
+        "checkout" if !occasion.event_type.is_empty() => {
+            snapshot.captured_at = Some(occasion.as_of)
+        }
+        _ => {}
     }
     snapshot.in_progress = endings::in_progress(&snapshot, &object);
     snapshot.evidence = evidence::read(&snapshot, &object, previous, occasion.event_type);
@@ -91,18 +108,29 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             ..common
         },
         "subscription" => subscription(object, common),
-        "invoice" => State {
-            subscription_id: object
+        "invoice" => {
+            let subscription_id = object
                 .id("subscription")
-                .or_else(|| object.id("parent.subscription_details.subscription")),
-            currency,
-            amount_due: object.amount("amount_due")?,
-            amount_paid: object.amount("amount_paid")?,
-            attempt_count: object["attempt_count"].as_i64(),
-            next_attempt_at: object.time("next_payment_attempt"),
-            billing_reason: object.text("billing_reason"),
+                .or_else(|| object.id("parent.subscription_details.subscription"));
+            State {
+                lines: lines::one_off(&object["lines"], subscription_id.is_some()),
+                more_lines: object.at("lines.has_more") == true,
+                subscription_id,
+                currency,
+                amount_due: object.amount("amount_due")?,
+                amount_paid: object.amount("amount_paid")?,
+                attempt_count: object["attempt_count"].as_i64(),
+                next_attempt_at: object.time("next_payment_attempt"),
+                billing_reason: object.text("billing_reason"),
+                ..common
+            }
+        }
+        "line_items" => State {
+            lines: lines::one_off(object, false),
+            more_lines: object["has_more"] == true,
             ..common
         },
+        access::SUMMARY => State { features: access::features(object), ..common },
         // From basil, this is all that leads from an invoice to its payment.
         "invoice_payment" => State {
             invoice_id: object.id("invoice"),
@@ -122,6 +150,7 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
         // Only some versions name their customer. Reading it would make two versions disagree.
         "refund" | "dispute" => State {
             payment_id: object.id("charge"),
+            payment_intent_id: object.id("payment_intent"),
             currency,
             amount: object.amount("amount")?,
             customer_id: None,
@@ -136,6 +165,7 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             amount: object.amount("amount_total")?,
             currency,
             reference: object.text("client_reference_id"),
+            product_id: object.id("metadata.product_id"),
             ..common
         },
         _ => common,
@@ -176,6 +206,34 @@ fn subscription(object: &Value, common: State) -> State {
         items: holders.iter().map(item).collect(),
         ..common
     }
+}
+
+/// A subscription's terms before an event, if `previous` shows that it changed any.
+fn before(now: &State, previous: &Value) -> Option<State> {
+    let changed = |fields: &[&str]| fields.iter().any(|field| previous.get(field).is_some());
+    let [cancellation, pause, items] = [
+        changed(&["cancel_at", "cancel_at_period_end"]),
+        changed(&["pause_collection"])
+            || changed(&["status"]) && now.status.as_deref() == Some("paused"),
+        changed(&["items"]),
+    ];
+    if !(cancellation || pause || items || changed(&["status"])) {
+        return None;
+    }
+    let old = subscription(previous, State::default());
+    let status = previous.text("status").or_else(|| now.status.clone());
+    let was_leaving = previous["cancel_at_period_end"] == true;
+    let lists_whole_items = items && old.items.iter().all(|item| item.price_id.is_some());
+    Some(State {
+        cancel_at: match cancellation {
+            true => old.cancel_at.or(now.current_period_end.filter(|_| was_leaving)),
+            false => now.cancel_at,
+        },
+        paused: if pause || status.as_deref() == Some("paused") { old.paused } else { now.paused },
+        items: if lists_whole_items { old.items } else { now.items.clone() },
+        status,
+        ..State::default()
+    })
 }
 
 fn checkout_status(object: &Value, event_type: &str) -> Option<String> {

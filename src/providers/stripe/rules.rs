@@ -2,7 +2,7 @@
 
 use super::endings::keep_ending;
 use super::release;
-use crate::billing::{Kind, Payment, Refunds, Rules, Snapshot, State};
+use crate::billing::{Kind, Payment, Refunds, Rules, Snapshot, Standing, State};
 
 pub struct StripeRules;
 
@@ -17,6 +17,10 @@ impl Rules for StripeRules {
         keep_invoice(state, &snapshot.state);
         release::absorb(snapshot, state);
         keep_ending(&snapshot.kind, state, &snapshot.state)
+    }
+
+    fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
+        super::access::standing(kind, state)
     }
 
     fn refunded(&self, payment: &Payment, refunds: &Refunds) -> i64 {

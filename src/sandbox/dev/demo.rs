@@ -1,4 +1,4 @@
-//! `dev --demo`: sample customers, a handler, a few forgeries, and dead letters worth replaying.
+//! `dev --demo`: sample customers and plans, a handler, a few forgeries, and dead letters worth replaying.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +7,12 @@ use anyhow::{Context as _, Result};
 use chrono::Utc;
 use sqlx::{Connection, PgConnection, raw_sql};
 use tokio::task::JoinHandle;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::config::Source;
 use crate::http::sender::Sender;
 use crate::sandbox::Postgres;
-use crate::sandbox::sample::{Generator, Processor};
+use crate::sandbox::sample::{AccessTruth, Audit, Generator, Processor};
 use crate::server::context::{Context, POLL_EVERY};
 use crate::server::wiring::Server;
 use crate::signature::Signed;
@@ -51,6 +51,7 @@ pub async fn start(server: &Server) -> Result<JoinHandle<()>> {
         found.context("--demo needs a source whose provider is stripe or paddle")?;
     let mut database = store::connect(context.config.database()?).await?;
     raw_sql(include_str!("demo.sql")).execute(&mut database).await?;
+    AccessTruth::prepare(&mut database).await?;
     let sender = Sender::to(server.public, &name)?;
     Ok(tokio::spawn(async move {
         if let Err(error) = play(context, &name, processor, sender, database).await {
@@ -73,9 +74,10 @@ async fn play(
         let mut bodies: Vec<Vec<u8>> = history.events.iter().map(|event| event.bytes()).collect();
         bodies.extend_from_within(..bodies.len() / 10);
         bodies.chunks_mut(4).for_each(fastrand::shuffle);
-        sender.send_all(scheme, bodies, 4).await
+        sender.send_all(scheme, bodies, 4).await;
+        history.truth
     };
-    send(0..FIRST_CUSTOMERS).await;
+    let truth = send(0..FIRST_CUSTOMERS).await;
     sender.post(Signed { headers: Vec::new(), body: "{}".into() }).await;
     sender.post(Signed { body: "edited".into(), ..scheme.sign("forged", "{}".into(), 0)? }).await;
 
@@ -85,6 +87,9 @@ async fn play(
         tokio::time::sleep(POLL_EVERY).await;
     }
     raw_sql("UPDATE demo.licences SET available = 1000000").execute(&mut database).await?;
+    let Audit { rows, uncertain, misses } = truth.access.audit(&mut database).await?;
+    info!(grants = rows, uncertain, wrong = misses.len(), "Compared access with the truth");
+    misses.iter().for_each(|miss| warn!(miss, "Access differs from the truth"));
     database.close().await?;
     for seed in FIRST_CUSTOMERS..FIRST_CUSTOMERS + LATER_CUSTOMERS {
         tokio::time::sleep(LATER_EVERY).await;

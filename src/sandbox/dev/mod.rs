@@ -13,6 +13,7 @@ use crate::config::{Config, Layers};
 use crate::server::logging;
 use crate::server::signals::Signals;
 use crate::server::wiring::{Options, Server};
+use crate::store;
 
 const SECRET: &str = "sources.stripe.secrets";
 const TOKEN: &str = "admin.token";
@@ -55,6 +56,12 @@ pub async fn run(
     }
 
     let server = Server::start(config, Options::default()).await?;
+    // Unless its user has decided otherwise.
+    let allow_test_data = "SELECT tallyhook.set_policy(test_mode => true) WHERE NOT EXISTS (
+        SELECT FROM tallyhook.audit_log WHERE action = 'set_policy' AND details ? 'test_mode')";
+    let mut database = store::connect(server.context.config.database()?).await?;
+    sqlx::raw_sql(allow_test_data).execute(&mut database).await?;
+    sqlx::Connection::close(database).await?;
     home.saved.insert("database.url".into(), url.clone());
     home.saved.insert("server.listen".into(), server.public.to_string());
     home.save()?;

@@ -39,9 +39,12 @@ pub async fn rehearse(
     judge("restart", "Does a restart lose nothing?", scenes::restart(rig).await);
     judge("dropped", "Does a dropped webhook lose nothing?", scenes::dropped(rig).await);
     judge("record", "Is every event on record?", scenes::record(rig).await);
+    // It is played before the handlers are judged, and listed after, where it moves no other verdict.
+    let access = scenes::access(rig).await;
     if !scripts.is_empty() {
         judge("handlers", "Do your handlers hold up?", scenes::handlers(rig).await);
     }
+    judge("access", "Does each user have just the access that they paid for?", access);
 
     Ok(verdicts)
 }

@@ -144,11 +144,13 @@ impl Rig {
         Ok(query_scalar::<_, i64>(sql).bind(ids).fetch_one(&self.database).await? as usize)
     }
 
-    /// Waits until no event is pending.
+    /// Waits until no event is pending, and all is announced.
     pub async fn drain(&mut self) -> Result<()> {
         let started = Instant::now();
         loop {
-            let pending = "SELECT count(*) FROM tallyhook.events WHERE status = 'pending'";
+            let pending = "SELECT (SELECT count(*) FROM tallyhook.events WHERE status = 'pending')
+                 + (SELECT count(*) FROM tallyhook.notices) + (SELECT count(*) FROM tallyhook.announcements)
+                 + (SELECT count(*) FROM tallyhook.waiting_messages JOIN tallyhook.handlers ON name = handler WHERE NOT paused)";
             let pending: i64 = query_scalar(pending).fetch_one(&self.database).await?;
             if !self.set_aside_failing_handlers().await? && pending == 0 {
                 return Ok(());
@@ -167,6 +169,10 @@ impl Rig {
         let failing = "SELECT failed_handler, min(last_error) FROM tallyhook.events
              WHERE status IN ('pending', 'dead') AND failed_handler <> 'tallyhook_drill'
                 AND last_error IS NOT NULL
+             GROUP BY 1
+             UNION ALL
+             SELECT handler, min(last_error) FROM tallyhook.outbox JOIN tallyhook.handlers ON name = handler
+             WHERE status IN ('pending', 'dead') AND attempts > 0 AND last_error IS NOT NULL AND event_row < 0 AND NOT paused
              GROUP BY 1";
         let failing: Vec<(String, String)> = query_as(failing).fetch_all(&self.database).await?;
         for (name, error) in &failing {

@@ -10,7 +10,7 @@ use sqlx::{query, query_as, query_scalar, raw_sql};
 use super::rig::{HEALED_SOURCE, Rig, SOURCE};
 use super::verdict::Finding;
 use crate::http::sender::Answer;
-use crate::sandbox::sample::{Event, History};
+use crate::sandbox::sample::{AccessTruth, Event, History};
 use crate::sandbox::signing::scheme;
 use crate::signature::Signed;
 
@@ -200,10 +200,33 @@ pub async fn record(rig: &mut Rig) -> Result<Finding> {
     Ok(finding)
 }
 
+/// Shuffled and repeated events, with a kill halfway.
+pub async fn access(rig: &mut Rig) -> Result<Finding> {
+    let (mut history, mut finding) = (rig.history(60), Finding::default());
+    AccessTruth::prepare(&mut *rig.database.acquire().await?).await?;
+    history.events.extend_from_within(..history.events.len() / 5);
+    rig.rng.shuffle(&mut history.events);
+    let (early, late) = history.events.split_at(history.events.len() / 2);
+    rig.deliver(SOURCE, early).await?;
+    rig.server.kill().await;
+    rig.restart().await?;
+    rig.deliver(SOURCE, late).await?;
+    rig.redeliver(&history.events).await?;
+    rig.drain().await?;
+    let audit = history.truth.access.audit(&mut *rig.database.acquire().await?).await?;
+    finding.count("grants", audit.rows);
+    finding.count("uncertain", audit.uncertain);
+    finding.count("wrong", audit.misses.len());
+    finding.misses.extend(audit.misses.into_iter().take(20));
+    // The user's handlers have now had announcements too.
+    rig.drain().await.map(|()| finding)
+}
+
 pub async fn handlers(rig: &mut Rig) -> Result<Finding> {
     let select = "SELECT count(DISTINCT h.name), count(m.id) FROM tallyhook.handlers h
          LEFT JOIN tallyhook.messages m ON m.type LIKE replace(replace(h.pattern, '_', '\\_'), '*', '%')
-         WHERE h.name <> 'tallyhook_drill'";
+             AND (m.type LIKE 'tallyhook.%') = (h.pattern LIKE 'tallyhook.%')
+         WHERE h.name NOT IN ('tallyhook_drill', 'tallyhook_sample')";
     let (handlers, messages): (i64, i64) = query_as(select).fetch_one(&rig.database).await?;
     let mut finding = Finding::default();
     finding.count("handlers", handlers as usize);

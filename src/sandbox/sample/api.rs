@@ -44,6 +44,8 @@ struct Item {
 struct Collection {
     items: BTreeMap<(Timestamp, String), Item>,
     created: HashMap<String, Timestamp>,
+    /// In `line_items`, the lines of each order.
+    orders: HashMap<String, Collection>,
 }
 
 struct Books {
@@ -102,14 +104,18 @@ impl FakeApi {
         self.put(account, &Resource { collection: "events", created: event.at, value });
     }
 
-    /// Adds an object, or replaces it.
+    /// Adds an object, or replaces it. One of `line_items` has the id of its `order`.
     pub fn put(&self, account: &str, Resource { collection, created, value }: &Resource) {
         let id = value["id"].as_str().or(value["event_id"].as_str()).unwrap_or_default().to_owned();
-        let marks =
-            ["status", "deleted", "active", "subscription"].map(|key| (key, value[key].clone()));
+        let marks = ["status", "deleted", "active", "subscription", "customer"]
+            .map(|key| (key, value[key].clone()));
         let mut books = self.books.lock().unwrap();
         let collection =
             books.collections.entry((account.into(), (*collection).into())).or_default();
+        let collection = match value["order"].as_str() {
+            Some(order) => collection.orders.entry(order.into()).or_default(),
+            None => collection,
+        };
         let created = *collection.created.entry(id.clone()).or_insert(*created);
         let item = Item { marks: marks.into_iter().collect(), json: value.to_string() };
         collection.items.insert((created, id), item);
@@ -169,8 +175,14 @@ impl Books {
             context.rsplit('/').next().filter(|id| *id != FakeApi::ACCOUNT).unwrap_or_default();
         let is_stripe = self.processor == Processor::Stripe;
         let path = call.path.trim_start_matches(if is_stripe { "/v1/" } else { "/" });
+        let mut parameters = call.parameters.clone();
         let (name, id) = match path.rsplit_once('/') {
-            Some((name, id)) if id != "sessions" => (name, Some(id)),
+            Some((order, "line_items" | "lines")) => {
+                parameters
+                    .insert("order".into(), order.rsplit('/').next().unwrap_or_default().into());
+                ("line_items", None)
+            }
+            Some((name, id)) if id != "sessions" && id != "active_entitlements" => (name, Some(id)),
             _ => (path, None),
         };
         if !account.is_empty() && !self.collections.keys().any(|(known, _)| known == account) {
@@ -178,7 +190,14 @@ impl Books {
         }
         let empty = Collection::default();
         let collection = self.collections.get(&(account.into(), name.into())).unwrap_or(&empty);
-        let Some(id) = id else { return collection.list(is_stripe, name, &call.parameters) };
+        if let Some(order) = parameters.get("order")
+            && !collection.orders.contains_key(order)
+        {
+            return Err((StatusCode::NOT_FOUND, "resource_missing"));
+        }
+        let collection =
+            parameters.get("order").map_or(collection, |order| &collection.orders[order]);
+        let Some(id) = id else { return collection.list(is_stripe, name, &parameters) };
         let created =
             collection.created.get(id).ok_or((StatusCode::NOT_FOUND, "resource_missing"))?;
         let json = &collection.items[&(*created, id.into())].json;
@@ -249,5 +268,7 @@ fn is_shown(is_stripe: bool, name: &str, marks: &Value, parameters: &Parameters)
     by_status
         && marks["deleted"] != true
         && (!is_stripe || name != "prices" || (marks["active"] == false) == inactive)
-        && parameters.get("subscription").is_none_or(|id| marks["subscription"] == **id)
+        && ["subscription", "customer"]
+            .iter()
+            .all(|key| parameters.get(*key).is_none_or(|id| marks[key] == **id))
 }

@@ -1,7 +1,10 @@
 //! Sample traffic: small models of a Stripe and a Paddle account, which play out billing
 //! histories and know the true end state without asking our own rules.
 
+mod access;
 mod api;
+mod audit;
+mod grants;
 mod paddle;
 #[cfg(test)]
 mod properties;
@@ -15,8 +18,10 @@ use chrono::Utc;
 use serde_json::Value;
 
 use crate::billing::Timestamp;
+pub use access::AccessTruth;
 pub use api::{Call, FakeApi, Twist};
-pub use truth::{Audit, Truth};
+pub use audit::Audit;
+pub use truth::Truth;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Processor {

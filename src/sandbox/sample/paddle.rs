@@ -3,6 +3,7 @@
 use chrono::{DateTime, SecondsFormat, TimeDelta};
 use serde_json::{Value, json};
 
+use super::grants::{ONE_OFFS, Sale};
 use super::story::{MONTH, Story, merge};
 use super::{Event, History, Resource};
 
@@ -15,10 +16,13 @@ struct Account {
 
 pub fn play(mut story: Story) -> History {
     let mut facts = story.customer_facts();
-    facts["status"] = json!("active");
+    merge(&mut facts, json!({"status": "active", "metadata": story.metadata(0.3)}));
     let mut account = Account { story, customer: String::new() };
     account.customer = account.open("ctm", "customer", facts);
-    account.subscribe();
+    match account.story.chance(0.75) {
+        true => account.subscribe(),
+        false => account.buy_once(),
+    }
 
     let mut story = account.story;
     for (id, facts) in story.facts.clone() {
@@ -29,6 +33,9 @@ pub fn play(mut story: Story) -> History {
             _ if facts["_action"] == "refund" => ("adjustments", &["refund"]),
             _ => ("adjustments", &["dispute"]),
         };
+        if facts["_kind"] == "subscription" {
+            story.expect_subscription(&id);
+        }
         kinds.iter().for_each(|kind| story.expect(kind, &id, facts.clone()));
         let created =
             DateTime::from_timestamp(story.number(&id, "_created"), 0).unwrap_or_default();
@@ -80,10 +87,11 @@ impl Account {
             "customer_id": self.customer, "status": if trial { "trialing" } else { "active" },
             "current_period_start": now, "current_period_end": now + MONTH,
             "trial_end": trial.then_some(now + MONTH), "cancel_at_period_end": false, "ended_at": null,
+            "metadata": self.story.metadata(0.9),
         });
         merge(&mut facts, self.story.plan("pri_", "pro_"));
         let id = &self.open("sub", "subscription", facts);
-        let mut paid = Vec::from_iter((!trial).then(|| self.bill(id, false)));
+        let mut paid = Vec::from_iter((!trial).then(|| self.bill(id, false)).flatten());
         for _ in 0..self.story.rng.usize(1..=6) {
             match self.story.rng.u8(..100) {
                 0..30 => {
@@ -92,8 +100,10 @@ impl Account {
                         json!({"current_period_start": start, "current_period_end": start + MONTH});
                     self.change(id, period, "updated");
                     let fails_first = self.story.chance(0.4);
-                    paid.push(self.bill(id, fails_first));
-                    self.change(id, json!({"status": "active"}), "activated");
+                    if let Some(transaction) = self.bill(id, fails_first) {
+                        paid.push(transaction);
+                        self.change(id, json!({"status": "active"}), "activated");
+                    }
                 }
                 30..45 => {
                     let plan = self.story.plan("pri_", "pro_");
@@ -116,7 +126,8 @@ impl Account {
         }
     }
 
-    fn bill(&mut self, subscription: &str, fails_first: bool) -> String {
+    /// Returns the transaction, if it was paid in the end.
+    fn bill(&mut self, subscription: &str, fails_first: bool) -> Option<String> {
         let total = self.story.number(subscription, "_monthly");
         let facts = json!({
             "customer_id": self.customer, "status": "billed", "currency": "usd", "_total": total,
@@ -132,21 +143,76 @@ impl Account {
                 "payment_failed",
             );
             self.change(subscription, json!({"status": "past_due"}), "past_due");
+            if self.story.chance(0.4) {
+                return None;
+            }
         }
+        self.collect(&id, payments);
+        Some(id)
+    }
+
+    fn collect(&mut self, id: &str, mut payments: Vec<Value>) {
+        let at = time(&json!(self.story.now.timestamp()));
         payments.push(
             json!({"status": "captured", "error_code": null, "created_at": at, "captured_at": at}),
         );
-        self.change(&id, json!({"status": "paid", "_payments": payments}), "paid");
-        self.story.book(&id, "payment", total);
-        self.change(&id, json!({"status": "completed"}), "completed");
-        id
+        self.change(id, json!({"status": "paid", "_payments": payments}), "paid");
+        self.story.book(id, "payment", self.story.number(id, "_total"));
+        self.change(id, json!({"status": "completed"}), "completed");
+    }
+
+    /// A transaction with up to three lines. One may be refunded, or all charged back.
+    fn buy_once(&mut self) {
+        let mut lines = Vec::new();
+        for (name, price) in &ONE_OFFS[self.story.rng.usize(..ONE_OFFS.len())..] {
+            let quantity = self.story.rng.i64(1..=2);
+            lines.push((self.id("txnitm"), format!("pro_{name}"), quantity, price * quantity));
+        }
+        let total: i64 = lines.iter().map(|(.., amount)| amount).sum();
+        let facts = json!({
+            "customer_id": self.customer, "status": "ready", "currency": "usd", "_total": total, "_lines": lines,
+            "_payments": [], "metadata": self.story.metadata(0.9),
+        });
+        let id = &self.open("txn", "transaction", facts);
+        let paid_at = Some(self.story.now.timestamp());
+        self.collect(id, Vec::new());
+        let (line_id, .., line_amount) = &lines[self.story.rng.usize(..lines.len())];
+        if self.story.chance(0.7) {
+            self.adjust(id, *line_amount, Some(line_id));
+        }
+        let ledger = &self.story.history.truth.ledger;
+        let [refunded, disputed] =
+            ["refund", "dispute"].map(|kind| -ledger.get(&(id.clone(), kind.into())).unwrap_or(&0));
+        for (number, (own_id, product_id, quantity, amount)) in (1..).zip(&lines) {
+            let (status, returned) = match own_id == line_id {
+                _ if disputed > 0 => ("disputed", *amount),
+                true if refunded == *amount => ("refunded", refunded),
+                true => ("paid", refunded),
+                false => ("paid", 0),
+            };
+            let (id, quantity, amount) = (format!("{id}:{number}"), *quantity, *amount);
+            self.story.expect_sale(Sale {
+                id,
+                product_id,
+                quantity,
+                amount,
+                returned,
+                status,
+                paid_at,
+            });
+        }
     }
 
     fn take_back(&mut self, transaction: &str) {
+        self.adjust(transaction, self.story.number(transaction, "_total"), None);
+    }
+
+    /// A refund of up to `refundable`, or a chargeback of everything.
+    fn adjust(&mut self, transaction: &str, refundable: i64, line: Option<&str>) {
         let total = self.story.number(transaction, "_total");
-        let adjustment = |action: &str, status: &str, amount: i64| json!({"payment_id": transaction, "_action": action, "status": status, "amount": amount, "currency": "usd"});
+        let adjustment = |action: &str, status: &str, amount: i64| json!({"payment_id": transaction, "_action": action, "status": status, "amount": amount, "currency": "usd", "_line": line});
         if self.story.chance(0.6) {
-            let amount = total / self.story.rng.i64(1..=3);
+            let amount = refundable / self.story.rng.i64(1..=3);
             let id =
                 self.open("adj", "adjustment", adjustment("refund", "pending_approval", amount));
             let verdict =
@@ -175,7 +241,7 @@ fn time(unix: &Value) -> Value {
 
 fn render(facts: &Value) -> Value {
     let mut entity = json!({
-        "id": facts["_id"], "status": facts["status"], "created_at": time(&facts["_created"]), "custom_data": null,
+        "id": facts["_id"], "status": facts["status"], "created_at": time(&facts["_created"]), "custom_data": facts["metadata"],
     });
     let (plan, total) = (&facts["items"][0], facts["_total"].to_string());
     let particulars = match facts["_kind"].as_str() {
@@ -191,13 +257,24 @@ fn render(facts: &Value) -> Value {
                 "price": {"id": plan["price_id"], "product_id": plan["product_id"]},
             }],
         }),
-        Some("transaction") => json!({
-            "customer_id": facts["customer_id"], "subscription_id": facts["_subscription"], "currency_code": "USD",
-            "details": {"totals": {"total": total, "credit": "0", "grand_total": total}}, "payments": facts["_payments"],
-        }),
+        Some("transaction") => {
+            let lines = || facts["_lines"].as_array().into_iter().flatten();
+            let price_id =
+                |line: &Value| line[1].as_str().map(|product| product.replace("pro_", "pri_"));
+            let items = lines().map(|line| {
+                json!({"quantity": line[2], "price": {"id": price_id(line), "product_id": line[1], "billing_cycle": null}})
+            });
+            let billed = lines().map(|line| json!({"id": line[0], "price_id": price_id(line), "totals": {"total": line[3].to_string()}}));
+            json!({
+                "customer_id": facts["customer_id"], "subscription_id": facts["_subscription"], "currency_code": "USD",
+                "items": Value::from_iter(items), "payments": facts["_payments"],
+                "details": {"totals": {"total": total, "credit": "0", "grand_total": total}, "line_items": Value::from_iter(billed)},
+            })
+        }
         _ => json!({
             "action": facts["_action"], "transaction_id": facts["payment_id"], "currency_code": "USD",
             "totals": {"total": facts["amount"].to_string()},
+            "items": [{"item_id": facts["_line"], "amount": facts["amount"].to_string()}],
             "payout_totals": {
                 "currency_code": "USD",
                 "chargeback_fee": (facts["_action"] == "chargeback").then(|| json!({"amount": CHARGEBACK_FEE.to_string()})),

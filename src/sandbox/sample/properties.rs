@@ -137,10 +137,10 @@ fn check(variant: Variant, processor: Processor, histories: u64) -> u64 {
     uncertain_histories
 }
 
-/// The manual says 1.3%.
+/// The manual says 1.6%.
 #[test]
 fn no_stripe_history_is_silently_wrong_and_few_are_uncertain() {
-    assert!(check(Variant::Ours, Processor::Stripe, 10_000) < 135);
+    assert!(check(Variant::Ours, Processor::Stripe, 10_000) < 165);
 }
 
 #[test]

@@ -20,6 +20,10 @@ pub struct Story {
     /// By id. A key is a column of the object's view, unless it begins with `_`. Times are Unix.
     pub facts: BTreeMap<String, Value>,
     pub history: History,
+    /// The application's user. Each has two customers.
+    pub user_id: String,
+    /// Some object has named the user.
+    pub is_claimed: bool,
 }
 
 impl Story {
@@ -32,6 +36,8 @@ impl Story {
             now,
             facts: BTreeMap::new(),
             history: History::default(),
+            user_id: format!("{}_user_{}", generator.processor.name(), seed / 2),
+            is_claimed: false,
         }
     }
 
@@ -64,10 +70,20 @@ impl Story {
 
     pub fn set(&mut self, id: &str, changes: Value) {
         merge(self.facts.get_mut(id).expect("the object was created"), changes);
+        if self.facts[id]["_kind"] == "subscription" {
+            self.follow_subscription(id);
+        }
     }
 
     pub fn number(&self, id: &str, fact: &str) -> i64 {
         self.facts[id][fact].as_i64().unwrap_or_default()
+    }
+
+    /// An object's metadata. With this chance it names the user, unless an earlier object has.
+    pub fn metadata(&mut self, share: f64) -> Value {
+        let names_user = !self.is_claimed && self.chance(share);
+        self.is_claimed |= names_user;
+        if names_user { json!({"user_id": self.user_id}) } else { json!({}) }
     }
 
     pub fn customer_facts(&mut self) -> Value {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::DateTime;
 use serde_json::Value;
 use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, PgPool};
+
+use super::audit::{Audit, same};
 
 /// By kind and id.
 type Rows = BTreeMap<(String, String), Value>;
@@ -17,20 +18,14 @@ pub struct Truth {
     /// Some columns of each object's view, and a subscription's `items`.
     pub rows: Rows,
     pub ledger: Ledger,
-}
-
-#[derive(Debug, Default)]
-pub struct Audit {
-    pub rows: usize,
-    pub uncertain: usize,
-    /// Rows that are wrong without saying `uncertain`, and ledger totals that are wrong.
-    pub misses: Vec<String>,
+    pub access: super::AccessTruth,
 }
 
 impl Truth {
     pub fn extend(&mut self, other: Self) {
         self.rows.extend(other.rows);
         self.ledger.extend(other.ledger);
+        self.access.extend(other.access);
     }
 
     pub fn compare(&self, rows: &Rows, ledger: &Ledger) -> Audit {
@@ -111,9 +106,4 @@ impl Truth {
         }
         Ok(audit)
     }
-}
-
-fn same(expected: &Value, found: &Value) -> bool {
-    let time = found.as_str().and_then(|text| DateTime::parse_from_rfc3339(text).ok());
-    expected == found || time.is_some_and(|time| *expected == time.timestamp())
 }

@@ -2,6 +2,7 @@ mod app;
 mod events;
 mod link;
 mod receiver;
+mod shop;
 
 pub use std::time::{Duration, Instant};
 
@@ -11,10 +12,11 @@ pub use futures_util::future::join_all;
 pub use link::Link;
 pub use receiver::{Receiver, Reply};
 pub use serde_json::{Value, json};
+pub use shop::*;
 pub use tallyhook::internal::replica::Replica;
 pub use tallyhook::internal::sender::{self, Sender};
 pub use tallyhook::internal::{
-    Event, FakeApi, Generator, History, Processor, Signed, Twist, scheme, scheme_at,
+    AccessTruth, Event, FakeApi, Generator, History, Processor, Signed, Twist, scheme, scheme_at,
 };
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");

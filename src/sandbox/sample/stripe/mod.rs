@@ -50,7 +50,8 @@ impl DerefMut for Account {
 pub fn play(mut story: Story) -> History {
     let version =
         [Version::Old, Version::Middle, Version::Basil, Version::Basil][story.rng.usize(..4)];
-    let facts = story.customer_facts();
+    let mut facts = story.customer_facts();
+    facts["metadata"] = story.metadata(0.3);
     let mut account = Account { story, version, customer: String::new(), shown: HashSet::new() };
     let customer = account.open("cus", "customer", facts, "customer.created");
     account.customer.clone_from(&customer);
@@ -141,6 +142,11 @@ impl Account {
             let created =
                 DateTime::from_timestamp(self.number(&id, "_created"), 0).unwrap_or_default();
             self.history.resources.push(Resource { collection: collection(kind), created, value });
+            match kind {
+                "subscription" => self.expect_subscription(&id),
+                "checkout" if facts["_product"].is_string() => self.expect_purchase(&id),
+                _ => {}
+            }
             // A link shows in its payment's `invoice_id`.
             if self.shown.contains(&id) && kind != "invoice_payment" {
                 self.expect(kind, &id, facts.clone());

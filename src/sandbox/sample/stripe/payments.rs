@@ -3,6 +3,8 @@
 use serde_json::json;
 
 use super::{Account, Version};
+use crate::sandbox::sample::Resource;
+use crate::sandbox::sample::grants::{ONE_OFFS, Sale};
 use crate::sandbox::sample::story::merge;
 
 const DISPUTE_FEE: i64 = 1500;
@@ -14,10 +16,13 @@ pub(super) enum PaidFor<'a> {
 
 impl Account {
     pub(super) fn buy_once(&mut self) {
-        let (amount, order) = (self.rng.i64(10..200) * 100, format!("order_{}", self.token(8)));
+        let (name, amount) = ONE_OFFS[self.rng.usize(..ONE_OFFS.len())];
+        let (product, order) = (format!("prod_{name}"), format!("order_{}", self.token(8)));
+        let mut metadata = self.metadata(0.9);
+        merge(&mut metadata, json!({"order_id": order, "product_id": product}));
         let mut checkout = json!({
             "customer_id": self.customer, "mode": "payment", "reference": order,
-            "metadata": {"order_id": order}, "status": "expired",
+            "metadata": metadata, "status": "expired", "amount": amount, "currency": "usd",
         });
         if self.chance(0.1) {
             self.open("cs_test", "checkout", checkout, "checkout.session.expired");
@@ -37,8 +42,10 @@ impl Account {
         let way = self.rng.u8(..4);
         let first_status = ["pending", "authorised", "succeeded", "succeeded"][way as usize];
         let charge = &self.charge(amount, PaidFor::Intent(intent), first_status);
-        checkout["status"] = json!(if way == 0 { "processing" } else { "paid" });
+        let status = if way == 0 { "processing" } else { "paid" };
+        merge(&mut checkout, json!({"status": status, "_product": product, "_charge": charge}));
         let checkout = &self.open("cs_test", "checkout", checkout, "checkout.session.completed");
+        self.note_paid(checkout);
 
         if way == 0 {
             self.change(intent, json!({"status": "processing"}), "payment_intent.processing");
@@ -62,6 +69,7 @@ impl Account {
                 json!({"status": "paid"}),
                 "checkout.session.async_payment_succeeded",
             );
+            self.note_paid(checkout);
         } else if way == 1 {
             let held = json!({"status": "requires_capture"});
             self.change(intent, held, "payment_intent.amount_capturable_updated");
@@ -79,6 +87,46 @@ impl Account {
         if self.chance(0.6) {
             self.take_back(charge);
         }
+    }
+
+    fn note_paid(&mut self, checkout: &str) {
+        let now = self.now.timestamp();
+        self.set(checkout, json!({"_paid_at": now}));
+    }
+
+    /// Also gives the API the checkout's one line.
+    pub(super) fn expect_purchase(&mut self, id: &str) {
+        let facts = self.facts[id].clone();
+        let [charge, product_id] =
+            ["_charge", "_product"].map(|fact| facts[fact].as_str().unwrap_or_default());
+        let taken = |kind: &str| {
+            -self.history.truth.ledger.get(&(charge.into(), kind.into())).unwrap_or(&0)
+        };
+        let (amount, captured) =
+            (self.number(id, "amount"), self.number(charge, "amount_captured"));
+        let status = match (taken("refund"), taken("dispute")) {
+            _ if captured == 0 => "failed",
+            (refunded, _) if refunded == captured => "refunded",
+            (_, 1..) => "disputed",
+            _ => "paid",
+        };
+        let returned = taken("refund") + taken("dispute");
+        let paid_at = facts["_paid_at"].as_i64().filter(|_| status != "failed");
+        self.expect_sale(Sale {
+            id: format!("{id}:1"),
+            product_id,
+            quantity: 1,
+            amount,
+            returned,
+            status,
+            paid_at,
+        });
+        let value = json!({
+            "id": id.replace("cs_", "li_"), "object": "item", "order": id, "quantity": 1, "amount_total": amount,
+            "price": {"id": product_id.replace("prod_", "price_"), "product": product_id, "recurring": null},
+        });
+        let created = self.now;
+        self.history.resources.push(Resource { collection: "line_items", created, value });
     }
 
     /// `status` is a charge's, or `authorised` for one that has yet to be captured.

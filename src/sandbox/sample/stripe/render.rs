@@ -43,7 +43,7 @@ impl Account {
                     _ => "unpaid",
                 },
                 "subscription": facts["subscription_id"], "payment_intent": facts["payment_intent_id"],
-                "client_reference_id": facts["reference"],
+                "client_reference_id": facts["reference"], "amount_total": facts["amount"],
             }),
             _ => Value::Null,
         };

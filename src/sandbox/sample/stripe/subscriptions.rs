@@ -15,7 +15,7 @@ impl Account {
             "customer_id": self.customer, "status": if trial { "trialing" } else { "incomplete" },
             "current_period_start": now, "current_period_end": now + MONTH,
             "trial_end": trial.then_some(now + MONTH), "cancel_at_period_end": false,
-            "cancel_at": null, "paused": false, "ended_at": null, "metadata": {},
+            "cancel_at": null, "paused": false, "ended_at": null, "metadata": self.metadata(0.5),
             "_flexible": self.chance(0.5),
         });
         merge(&mut facts, self.plan("price_", "prod_"));
@@ -35,7 +35,7 @@ impl Account {
         }
         let checkout = json!({
             "customer_id": self.customer, "subscription_id": id, "mode": "subscription",
-            "status": "paid", "reference": format!("user_{}", self.token(8)),
+            "status": "paid", "reference": format!("cart_{}", self.token(8)), "metadata": self.metadata(0.9),
         });
         self.open("cs_test", "checkout", checkout, "checkout.session.completed");
 
@@ -64,8 +64,9 @@ impl Account {
                     )
                 }
                 56..70 => {
-                    let seats = json!({"metadata": {"seats": self.rng.u8(1..4).to_string()}});
-                    self.change(id, seats, UPDATED)
+                    let mut metadata = self.facts[id]["metadata"].clone();
+                    metadata["seats"] = json!(self.rng.u8(1..4).to_string());
+                    self.change(id, json!({"metadata": metadata}), UPDATED)
                 }
                 70..92 => charges.pop().into_iter().for_each(|charge| self.take_back(&charge)),
                 _ => self.cancel(id),
@@ -98,6 +99,8 @@ impl Account {
             self.fail_to_collect(&invoice);
             self.change(id, json!({"status": "past_due"}), UPDATED);
             if self.chance(0.4) {
+                return None;
+            } else if self.chance(0.4) {
                 self.fail_to_collect(&invoice);
                 let given_up = json!({"status": "uncollectible", "next_attempt_at": null});
                 self.change(&invoice, given_up, "invoice.marked_uncollectible");

@@ -1,0 +1,155 @@
+-- What each user may do: plans, whose each object is, and what has been announced. No table is rewritten.
+
+-- A copy of `memory -> 'standing'`, for the indexes that find the few rows that bear on access.
+ALTER TABLE tallyhook.stored_objects ADD standing text;
+
+CREATE TABLE tallyhook.stored_policy (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    user_keys text[] NOT NULL DEFAULT '{metadata.user_id}',
+    grace interval NOT NULL DEFAULT '7 days',
+    test_mode boolean NOT NULL DEFAULT false,
+    -- Somebody has asked for `tallyhook.*` messages. Until then, no work is done for them.
+    announcing boolean NOT NULL DEFAULT false
+);
+INSERT INTO tallyhook.stored_policy DEFAULT VALUES;
+
+CREATE TABLE tallyhook.stored_plans (
+    name text PRIMARY KEY,
+    products text[] NOT NULL,
+    features text[] NOT NULL,
+    grace interval,
+    lasts interval
+);
+CREATE INDEX plans_by_product ON tallyhook.stored_plans USING gin (products) WITH (fastupdate = off);
+
+-- A gift outlives its plan, and counts again if the plan is defined again.
+CREATE TABLE tallyhook.gifts (
+    user_id text NOT NULL,
+    plan text NOT NULL,
+    until timestamptz,
+    PRIMARY KEY (user_id, plan)
+);
+
+-- Each value that may say whose an object is. Every key is kept, whatever the policy reads today,
+-- so that a change of policy applies to the past at once.
+CREATE TABLE tallyhook.user_claims (
+    id text NOT NULL,
+    source text NOT NULL,
+    -- `customer`, `subscription` or `order`.
+    kind text NOT NULL,
+    -- `link`, `reference` or `metadata.NAME`. A link holds in every account and mode.
+    key text NOT NULL,
+    -- The checkout that says this of an object that it made. Otherwise ''.
+    checkout_id text NOT NULL,
+    account text NOT NULL,
+    livemode boolean NOT NULL,
+    user_id text NOT NULL,
+    PRIMARY KEY (id, source, kind, key, checkout_id, account, livemode)
+);
+CREATE INDEX claims_by_user ON tallyhook.user_claims (key, user_id);
+CREATE INDEX claims_by_checkout ON tallyhook.user_claims (checkout_id) WHERE checkout_id <> '';
+
+-- A subscription as each event showed it, stale ones included. Retention leaves these alone.
+CREATE TABLE tallyhook.sightings (
+    subscription_id text NOT NULL,
+    at timestamptz NOT NULL,
+    -- 0 if it was taken from the subscription's row, because its events were gone.
+    event_row bigint NOT NULL,
+    source text NOT NULL,
+    account text NOT NULL,
+    livemode boolean NOT NULL,
+    -- The columns of `subscription_history`.
+    terms jsonb NOT NULL,
+    standing text,
+    period_end timestamptz,
+    -- The rest is what the event says about its place among others of the same time.
+    is_first boolean NOT NULL,
+    serial text,
+    previous_terms jsonb,
+    previous_standing text,
+    PRIMARY KEY (subscription_id, at, event_row, source)
+);
+
+-- Something changed that may call for a `tallyhook.*` message. Rows are only added and deleted, so
+-- no writer waits for another.
+CREATE TABLE tallyhook.notices (
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    -- The change is only to be remembered: it comes from an import, a rebuild, a plan or the policy.
+    silent boolean NOT NULL DEFAULT false,
+    source text NOT NULL DEFAULT '',
+    -- An object's kind, `order`, or `user`.
+    kind text NOT NULL,
+    id text NOT NULL,
+    became_paid boolean NOT NULL DEFAULT false,
+    origin text NOT NULL DEFAULT 'sql',
+    event_id text NOT NULL DEFAULT '',
+    occurred_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (silent, number)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000, vacuum_index_cleanup = on);
+
+-- The next three hold what was last announced, or silently remembered. News is what differs from them.
+CREATE TABLE tallyhook.announced_holders (
+    -- A checkout that has an invoice goes by the invoice's id.
+    id text NOT NULL,
+    source text NOT NULL,
+    account text NOT NULL,
+    livemode boolean NOT NULL,
+    is_order boolean NOT NULL,
+    user_id text,
+    -- The order was seen to become paid, so each of its lines is owed a `tallyhook.purchase.paid`.
+    became_paid boolean NOT NULL,
+    -- Set while that waits for the lines to be fetched.
+    due_at timestamptz,
+    PRIMARY KEY (id, source, account, livemode, is_order)
+);
+CREATE INDEX holders_due ON tallyhook.announced_holders (due_at) WHERE due_at IS NOT NULL;
+
+CREATE TABLE tallyhook.announced_purchases (
+    id text NOT NULL,
+    source text NOT NULL,
+    account text NOT NULL,
+    livemode boolean NOT NULL,
+    user_id text,
+    status text NOT NULL,
+    amount_returned bigint NOT NULL,
+    paid_was_sent boolean NOT NULL,
+    PRIMARY KEY (id, source, account, livemode)
+);
+
+CREATE TABLE tallyhook.announced_access (
+    user_id text NOT NULL,
+    plan text NOT NULL,
+    object jsonb NOT NULL,
+    -- When the clock next changes it.
+    due_at timestamptz,
+    PRIMARY KEY (user_id, plan)
+);
+CREATE INDEX access_due ON tallyhook.announced_access (due_at) WHERE due_at IS NOT NULL;
+
+-- Messages that are not yet addressed. Only a server knows its destinations and Rust handlers.
+-- Each is then stored with the negative of its number as `event_row`, since it has no event.
+CREATE TABLE tallyhook.announcements (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    head jsonb NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000, vacuum_index_cleanup = on);
+
+-- A recipient gets the messages of one subject in order.
+ALTER TABLE tallyhook.outbox ADD subject text;
+
+CREATE FUNCTION tallyhook.release_next() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE tallyhook.outbox SET next_attempt_at = now() WHERE attempts = 0 AND next_attempt_at > now() AND id = (
+        SELECT id FROM tallyhook.outbox WHERE subject = NEW.subject AND status = 'pending'
+            AND (handler, destination) IS NOT DISTINCT FROM (NEW.handler, NEW.destination)
+        ORDER BY subject, status, id LIMIT 1);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER release_next AFTER UPDATE OF status ON tallyhook.outbox
+    FOR EACH ROW WHEN (NEW.subject IS NOT NULL AND NEW.status <> 'pending') EXECUTE FUNCTION tallyhook.release_next();
+
+-- Erased users whose id is still in messages that have to go out first.
+CREATE TABLE tallyhook.departing_users (
+    user_id text PRIMARY KEY,
+    -- Also the `occurred_at` of the erasure's notices.
+    erased_at timestamptz NOT NULL
+);

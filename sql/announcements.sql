@@ -1,0 +1,230 @@
+-- The `tallyhook.*` messages. A user's access hangs on many objects, which different workers change
+-- at once. So writers only leave a notice, and one announcer at a time compares what is true now
+-- with what was last announced.
+
+CREATE OR REPLACE FUNCTION tallyhook.notice(of_source text, of_kind text, of_id text) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO tallyhook.notices (source, kind, id)
+    SELECT of_source, of_kind, of_id FROM tallyhook.stored_policy WHERE announcing;
+END;
+
+-- The subscriptions and orders that a change of this object may bear on.
+CREATE OR REPLACE FUNCTION tallyhook.holders_under(of_source text, of_kind text, of_id text)
+RETURNS SETOF tallyhook.holders LANGUAGE plpgsql STABLE ROWS 1 AS $$
+DECLARE
+    ids text[] := ARRAY[CASE of_kind WHEN 'line_items' THEN left(of_id, -length(tallyhook.lines_id(''))) ELSE of_id END];
+    intents text[];
+BEGIN
+    IF of_kind = 'customer' THEN
+        RETURN QUERY SELECT * FROM tallyhook.holders WHERE customer_id = of_id AND source = of_source AND standing <> 'entitled';
+    ELSIF of_kind = 'subscription' THEN
+        RETURN QUERY SELECT * FROM tallyhook.holders
+        WHERE (id = of_id AND kind = 'subscription' OR subscription_id = of_id) AND source = of_source;
+    ELSIF of_kind <> 'user' THEN
+        IF of_kind = 'payment' THEN
+            SELECT array_agg(DISTINCT payment_intent_id), array_agg(DISTINCT invoice_id) INTO intents, ids
+            FROM tallyhook.stored_objects WHERE (id = of_id AND kind = 'payment' OR payment_id = of_id) AND source = of_source;
+            ids := ids || ARRAY(
+                SELECT invoice_id FROM tallyhook.stored_objects WHERE payment_intent_id = ANY (intents) AND source = of_source);
+        END IF;
+        RETURN QUERY SELECT * FROM tallyhook.holders
+        WHERE (id = ANY (ids) OR invoice_id = ANY (ids) OR payment_intent_id = ANY (intents))
+            AND kind IN ('checkout', 'invoice') AND source = of_source;
+    END IF;
+END $$;
+
+-- While this holds, a product that the checkout only names in its metadata may yet be corrected.
+CREATE OR REPLACE FUNCTION tallyhook.awaits_lines(o tallyhook.holders) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN NOT (tallyhook.listed_lines(o)).is_whole AND EXISTS (
+        SELECT FROM tallyhook.fetches WHERE (source, account, id) = (o.source, o.account, tallyhook.lines_id(o.id))
+        UNION ALL
+        SELECT FROM tallyhook.events WHERE source = o.source AND object_id = tallyhook.lines_id(o.id) AND status || '' = 'pending');
+END $$;
+
+-- For each plan of a user, all their grants of it as one. The one that lasts longest gives the state.
+CREATE OR REPLACE FUNCTION tallyhook.plans_of(of_user text, at timestamptz) RETURNS TABLE (
+    plan text, has_access boolean, object jsonb, due_at timestamptz, source text, account text, livemode boolean
+) LANGUAGE plpgsql STABLE ROWS 1 AS $$
+BEGIN
+    RETURN QUERY
+    SELECT DISTINCT ON (g.plan) g.plan, gives,
+        jsonb_build_object('kind', 'access', 'plan', g.plan, 'until', g.until,
+            'quantity', coalesce(sum(coalesce(g.quantity, 1)) FILTER (WHERE gives) OVER same_plan, 0),
+            'state', CASE WHEN gives OR g.state IN ('paused', 'pending', 'refunded', 'disputed') THEN g.state ELSE 'ended' END),
+        min(g.until) FILTER (WHERE gives) OVER same_plan, g.source, g.account, g.livemode
+    FROM tallyhook.grants g, LATERAL (SELECT tallyhook.gives_access(g.state, g.until, at)) now(gives)
+    WHERE g.user_id = of_user AND g.plan IS NOT NULL
+        AND (g.livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row))
+    WINDOW same_plan AS (PARTITION BY g.plan)
+    ORDER BY g.plan, gives DESC, g.until DESC,
+        array_position('{owned,active,given,trial,leaving,grace,disputed,refunded,paused,ended}', g.state), g.source, g.id;
+END $$;
+
+-- Turns the next notices into announcements, and returns how many it took. The caller holds `lock_announcer`.
+--
+-- It is one statement so that it sees one moment. Silent notices are taken only once no other is left
+-- in that moment; otherwise they would take in a change whose own notice is still waiting.
+CREATE OR REPLACE FUNCTION tallyhook.announce(notices_max integer) RETURNS integer LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET timezone = 'UTC' AS $$
+DECLARE
+    moment constant timestamptz := clock_timestamp();
+    taken_count integer;
+BEGIN
+    WITH ran_out AS (
+        UPDATE tallyhook.announced_access SET due_at = NULL WHERE due_at <= moment RETURNING user_id
+    ), waited AS (
+        UPDATE tallyhook.announced_holders SET due_at = NULL WHERE due_at <= moment RETURNING source, id
+    )
+    INSERT INTO tallyhook.notices (source, kind, id, origin)
+    SELECT '', 'user', user_id, 'clock' FROM ran_out UNION SELECT source, 'order', id, 'clock' FROM waited;
+
+    WITH taken AS (
+        DELETE FROM tallyhook.notices n WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM tallyhook.notices ORDER BY silent, number LIMIT notices_max))
+        RETURNING n AS cause, n.*
+    ), reached AS (
+        SELECT h AS holder, coalesce(h.invoice_id, h.id) AS id, h.source, h.account, h.livemode,
+            h.kind <> 'subscription' AS is_order, t.cause, t.number, t.silent, t.has_lines, t.became_paid
+        FROM (
+            SELECT DISTINCT ON (source, kind, id) source, kind, id, cause, number, silent, kind = 'line_items' AS has_lines,
+                bool_or(became_paid) OVER (PARTITION BY source, kind, id) AS became_paid
+            FROM taken ORDER BY source, kind, id, silent, number DESC
+        ) t, tallyhook.holders_under(t.source, t.kind, t.id) h
+    ), holders AS MATERIALIZED (
+        SELECT r.*, before.user_id AS former_user_id, owed.became_paid,
+            -- Lines are fetched for imported orders too. They are news if their order was.
+            r.all_silent AND NOT (r.any_lines AND owed.became_paid) AS silent,
+            owed.became_paid AND tallyhook.awaits_lines(holder) AS awaits_lines,
+            (tallyhook.best_claim(r.source, r.account, r.livemode, (holder).kind, (holder).id, (holder).invoice_id,
+                (holder).subscription_id, (holder).customer_id)).user_id
+        FROM (
+            SELECT DISTINCT ON (id, source, account, livemode, is_order)
+                holder, id, source, account, livemode, is_order, cause, silent AS all_silent,
+                bool_or(has_lines) OVER same AS any_lines, bool_or(became_paid) OVER same AS any_paid
+            FROM reached WINDOW same AS (PARTITION BY id, source, account, livemode, is_order)
+            ORDER BY id, source, account, livemode, is_order, silent, number DESC
+        ) r
+        LEFT JOIN tallyhook.announced_holders before USING (id, source, account, livemode, is_order),
+        LATERAL (SELECT r.any_paid OR before.became_paid IS TRUE) owed(became_paid)
+    ), remembered_holders AS (
+        INSERT INTO tallyhook.announced_holders AS a
+        SELECT id, source, account, livemode, is_order, user_id, became_paid,
+            CASE WHEN awaits_lines THEN moment + interval '5 seconds' END
+        FROM holders
+        ON CONFLICT ON CONSTRAINT announced_holders_pkey DO UPDATE
+        SET user_id = excluded.user_id, became_paid = excluded.became_paid, due_at = excluded.due_at
+        WHERE a IS DISTINCT FROM excluded
+    ), purchases AS MATERIALIZED (
+        SELECT h.source, h.account, h.livemode, h.user_id, h.cause, p.id, p.status, p.amount_returned,
+            before.status AS previous_status, before.paid_was_sent IS TRUE AS paid_was_sent,
+            to_jsonb(p) - 'is_guess' || jsonb_build_object('kind', 'purchase', 'source', h.source,
+                'account', nullif(h.account, ''), 'livemode', h.livemode, 'order_id', (holder).id, 'user_id', h.user_id,
+                'customer_id', (holder).customer_id, 'uncertain', p.is_guess OR tallyhook.is_uncertain(holder)) AS object,
+            CASE WHEN h.became_paid AND before.paid_was_sent IS NOT TRUE THEN
+                    CASE WHEN is_sold AND NOT h.awaits_lines AND NOT h.silent THEN 'tallyhook.purchase.paid' END
+                -- An imported purchase has had no `paid`, but the application may have filled it by other means.
+                WHEN NOT h.silent AND (before.paid_was_sent OR is_sold AND before.status NOT IN ('pending', 'failed'))
+                    AND (p.status, p.amount_returned, h.user_id) IS DISTINCT FROM (before.status, before.amount_returned, before.user_id)
+                THEN 'tallyhook.purchase.changed' END AS type
+        FROM (SELECT * FROM holders WHERE is_order OFFSET 0) h
+        CROSS JOIN tallyhook.purchases_of(h.holder) p
+        LEFT JOIN tallyhook.announced_purchases before
+            ON (before.id, before.source, before.account, before.livemode) = (p.id, h.source, h.account, h.livemode),
+        LATERAL (SELECT p.paid_at IS NOT NULL AND coalesce(p.product_id, p.price_id) IS NOT NULL) sold(is_sold)
+    ), remembered_purchases AS (
+        INSERT INTO tallyhook.announced_purchases AS a
+        SELECT id, source, account, livemode, user_id, status, amount_returned,
+            paid_was_sent OR type IS NOT DISTINCT FROM 'tallyhook.purchase.paid'
+        FROM purchases
+        ON CONFLICT ON CONSTRAINT announced_purchases_pkey DO UPDATE SET user_id = excluded.user_id,
+            status = excluded.status, amount_returned = excluded.amount_returned, paid_was_sent = excluded.paid_was_sent
+        WHERE a IS DISTINCT FROM excluded
+    ), users AS (
+        SELECT DISTINCT ON (user_id) * FROM (
+            SELECT unnest(ARRAY[user_id, former_user_id]), silent, cause FROM holders
+            UNION ALL SELECT id, silent, cause FROM taken WHERE kind = 'user'
+        ) named(user_id, silent, cause)
+        WHERE user_id IS NOT NULL AND EXISTS (SELECT FROM tallyhook.stored_plans)
+        ORDER BY user_id, silent, (cause).number DESC
+    ), access AS MATERIALIZED (
+        SELECT u.*, compared.* FROM users u, LATERAL (
+            SELECT plan, bool_or(has_access) IS TRUE AS has_access, (array_agg(object) FILTER (WHERE is_now))[1] AS object,
+                (array_agg(object) FILTER (WHERE NOT is_now))[1] AS before,
+                min(due_at) FILTER (WHERE is_now) AS due_at, min(due_at) FILTER (WHERE NOT is_now) AS was_due_at,
+                min(source) AS source, min(account) AS account, bool_or(livemode) AS livemode
+            FROM (
+                SELECT true AS is_now, * FROM tallyhook.plans_of(u.user_id, moment)
+                UNION ALL
+                SELECT false, plan, NULL, object, due_at, NULL, NULL, NULL FROM tallyhook.announced_access WHERE user_id = u.user_id
+            ) both_times GROUP BY plan
+        ) compared
+    ), remembered_access AS (
+        INSERT INTO tallyhook.announced_access SELECT user_id, plan, object, due_at FROM access
+        WHERE has_access AND (object, due_at) IS DISTINCT FROM (before, was_due_at)
+        ON CONFLICT ON CONSTRAINT announced_access_pkey DO UPDATE SET object = excluded.object, due_at = excluded.due_at
+    ), forgotten_access AS (
+        DELETE FROM tallyhook.announced_access WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM tallyhook.announced_access a WHERE (a.user_id, a.plan) = (lost.user_id, lost.plan))
+            FROM access lost WHERE NOT has_access AND before IS NOT NULL))
+    ), announced AS (
+        INSERT INTO tallyhook.announcements (head)
+        SELECT jsonb_build_object('id', 'msg_' || replace(gen_random_uuid()::text, '-', ''), 'type', type,
+            'source', coalesce(source, (cause).source), 'account', nullif(account, ''), 'livemode', livemode IS NOT FALSE,
+            'event_id', (cause).event_id, 'origin', (cause).origin, 'occurred_at', (cause).occurred_at,
+            'stale', false, 'preexisting', false, 'previous_status', previous_status,
+            'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted'), 'user_id', user_id, 'object', object)
+        FROM (
+            SELECT 1 AS step, type, source, account, livemode, cause, previous_status, user_id, object
+            FROM purchases WHERE type IS NOT NULL
+            UNION ALL
+            -- On a change of plan the old one is revoked first, so that the last message names what the user has.
+            SELECT CASE WHEN has_access THEN 3 ELSE 2 END,
+                'tallyhook.access.' || CASE WHEN NOT has_access THEN 'revoked' WHEN before IS NULL THEN 'granted' ELSE 'changed' END,
+                source, account, livemode, cause, before ->> 'state', user_id,
+                coalesce(object, before || '{"quantity": 0, "state": "ended", "until": null}')
+            FROM access WHERE NOT silent AND CASE WHEN has_access THEN object IS DISTINCT FROM before ELSE before IS NOT NULL END
+        ) news
+        ORDER BY step, (cause).number, object ->> 'id', object ->> 'plan'
+    )
+    SELECT count(*) INTO taken_count FROM taken;
+    RETURN taken_count;
+END $$;
+
+-- `Lock::Announce` in Rust is the same lock.
+CREATE OR REPLACE FUNCTION tallyhook.lock_announcer() RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(1952541806, 0);
+
+-- Before a change of plan or policy, announces under the old rules what has already happened.
+CREATE OR REPLACE FUNCTION tallyhook.before_new_rules() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM tallyhook.lock_announcer();
+    PERFORM tallyhook.announce(count(*)::integer) FROM (SELECT FROM tallyhook.notices WHERE NOT silent LIMIT 5000) waiting;
+END $$;
+
+-- Takes in the present state without a message. Servers finish what is too much to do here.
+CREATE OR REPLACE FUNCTION tallyhook.remember_everything() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT (SELECT announcing FROM tallyhook.stored_policy) THEN
+        RETURN;
+    END IF;
+    DELETE FROM tallyhook.notices WHERE silent AND kind <> 'line_items';
+    INSERT INTO tallyhook.notices (silent, source, kind, id)
+    SELECT true, source, kind, id FROM tallyhook.stored_objects
+    WHERE standing IS NOT NULL AND kind IN ('subscription', 'checkout', 'invoice')
+    UNION ALL SELECT DISTINCT true, '', 'user', user_id FROM tallyhook.gifts;
+    PERFORM tallyhook.announce(2000);
+END $$;
+
+-- It never stops again, so that a consumer that is taken away and put back finds the record in step.
+CREATE OR REPLACE FUNCTION tallyhook.start_announcing() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT (SELECT announcing FROM tallyhook.stored_policy) THEN
+        PERFORM tallyhook.lock_announcer();
+        UPDATE tallyhook.stored_policy SET announcing = true WHERE NOT announcing;
+        IF FOUND THEN
+            PERFORM tallyhook.remember_everything();
+        END IF;
+    END IF;
+END $$;

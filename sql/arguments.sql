@@ -1,0 +1,53 @@
+-- Checks of what callers pass. Each error names the argument.
+
+CREATE OR REPLACE FUNCTION tallyhook.refuse(problem text, hint text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql PARALLEL SAFE STABLE AS $$
+BEGIN
+    IF hint IS NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = problem;
+    END IF;
+    RAISE invalid_parameter_value USING MESSAGE = problem, HINT = hint;
+END $$;
+
+-- An id or a name. `Claim::BYTES_MAX` in Rust is the same limit.
+CREATE OR REPLACE FUNCTION tallyhook.check_name(argument text, value text) RETURNS void
+LANGUAGE plpgsql PARALLEL SAFE STABLE AS $$
+BEGIN
+    IF coalesce(btrim(value, E' \t\r\n'), '') = '' THEN
+        PERFORM tallyhook.refuse(argument || ' must not be null or blank');
+    ELSIF octet_length(value) > 255 THEN
+        PERFORM tallyhook.refuse(argument || ' is longer than 255 bytes');
+    END IF;
+END $$;
+
+-- Returns the names without repeats, and without the spaces that a pasted id often brings.
+CREATE OR REPLACE FUNCTION tallyhook.checked_names(argument text, names text[], count_max integer) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF cardinality(names) > count_max THEN
+        PERFORM tallyhook.refuse(format('%s has more than %s entries', argument, count_max));
+    END IF;
+    PERFORM tallyhook.check_name('an entry of ' || argument, name) FROM unnest(names) name;
+    RETURN ARRAY(
+        SELECT btrim(name, E' \t\r\n') FROM unnest(names) WITH ORDINALITY listed(name, place)
+        GROUP BY 1 ORDER BY min(place));
+END $$;
+
+-- The upper limit keeps every sum with a timestamp in range.
+CREATE OR REPLACE FUNCTION tallyhook.check_interval(argument text, value interval) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF value < '0' THEN
+        PERFORM tallyhook.refuse(format('%s must not be negative, and is %s', argument, value));
+    ELSIF value > '1000 years' THEN
+        PERFORM tallyhook.refuse(argument || ' is longer than 1000 years');
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.check_source(name text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM tallyhook.check_name('source', name);
+    IF NOT EXISTS (SELECT FROM tallyhook.sources WHERE source = name) THEN
+        RAISE EXCEPTION 'there is no source named %', name USING ERRCODE = 'no_data_found';
+    END IF;
+END $$;

@@ -1,0 +1,112 @@
+-- What an operator decides: plans, the policy, and gifts. Deciding the same again changes nothing,
+-- so an application can do it at every start.
+
+CREATE OR REPLACE VIEW tallyhook.plans AS
+SELECT name, products, features, grace, lasts FROM tallyhook.stored_plans;
+
+CREATE OR REPLACE VIEW tallyhook.policy AS
+SELECT user_keys, grace, test_mode FROM tallyhook.stored_policy;
+
+-- Every way in which a plan may name an item.
+CREATE OR REPLACE FUNCTION tallyhook.sold_as(source text, product_id text, price_id text) RETURNS text[]
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN ARRAY[product_id, price_id, source || ':' || product_id, source || ':' || price_id];
+
+CREATE OR REPLACE FUNCTION tallyhook.check_plan(plan text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM tallyhook.check_name('plan', plan);
+    IF NOT EXISTS (SELECT FROM tallyhook.stored_plans WHERE name = plan) THEN
+        RAISE EXCEPTION 'there is no plan named %', plan
+            USING ERRCODE = 'no_data_found', HINT = 'The view tallyhook.plans lists them.';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.define_plan(
+    name text, products text[], features text[] DEFAULT '{}', grace interval DEFAULT NULL, lasts interval DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    plan constant tallyhook.stored_plans := (
+        btrim(name), tallyhook.checked_names('products', products, 1000),
+        tallyhook.checked_names('features', features, 1000), grace, lasts);
+BEGIN
+    PERFORM tallyhook.check_name('name', name), tallyhook.check_interval('grace', grace),
+        tallyhook.check_interval('lasts', lasts);
+    IF products IS NULL THEN
+        PERFORM tallyhook.refuse('products must not be null', 'A plan that is only given away has the products ''{}''.');
+    END IF;
+    -- As text, because a month is equal to 30 days but does not end with them.
+    IF EXISTS (SELECT FROM tallyhook.stored_plans p WHERE p.name = plan.name AND p::text = plan::text) THEN
+        RETURN;
+    END IF;
+    PERFORM tallyhook.before_new_rules();
+    DELETE FROM tallyhook.stored_plans p WHERE p.name = plan.name;
+    IF (SELECT count(*) FROM tallyhook.stored_plans) >= 1000 THEN
+        RAISE EXCEPTION 'there are already 1000 plans' USING ERRCODE = 'program_limit_exceeded';
+    END IF;
+    INSERT INTO tallyhook.stored_plans VALUES (plan.*);
+    PERFORM tallyhook.audit('define_plan', NULL, NULL, NULL, to_jsonb(plan));
+    PERFORM tallyhook.remember_everything();
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.remove_plan(name text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM tallyhook.check_name('name', name), tallyhook.check_plan(name);
+    PERFORM tallyhook.before_new_rules();
+    DELETE FROM tallyhook.stored_plans p WHERE p.name = remove_plan.name;
+    DELETE FROM tallyhook.announced_access WHERE plan = name;
+    PERFORM tallyhook.audit('remove_plan', NULL, NULL, NULL, jsonb_build_object('name', name));
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.set_policy(
+    user_keys text[] DEFAULT NULL, grace interval DEFAULT NULL, test_mode boolean DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    keys constant text[] := CASE WHEN user_keys IS NOT NULL THEN tallyhook.checked_names('user_keys', user_keys, 20) END;
+BEGIN
+    PERFORM tallyhook.check_interval('grace', grace);
+    PERFORM tallyhook.refuse(format('unknown key %s in user_keys', key), 'A key is reference, or metadata.NAME.')
+    FROM unnest(keys) key WHERE key !~ '^(reference$|metadata\..)';
+    IF NOT EXISTS (
+        SELECT FROM tallyhook.stored_policy p
+        WHERE p.user_keys <> keys OR p.grace::text <> set_policy.grace::text OR p.test_mode <> set_policy.test_mode
+    ) THEN
+        RETURN;
+    END IF;
+    PERFORM tallyhook.before_new_rules();
+    UPDATE tallyhook.stored_policy p SET user_keys = coalesce(keys, p.user_keys),
+        grace = coalesce(set_policy.grace, p.grace), test_mode = coalesce(set_policy.test_mode, p.test_mode)
+    WHERE only_row;
+    PERFORM tallyhook.audit('set_policy', NULL, NULL, NULL,
+        jsonb_build_object('user_keys', keys, 'grace', grace, 'test_mode', test_mode));
+    PERFORM tallyhook.remember_everything();
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.give_plan(
+    user_id text, plan text, until timestamptz DEFAULT NULL, note text DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM tallyhook.check_name('user_id', user_id), tallyhook.check_plan(plan);
+    until := nullif(until, 'infinity');
+    IF until NOT BETWEEN '0001-01-01Z' AND '9999-12-31Z' THEN
+        PERFORM tallyhook.refuse(format('until is out of range: %s', until));
+    END IF;
+    INSERT INTO tallyhook.gifts VALUES (user_id, plan, until)
+    ON CONFLICT ON CONSTRAINT gifts_pkey DO UPDATE SET until = excluded.until;
+    PERFORM tallyhook.audit('give_plan', NULL, NULL, note, jsonb_build_object('user_id', user_id, 'plan', plan, 'until', until));
+    PERFORM tallyhook.notice('', 'user', user_id);
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.take_plan(user_id text, plan text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM tallyhook.check_name('user_id', user_id), tallyhook.check_name('plan', plan);
+    DELETE FROM tallyhook.gifts g WHERE (g.user_id, g.plan) = (take_plan.user_id, take_plan.plan);
+    IF NOT FOUND THEN
+        PERFORM tallyhook.check_plan(plan);
+        RAISE EXCEPTION 'the user % was not given the plan %', user_id, plan
+            USING ERRCODE = 'no_data_found', HINT = 'A plan that was paid for ends at the processor.';
+    END IF;
+    PERFORM tallyhook.audit('take_plan', NULL, NULL, NULL, jsonb_build_object('user_id', user_id, 'plan', plan));
+    PERFORM tallyhook.notice('', 'user', user_id);
+END $$;

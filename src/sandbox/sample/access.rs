@@ -1,0 +1,127 @@
+//! What each sample user should be allowed to do, and its comparison with what they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use serde_json::{Value, json};
+use sqlx::types::Json;
+use sqlx::{PgConnection, query_as, query_scalar, raw_sql};
+
+use super::audit::{Audit, same};
+
+/// How long the messages may take to catch up with the views.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct AccessTruth {
+    /// Some columns of `grants`, by id. A purchase also has some of `purchases`.
+    pub grants: BTreeMap<String, Value>,
+}
+
+impl AccessTruth {
+    /// Defines the sample plans, and records what is announced. Call it before any event is sent.
+    pub async fn prepare(database: &mut PgConnection) -> sqlx::Result<()> {
+        raw_sql(include_str!("access.sql")).execute(database).await.map(drop)
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.grants.extend(other.grants);
+    }
+
+    /// Compares the views, `can` at every time that matters, and the messages.
+    pub async fn audit(&self, database: &mut PgConnection) -> sqlx::Result<Audit> {
+        let mut audit = Audit { rows: self.grants.len(), ..Audit::default() };
+        let doubtful = self.compare_rows(database, &mut audit).await?;
+        self.compare_answers(database, &doubtful, &mut audit).await?;
+        let started = Instant::now();
+        loop {
+            let select = query_scalar("SELECT what FROM tallyhook_sample.disagreements LIMIT 20");
+            let disagreements: Vec<String> = select.fetch_all(&mut *database).await?;
+            if disagreements.is_empty() || started.elapsed() > PATIENCE {
+                audit.misses.extend(disagreements);
+                return Ok(audit);
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    /// Returns the users who have a row that is rightly in doubt.
+    async fn compare_rows(
+        &self,
+        database: &mut PgConnection,
+        audit: &mut Audit,
+    ) -> sqlx::Result<BTreeSet<&str>> {
+        let select = "SELECT id, coalesce(to_jsonb(p), '{}') || to_jsonb(g) FROM tallyhook.grants g LEFT JOIN tallyhook.purchases p USING (id)";
+        let found: Vec<(String, Json<Value>)> = query_as(select).fetch_all(&mut *database).await?;
+        let mut rows = BTreeMap::<_, Vec<_>>::new();
+        found.into_iter().for_each(|(id, row)| rows.entry(id).or_default().push(row.0));
+        let select = "SELECT object_id FROM tallyhook.events WHERE status = 'dead' AND object_id IS NOT NULL";
+        let dead: Vec<String> = query_scalar(select).fetch_all(database).await?;
+
+        let mut doubtful = BTreeSet::new();
+        for (id, expected) in &self.grants {
+            let rows = rows.get(id).map_or(&[][..], Vec::as_slice);
+            if dead.iter().any(|object| id.starts_with(object))
+                || rows.iter().any(|row| row["uncertain"] == true)
+            {
+                audit.uncertain += 1;
+                doubtful.extend(expected["user_id"].as_str());
+            } else if let [row] = rows {
+                let mut columns = expected.as_object().into_iter().flatten();
+                let wrong = columns.find(|(name, value)| !same(value, &row[name]));
+                audit
+                    .misses
+                    .extend(wrong.map(|(name, value)| {
+                        format!("{id} has {name} {}, not {value}", row[name])
+                    }));
+            } else {
+                audit.misses.push(format!("{id} has {} grants, not 1", rows.len()));
+            }
+        }
+        Ok(doubtful)
+    }
+
+    async fn compare_answers(
+        &self,
+        database: &mut PgConnection,
+        doubtful: &BTreeSet<&str>,
+        audit: &mut Audit,
+    ) -> sqlx::Result<()> {
+        let mut held = BTreeMap::<_, Vec<&Value>>::new();
+        for grant in self.grants.values() {
+            if let Some(key) = grant["user_id"]
+                .as_str()
+                .filter(|user| !doubtful.contains(user))
+                .zip(grant["plan"].as_str())
+            {
+                held.entry(key).or_default().push(grant);
+            }
+        }
+        let (now, mut questions) = (Utc::now().timestamp(), Vec::new());
+        for ((user_id, plan), grants) in held {
+            let ends = Vec::from_iter(grants.iter().filter_map(|grant| grant["until"].as_i64()));
+            let times = ends
+                .iter()
+                .flat_map(|until| [until - 1, until + 1])
+                .chain([now, now + 400 * 86_400]);
+            // The truth does not know the fraction of a second at which access ends.
+            for at in times.filter(|at| !ends.contains(at)) {
+                let can = grants.iter().any(|grant| match grant["until"].as_i64() {
+                    Some(until) => at < until,
+                    None => {
+                        ["trial", "active", "owned"].iter().any(|state| grant["state"] == *state)
+                    }
+                });
+                questions.push(json!({"user_id": user_id, "plan": plan, "at": DateTime::from_timestamp(at, 0), "can": can}));
+            }
+        }
+        let select = "SELECT format('can(%L, %L, %L) is not %s', user_id, plan, at, can::text)
+             FROM jsonb_to_recordset($1) AS q(user_id text, plan text, at timestamptz, can boolean)
+             WHERE tallyhook.can(user_id, plan, at) <> can";
+        audit.misses.extend(
+            query_scalar::<_, String>(select).bind(Json(questions)).fetch_all(database).await?,
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! What a story's subscriptions and orders should grant, worked out from its own facts.
+
+use serde_json::json;
+
+use super::story::{Story, merge};
+
+/// What can be bought once, and its price.
+pub const ONE_OFFS: [(&str, i64); 3] = [("lifetime", 19_900), ("pass", 500), ("credits", 2000)];
+/// In seconds, as `access.sql` defines them.
+const STARTER_GRACE: i64 = 3560;
+const GRACE: i64 = 7 * 86_400;
+const PASS_LASTS: i64 = 3590;
+
+/// One line of an order.
+pub struct Sale<'a> {
+    pub id: String,
+    pub product_id: &'a str,
+    pub quantity: i64,
+    pub amount: i64,
+    pub returned: i64,
+    pub status: &'a str,
+    pub paid_at: Option<i64>,
+}
+
+impl Story {
+    /// Remembers when a subscription began to fail, and the period in which its pause began.
+    pub(super) fn follow_subscription(&mut self, id: &str) {
+        let (now, facts) = (self.now.timestamp(), self.facts.get_mut(id).expect("it was created"));
+        let status = facts["status"].as_str().unwrap_or_default();
+        if status == "unpaid" {
+            return;
+        }
+        let is_paused =
+            facts["_collection_paused"] == true && matches!(status, "active" | "trialing");
+        let kept = |fact: &str, new: Option<i64>| facts[fact].as_i64().or(new);
+        let failing_since = kept("_failing_since", Some(now)).filter(|_| status == "past_due");
+        let paused_until =
+            kept("_paused_until", facts["current_period_end"].as_i64()).filter(|_| is_paused);
+        merge(facts, json!({"_failing_since": failing_since, "_paused_until": paused_until}));
+    }
+
+    pub fn expect_subscription(&mut self, id: &str) {
+        let facts = &self.facts[id];
+        let item = &facts["items"][0];
+        let plan = plan_of(item["product_id"].as_str().unwrap_or_default());
+        let ends_at = facts["cancel_at"].as_i64().or(facts["current_period_end"]
+            .as_i64()
+            .filter(|_| facts["cancel_at_period_end"] == true));
+        let sooner = |until: i64| Some(ends_at.map_or(until, |ends_at| ends_at.min(until)));
+        let grace = if plan == Some("starter") { STARTER_GRACE } else { GRACE };
+        let (state, until) =
+            match (facts["status"].as_str().unwrap_or_default(), facts["_paused_until"].as_i64()) {
+                ("past_due", _) => ("grace", sooner(self.number(id, "_failing_since") + grace)),
+                ("active" | "trialing", Some(until)) => ("paused", sooner(until)),
+                ("active" | "trialing", None) if ends_at.is_some() => ("leaving", ends_at),
+                ("active", None) => ("active", None),
+                ("trialing", None) => ("trial", None),
+                ("paused", _) => ("paused", None),
+                ("incomplete", _) => ("pending", None),
+                _ => ("ended", None),
+            };
+        let grant = json!({
+            "user_id": self.owner(), "plan": plan, "quantity": item["quantity"], "state": state, "until": until,
+        });
+        self.history.truth.access.grants.insert(id.into(), grant);
+    }
+
+    pub fn expect_sale(&mut self, sale: Sale) {
+        let plan = plan_of(sale.product_id);
+        let state = match sale.status {
+            "paid" => "owned",
+            "failed" => "ended",
+            other => other,
+        };
+        let until = sale
+            .paid_at
+            .filter(|_| state == "owned" && plan == Some("pass"))
+            .map(|at| at + PASS_LASTS);
+        let grant = json!({
+            "user_id": self.owner(), "plan": plan, "product_id": sale.product_id, "quantity": sale.quantity, "state": state,
+            "until": until, "status": sale.status, "amount": sale.amount, "amount_returned": sale.returned,
+            "paid_at": sale.paid_at,
+        });
+        self.history.truth.access.grants.insert(sale.id, grant);
+    }
+
+    fn owner(&self) -> Option<&str> {
+        self.is_claimed.then_some(&self.user_id)
+    }
+}
+
+fn plan_of(product_id: &str) -> Option<&str> {
+    product_id.split_once('_').map(|(_, name)| name).filter(|name| *name != "credits")
+}

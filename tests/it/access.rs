@@ -1,0 +1,427 @@
+//! What a user may do: plans, owners, states and history.
+
+use crate::support::*;
+
+const CAN: &str = "SELECT can('ada', 'pro')";
+
+#[tokio::test]
+async fn a_user_can_use_the_plan_features_and_product_of_their_subscription() {
+    let app = App::start("").await;
+    app.apply(&[&adas(0, "active", json!({}))]).await;
+    app.check(
+        "SELECT user_id, plan, state, kind, id FROM grants",
+        "ada||active|subscription|sub_1",
+    )
+    .await;
+    app.check("SELECT can('ada', 'prod_1'), has_access('cus_1', 'prod_1')", "f|t").await;
+
+    app.sql(PLANS).await;
+    for name in ["pro", "export", "prod_1", "price_1", "stripe:prod_1"] {
+        app.check(&format!("SELECT can('ada', '{name}'), can('bob', '{name}')"), "t|f").await;
+    }
+    app.check(
+        "SELECT can('ada', 'lifetime'), can('ada', 'paddle:prod_1'), can('Ada', 'pro')",
+        "f|f|f",
+    )
+    .await;
+    app.check(
+        "SELECT * FROM access('ada')",
+        "ada|pro|{export}|prod_1|price_1|1|active||f|stripe||f|cus_1|subscription|sub_1",
+    )
+    .await;
+
+    app.sql(
+        "SELECT define_plan('pro', '{paddle:prod_1}'), define_plan('any', '{\" stripe:price_1\"}')",
+    )
+    .await;
+    app.check("SELECT plan FROM access('ada')", "any").await;
+    app.sql("SELECT remove_plan('any')").await;
+    app.check("SELECT plan IS NULL FROM access('ada')", "t").await;
+    app.sql(PLANS).await;
+    app.sql(PLANS).await;
+    app.check(
+        "SELECT string_agg(action, ' ' ORDER BY id) FROM audit_log",
+        "set_policy define_plan define_plan define_plan define_plan remove_plan define_plan",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn each_status_has_its_state_and_its_end() {
+    let app = shop("").await;
+    let period = |day: i64| json!({"current_period_end": EPOCH + day * DAY});
+    let pause = json!({"pause_collection": {"behavior": "void"}});
+    // The day of the event, and the state and the day on which access ends.
+    let steps = [
+        (0, "incomplete", json!({}), "pending||f"),
+        (1, "trialing", json!({}), "trial||t"),
+        (2, "paused", json!({}), "paused||f"),
+        (3, "active", json!({"cancel_at": EPOCH + 20 * DAY}), "leaving|20|t"),
+        (4, "active", with(period(30), json!({"cancel_at_period_end": true})), "leaving|30|t"),
+        (5, "active", with(period(30), pause.clone()), "paused|30|t"),
+        (31, "active", with(period(60), pause), "paused|30|f"),
+        (32, "active", period(60), "active||t"),
+        (60, "past_due", period(90), "grace|67|t"),
+        (61, "past_due", json!({"cancel_at": EPOCH + 63 * DAY}), "grace|63|t"),
+        (62, "unpaid", json!({}), "ended||f"),
+        (90, "past_due", period(120), "grace|67|f"),
+        (91, "active", json!({}), "active||t"),
+        (92, "past_due", json!({}), "grace|99|t"),
+        (93, "canceled", period(120), "ended||f"),
+    ];
+    for (day, status, changes, expected) in steps {
+        app.apply(&[&adas(day * DAY, status, changes)]).await;
+        let select = format!(
+            "SELECT state, extract(day FROM until - {}), can('ada', 'pro', {}) FROM grants",
+            at(0),
+            at(day * DAY)
+        );
+        assert_eq!(app.sql(&select).await, expected, "day {day}");
+    }
+}
+
+#[tokio::test]
+async fn grace_is_the_plans_or_the_policys_and_ends_to_the_second() {
+    let app = shop("").await;
+    app.apply(&[&adas(0, "past_due", json!({}))]).await;
+    let around = |second| {
+        format!("SELECT can('ada', 'pro', {}), can('ada', 'pro', {})", at(second - 1), at(second))
+    };
+    app.check(&around(7 * DAY), "t|f").await;
+    app.sql("SELECT set_policy(grace => '2 days')").await;
+    app.check(&around(2 * DAY), "t|f").await;
+    app.sql("SELECT define_plan('pro', '{prod_1}', grace => '1 hour')").await;
+    app.check(&around(3600), "t|f").await;
+    app.check("SELECT * FROM policy", "{metadata.user_id,reference}|2 days|t").await;
+}
+
+#[tokio::test]
+async fn grace_and_history_are_the_same_in_every_order_and_outlive_retention() {
+    let app = shop("retention.payloads = '1s'\n").await;
+    let step = |second, from: &str, to| after(json!({"status": from}), adas(second, to, json!({})));
+    // It recovers within the second of a failure, so the second run starts later.
+    let events = [
+        adas(0, "active", json!({})),
+        step(10, "active", "past_due"),
+        step(10, "past_due", "active"),
+        step(20, "active", "past_due"),
+        adas(30, "past_due", json!({})),
+    ];
+    app.apply_side_by_side(&every_order(&events)).await;
+    app.until("SELECT count(payload) FROM events", "0").await;
+    app.run(&["rebuild"]).await.success();
+    app.check(
+        &format!("SELECT count(*), state, until - {} FROM grants GROUP BY 2, 3", at(7 * DAY)),
+        "120|grace|00:00:20",
+    )
+    .await;
+    let histories = format!(
+        "SELECT count(*), told FROM (
+             SELECT string_agg(extract(epoch FROM at - {})::int || ' ' || status, ', ' ORDER BY number) AS told
+             FROM subscription_history GROUP BY subscription_id) h GROUP BY 2",
+        at(0)
+    );
+    app.check(&histories, "120|0 active, 10 past_due, 10 active, 20 past_due").await;
+    app.check(
+        "SELECT DISTINCT items, cancel_at, paused FROM subscription_history",
+        r#"[{"price_id": "price_1", "quantity": 1, "product_id": "prod_1"}]||f"#,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_recovery_whose_event_was_lost_still_ends_the_run_of_failure() {
+    let app = shop("").await;
+    let again = after(json!({"status": "active"}), adas(30 * DAY, "past_due", json!({})));
+    app.apply(&[&again, &adas(0, "past_due", json!({}))]).await;
+    app.check(&format!("SELECT until = {} FROM grants", at(37 * DAY)), "t").await;
+}
+
+#[tokio::test]
+async fn a_subscription_is_uncertain_three_days_after_its_period() {
+    let app = shop("").await;
+    for (second, hours, expected) in [(0, 71, "f"), (1, 73, "t")] {
+        app.apply(&[&adas(second, "active", json!({"current_period_end": now() - hours * 3600}))])
+            .await;
+        app.check("SELECT uncertain FROM access('ada')", expected).await;
+    }
+}
+
+#[tokio::test]
+async fn the_owner_is_the_first_of_links_own_keys_the_checkouts_and_the_customers() {
+    let app = shop("").await;
+    let owner = async |expected: &str| {
+        app.check("SELECT user_id FROM grants", expected).await;
+        let users = "SELECT u FROM unnest('{ada,42,buyer,linked,direct,org}'::text[]) u WHERE can(u, 'pro')";
+        app.check(users, expected).await;
+    };
+    app.apply(&[&subscription_is("evt_1", 0, "active")]).await;
+    owner("").await;
+    let customer =
+        json!({"object": "customer", "id": "cus_1", "metadata": {"user_id": 42, "org": "org"}});
+    app.apply(&[&event("evt_2", "customer.updated", 0, customer)]).await;
+    owner("42").await;
+    let made = json!({"mode": "subscription", "subscription": "sub_1", "customer": "cus_1", "client_reference_id": "buyer"});
+    app.apply(&[&adas_order(made)]).await;
+    owner("buyer").await;
+    app.apply(&[&adas(1, "active", json!({}))]).await;
+    owner("ada").await;
+    app.sql("SELECT link_user('linked', 'stripe', 'cus_1')").await;
+    owner("linked").await;
+    app.sql("SELECT link_user('direct', 'stripe', 'sub_1', kind => 'Subscription')").await;
+    owner("direct").await;
+    app.sql(
+        "SELECT unlink_user('stripe', 'sub_1', 'subscription'), unlink_user('stripe', 'cus_1')",
+    )
+    .await;
+    owner("ada").await;
+    app.apply(&[&adas(2, "active", json!({"metadata": {"user_id": " "}}))]).await;
+    owner("buyer").await;
+    app.sql("SELECT set_policy('{metadata.org,metadata.user_id}')").await;
+    owner("org").await;
+}
+
+#[tokio::test]
+async fn a_checkout_never_names_the_owner_of_its_customers_other_objects() {
+    let app = shop("").await;
+    app.apply(&[&subscription_is("evt_1", 0, "active"), &adas_order(json!({"customer": "cus_1"}))])
+        .await;
+    app.check("SELECT plan, user_id FROM grants ORDER BY 1", "lifetime|ada\npro|").await;
+}
+
+#[tokio::test]
+async fn a_gift_gives_access_until_its_end_or_until_it_is_taken() {
+    let app = shop("").await;
+    app.sql("SELECT set_policy(test_mode => false), give_plan('ada', 'pro', now() + '1 day', 'beta tester')").await;
+    app.check("SELECT can('ada', 'export'), can('ada', 'export', now() + '1 day')", "t|f").await;
+    app.sql("SELECT give_plan('ada', 'pro')").await;
+    app.check(
+        "SELECT plan, state, until, kind FROM access('ada', now() + '9 years')",
+        "pro|given||gift",
+    )
+    .await;
+    app.sql("SELECT take_plan('ada', 'pro')").await;
+    app.check(CAN, "f").await;
+    app.check(
+        "SELECT action, note FROM audit_log WHERE details ->> 'user_id' = 'ada' ORDER BY id",
+        "give_plan|beta tester\ngive_plan|\ntake_plan|",
+    )
+    .await;
+}
+
+fn summary(second: i64, keys: &[&str], has_more: bool) -> Value {
+    let data = Vec::from_iter(
+        keys.iter().map(|key| json!({"id": format!("ent_{key}"), "lookup_key": key})),
+    );
+    let object = json!({
+        "object": "entitlements.active_entitlement_summary", "customer": "cus_1",
+        "entitlements": {"data": data, "has_more": has_more},
+    });
+    event(
+        &format!("evt_{second}"),
+        "entitlements.active_entitlement_summary.updated",
+        second,
+        object,
+    )
+}
+
+#[tokio::test]
+async fn stripes_own_entitlements_count_and_a_late_summary_is_stale() {
+    let app = shop("").await;
+    let can = "SELECT can('ada', 'sso'), can('ada', 'audit')";
+    app.apply(&[&summary(2, &["sso"], false), &summary(1, &["sso", "audit"], false)]).await;
+    app.check("SELECT outcome FROM events ORDER BY event_id", "stale\napplied").await;
+    app.check(can, "f|f").await;
+    app.sql("SELECT link_user('ada', 'stripe', 'cus_1')").await;
+    app.check(can, "t|f").await;
+    app.apply(&[&summary(3, &["audit"], true)]).await;
+    app.check(can, "t|t").await;
+    app.check("SELECT uncertain FROM objects", "t").await;
+    app.apply(&[&summary(4, &[], false)]).await;
+    app.check(can, "f|f").await;
+    app.check("SELECT count(*) FROM grants", "0").await;
+}
+
+#[tokio::test]
+async fn a_summary_that_is_cut_short_is_fetched_whole() {
+    let (app, api) = App::with_api("").await;
+    app.sql(&format!("{PLANS}; SELECT link_user('ada', 'stripe', 'cus_1')")).await;
+    for (number, customer) in (0..150).map(|number| (number, "cus_1")).chain([(150, "cus_2")]) {
+        let one = json!({"id": format!("ent_{number}"), "lookup_key": format!("f{number}"), "customer": customer});
+        put(&api, "", "entitlements/active_entitlements", one);
+    }
+    app.apply(&[&summary(1, &["f0", "gone"], true)]).await;
+    app.until("SELECT uncertain FROM objects", "f").await;
+    app.check("SELECT count(*), can('ada', 'gone') FROM generate_series(0, 150) n WHERE can('ada', 'f' || n)", "150|f").await;
+}
+
+#[tokio::test]
+async fn summaries_that_format_1_ignored_are_read_after_the_upgrade() {
+    let app = shop("").await;
+    app.sql(&format!(
+        "SELECT link_user('ada', 'stripe', 'cus_1');
+         INSERT INTO events (source, event_id, type, occurred_at, payload, status, outcome, processed_at)
+         SELECT 'stripe', e ->> 'id', e ->> 'type', now(), e, 'processed', 'ignored', now() FROM json_array_elements('{}') e;
+         INSERT INTO processed_events (source, event_id) SELECT source, event_id FROM events",
+        json!([summary(2, &["sso"], false), summary(1, &["audit"], false)])
+    ))
+    .await;
+    app.until("SELECT can('ada', 'sso'), can('ada', 'audit')", "t|f").await;
+}
+
+#[tokio::test]
+async fn a_bad_argument_gets_an_error_that_names_it() {
+    let app = shop("").await;
+    app.apply(&[&adas(0, "active", json!({}))]).await;
+    let cases = [
+        ("can(' ', 'pro')", "user_id must not be null or blank"),
+        ("can(NULL, 'pro')", "user_id must not be null or blank"),
+        ("can('ada', '')", "name must not be"),
+        ("can('ada', 'pro', NULL)", "at must not be null"),
+        ("access('')", "user_id must not be"),
+        ("access(repeat('x', 256))", "user_id is longer than 255 bytes"),
+        ("define_plan('', '{a}')", "name must not be"),
+        ("define_plan('x', NULL)", "products must not be null"),
+        ("define_plan('x', '{a,\"\"}')", "an entry of products must not be"),
+        ("define_plan('x', '{a}', '{NULL}')", "an entry of features must not be"),
+        ("define_plan('x', '{a}', grace => '-1 day')", "grace must not be negative"),
+        ("define_plan('x', '{a}', lasts => '-1 second')", "lasts must not be negative"),
+        ("define_plan('x', '{a}', lasts => '300000 years')", "lasts is longer than"),
+        ("remove_plan('gold')", "there is no plan named gold"),
+        ("set_policy('{user_id}')", "unknown key user_id in user_keys"),
+        ("set_policy('{metadata.}')", "unknown key metadata. in"),
+        ("set_policy(grace => '-1 day')", "grace must not be negative"),
+        ("link_user('', 'stripe', 'cus_1')", "user_id must not be"),
+        ("link_user('ada', 'stripe', ' ')", "id must not be"),
+        ("link_user('ada', 'strip', 'cus_1')", "there is no source named strip"),
+        ("link_user('ada', 'stripe', 'ch_1', 'payment')", "unknown kind payment"),
+        ("link_user('ada', 'stripe', 'sub_1')", "kind is customer, but sub_1"),
+        ("unlink_user('stripe', 'cus_1')", "the customer cus_1 has no link"),
+        ("give_plan('ada', 'gold')", "there is no plan named gold"),
+        ("give_plan('', 'pro')", "user_id must not be"),
+        ("take_plan('ada', 'gold')", "there is no plan named gold"),
+        ("take_plan('ada', 'pro')", "was not given the plan pro"),
+    ];
+    for (call, expected) in cases {
+        assert_has(&app.try_sql(&format!("SELECT {call}")).await.unwrap_err(), expected);
+    }
+}
+
+#[tokio::test]
+async fn the_app_level_reads_and_links_and_only_an_operator_decides() {
+    let app = shop("").await;
+    app.witness("tallyhook.*").await;
+    app.apply(&[&adas(0, "past_due", json!({})), &adas_order(json!({}))]).await;
+    let reads = "SELECT can('ada', 'lifetime'), (SELECT count(*) FROM access('ada')), link_user('bob', 'stripe', 'cus_9'),
+        unlink_user('stripe', 'cus_9'), (SELECT count(g.*::text) FROM grants g), (SELECT count(p.*::text) FROM purchases p),
+        (SELECT count(*) FROM subscription_history), (SELECT count(*) FROM plans, policy)";
+    let decisions = [
+        "define_plan('x', '{x}')",
+        "give_plan('ada', 'x')",
+        "take_plan('ada', 'x')",
+        "remove_plan('x')",
+        "set_policy(grace => '1 day')",
+    ];
+    for (level, may_decide) in [("app", false), ("support", false), ("operator", true)] {
+        let role = format!("{level}_{}", fastrand::u64(..));
+        app.sql(&format!("CREATE ROLE {role}; SELECT grant_access('{role}', '{level}')")).await;
+        let as_role = async |sql: &str| app.try_sql(&format!("SET LOCAL ROLE {role}; {sql}")).await;
+        assert_eq!(as_role(reads).await.as_deref(), Ok("t|1|||2|1|1|2"));
+        for decision in decisions {
+            assert_eq!(
+                as_role(&format!("SELECT {decision}")).await.is_ok(),
+                may_decide,
+                "{level}: {decision}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_look_up_reads_only_its_own_users_rows() {
+    let app = shop("").await;
+    let one = |number: usize| {
+        let mut event = adas(
+            0,
+            "past_due",
+            json!({"id": format!("sub_{number}"), "customer": format!("cus_{number}")}),
+        );
+        event["data"]["object"]["metadata"] =
+            json!({"user_id": format!("u{number}"), "seats": "u7"});
+        let order = json!({"id": format!("cs_{number}"), "client_reference_id": format!("u{number}"), "payment_intent": format!("pi_{number}")});
+        [event, adas_order(order)]
+    };
+    app.store((0..2000).flat_map(one)).await;
+    app.drain().await;
+    app.sql("ANALYZE").await;
+    let look_ups = [
+        "can('u7', 'nothing')",
+        "count(*) FROM access('u7')",
+        "max(g::text) FROM grants g WHERE user_id = 'u7'",
+        "max(g::text) FROM grants g WHERE customer_id = 'cus_7'",
+        "max(p::text) FROM purchases p WHERE user_id = 'u7'",
+        "max(p::text) FROM purchases p WHERE order_id = 'cs_7'",
+        "count(*) FROM subscription_history WHERE subscription_id = 'sub_7'",
+        "user_of('stripe', '', false, 'checkout', 'cs_7')",
+    ];
+    let rows_read =
+        "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_xact_user_tables;";
+    for look_up in look_ups {
+        let lines = app.sql(&format!("{rows_read} SELECT {look_up}; {rows_read}")).await;
+        let [before, after] = [lines.lines().next(), lines.lines().last()]
+            .map(|line| line.unwrap().parse::<i64>().unwrap());
+        assert!((1..100).contains(&(after - before)), "{look_up} read {} rows", after - before);
+    }
+}
+
+#[tokio::test]
+async fn erasure_ends_a_users_access_tells_of_it_and_then_forgets_their_id() {
+    let app = shop("").await;
+    app.witness("tallyhook.*").await;
+    app.handler("all_events", "*", "NULL").await;
+    app.sql("SELECT link_user('ada', 'stripe', 'cus_1'), give_plan('ada', 'lifetime', note => 'for ada')").await;
+    app.apply(&[&adas(0, "active", json!({})), &adas_order(json!({"customer": "cus_1"}))]).await;
+    app.news("plan").await;
+    app.sql("SELECT erase('stripe', 'cus_1')").await;
+    app.check("SELECT count(*) FROM access('ada')", "0").await;
+    assert_eq!(
+        app.news("plan").await,
+        "purchase.changed||-\naccess.revoked|ada|lifetime\naccess.revoked|ada|pro"
+    );
+    let tables = "SELECT string_agg(relname, ' ') FROM pg_class WHERE relnamespace = 'tallyhook'::regnamespace AND relkind = 'r'
+        AND query_to_xml(format('SELECT t::text FROM %s t', oid::regclass), true, false, '')::text ~ '\\mada\\M'";
+    app.until(tables, "").await;
+
+    // A link made afterwards holds, whatever else arrives.
+    app.sql("SELECT link_user('ada', 'stripe', 'cus_1')").await;
+    app.apply(&[&adas(1, "active", json!({"metadata": {"user_id": "eve"}}))]).await;
+    app.until("SELECT count(*) FROM erasure_checks", "0").await;
+    app.check("SELECT can('ada', 'pro'), count(*) FROM user_claims", "t|1").await;
+}
+
+/// `ACCESS_CUSTOMERS` makes it a longer run.
+#[tokio::test]
+async fn generated_histories_end_in_the_true_access_in_any_order_and_after_a_rebuild() {
+    let customers = std::env::var("ACCESS_CUSTOMERS").map_or(200, |text| text.parse().unwrap());
+    let app = App::start(&source("paddle")).await;
+    AccessTruth::prepare(&mut app.pool.acquire().await.unwrap()).await.unwrap();
+    let mut all = History::default();
+    for processor in [Processor::Stripe, Processor::Paddle] {
+        let mut history =
+            Generator { full_size: false, ..Generator::new(processor) }.play(0..customers);
+        history.events.extend_from_within(..history.events.len() / 10);
+        fastrand::Rng::with_seed(15).shuffle(&mut history.events);
+        send_all(&app.server, processor.name(), bodies(&history.events)).await;
+        all.truth.extend(history.truth);
+    }
+    println!("{}", app.audit_access(&all).await);
+    let states = "SELECT string_agg(DISTINCT state, ' ') FROM grants";
+    app.check(states, "active disputed ended grace leaving owned paused refunded trial").await;
+
+    let history = "SELECT md5(string_agg(h::text, '' ORDER BY subscription_id, number)) FROM subscription_history h";
+    let before = app.sql(history).await;
+    app.sql("TRUNCATE sightings, user_claims").await;
+    app.run(&["rebuild"]).await.success();
+    app.audit_access(&all).await;
+    app.check(history, &before).await;
+}
