@@ -1,5 +1,6 @@
 //! `cargo bench` runs every part, and `cargo bench -- PART…` some. docs/performance.md has the method.
 
+mod access;
 mod ceiling;
 mod client;
 mod rates;
@@ -10,8 +11,18 @@ mod traffic;
 
 use tallyhook::internal::Postgres;
 
-const PARTS: [&str; 8] =
-    ["peer", "rates", "latency", "variations", "ceiling", "history", "backlog", "snapshot"];
+const PARTS: [&str; 10] = [
+    "peer",
+    "rates",
+    "latency",
+    "variations",
+    "ceiling",
+    "announcing",
+    "users",
+    "history",
+    "backlog",
+    "snapshot",
+];
 const ROUNDS: usize = 5;
 
 pub struct Bench {
@@ -38,20 +49,24 @@ async fn main() {
     let (postgres, traffic) = (stand::postgres().await, traffic::Traffic::new());
     let mut bench = Bench { postgres, traffic, report: report::Report::default() };
     bench.report.add("Mean body, bytes", bench.traffic.mean_bytes() as f64);
-    for part in
-        ["rates", "latency", "variations", "ceiling"].into_iter().filter(|part| wanted(part))
+    for part in ["rates", "latency", "variations", "ceiling", "announcing"]
+        .into_iter()
+        .filter(|part| wanted(part))
     {
         for _ in 0..ROUNDS {
             match part {
                 "rates" => bench.rates(peer).await,
                 "latency" => bench.latency(peer).await,
                 "variations" => bench.variations(peer).await,
+                "announcing" => bench.announcing().await,
                 _ => bench.ceiling().await,
             }
         }
     }
-    for part in ["history", "backlog", "snapshot"].into_iter().filter(|part| wanted(part)) {
+    for part in ["users", "history", "backlog", "snapshot"].into_iter().filter(|part| wanted(part))
+    {
         match part {
+            "users" => bench.look_ups().await,
             "history" => bench.history().await,
             "backlog" => bench.backlog().await,
             _ => bench.snapshot().await,

@@ -11,6 +11,7 @@ use tokio::process::Command;
 use crate::client::{self, CONNECTIONS};
 use crate::traffic::SECRET;
 
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
 pub const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peer");
 const TOKEN: &str = "the-benchmarks-admin-token";
 
@@ -50,7 +51,11 @@ impl Stand {
     }
 
     pub async fn serve(&mut self, role: &str) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tallyhook"));
+        self.serve_with(PROGRAM, role).await;
+    }
+
+    pub async fn serve_with(&mut self, program: &str, role: &str) {
+        let mut command = Command::new(program);
         command.args(["serve", "--role", role]).kill_on_drop(true).env_clear().envs([
             ("DATABASE_URL", &*self.url),
             ("STRIPE_WEBHOOK_SECRET", SECRET),

@@ -29,6 +29,12 @@ impl Traffic {
             events.retain(|event| {
                 KINDS.iter().any(|kind| event.body["data"]["object"]["object"] == *kind)
             });
+            for object in events.iter_mut().map(|event| &mut event.body["data"]["object"]) {
+                // Checkouts and customers are left out, so each subscription names its own user.
+                if object["object"] == "subscription" {
+                    object["metadata"]["user_id"] = object["customer"].clone();
+                }
+            }
             events.sort_by_key(|event| event.at);
             let bodies = events.iter().map(|event| event.bytes());
             templates
@@ -57,6 +63,10 @@ impl Traffic {
         let (mut body, lap) = (body.clone(), format!("{:04x}", self.made / self.templates.len()));
         id_ends.iter().for_each(|&end| body[end - 4..end].copy_from_slice(lap.as_bytes()));
         self.made += 1;
+        self.sign(body)
+    }
+
+    pub fn sign(&self, body: Vec<u8>) -> Vec<u8> {
         let signed = sender::sign(&*self.scheme, Some(""), body).unwrap();
         let head = format!(
             "POST /webhooks/stripe HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n\
