@@ -1,0 +1,5 @@
+CREATE TABLE IF NOT EXISTS users (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    credits_spent bigint NOT NULL DEFAULT 0
+);
