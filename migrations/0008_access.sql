@@ -46,8 +46,9 @@ CREATE TABLE tallyhook.user_claims (
     user_id text NOT NULL,
     PRIMARY KEY (id, source, kind, key, checkout_id, account, livemode)
 );
-CREATE INDEX claims_by_user ON tallyhook.user_claims (key, user_id);
-CREATE INDEX claims_by_checkout ON tallyhook.user_claims (checkout_id) WHERE checkout_id <> '';
+-- As expressions, these columns cannot lead a look-up to walk the primary key instead.
+CREATE INDEX claims_by_user ON tallyhook.user_claims ((key || ''), user_id);
+CREATE INDEX claims_by_checkout ON tallyhook.user_claims (nullif(checkout_id, '')) WHERE nullif(checkout_id, '') IS NOT NULL;
 
 -- A subscription as each event showed it, stale ones included. Retention leaves these alone.
 CREATE TABLE tallyhook.sightings (

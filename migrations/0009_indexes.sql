@@ -33,11 +33,13 @@ DROP INDEX CONCURRENTLY IF EXISTS tallyhook.events_in_doubt;
 CREATE INDEX CONCURRENTLY IF NOT EXISTS objects_by_invoice ON tallyhook.stored_objects (invoice_id)
     WHERE invoice_id IS NOT NULL;
 
-CREATE INDEX CONCURRENTLY IF NOT EXISTS standing_by_customer ON tallyhook.stored_objects (customer_id)
-    WHERE standing IS NOT NULL;
+CREATE INDEX CONCURRENTLY IF NOT EXISTS holders_by_customer
+    ON tallyhook.stored_objects ((CASE WHEN standing IS NOT NULL THEN customer_id END))
+    WHERE CASE WHEN standing IS NOT NULL THEN customer_id END IS NOT NULL;
 
-CREATE INDEX CONCURRENTLY IF NOT EXISTS standing_by_subscription ON tallyhook.stored_objects (subscription_id)
-    WHERE standing IS NOT NULL AND subscription_id IS NOT NULL;
+CREATE INDEX CONCURRENTLY IF NOT EXISTS holders_by_subscription
+    ON tallyhook.stored_objects ((CASE WHEN standing IS NOT NULL THEN subscription_id END))
+    WHERE CASE WHEN standing IS NOT NULL THEN subscription_id END IS NOT NULL;
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS outbox_by_subject ON tallyhook.outbox (subject, status, id)
     WHERE subject IS NOT NULL;
@@ -46,7 +48,7 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_user ON tallyhook.store
     WHERE event_row < 0;
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS orders_by_source ON tallyhook.stored_objects (source, id)
-    WHERE standing IS NOT NULL AND kind IN ('checkout', 'invoice');
+    WHERE standing <> '' AND kind IN ('checkout', 'invoice');
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS audit_by_user ON tallyhook.audit_log ((details ->> 'user_id'))
     WHERE action IN ('give_plan', 'take_plan');

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION tallyhook.grants_of(o tallyhook.holders) RETURNS TABL
     id text, plan text, features text[], product_id text, price_id text, quantity bigint, state text,
     until timestamptz, is_guess boolean
 ) LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 1
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = on SET jit = off
 SET plan_cache_mode = force_generic_plan SET timezone = 'UTC' AS $$
 #variable_conflict use_column
 DECLARE
@@ -69,7 +69,9 @@ SELECT o.user_id, g.plan, g.features, g.product_id, g.price_id, g.quantity, g.st
     g.id
 FROM tallyhook.owned o, tallyhook.grants_of(o.holder) g
 UNION ALL
-SELECT g.user_id, g.plan, p.features, NULL, NULL, 1, 'given', g.until, false, NULL, NULL, true, NULL, 'gift', g.plan
+-- With the very same types, a query that does not ask for `uncertain` does not work it out.
+SELECT g.user_id, g.plan, p.features, NULL::text, NULL::text, 1::bigint, 'given'::text, g.until, false,
+    NULL::text, NULL::text, true, NULL::text, 'gift'::text, g.plan
 FROM tallyhook.gifts g JOIN tallyhook.stored_plans p ON p.name = g.plan;
 
 CREATE OR REPLACE VIEW tallyhook.grants AS
@@ -83,7 +85,7 @@ RETURN state IN ('trial', 'active', 'leaving', 'grace', 'paused', 'owned', 'give
 -- One plan for any table size: these keep it for the life of a connection, and it must use indexes.
 CREATE OR REPLACE FUNCTION tallyhook.access(user_id text, at timestamptz DEFAULT now())
 RETURNS SETOF tallyhook.grants LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 2
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = on SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     PERFORM tallyhook.check_name('user_id', user_id), CASE WHEN at IS NULL THEN tallyhook.refuse('at must not be null') END;
@@ -96,7 +98,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.can(user_id text, name text, at timestamptz DEFAULT now())
 RETURNS boolean LANGUAGE plpgsql STABLE PARALLEL SAFE
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = on SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     PERFORM tallyhook.check_name('user_id', user_id), tallyhook.check_name('name', name),
@@ -114,7 +116,7 @@ CREATE OR REPLACE FUNCTION tallyhook.missing_parts(of_source text, of_account te
 RETURNS TABLE (kind text, id text, is_vital boolean) LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT part.kind, part.id, part.is_vital
-    FROM tallyhook.stored_objects o, LATERAL (VALUES
+    FROM tallyhook.objects_by_ids o, LATERAL (VALUES
         ('subscription', o.subscription_id, true),
         -- Paddle names the subscription only once the transaction is completed.
         (o.kind, CASE WHEN o.kind = 'invoice' AND o.subscription_id IS NULL THEN o.id END, true),
@@ -127,7 +129,7 @@ BEGIN ATOMIC
         AND (o.kind = 'checkout' OR o.kind = 'invoice' AND o.state ->> 'mode' = 'subscription')
         AND o.state ->> 'status' IN ('paid', 'completed') AND part.id IS NOT NULL
         AND (part.id = o.id OR NOT EXISTS (
-            SELECT FROM tallyhook.stored_objects p
+            SELECT FROM tallyhook.objects_by_ids p
             WHERE (p.id, p.source, p.kind, p.account, p.livemode) = (part.id, o.source, part.kind, o.account, o.livemode)
                 AND p.standing IS DISTINCT FROM 'pending'
             OFFSET 0));

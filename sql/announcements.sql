@@ -23,9 +23,9 @@ BEGIN
     ELSIF of_kind <> 'user' THEN
         IF of_kind = 'payment' THEN
             SELECT array_agg(DISTINCT payment_intent_id), array_agg(DISTINCT invoice_id) INTO intents, ids
-            FROM tallyhook.stored_objects WHERE (id = of_id AND kind = 'payment' OR payment_id = of_id) AND source = of_source;
+            FROM tallyhook.objects_by_ids WHERE (id = of_id AND kind = 'payment' OR payment_id = of_id) AND source = of_source;
             ids := ids || ARRAY(
-                SELECT invoice_id FROM tallyhook.stored_objects WHERE payment_intent_id = ANY (intents) AND source = of_source);
+                SELECT invoice_id FROM tallyhook.objects_by_ids WHERE payment_intent_id = ANY (intents) AND source = of_source);
         END IF;
         RETURN QUERY SELECT * FROM tallyhook.holders
         WHERE (id = ANY (ids) OR invoice_id = ANY (ids) OR payment_intent_id = ANY (intents))
@@ -36,10 +36,12 @@ END $$;
 -- While this holds, a product that the checkout only names in its metadata may yet be corrected.
 CREATE OR REPLACE FUNCTION tallyhook.awaits_lines(o tallyhook.holders) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN NOT (tallyhook.listed_lines(o)).is_whole AND EXISTS (
+    RETURN EXISTS (
         SELECT FROM tallyhook.fetches WHERE (source, account, id) = (o.source, o.account, tallyhook.lines_id(o.id))
         UNION ALL
-        SELECT FROM tallyhook.events WHERE source = o.source AND object_id = tallyhook.lines_id(o.id) AND status || '' = 'pending');
+        SELECT FROM tallyhook.events
+        WHERE object_id = tallyhook.lines_id(o.id) AND source || '' = o.source AND status IS NOT DISTINCT FROM 'pending'
+    ) AND NOT (tallyhook.listed_lines(o)).is_whole;
 END $$;
 
 -- For each plan of a user, all their grants of it as one. The one that lasts longest gives the state.
@@ -66,7 +68,7 @@ END $$;
 -- It is one statement so that it sees one moment. Silent notices are taken only once no other is left
 -- in that moment; otherwise they would take in a change whose own notice is still waiting.
 CREATE OR REPLACE FUNCTION tallyhook.announce(notices_max integer) RETURNS integer LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = on SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET timezone = 'UTC' AS $$
 DECLARE
     moment constant timestamptz := clock_timestamp();

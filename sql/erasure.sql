@@ -68,7 +68,7 @@ BEGIN
             SELECT found.ctid FROM unnest(kinds, ids) f(kind, id), LATERAL (
                 SELECT ctid, source, key FROM tallyhook.user_claims WHERE id = f.id
                     AND (kind = 'order' AND f.kind IN ('checkout', 'invoice') OR tallyhook.same_kind(f.id, f.kind, kind))
-                UNION ALL SELECT ctid, source, key FROM tallyhook.user_claims WHERE checkout_id = f.id AND checkout_id <> ''
+                UNION ALL SELECT ctid, source, key FROM tallyhook.user_claims WHERE nullif(checkout_id, '') = f.id
                 OFFSET 0
             ) found WHERE found.source = of_source AND (links_too OR found.key <> 'link')))
         RETURNING c
@@ -79,7 +79,7 @@ BEGIN
     departing := ARRAY(
         SELECT DISTINCT d.user_id FROM unnest(dropped) d, tallyhook.stored_policy p
         WHERE d.key = ANY (p.user_keys || '{link}') AND NOT EXISTS (
-            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.key = ANY (p.user_keys || '{link}') OFFSET 0));
+            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.key || '' = ANY (p.user_keys || '{link}') OFFSET 0));
     IF links_too AND departing <> '{}' THEN
         PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(departing) user_id;
         DELETE FROM tallyhook.gifts WHERE user_id = ANY (departing);

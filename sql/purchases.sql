@@ -2,13 +2,13 @@
 
 -- An order's lines never change, so they are fetched once.
 CREATE OR REPLACE FUNCTION tallyhook.has_fetched(of_source text, lines_id text) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM tallyhook.events WHERE source = of_source AND object_id = lines_id);
+RETURN EXISTS (SELECT FROM tallyhook.events WHERE source || '' = of_source AND object_id = lines_id);
 
 -- The best list that is known: a whole one, else part of one, else what the checkout says of itself.
 CREATE OR REPLACE FUNCTION tallyhook.listed_lines(o tallyhook.holders, OUT lines jsonb, OUT is_whole boolean)
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
-    SELECT coalesce(state -> 'lines', '[]'), NOT state ? 'more_lines' INTO lines, is_whole FROM tallyhook.stored_objects
+    SELECT coalesce(state -> 'lines', '[]'), NOT state ? 'more_lines' INTO lines, is_whole FROM tallyhook.objects_by_ids
     WHERE id = ANY (ARRAY[tallyhook.lines_id(o.id), tallyhook.lines_id(o.invoice_id), o.id, o.invoice_id])
         AND (source, account, livemode) = (o.source, o.account, o.livemode)
         AND (kind = 'invoice' AND state ?| '{lines,more_lines}'
@@ -32,17 +32,17 @@ DECLARE
 BEGIN
     IF invoice IS NOT NULL THEN
         SELECT intents || array_agg(payment_intent_id), array_agg(CASE kind WHEN 'payment' THEN id ELSE payment_id END)
-        INTO intents, named FROM tallyhook.stored_objects
+        INTO intents, named FROM tallyhook.objects_by_ids
         WHERE invoice_id = invoice AND source = o.source AND kind IN ('payment', 'invoice_payment')
             AND state ->> 'status' IS DISTINCT FROM 'detached';
     END IF;
     RETURN ARRAY(
         SELECT one.id FROM (
             SELECT unnest(named)
-            UNION SELECT CASE kind WHEN 'payment' THEN id ELSE payment_id END FROM tallyhook.stored_objects
+            UNION SELECT CASE kind WHEN 'payment' THEN id ELSE payment_id END FROM tallyhook.objects_by_ids
             WHERE payment_intent_id = ANY (intents) AND source = o.source AND kind IN ('payment', 'refund', 'dispute')
         ) one(id) LEFT JOIN LATERAL (
-            SELECT state ->> 'status' AS status, memory ->> 'created_at' AS created_at FROM tallyhook.stored_objects
+            SELECT state ->> 'status' AS status, memory ->> 'created_at' AS created_at FROM tallyhook.objects_by_ids
             WHERE (id, source, kind, account, livemode) = (one.id, o.source, 'payment', o.account, o.livemode)
             OFFSET 0
         ) p ON true
@@ -72,7 +72,7 @@ DECLARE
     disputed bigint;
 BEGIN
     IF o.invoice_id IS NOT NULL THEN
-        SELECT standing, memory INTO invoice FROM tallyhook.stored_objects
+        SELECT standing, memory INTO invoice FROM tallyhook.objects_by_ids
         WHERE (id, source, kind, account, livemode) = (o.invoice_id, o.source, 'invoice', o.account, o.livemode);
         IF invoice.standing = 'paid' THEN
             order_status := 'paid';
@@ -82,7 +82,7 @@ BEGIN
     -- A checkout that only holds the money says `paid` too.
     SELECT coalesce(sum((state ->> 'amount')::bigint - (state ->> 'amount_captured')::bigint), 0),
         bool_and(state ->> 'status' = 'expired')
-    INTO uncaptured, has_expired FROM tallyhook.stored_objects
+    INTO uncaptured, has_expired FROM tallyhook.objects_by_ids
     WHERE id = ANY (payments) AND (source, kind, account, livemode) = (o.source, 'payment', o.account, o.livemode)
         AND (state ->> 'status' = 'expired' OR (state ->> 'amount_captured')::bigint > 0);
     IF has_expired THEN
@@ -94,16 +94,16 @@ BEGIN
     IF refunded > 0 THEN
         SELECT jsonb_object_agg(line_id, total) INTO named FROM (
             SELECT line.id AS line_id, sum(line.amount) AS total
-            FROM tallyhook.stored_objects r, jsonb_to_recordset(r.state -> 'lines') line(id text, amount bigint)
+            FROM tallyhook.objects_by_ids r, jsonb_to_recordset(r.state -> 'lines') line(id text, amount bigint)
             WHERE r.payment_id = ANY (payments) AND r.kind = 'refund' AND line.id IS NOT NULL
                 AND (r.source, r.account, r.livemode) = (o.source, o.account, o.livemode)
             GROUP BY 1) totals;
     END IF;
     -- A reversal can be an object of its own, and may arrive before the chargeback is marked as reversed.
-    SELECT sum(abs((d.state ->> 'amount')::bigint)) INTO disputed FROM tallyhook.stored_objects d
+    SELECT sum(abs((d.state ->> 'amount')::bigint)) INTO disputed FROM tallyhook.objects_by_ids d
     WHERE d.payment_id = ANY (payments) AND d.standing = 'disputed'
         AND (d.source, d.account, d.livemode) = (o.source, o.account, o.livemode) AND NOT EXISTS (
-            SELECT FROM tallyhook.stored_objects r
+            SELECT FROM tallyhook.objects_by_ids r
             WHERE r.payment_id = d.payment_id AND r.standing = 'reinstated' AND r.source = d.source
                 AND (r.memory ->> 'created_at')::timestamptz >= (d.memory ->> 'created_at')::timestamptz
             OFFSET 0);

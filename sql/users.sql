@@ -1,14 +1,24 @@
 -- Whose each subscription and order is. It is worked out when asked, since the checkout, the
 -- customer, the link and the policy that decide it can come in any order.
 
+-- `stored_objects`, with only its ids left for an index to use. A function keeps its plans, and one
+-- made while the table was small would otherwise walk a whole index to test `source` or `kind`.
+CREATE OR REPLACE VIEW tallyhook.objects_by_ids AS
+SELECT source || '' AS source, account || '' AS account, livemode IS TRUE AS livemode, kind || '' AS kind,
+    id, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, standing, as_of, state, memory
+FROM tallyhook.stored_objects;
+
 -- The objects that can give access: subscriptions, orders, and a processor's own lists of features.
 CREATE OR REPLACE VIEW tallyhook.holders AS
-SELECT source, account, livemode, kind, id, customer_id, subscription_id, invoice_id, payment_intent_id,
-    standing, as_of, state, memory
-FROM tallyhook.stored_objects o
+SELECT source, account, livemode, kind, id,
+    -- As they are indexed, which passes over a customer's many invoices and payments.
+    CASE WHEN standing IS NOT NULL THEN customer_id END AS customer_id,
+    CASE WHEN standing IS NOT NULL THEN subscription_id END AS subscription_id,
+    invoice_id, payment_intent_id, standing, as_of, state, memory
+FROM tallyhook.objects_by_ids o
 WHERE standing IS NOT NULL AND kind <> 'dispute' AND (kind <> 'invoice' OR NOT EXISTS (
     -- A sale that has both is counted under its checkout.
-    SELECT FROM tallyhook.stored_objects c
+    SELECT FROM tallyhook.objects_by_ids c
     WHERE c.invoice_id = o.id AND c.kind = 'checkout' AND c.standing IS NOT NULL
         AND (c.source, c.account, c.livemode) = (o.source, o.account, o.livemode)
     OFFSET 0));
@@ -16,14 +26,17 @@ WHERE standing IS NOT NULL AND kind <> 'dispute' AND (kind <> 'invoice' OR NOT E
 -- An order is also uncertain if one of its payments, refunds or disputes is.
 CREATE OR REPLACE FUNCTION tallyhook.is_uncertain(o tallyhook.holders) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = on SET jit = off AS $$
 DECLARE
     payments constant text[] := CASE WHEN o.kind IN ('checkout', 'invoice') THEN tallyhook.payments_of(o) END;
 BEGIN
     RETURN EXISTS (
-        SELECT FROM tallyhook.object_columns
-        WHERE (id = o.id AND kind = o.kind OR id = ANY (payments) AND kind = 'payment' OR payment_id = ANY (payments))
-            AND (source, coalesce(account, ''), livemode) = (o.source, o.account, o.livemode) AND uncertain);
+        SELECT FROM (
+            SELECT id, kind, source, account, livemode, uncertain FROM tallyhook.object_columns
+            WHERE id = ANY (payments || o.id) OR payment_id = ANY (payments) OFFSET 0
+        ) near
+        WHERE (id <> o.id OR kind IN (o.kind, 'payment')) AND uncertain
+            AND (source, coalesce(account, ''), livemode) = (o.source, o.account, o.livemode));
 END $$;
 
 -- The claim that counts. Links come before keys, and an object before those that it hangs from.
@@ -57,7 +70,7 @@ SELECT c.user_id, o AS holder, o.source, o.account, o.livemode, o.kind, o.id, o.
 FROM tallyhook.holders o
 LEFT JOIN tallyhook.user_claims c
     ON (c.id = o.id OR c.id = o.invoice_id OR c.id = o.subscription_id OR c.id = o.customer_id)
-    AND c.key = ANY (ARRAY(SELECT unnest(user_keys || '{link}') FROM tallyhook.stored_policy WHERE only_row))
+    AND c.key || '' = ANY (ARRAY(SELECT unnest(user_keys || '{link}') FROM tallyhook.stored_policy WHERE only_row))
     -- Not `=`, on which the planner could join every object with every claim.
     AND c IS NOT DISTINCT FROM tallyhook.best_claim(
         o.source, o.account, o.livemode, o.kind, o.id, o.invoice_id, o.subscription_id, o.customer_id);
@@ -65,7 +78,7 @@ LEFT JOIN tallyhook.user_claims c
 -- The `user_id` of a message about any object. A payment is its order's or subscription's, and a
 -- refund or dispute is its payment's.
 CREATE OR REPLACE FUNCTION tallyhook.user_of(of_source text, of_account text, of_livemode boolean, of_kind text, of_id text)
-RETURNS text LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+RETURNS text LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = on SET jit = off AS $$
 DECLARE
     o record;
     parent record;
@@ -73,20 +86,22 @@ DECLARE
     found_user text;
 BEGIN
     SELECT customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, standing, state -> 'metadata' AS metadata
-    INTO o FROM tallyhook.stored_objects
+    INTO o FROM tallyhook.objects_by_ids
     WHERE (id, source, kind, account, livemode) = (of_id, of_source, of_kind, of_account, of_livemode);
     IF of_kind IN ('refund', 'dispute') THEN
         found_user := tallyhook.user_of(of_source, of_account, of_livemode, 'payment', o.payment_id);
     END IF;
     IF found_user IS NULL AND of_kind IN ('payment', 'payment_intent', 'refund', 'dispute') OR of_kind = 'invoice' THEN
         SELECT kind, id INTO parent FROM (
-            SELECT kind, id FROM tallyhook.stored_objects
+            SELECT kind, id FROM tallyhook.objects_by_ids
             WHERE payment_intent_id = CASE of_kind WHEN 'payment_intent' THEN of_id ELSE o.payment_intent_id END
                 AND kind = 'checkout' AND source = of_source
-            UNION ALL SELECT kind, id FROM tallyhook.stored_objects
+            UNION ALL SELECT kind, id FROM tallyhook.objects_by_ids
             WHERE of_kind = 'invoice' AND invoice_id = of_id AND kind = 'checkout' AND standing IS NOT NULL AND source = of_source
-            UNION ALL SELECT 'invoice', invoice_id FROM tallyhook.invoice_payments
-            WHERE of_kind = 'payment' AND payment_id = of_id AND source = of_source
+            UNION ALL SELECT 'invoice', o.invoice_id WHERE of_kind = 'payment' AND o.invoice_id IS NOT NULL
+            UNION ALL SELECT 'invoice', invoice_id FROM tallyhook.objects_by_ids
+            WHERE of_kind = 'payment' AND (payment_id = of_id OR payment_intent_id = o.payment_intent_id)
+                AND kind = 'invoice_payment' AND source = of_source AND state ->> 'status' <> 'detached'
         ) parents ORDER BY kind, id LIMIT 1;
         IF FOUND THEN
             found_user := tallyhook.user_of(of_source, of_account, of_livemode, parent.kind, parent.id);
@@ -127,7 +142,7 @@ DECLARE
     linked_kind constant text := tallyhook.checked_link_kind(source, id, kind);
     stored_kinds constant text[] := ARRAY(
         SELECT CASE WHEN o.kind IN ('checkout', 'invoice') THEN 'order' ELSE o.kind END
-        FROM tallyhook.stored_objects o WHERE o.id = link_user.id AND o.source = link_user.source ORDER BY 1);
+        FROM tallyhook.objects_by_ids o WHERE o.id = link_user.id AND o.source = link_user.source ORDER BY 1);
 BEGIN
     PERFORM tallyhook.check_name('user_id', user_id);
     -- A plain number may be that of several kinds, of which some have not arrived.

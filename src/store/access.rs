@@ -15,7 +15,7 @@ pub(super) const DROP_CLAIMS: &str = "
         FROM jsonb_to_recordset($1) AS o(id text, source text, account text, livemode boolean, kind text), LATERAL (
             SELECT ctid, * FROM tallyhook.user_claims WHERE id = o.id AND kind = o.kind AND checkout_id = '' AND key <> 'link'
             UNION ALL
-            SELECT ctid, * FROM tallyhook.user_claims WHERE checkout_id = o.id AND checkout_id <> ''
+            SELECT ctid, * FROM tallyhook.user_claims WHERE nullif(checkout_id, '') = o.id
             OFFSET 0
         ) c
         WHERE (c.source, c.account, c.livemode) = (o.source, o.account, o.livemode)))";

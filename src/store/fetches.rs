@@ -108,7 +108,7 @@ pub async fn request_missing_lines(
     let insert = query(
         "WITH page AS (
              SELECT id, account, livemode, kind, state FROM tallyhook.stored_objects
-             WHERE source = $1 AND id > $2 AND standing IS NOT NULL AND kind IN ('checkout', 'invoice') ORDER BY id LIMIT $3
+             WHERE source = $1 AND id > $2 AND standing <> '' AND kind IN ('checkout', 'invoice') ORDER BY id LIMIT $3
          ), lacking AS (
              SELECT * FROM page WHERE (kind = 'checkout' OR state ? 'more_lines')
                  AND NOT tallyhook.has_fetched($1, tallyhook.lines_id(id))

@@ -337,41 +337,62 @@ async fn the_app_level_reads_and_links_and_only_an_operator_decides() {
     }
 }
 
+/// Functions keep the plans that they made while the tables were nearly empty.
 #[tokio::test]
-async fn a_look_up_reads_only_its_own_users_rows() {
+async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown() {
     let app = shop("").await;
-    let one = |number: usize| {
-        let mut event = adas(
-            0,
-            "past_due",
-            json!({"id": format!("sub_{number}"), "customer": format!("cus_{number}")}),
-        );
-        event["data"]["object"]["metadata"] =
-            json!({"user_id": format!("u{number}"), "seats": "u7"});
-        let order = json!({"id": format!("cs_{number}"), "client_reference_id": format!("u{number}"), "payment_intent": format!("pi_{number}")});
-        [event, adas_order(order)]
+    let users = |numbers: std::ops::Range<usize>| {
+        numbers.flat_map(|number| {
+            let (user, intent) = (format!("u{number}"), format!("pi_{number}"));
+            let subscription = json!({
+                "id": format!("sub_{number}"), "customer": format!("cus_{number}"), "metadata": {"user_id": user, "seats": "u7"},
+            });
+            let order = json!({"id": format!("cs_{number}"), "client_reference_id": user, "payment_intent": intent});
+            let paid = charge(json!({"id": format!("ch_{number}"), "payment_intent": intent, "amount_refunded": 5}));
+            [adas(0, "past_due", subscription), adas_order(order), event(&format!("evt_{number}"), "charge.refunded", 0, paid)]
+        })
     };
-    app.store((0..2000).flat_map(one)).await;
+    let mut connection = app.pool.acquire().await.unwrap();
+    let mut check = async |look_ups: &[&str]| {
+        let rows_read = "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0))::bigint FROM pg_stat_xact_user_tables;";
+        for look_up in look_ups {
+            // As in the server's own transactions.
+            let settings =
+                if look_up.contains("FROM") { "" } else { "SET LOCAL enable_bitmapscan = off;" };
+            let sql = sqlx::AssertSqlSafe(format!("{settings} {rows_read} {look_up}; {rows_read}"));
+            let rows = sqlx::raw_sql(sql).fetch_all(&mut *connection).await.unwrap();
+            let [before, after]: [i64; 2] =
+                [&rows[0], &rows[rows.len() - 1]].map(|row| sqlx::Row::get(row, 0));
+            assert!((1..200).contains(&(after - before)), "{look_up} read {} rows", after - before);
+        }
+    };
+    let functions = [
+        "SELECT can('u7', 'nothing')",
+        "SELECT access('u7')",
+        "SELECT user_of('stripe', '', false, 'payment', 'ch_7')",
+        "INSERT INTO notices (source, kind, id) VALUES ('stripe', 'payment', 'ch_7'), ('stripe', 'customer', 'cus_7'),
+            ('stripe', 'subscription', 'sub_7'); SELECT announce(9)",
+    ];
+    for table in ["stored_objects", "user_claims", "sightings", "ledger"] {
+        app.sql(&format!("ALTER TABLE {table} SET (autovacuum_enabled = off)")).await;
+    }
+    app.store(users(7..8)).await;
     app.drain().await;
     app.sql("ANALYZE").await;
-    let look_ups = [
-        "can('u7', 'nothing')",
-        "count(*) FROM access('u7')",
-        "max(g::text) FROM grants g WHERE user_id = 'u7'",
-        "max(g::text) FROM grants g WHERE customer_id = 'cus_7'",
-        "max(p::text) FROM purchases p WHERE user_id = 'u7'",
-        "max(p::text) FROM purchases p WHERE order_id = 'cs_7'",
-        "count(*) FROM subscription_history WHERE subscription_id = 'sub_7'",
-        "user_of('stripe', '', false, 'checkout', 'cs_7')",
-    ];
-    let rows_read =
-        "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_xact_user_tables;";
-    for look_up in look_ups {
-        let lines = app.sql(&format!("{rows_read} SELECT {look_up}; {rows_read}")).await;
-        let [before, after] = [lines.lines().next(), lines.lines().last()]
-            .map(|line| line.unwrap().parse::<i64>().unwrap());
-        assert!((1..100).contains(&(after - before)), "{look_up} read {} rows", after - before);
-    }
+    check(&functions).await;
+    app.store(users(8..1500)).await;
+    app.drain().await;
+    check(&functions).await;
+    app.sql("ANALYZE").await;
+    check(&functions).await;
+    check(&[
+        "SELECT g FROM grants g WHERE user_id = 'u7'",
+        "SELECT g FROM grants g WHERE customer_id = 'cus_7'",
+        "SELECT p FROM purchases p WHERE user_id = 'u7'",
+        "SELECT p FROM purchases p WHERE order_id = 'cs_7'",
+        "SELECT h FROM subscription_history h WHERE subscription_id = 'sub_7'",
+    ])
+    .await;
 }
 
 #[tokio::test]
