@@ -386,9 +386,9 @@ async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown()
     app.sql("ANALYZE").await;
     check(&functions).await;
     check(&[
-        "SELECT g FROM grants g WHERE user_id = 'u7'",
+        "SELECT g FROM grants g WHERE user_id = 'u8'",
         "SELECT g FROM grants g WHERE customer_id = 'cus_7'",
-        "SELECT p FROM purchases p WHERE user_id = 'u7'",
+        "SELECT p FROM purchases p WHERE user_id = 'u8'",
         "SELECT p FROM purchases p WHERE order_id = 'cs_7'",
         "SELECT h FROM subscription_history h WHERE subscription_id = 'sub_7'",
     ])
