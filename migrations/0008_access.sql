@@ -9,7 +9,11 @@ CREATE TABLE tallyhook.stored_policy (
     grace interval NOT NULL DEFAULT '7 days',
     test_mode boolean NOT NULL DEFAULT false,
     -- Somebody has asked for `tallyhook.*` messages. Until then, no work is done for them.
-    announcing boolean NOT NULL DEFAULT false
+    announcing boolean NOT NULL DEFAULT false,
+    -- Workers that were under way when it began left no notices, so everything is looked at once more
+    -- when the transactions before `recheck_after` have ended.
+    must_recheck boolean NOT NULL DEFAULT false,
+    recheck_after xid8
 );
 INSERT INTO tallyhook.stored_policy DEFAULT VALUES;
 
@@ -113,6 +117,8 @@ CREATE TABLE tallyhook.announced_purchases (
     user_id text,
     status text NOT NULL,
     amount_returned bigint NOT NULL,
+    -- Its product, quantity and amount, which change if a guess is followed by the real lines.
+    sold jsonb NOT NULL,
     paid_was_sent boolean NOT NULL,
     PRIMARY KEY (id, source, account, livemode)
 );
@@ -143,6 +149,13 @@ BEGIN
         SELECT id FROM tallyhook.outbox WHERE subject = NEW.subject AND status = 'pending'
             AND (handler, destination) IS NOT DISTINCT FROM (NEW.handler, NEW.destination)
         ORDER BY subject, status, id LIMIT 1);
+    IF NEW.status = 'delivered' AND NEW.event_row < 0 THEN
+        -- To replay an earlier announcement now would leave the recipient with the older state.
+        UPDATE tallyhook.dead_letters SET overtaken = true WHERE outbox_id = ANY (ARRAY(
+            SELECT id FROM tallyhook.outbox WHERE subject = NEW.subject AND status = 'dead' AND id < NEW.id
+                AND (handler, destination) IS NOT DISTINCT FROM (NEW.handler, NEW.destination)
+                AND tallyhook.have_one_topic(message_id, NEW.message_id)));
+    END IF;
     RETURN NULL;
 END $$;
 CREATE TRIGGER release_next AFTER UPDATE OF status ON tallyhook.outbox

@@ -90,14 +90,15 @@ BEGIN
         SELECT h AS holder, coalesce(h.invoice_id, h.id) AS id, h.source, h.account, h.livemode,
             h.kind <> 'subscription' AS is_order, t.cause, t.number, t.silent, t.has_lines, t.became_paid
         FROM (
-            SELECT DISTINCT ON (source, kind, id) source, kind, id, cause, number, silent, kind = 'line_items' AS has_lines,
+            SELECT DISTINCT ON (source, kind, id) source, kind, id, cause, number, silent OR kind = 'line_items' AS silent,
+                kind = 'line_items' AND NOT silent AS has_lines,
                 bool_or(became_paid) OVER (PARTITION BY source, kind, id) AS became_paid
-            FROM taken ORDER BY source, kind, id, silent, number DESC
+            FROM taken ORDER BY source, kind, id, taken.silent, number DESC
         ) t, tallyhook.holders_under(t.source, t.kind, t.id) h
     ), holders AS MATERIALIZED (
         SELECT r.*, before.user_id AS former_user_id, owed.became_paid,
             -- Lines are fetched for imported orders too. They are news if their order was.
-            r.all_silent AND NOT (r.any_lines AND owed.became_paid) AS silent,
+            r.all_silent AND NOT (r.any_lines AND owed.became_paid) AND before.due_at IS NULL AS silent,
             owed.became_paid AND tallyhook.awaits_lines(holder) AS awaits_lines,
             (tallyhook.best_claim(r.source, r.account, r.livemode, (holder).kind, (holder).id, (holder).invoice_id,
                 (holder).subscription_id, (holder).customer_id)).user_id
@@ -119,7 +120,10 @@ BEGIN
         SET user_id = excluded.user_id, became_paid = excluded.became_paid, due_at = excluded.due_at
         WHERE a IS DISTINCT FROM excluded
     ), purchases AS MATERIALIZED (
-        SELECT h.source, h.account, h.livemode, h.user_id, h.cause, p.id, p.status, p.amount_returned,
+        SELECT h.source, h.account, h.livemode, h.user_id, h.former_user_id, h.silent, h.cause, p.id, p.status,
+            p.amount_returned, line.sold, line.sold <> before.sold OR EXISTS (
+                SELECT FROM tallyhook.stored_plans WHERE products && tallyhook.sold_as(h.source, p.product_id, p.price_id)
+            ) AS bears_on_access,
             before.status AS previous_status, before.paid_was_sent IS TRUE AS paid_was_sent,
             to_jsonb(p) - 'is_guess' || jsonb_build_object('kind', 'purchase', 'source', h.source,
                 'account', nullif(h.account, ''), 'livemode', h.livemode, 'order_id', (holder).id, 'user_id', h.user_id,
@@ -128,24 +132,30 @@ BEGIN
                     CASE WHEN is_sold AND NOT h.awaits_lines AND NOT h.silent THEN 'tallyhook.purchase.paid' END
                 -- An imported purchase has had no `paid`, but the application may have filled it by other means.
                 WHEN NOT h.silent AND (before.paid_was_sent OR is_sold AND before.status NOT IN ('pending', 'failed'))
-                    AND (p.status, p.amount_returned, h.user_id) IS DISTINCT FROM (before.status, before.amount_returned, before.user_id)
+                    AND (p.status, p.amount_returned, h.user_id, line.sold)
+                        IS DISTINCT FROM (before.status, before.amount_returned, before.user_id, before.sold)
                 THEN 'tallyhook.purchase.changed' END AS type
         FROM (SELECT * FROM holders WHERE is_order OFFSET 0) h
         CROSS JOIN tallyhook.purchases_of(h.holder) p
         LEFT JOIN tallyhook.announced_purchases before
             ON (before.id, before.source, before.account, before.livemode) = (p.id, h.source, h.account, h.livemode),
-        LATERAL (SELECT p.paid_at IS NOT NULL AND coalesce(p.product_id, p.price_id) IS NOT NULL) sold(is_sold)
+        LATERAL (
+            SELECT p.paid_at IS NOT NULL AND coalesce(p.product_id, p.price_id) IS NOT NULL,
+                jsonb_build_array(p.product_id, p.quantity, p.amount)
+        ) line(is_sold, sold)
     ), remembered_purchases AS (
         INSERT INTO tallyhook.announced_purchases AS a
-        SELECT id, source, account, livemode, user_id, status, amount_returned,
+        SELECT id, source, account, livemode, user_id, status, amount_returned, sold,
             paid_was_sent OR type IS NOT DISTINCT FROM 'tallyhook.purchase.paid'
         FROM purchases
         ON CONFLICT ON CONSTRAINT announced_purchases_pkey DO UPDATE SET user_id = excluded.user_id,
-            status = excluded.status, amount_returned = excluded.amount_returned, paid_was_sent = excluded.paid_was_sent
+            status = excluded.status, amount_returned = excluded.amount_returned, sold = excluded.sold,
+            paid_was_sent = excluded.paid_was_sent
         WHERE a IS DISTINCT FROM excluded
     ), users AS (
         SELECT DISTINCT ON (user_id) * FROM (
-            SELECT unnest(ARRAY[user_id, former_user_id]), silent, cause FROM holders
+            SELECT unnest(ARRAY[user_id, former_user_id]), silent, cause FROM holders WHERE NOT is_order
+            UNION ALL SELECT unnest(ARRAY[user_id, former_user_id]), silent, cause FROM purchases WHERE bears_on_access
             UNION ALL SELECT id, silent, cause FROM taken WHERE kind = 'user'
         ) named(user_id, silent, cause)
         WHERE user_id IS NOT NULL AND EXISTS (SELECT FROM tallyhook.stored_plans)
@@ -211,7 +221,7 @@ BEGIN
     IF NOT (SELECT announcing FROM tallyhook.stored_policy) THEN
         RETURN;
     END IF;
-    DELETE FROM tallyhook.notices WHERE silent AND kind <> 'line_items';
+    DELETE FROM tallyhook.notices WHERE silent;
     INSERT INTO tallyhook.notices (silent, source, kind, id)
     SELECT true, source, kind, id FROM tallyhook.stored_objects
     WHERE standing IS NOT NULL AND kind IN ('subscription', 'checkout', 'invoice')
@@ -224,9 +234,20 @@ CREATE OR REPLACE FUNCTION tallyhook.start_announcing() RETURNS void LANGUAGE pl
 BEGIN
     IF NOT (SELECT announcing FROM tallyhook.stored_policy) THEN
         PERFORM tallyhook.lock_announcer();
-        UPDATE tallyhook.stored_policy SET announcing = true WHERE NOT announcing;
+        UPDATE tallyhook.stored_policy SET announcing = true, must_recheck = true WHERE NOT announcing;
         IF FOUND THEN
             PERFORM tallyhook.remember_everything();
         END IF;
+    END IF;
+END $$;
+
+-- The announcer calls this with each pass, and so only once `start_announcing` has committed.
+CREATE OR REPLACE FUNCTION tallyhook.recheck_start() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE tallyhook.stored_policy SET recheck_after = pg_current_xact_id() WHERE must_recheck AND recheck_after IS NULL;
+    UPDATE tallyhook.stored_policy SET must_recheck = false
+    WHERE must_recheck AND recheck_after <= pg_snapshot_xmin(pg_current_snapshot());
+    IF FOUND THEN
+        PERFORM tallyhook.remember_everything();
     END IF;
 END $$;

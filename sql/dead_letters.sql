@@ -32,17 +32,6 @@ BEGIN
         'destination', letter.destination, 'attempts', letter.attempts, 'error', letter.last_error));
 END $$;
 
--- Whether the recipient of an announcement has had a later one about the same purchase, or the same
--- user and plan. To send this one now would leave it with the older state.
-CREATE OR REPLACE FUNCTION tallyhook.has_later_news(outbox_id bigint) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (
-    SELECT FROM tallyhook.outbox o
-    JOIN tallyhook.outbox later ON later.subject = o.subject AND later.status = 'delivered' AND later.id > o.id
-        AND (later.handler, later.destination) IS NOT DISTINCT FROM (o.handler, o.destination)
-    WHERE o.id = outbox_id
-        AND (SELECT head #>> '{object,plan}' FROM tallyhook.stored_messages WHERE id = later.message_id)
-        IS NOT DISTINCT FROM (SELECT head #>> '{object,plan}' FROM tallyhook.stored_messages WHERE id = o.message_id));
-
 CREATE OR REPLACE FUNCTION tallyhook.replay(
     dead_letter_id bigint, note text DEFAULT NULL, even_if_overtaken boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -52,14 +41,14 @@ DECLARE
 BEGIN
     SELECT * INTO letter FROM tallyhook.dead_letters WHERE id = dead_letter_id FOR UPDATE;
     -- Not an error, so that replaying every letter still replays the others.
-    IF (letter.overtaken OR tallyhook.has_later_news(letter.outbox_id)) AND even_if_overtaken IS NOT TRUE THEN
+    IF letter.overtaken AND even_if_overtaken IS NOT TRUE THEN
         RAISE NOTICE 'dead letter % was overtaken, and stays open', dead_letter_id
             USING HINT = 'Resolve it, or replay it with even_if_overtaken => true.';
         RETURN;
     END IF;
     PERFORM tallyhook.close_letter(dead_letter_id, 'pending', 'replay', note);
     IF even_if_overtaken THEN
-        UPDATE tallyhook.outbox SET even_if_overtaken = true WHERE id = letter.outbox_id;
+        UPDATE tallyhook.outbox SET even_if_overtaken = true WHERE id = letter.outbox_id AND (event_row > 0 OR letter.overtaken);
         UPDATE tallyhook.events SET replayed = 'even_if_overtaken'
         WHERE id = letter.event_row AND letter.outbox_id IS NULL;
     END IF;

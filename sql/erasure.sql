@@ -62,6 +62,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     dropped tallyhook.user_claims[];
     departing text[];
+    gifted text[];
 BEGIN
     WITH gone AS (
         DELETE FROM tallyhook.user_claims c WHERE ctid = ANY (ARRAY(
@@ -81,10 +82,14 @@ BEGIN
         WHERE d.key = ANY (p.user_keys || '{link}') AND NOT EXISTS (
             SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.key || '' = ANY (p.user_keys || '{link}') OFFSET 0));
     IF links_too AND departing <> '{}' THEN
-        PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(departing) user_id;
-        DELETE FROM tallyhook.gifts WHERE user_id = ANY (departing);
+        -- A buyer can put anybody's id on a checkout, so that alone takes no gift away.
+        gifted := ARRAY(
+            SELECT user_id FROM unnest(dropped) d, tallyhook.stored_policy p
+            WHERE d.kind = 'customer' AND d.key = ANY (p.user_keys || '{link}') AND user_id = ANY (departing));
+        PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(gifted) user_id;
+        DELETE FROM tallyhook.gifts WHERE user_id = ANY (gifted);
         UPDATE tallyhook.audit_log SET details = details - 'user_id', note = CASE WHEN note <> '' THEN '[erased]' END
-        WHERE action IN ('give_plan', 'take_plan') AND details ->> 'user_id' = ANY (departing);
+        WHERE action IN ('give_plan', 'take_plan') AND details ->> 'user_id' = ANY (gifted);
         INSERT INTO tallyhook.departing_users SELECT unnest(departing), now()
         ON CONFLICT (user_id) DO UPDATE SET erased_at = excluded.erased_at;
     END IF;

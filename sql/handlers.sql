@@ -33,6 +33,16 @@ BEGIN
             AND (handler, destination) IS NOT DISTINCT FROM (to_handler, to_destination));
 END $$;
 
+-- Whether two announcements of one subject are about the same purchase, or the same plan.
+CREATE OR REPLACE FUNCTION tallyhook.have_one_topic(one text, other text) RETURNS boolean LANGUAGE sql STABLE
+RETURN (SELECT head #> '{object,plan}' FROM tallyhook.stored_messages WHERE id = one)
+    IS NOT DISTINCT FROM (SELECT head #> '{object,plan}' FROM tallyhook.stored_messages WHERE id = other);
+
+-- A message as one recipient is to get it, less its payload.
+CREATE OR REPLACE FUNCTION tallyhook.head_for(head jsonb, event_row bigint, even_if_overtaken boolean) RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN even_if_overtaken AND event_row < 0 THEN head || '{"stale": true}' ELSE head END;
+
 -- The trigger `release_next` ends the wait. It can miss one that begins at that very moment, so the
 -- message is also looked at again, ever less often.
 CREATE OR REPLACE FUNCTION tallyhook.held_back(created_at timestamptz, OUT why text, OUT until timestamptz)
@@ -178,6 +188,15 @@ BEGIN
     WHERE o.id = redeliver.id AND o.destination IS NOT NULL FOR UPDATE OF o;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'there is no delivery with id %', id USING ERRCODE = 'no_data_found';
+    END IF;
+    -- Not an error, so that redelivering many still sends the others.
+    IF EXISTS (SELECT FROM tallyhook.dead_letters WHERE outbox_id = redeliver.id AND overtaken AND event_row < 0) OR EXISTS (
+        SELECT FROM tallyhook.outbox o JOIN tallyhook.outbox later USING (subject, destination)
+        WHERE o.id = redeliver.id AND o.event_row < 0 AND later.id > o.id AND later.status = 'delivered'
+            AND tallyhook.have_one_topic(o.message_id, later.message_id)
+    ) THEN
+        RAISE NOTICE 'delivery % is not sent, because the destination has had later news', id;
+        RETURN;
     END IF;
     DELETE FROM tallyhook.dead_letters WHERE outbox_id = redeliver.id;
     -- Dropping the lease fences off an attempt in flight.

@@ -19,6 +19,8 @@ BEGIN
             'product_id', o.state -> 'product_id', 'quantity', CASE WHEN o.state ? 'product_id' THEN 1 END,
             'amount', o.state -> 'amount'));
         is_whole := false;
+    ELSIF lines = '[]' AND NOT is_whole THEN
+        lines := '[{}]';
     END IF;
 END $$;
 
@@ -70,6 +72,8 @@ DECLARE
     refunded bigint;
     named jsonb;
     disputed bigint;
+    disputes text[];
+    disputed_lines text[];
 BEGIN
     IF o.invoice_id IS NOT NULL THEN
         SELECT standing, memory INTO invoice FROM tallyhook.objects_by_ids
@@ -91,22 +95,22 @@ BEGIN
     SELECT coalesce(-sum(amount), 0) INTO refunded FROM tallyhook.ledger
     WHERE payment_id = ANY (payments) AND kind = 'refund' AND currency = order_currency
         AND (source, coalesce(account, ''), livemode) = (o.source, o.account, o.livemode);
-    IF refunded > 0 THEN
-        SELECT jsonb_object_agg(line_id, total) INTO named FROM (
-            SELECT line.id AS line_id, sum(line.amount) AS total
-            FROM tallyhook.objects_by_ids r, jsonb_to_recordset(r.state -> 'lines') line(id text, amount bigint)
-            WHERE r.payment_id = ANY (payments) AND r.kind = 'refund' AND line.id IS NOT NULL
-                AND (r.source, r.account, r.livemode) = (o.source, o.account, o.livemode)
-            GROUP BY 1) totals;
-    END IF;
     -- A reversal can be an object of its own, and may arrive before the chargeback is marked as reversed.
-    SELECT sum(abs((d.state ->> 'amount')::bigint)) INTO disputed FROM tallyhook.objects_by_ids d
+    SELECT sum(abs((d.state ->> 'amount')::bigint)), array_agg(d.id) INTO disputed, disputes FROM tallyhook.objects_by_ids d
     WHERE d.payment_id = ANY (payments) AND d.standing = 'disputed'
         AND (d.source, d.account, d.livemode) = (o.source, o.account, o.livemode) AND NOT EXISTS (
             SELECT FROM tallyhook.objects_by_ids r
             WHERE r.payment_id = d.payment_id AND r.standing = 'reinstated' AND r.source = d.source
                 AND (r.memory ->> 'created_at')::timestamptz >= (d.memory ->> 'created_at')::timestamptz
             OFFSET 0);
+    IF refunded > 0 OR disputed > 0 THEN
+        SELECT jsonb_object_agg(line_id, total), array_agg(line_id) FILTER (WHERE is_disputed) INTO named, disputed_lines FROM (
+            SELECT line.id AS line_id, sum(line.amount) AS total, bool_or(r.kind = 'dispute') AS is_disputed
+            FROM tallyhook.objects_by_ids r, jsonb_to_recordset(r.state -> 'lines') line(id text, amount bigint)
+            WHERE r.payment_id = ANY (payments) AND (r.kind = 'refund' OR r.id = ANY (disputes)) AND line.id IS NOT NULL
+                AND (r.source, r.account, r.livemode) = (o.source, o.account, o.livemode)
+            GROUP BY 1) totals;
+    END IF;
 
     -- What names no line is shared by what is left of each. Rounding the running total makes the
     -- shares add up. Shipping, and an invoice's recurring lines, take their share too.
@@ -117,7 +121,7 @@ BEGIN
             AS (id text, product_id text, price_id text, quantity bigint, amount bigint))
             WITH ORDINALITY line(id, product_id, price_id, quantity, amount, place)
     ), totals AS (
-        SELECT base, least(greatest(refunded - all_named, 0) + coalesce(disputed, 0), base) AS shared
+        SELECT base, least(greatest(refunded + coalesce(disputed, 0) - all_named, 0), base) AS shared
         FROM (SELECT coalesce(sum(value::bigint), 0) FROM jsonb_each_text(named)) n(all_named),
             LATERAL (SELECT greatest(sum(amount - own), charged - all_named) FROM lines) b(base)
     ), shares AS (
@@ -129,8 +133,10 @@ BEGIN
     SELECT coalesce(o.invoice_id, o.id) || ':' || place, payments[1], product_id, price_id, quantity, order_currency,
         amount, returned,
         CASE WHEN order_status <> 'paid' THEN order_status
-            WHEN refunded > 0 AND refunded >= charged - uncaptured OR own > 0 AND own >= amount THEN 'refunded'
-            WHEN disputed IS NOT NULL THEN 'disputed'
+            WHEN refunded > 0 AND refunded >= charged - uncaptured THEN 'refunded'
+            WHEN shares.id = ANY (disputed_lines) THEN 'disputed'
+            WHEN own > 0 AND own >= amount THEN 'refunded'
+            WHEN disputes IS NOT NULL AND disputed_lines IS NULL THEN 'disputed'
             WHEN returned > 0 AND returned >= amount AND named IS NOT NULL THEN 'refunded'
             ELSE 'paid' END,
         CASE WHEN order_status = 'paid' THEN coalesce(order_paid_at, (o.memory ->> 'created_at')::timestamptz, o.as_of) END,

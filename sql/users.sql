@@ -149,6 +149,10 @@ BEGIN
     IF stored_kinds <> '{}' AND linked_kind <> ALL (stored_kinds) AND id ~ '[^0-9]' THEN
         PERFORM tallyhook.refuse(format('kind is %s, but %s is the id of this kind: %s', linked_kind, id, stored_kinds[1]));
     END IF;
+    PERFORM tallyhook.refuse(format('the id %s is that of a subscription''s checkout', o.id),
+        format('Link its subscription, %s, or its customer.', o.subscription_id))
+    FROM tallyhook.objects_by_ids o
+    WHERE o.id = link_user.id AND o.source = link_user.source AND o.standing IS NULL AND o.state ->> 'mode' = 'subscription';
     INSERT INTO tallyhook.user_claims AS c VALUES (id, source, linked_kind, 'link', '', '', true, user_id)
     ON CONFLICT ON CONSTRAINT user_claims_pkey DO UPDATE SET user_id = excluded.user_id
     WHERE c.user_id <> excluded.user_id;

@@ -117,19 +117,21 @@ fn apply_snapshot<'a>(
 
     let mut after = guarded.object;
     // Lines are no object of the processor's, and what they tell is news of their order.
-    let mut is_silent = key.kind == Kind::lines();
+    if key.kind == Kind::lines() {
+        change = Change::default();
+    }
+    let mut is_silent = false;
     if let Some(Fetch { reason: FetchReason::Sweep | FetchReason::Backfill, read_by }) =
         report.fetch
     {
         if before.is_none() && is_preexisting(&after, report.since) {
-            (after.guard_state.silent_until, is_silent) = (Some(read_by), true);
+            (after.guard_state.silent_until, change) = (Some(read_by), Change::default());
+            is_silent = true;
         } else if before.is_none_or(|before| !guard::agrees(before, &after.state)) {
             applied.drift.push(Drift { before: before.cloned(), after: after.clone() });
         }
     }
-    if is_silent {
-        change = Change::default();
-    } else if after.lacks_lines() && change.changed {
+    if after.lacks_lines() && change.changed {
         applied.wanted_lines.push(key.of_lines());
     }
     debug_assert!(after.version > 0, "a row's first version is 1");

@@ -40,7 +40,7 @@ impl Claim {
             targets.push((kind, &key.id, ""));
         }
         // A buyer can edit a checkout's reference, so it never speaks for the customer.
-        if key.kind == Kind::Checkout {
+        if key.kind == Kind::Checkout || state.mode.as_deref() == Some("subscription") {
             let made = [("subscription", &state.subscription_id), ("order", &state.invoice_id)];
             targets.extend(
                 made.into_iter().filter_map(|(kind, id)| Some((kind, id.as_ref()?, &*key.id))),

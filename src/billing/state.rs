@@ -84,7 +84,7 @@ pub struct State {
     pub reference: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub items: Vec<Item>,
-    /// What an order sells once, or the lines that a refund names.
+    /// What an order sells once, or the lines that a refund or a dispute names.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<Line>,
     /// The order may have lines that were not listed.

@@ -15,7 +15,8 @@ pub async fn start(pool: &Pool) -> Result<()> {
 
 pub(super) const IS_DUE: &str = "
     SELECT announcing AND (
-        (SELECT true FROM tallyhook.notices ORDER BY silent, number LIMIT 1)
+        must_recheck AND (recheck_after > pg_snapshot_xmin(pg_current_snapshot())) IS NOT TRUE
+        OR (SELECT true FROM tallyhook.notices ORDER BY silent, number LIMIT 1)
         OR (SELECT true FROM tallyhook.announcements ORDER BY number LIMIT 1)
         OR (SELECT min(due_at) FROM tallyhook.announced_access) <= now()
         OR (SELECT min(due_at) FROM tallyhook.announced_holders) <= now()) IS TRUE
@@ -27,6 +28,7 @@ pub async fn is_due(pool: &Pool) -> Result<bool> {
 
 /// Returns how many notices it took.
 pub async fn announce(tx: &mut Tx<'_>, count: i32) -> Result<i32> {
+    tx.execute(query("SELECT tallyhook.recheck_start()")).await?;
     tx.value(query("SELECT tallyhook.announce($1)").bind(count)).await
 }
 

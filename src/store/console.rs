@@ -150,7 +150,7 @@ pub async fn letters_of_group(pool: &Pool, hash: &str) -> Result<Answer> {
          FROM (
              SELECT id, source, event_id, type, attempts, last_error, died_at, count(*) OVER () AS total
              FROM tallyhook.dead_letters WHERE md5(last_error) = $1 ORDER BY id LIMIT 200
-         ) d JOIN tallyhook.events e USING (source, event_id) ORDER BY d.id";
+         ) d LEFT JOIN tallyhook.events e USING (source, event_id) ORDER BY d.id";
     ask(pool, sql, &[hash]).await
 }
 
@@ -158,7 +158,7 @@ pub async fn closed_letters(pool: &Pool) -> Result<Answer> {
     let sql = "SELECT a.at, a.actor, a.action, a.note, a.event_id, e.id AS event, e.status
          FROM (
              SELECT * FROM tallyhook.audit_log WHERE action IN ('replay', 'resolve') ORDER BY id DESC LIMIT 10
-         ) a JOIN tallyhook.events e USING (source, event_id) ORDER BY a.id DESC";
+         ) a LEFT JOIN tallyhook.events e USING (source, event_id) ORDER BY a.id DESC";
     ask(pool, sql, &[]).await
 }
 

@@ -47,7 +47,9 @@ pub(super) const CLAIM: &str = concat!(
          WHERE id = ANY (ARRAY(SELECT id FROM due WHERE NOT is_behind))
          RETURNING *
      )
-     SELECT id, lease_id, attempts, (SELECT head FROM tallyhook.stored_messages m WHERE m.id = o.message_id),
+     SELECT id, lease_id, attempts, (
+             SELECT tallyhook.head_for(head, m.event_row, even_if_overtaken) AS head
+             FROM tallyhook.stored_messages m WHERE m.id = o.message_id),
          CASE WHEN length(bytes) <= $6 THEN bytes END AS body, coalesce(length(bytes) > $6, false) AS large
      FROM o, LATERAL (SELECT ",
     body_of_delivery!(),

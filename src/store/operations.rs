@@ -100,11 +100,13 @@ pub async fn dead_letter_ids(pool: &Pool, error_hash: Option<&str>) -> Result<Ve
     Ok(pool.value(select.bind(error_hash)).await?.unwrap_or_default())
 }
 
-/// A dead letter, and its event's payload.
+/// A dead letter, and its event's payload. An announcement has no event, and stands for itself.
 pub async fn dead_letter(pool: &Pool, id: i64) -> Result<Option<(DeadLetter, Value)>> {
     let select = query(
-        "SELECT json_build_array(d, e.payload) FROM tallyhook.dead_letters d
-         JOIN tallyhook.events e USING (source, event_id) WHERE d.id = $1",
+        "SELECT json_build_array(d, CASE WHEN d.event_row > 0 THEN (SELECT payload FROM tallyhook.events WHERE id = d.event_row)
+             ELSE (SELECT message::json FROM tallyhook.messages WHERE id = (
+                 SELECT message_id FROM tallyhook.outbox WHERE id = d.outbox_id)) END)
+         FROM tallyhook.dead_letters d WHERE d.id = $1",
     );
     Ok(pool.documents(select.bind(id)).await?.pop())
 }

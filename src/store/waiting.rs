@@ -73,7 +73,7 @@ pub async fn take_run(
 ) -> Result<Vec<(String, Json<Message>)>> {
     let update = query(
         "WITH next AS (
-             SELECT ctid, id, subject IS NOT NULL AND attempts = 0 AND NOT EXISTS (
+             SELECT ctid, id, subject IS NOT NULL AND attempts = 0 AND NOT even_if_overtaken AND NOT EXISTS (
                  SELECT FROM tallyhook.outbox e WHERE e.subject = o.subject AND e.status = 'pending' AND e.id < o.id
                      AND e.handler || '' = $1 AND e.last_error IS NOT NULL OFFSET 0) AS may_run
              FROM tallyhook.outbox o WHERE status || '' = 'pending' AND last_error IS NULL AND handler = $1 AND id + 0 >= $2
@@ -132,7 +132,8 @@ pub async fn take(tx: &mut Tx<'_>, attempt: &Attempt) -> Result<Option<Taken>> {
              -- A subquery sees the row as it was before this statement.
              (SELECT last_error IS NOT NULL FROM tallyhook.outbox WHERE id = o.id) AS has_failed,
              (SELECT function FROM tallyhook.handlers WHERE name = o.handler),
-             (SELECT head FROM tallyhook.stored_messages WHERE id = o.message_id),
+             (SELECT tallyhook.head_for(head, event_row, even_if_overtaken) AS head
+                 FROM tallyhook.stored_messages WHERE id = o.message_id),
              (SELECT payload::text FROM tallyhook.events WHERE id = o.event_row)",
     );
     Ok(tx.rows(update.bind(attempt.id).bind(attempt.number)).await?.pop())

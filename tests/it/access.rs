@@ -272,7 +272,7 @@ async fn summaries_that_format_1_ignored_are_read_after_the_upgrade() {
 #[tokio::test]
 async fn a_bad_argument_gets_an_error_that_names_it() {
     let app = shop("").await;
-    app.apply(&[&adas(0, "active", json!({}))]).await;
+    app.apply(&[&adas(0, "active", json!({})), &adas_order(json!({"mode": "subscription"}))]).await;
     let cases = [
         ("can(' ', 'pro')", "user_id must not be null or blank"),
         ("can(NULL, 'pro')", "user_id must not be null or blank"),
@@ -296,6 +296,10 @@ async fn a_bad_argument_gets_an_error_that_names_it() {
         ("link_user('ada', 'strip', 'cus_1')", "there is no source named strip"),
         ("link_user('ada', 'stripe', 'ch_1', 'payment')", "unknown kind payment"),
         ("link_user('ada', 'stripe', 'sub_1')", "kind is customer, but sub_1"),
+        (
+            "link_user('ada', 'stripe', 'cs_1', 'order')",
+            "cs_1 is that of a subscription's checkout",
+        ),
         ("unlink_user('stripe', 'cus_1')", "the customer cus_1 has no link"),
         ("give_plan('ada', 'gold')", "there is no plan named gold"),
         ("give_plan('', 'pro')", "user_id must not be"),
@@ -445,4 +449,13 @@ async fn generated_histories_end_in_the_true_access_in_any_order_and_after_a_reb
     app.run(&["rebuild"]).await.success();
     app.audit_access(&all).await;
     app.check(history, &before).await;
+}
+
+#[tokio::test]
+async fn erasing_an_order_takes_no_gift_from_the_user_whom_its_buyer_named() {
+    let app = shop("").await;
+    app.sql("SELECT give_plan('ada', 'pro')").await;
+    app.apply(&[&adas_order(json!({"customer": "cus_1"}))]).await;
+    app.sql("SELECT erase('stripe', 'cus_1')").await;
+    app.check("SELECT plan FROM access('ada')", "pro").await;
 }

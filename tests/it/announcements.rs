@@ -149,16 +149,25 @@ async fn a_failing_message_holds_back_only_its_own_users_later_ones() {
 
 #[tokio::test]
 async fn a_dead_message_is_not_replayed_over_later_news() {
-    let app = shop("worker.max_attempts = 1\n").await;
+    let app = shop("worker.max_attempts = 1\nretention.payloads = '200ms'").await;
     app.sql("CREATE TABLE broken AS SELECT 1").await;
     app.handler("witness", "tallyhook.*", FAILS_FOR_ADA).await;
     app.sql("SELECT give_plan('ada', 'pro'), give_plan('ada', 'lifetime')").await;
     app.until("SELECT count(*) FROM dead_letters", "2").await;
     app.sql("DELETE FROM broken; SELECT take_plan('ada', 'pro')").await;
     assert_eq!(app.news("plan").await, "access.revoked|ada|pro");
+    app.until("SELECT count(*) FROM messages", "2").await;
+    let id = app.sql("SELECT id FROM dead_letters WHERE overtaken").await;
+    assert_has(&app.run(&["dead-letters", "show", &id]).await.success(), r#""user_id": "ada""#);
+    let hash = app.sql("SELECT DISTINCT md5(last_error) FROM dead_letters").await;
+    assert_has(
+        &app.admin(&format!("/dead-letters?error={hash}")).await.1,
+        "tallyhook.access.granted",
+    );
     app.sql("SELECT replay(id) FROM dead_letters").await;
     assert_eq!(app.news("plan").await, "access.granted|ada|lifetime");
-    app.check("SELECT count(*) FROM dead_letters", "1").await;
+    app.sql("SELECT replay(id, even_if_overtaken => true) FROM dead_letters").await;
+    app.until("SELECT message -> 'stale' FROM seen", "true").await;
 }
 
 #[tokio::test]
@@ -199,4 +208,46 @@ async fn one_user_with_many_orders_hears_of_each_once_across_replicas() {
     )
     .await;
     app.check("SELECT message #>> '{object,quantity}' FROM seen WHERE message ->> 'type' LIKE '%.access.%' ORDER BY n DESC LIMIT 1", "1500").await;
+}
+
+#[tokio::test]
+async fn a_purchase_that_was_announced_from_the_metadata_is_corrected_by_the_real_lines() {
+    let app = witnessed("").await;
+    app.apply(&[&adas_order(json!({"invoice": "in_1"}))]).await;
+    app.news("id").await;
+    let line = |product: &str, quantity: i64| json!({"amount": 500, "quantity": quantity, "price": {"id": "price", "product": product}});
+    let invoice = json!({
+        "object": "invoice", "id": "in_1", "status": "paid", "lines": {"data": [line("prod_pack", 5), line("prod_addon", 1)]},
+    });
+    app.apply(&[&event("evt_in_1", "invoice.paid", 1, invoice)]).await;
+    assert_eq!(
+        app.news("product_id,quantity").await,
+        "purchase.changed|ada|prod_addon 1\npurchase.paid|ada|prod_pack 5\naccess.revoked|ada|- 0"
+    );
+}
+
+#[tokio::test]
+async fn what_arrives_while_the_first_recipient_is_being_added_is_revoked_later() {
+    let app = shop("").await;
+    app.handler("witness", "nothing", RECORD).await;
+    let adding = app.hold("SELECT add_handler('witness', 'tallyhook.*', 'witness')").await;
+    app.apply(&[&adas(0, "active", json!({}))]).await;
+    adding.commit().await.unwrap();
+    app.until("SELECT must_recheck FROM stored_policy", "f").await;
+    app.apply(&[&adas(1, "canceled", json!({}))]).await;
+    assert_eq!(app.news("plan").await, "access.revoked|ada|pro");
+}
+
+#[tokio::test]
+async fn a_redelivery_does_not_undo_later_news() {
+    let receiver = Receiver::start(Reply::OK).await;
+    let app = shop(&receiver.settings("crm", "on = ['tallyhook.*']")).await;
+    app.until("SELECT announcing FROM stored_policy", "t").await;
+    for (count, call) in [(1, "give_plan"), (2, "take_plan")] {
+        app.sql(&format!("SELECT {call}('ada', 'pro')")).await;
+        app.until("SELECT count(delivered_at) FROM deliveries", &count.to_string()).await;
+    }
+    app.sql("SELECT redeliver(id) FROM deliveries ORDER BY id").await;
+    assert_has(&receiver.await_count(3).await[2].body, "access.revoked");
+    app.check("SELECT count(*) FROM audit_log WHERE action = 'redeliver'", "1").await;
 }

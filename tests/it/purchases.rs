@@ -194,7 +194,9 @@ async fn an_invoice_sells_only_its_one_off_lines_after_discounts_and_with_tax() 
 #[tokio::test]
 async fn an_invoice_with_more_lines_than_its_event_lists_is_uncertain_until_they_are_fetched() {
     let mut app = shop("").await;
-    let cut_short = json!({"lines": {"data": [one_off("prod_0", 1)], "has_more": true}});
+    let recurring =
+        with(one_off("prod_1", 1), json!({"parent": {"type": "subscription_item_details"}}));
+    let cut_short = json!({"lines": {"data": [recurring], "has_more": true}});
     app.apply(&[&invoice(json!([]), cut_short)]).await;
     app.check("SELECT count(*), bool_and(uncertain) FROM purchases", "1|t").await;
     let api = FakeApi::start(Processor::Stripe).unwrap();
@@ -258,4 +260,14 @@ async fn a_paddle_transaction_sells_its_one_off_items_and_adjustments_name_their
     )
     .await;
     app.check(state, "7 prod_life paid 0, 7 prod_pack refunded 300").await;
+    let of_plan = json!([{"item_id": "txnitm_1", "amount": "100"}]);
+    send(5, "adjustment.created", adjustment("adj_4", "chargeback", "approved", "100", of_plan))
+        .await;
+    app.check(state, "7 prod_life paid 0, 7 prod_pack refunded 300").await;
+
+    // The transaction is the checkout that made the subscription.
+    let items = json!([{"quantity": 1, "price": {"id": "pri_1", "product_id": "prod_1"}}]);
+    send(6, "subscription.created", json!({"id": "sub_1", "status": "active", "items": items}))
+        .await;
+    app.check("SELECT can('7', 'pro')", "t").await;
 }

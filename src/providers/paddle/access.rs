@@ -32,9 +32,12 @@ pub fn standing(kind: &Kind, state: &State) -> Option<Standing> {
     }
 }
 
-/// Whether a transaction starts or renews a subscription, even if it does not name one yet.
-pub fn is_for_subscription(transaction: &Value) -> bool {
-    transaction.list("items").iter().any(|item| item.at("price.billing_cycle").is_object())
+/// Whether a transaction is the checkout of a subscription, even if it does not name one yet.
+pub fn starts_subscription(transaction: &Value) -> bool {
+    let is_later =
+        transaction["origin"].as_str().is_some_and(|origin| origin.starts_with("subscription_"));
+    !is_later
+        && transaction.list("items").iter().any(|item| item.at("price.billing_cycle").is_object())
 }
 
 /// One transaction can hold recurring prices too, so each item is judged by itself.
@@ -66,7 +69,7 @@ pub fn one_off_lines(transaction: &Value) -> Vec<Line> {
     items.map(line).filter(|line| line.amount.unwrap_or(0) >= 0).collect()
 }
 
-pub fn refunded_lines(adjustment: &Value) -> Vec<Line> {
+pub fn adjusted_lines(adjustment: &Value) -> Vec<Line> {
     let line = |item: &Value| Line {
         id: item.id("item_id"),
         amount: amount(item, "totals.total").or_else(|| amount(item, "amount")).map(i64::abs),

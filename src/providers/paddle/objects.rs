@@ -120,7 +120,7 @@ fn transaction(object: &Value, common: State) -> Result<(State, State), Unreadab
         attempt_count: Some(attempts.len() as i64),
         billing_reason: object.text("origin"),
         lines: access::one_off_lines(object),
-        mode: access::is_for_subscription(object).then(|| "subscription".into()),
+        mode: access::starts_subscription(object).then(|| "subscription".into()),
         ..common.clone()
     };
     let payment = State {
@@ -151,7 +151,7 @@ fn adjustment(object: &Value, common: State) -> Result<(&'static str, State), Un
     let kind = match action {
         "refund" => {
             if object["status"] == "approved" {
-                state.lines = access::refunded_lines(object);
+                state.lines = access::adjusted_lines(object);
                 let at = object.time("updated_at").or(at);
                 movements.push(Movement {
                     kind: EntryKind::Refund,
@@ -165,6 +165,7 @@ fn adjustment(object: &Value, common: State) -> Result<(&'static str, State), Un
         _ if action.starts_with("chargeback") => {
             // A reversal is an adjustment of its own, so the mark on the original is not counted.
             if object["status"] == "approved" || object["status"] == "reversed" {
+                state.lines = access::adjusted_lines(object);
                 let sign = if action.ends_with("_reverse") { 1 } else { -1 };
                 movements.push(Movement {
                     kind: EntryKind::Dispute,

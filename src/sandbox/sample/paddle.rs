@@ -210,7 +210,7 @@ impl Account {
     /// A refund of up to `refundable`, or a chargeback of everything.
     fn adjust(&mut self, transaction: &str, refundable: i64, line: Option<&str>) {
         let total = self.story.number(transaction, "_total");
-        let adjustment = |action: &str, status: &str, amount: i64| json!({"payment_id": transaction, "_action": action, "status": status, "amount": amount, "currency": "usd", "_line": line});
+        let adjustment = |action: &str, status: &str, amount: i64| json!({"payment_id": transaction, "_action": action, "status": status, "amount": amount, "currency": "usd", "_line": line.filter(|_| action == "refund")});
         if self.story.chance(0.6) {
             let amount = refundable / self.story.rng.i64(1..=3);
             let id =
