@@ -1,8 +1,63 @@
 # Prometheus alert rules. docs/runbook.md has a section for each.
-# The gauges come from the database, so every replica reports the same: take their `max`.
+# Most only pass on the view `tallyhook.alerts`, whose thresholds `tallyhook.set_alert` changes. Every
+# replica reports the same rows, so they take the `max`. The last two need a replica's own counters.
 groups:
   - name: tallyhook
     rules:
+      - alert: TallyhookDeadLetters
+        expr: max by (source) (tallyhook_alert{name="dead_letters"})
+        labels: {severity: page}
+        annotations:
+          summary: "There are dead letters"
+
+      - alert: TallyhookLagging
+        expr: max by (source) (tallyhook_alert{name="backlog"})
+        labels: {severity: page}
+        annotations:
+          summary: "Events of {{ $labels.source }} are waiting"
+
+      - alert: TallyhookSourceSilent
+        expr: max by (source) (tallyhook_alert{name="silence"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "No webhook comes from {{ $labels.source }}"
+
+      - alert: TallyhookBadSignatures
+        expr: max by (source) (tallyhook_alert{name="rejections"})
+        labels: {severity: page}
+        annotations:
+          summary: "Requests to {{ $labels.source }} fail verification"
+
+      - alert: TallyhookReconciliationStale
+        expr: max by (source) (tallyhook_alert{name="reconcile_failing"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "Lost webhooks of {{ $labels.source }} are not being healed"
+
+      - alert: TallyhookDestinationBackedUp
+        expr: max by (recipient) (tallyhook_alert{name="recipient_behind"})
+        labels: {severity: page}
+        annotations:
+          summary: "Messages for {{ $labels.recipient }} are waiting"
+
+      - alert: TallyhookMissingEvents
+        expr: max by (source) (tallyhook_alert{name="missing_events"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.source }} is not sent its charge events"
+
+      - alert: TallyhookMixedModes
+        expr: max by (source) (tallyhook_alert{name="mixed_modes"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.source }} receives both live and test events"
+
+      - alert: TallyhookUnclaimed
+        expr: max by (source) (tallyhook_alert{name="unclaimed"})
+        labels: {severity: page}
+        annotations:
+          summary: "Somebody has paid at {{ $labels.source }}, and no user has the plan"
+
       - alert: TallyhookUnavailable
         expr: >
           min(tallyhook_database_up) == 0
@@ -13,13 +68,6 @@ groups:
         annotations:
           summary: Webhooks cannot be committed
 
-      - alert: TallyhookLagging
-        expr: max by (source) (tallyhook_oldest_pending_seconds) > 300
-        for: 5m
-        labels: {severity: page}
-        annotations:
-          summary: An event of {{ $labels.source }} has waited over five minutes
-
       - alert: TallyhookFailing
         expr: >
           sum by (source) (rate(tallyhook_events_failed_total[15m]))
@@ -29,41 +77,3 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Over 5% of attempts fail for {{ $labels.source }}
-
-      - alert: TallyhookDeadLetters
-        expr: max by (source) (tallyhook_dead_letters) > 0
-        labels: {severity: page}
-        annotations:
-          summary: "{{ $labels.source }} has dead letters"
-
-      # Set this to a little more than your longest quiet spell.
-      - alert: TallyhookSourceSilent
-        expr: max by (source) (tallyhook_silence_seconds) > 6 * 3600
-        labels: {severity: ticket}
-        annotations:
-          summary: No webhook has come from {{ $labels.source }} for six hours
-
-      - alert: TallyhookBadSignatures
-        expr: >
-          sum by (source) (increase(tallyhook_requests_rejected_total{
-            reason=~"wrong_signature|stale_timestamp|future_timestamp"}[10m])) > 10
-        labels: {severity: page}
-        annotations:
-          summary: Requests to {{ $labels.source }} fail verification
-
-      - alert: TallyhookDestinationBackedUp
-        expr: max by (destination) (tallyhook_destination_oldest_pending_seconds) > 900
-        for: 5m
-        labels: {severity: page}
-        annotations:
-          summary: A delivery to {{ $labels.destination }} has waited over 15 minutes
-
-      - alert: TallyhookReconciliationStale
-        expr: >
-          max by (source) (tallyhook_reconcile_age_seconds)
-            > 4 * max by (source) (tallyhook_reconcile_interval_seconds)
-          or max by (source) (tallyhook_reconcile_error) > 0
-        for: 30m
-        labels: {severity: ticket}
-        annotations:
-          summary: Lost webhooks of {{ $labels.source }} are not being healed

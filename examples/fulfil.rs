@@ -18,13 +18,22 @@ impl Handler for Fulfil {
         "became.checkout.paid"
     }
 
+    /// A failure here must not keep the checkout from being recorded.
+    fn after_commit(&self) -> bool {
+        true
+    }
+
+    fn livemode(&self) -> Option<bool> {
+        Some(true)
+    }
+
     async fn handle(
         &self,
         message: &Message,
         transaction: &mut PgConnection,
     ) -> Result<(), HandlerError> {
         let order = message.object["reference"].as_str().ok_or("the checkout has no reference")?;
-        // This commits with the event or not at all, so it need not be idempotent.
+        // This commits with the message or not at all, so it need not be idempotent.
         query("INSERT INTO shipments (order_id) VALUES ($1)")
             .bind(order)
             .execute(transaction)

@@ -41,7 +41,7 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS holders_by_subscription
     ON tallyhook.stored_objects ((CASE WHEN standing IS NOT NULL THEN subscription_id END))
     WHERE CASE WHEN standing IS NOT NULL THEN subscription_id END IS NOT NULL;
 
-CREATE INDEX CONCURRENTLY IF NOT EXISTS outbox_by_subject ON tallyhook.outbox (subject, status, id)
+CREATE INDEX CONCURRENTLY IF NOT EXISTS outbox_by_subject ON tallyhook.outbox (subject, status, (id + 0))
     WHERE subject IS NOT NULL;
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_user ON tallyhook.stored_messages ((head ->> 'user_id'))
@@ -52,3 +52,10 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS orders_by_source ON tallyhook.stored_obj
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS audit_by_user ON tallyhook.audit_log ((details ->> 'user_id'))
     WHERE action IN ('give_plan', 'take_plan');
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS outbox_to_queues ON tallyhook.outbox (queue, next_attempt_at, id)
+    WHERE status = 'pending' AND queue IS NOT NULL;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_object
+    ON tallyhook.stored_messages (coalesce(head #>> '{object,order_id}', head #>> '{object,id}'))
+    WHERE event_row < 0;

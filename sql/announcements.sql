@@ -96,7 +96,7 @@ BEGIN
             FROM taken ORDER BY source, kind, id, taken.silent, number DESC
         ) t, tallyhook.holders_under(t.source, t.kind, t.id) h
     ), holders AS MATERIALIZED (
-        SELECT r.*, before.user_id AS former_user_id, owed.became_paid,
+        SELECT r.*, before.user_id AS former_user_id, before.unclaimed, owed.became_paid,
             -- Lines are fetched for imported orders too. They are news if their order was.
             r.all_silent AND NOT (r.any_lines AND owed.became_paid) AND before.due_at IS NULL AS silent,
             owed.became_paid AND tallyhook.awaits_lines(holder) AS awaits_lines,
@@ -114,10 +114,17 @@ BEGIN
     ), remembered_holders AS (
         INSERT INTO tallyhook.announced_holders AS a
         SELECT id, source, account, livemode, is_order, user_id, became_paid,
-            CASE WHEN awaits_lines THEN moment + interval '5 seconds' END
+            CASE WHEN awaits_lines THEN moment + interval '5 seconds' END,
+            CASE WHEN user_id IS NULL THEN (
+                SELECT tstzrange(least(lower(unclaimed), moment), max(coalesce(g.until, 'infinity')))
+                FROM tallyhook.grants_of(holder) g
+                WHERE g.plan IS NOT NULL AND tallyhook.gives_access(g.state, g.until, moment)
+                    AND (livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row))
+                HAVING count(*) > 0) END
         FROM holders
         ON CONFLICT ON CONSTRAINT announced_holders_pkey DO UPDATE
-        SET user_id = excluded.user_id, became_paid = excluded.became_paid, due_at = excluded.due_at
+        SET user_id = excluded.user_id, became_paid = excluded.became_paid, due_at = excluded.due_at,
+            unclaimed = excluded.unclaimed
         WHERE a IS DISTINCT FROM excluded
     ), purchases AS MATERIALIZED (
         SELECT h.source, h.account, h.livemode, h.user_id, h.former_user_id, h.silent, h.cause, p.id, p.status,
@@ -165,25 +172,28 @@ BEGIN
             SELECT plan, bool_or(has_access) IS TRUE AS has_access, (array_agg(object) FILTER (WHERE is_now))[1] AS object,
                 (array_agg(object) FILTER (WHERE NOT is_now))[1] AS before,
                 min(due_at) FILTER (WHERE is_now) AS due_at, min(due_at) FILTER (WHERE NOT is_now) AS was_due_at,
-                min(source) AS source, min(account) AS account, bool_or(livemode) AS livemode
+                (array_agg(source ORDER BY is_now DESC))[1] AS source, (array_agg(account ORDER BY is_now DESC))[1] AS account,
+                (array_agg(livemode ORDER BY is_now DESC))[1] AS livemode
             FROM (
                 SELECT true AS is_now, * FROM tallyhook.plans_of(u.user_id, moment)
                 UNION ALL
-                SELECT false, plan, NULL, object, due_at, NULL, NULL, NULL FROM tallyhook.announced_access WHERE user_id = u.user_id
+                SELECT false, plan, NULL, object, due_at, source, account, livemode FROM tallyhook.announced_access
+                WHERE user_id = u.user_id
             ) both_times GROUP BY plan
         ) compared
     ), remembered_access AS (
-        INSERT INTO tallyhook.announced_access SELECT user_id, plan, object, due_at FROM access
+        INSERT INTO tallyhook.announced_access SELECT user_id, plan, object, due_at, source, account, livemode FROM access
         WHERE has_access AND (object, due_at) IS DISTINCT FROM (before, was_due_at)
-        ON CONFLICT ON CONSTRAINT announced_access_pkey DO UPDATE SET object = excluded.object, due_at = excluded.due_at
+        ON CONFLICT ON CONSTRAINT announced_access_pkey DO UPDATE SET object = excluded.object, due_at = excluded.due_at,
+            source = excluded.source, account = excluded.account, livemode = excluded.livemode
     ), forgotten_access AS (
         DELETE FROM tallyhook.announced_access WHERE ctid = ANY (ARRAY(
             SELECT (SELECT ctid FROM tallyhook.announced_access a WHERE (a.user_id, a.plan) = (lost.user_id, lost.plan))
             FROM access lost WHERE NOT has_access AND before IS NOT NULL))
     ), announced AS (
         INSERT INTO tallyhook.announcements (head)
-        SELECT jsonb_build_object('id', 'msg_' || replace(gen_random_uuid()::text, '-', ''), 'type', type,
-            'source', coalesce(source, (cause).source), 'account', nullif(account, ''), 'livemode', livemode IS NOT FALSE,
+        SELECT jsonb_build_object('id', tallyhook.new_message_id(), 'type', type,
+            'source', coalesce(source, (cause).source), 'account', nullif(account, ''), 'livemode', livemode,
             'event_id', (cause).event_id, 'origin', (cause).origin, 'occurred_at', (cause).occurred_at,
             'stale', false, 'preexisting', false, 'previous_status', previous_status,
             'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted'), 'user_id', user_id, 'object', object)

@@ -1,4 +1,4 @@
--- Checks of what callers pass. Each error names the argument.
+-- What the public functions share: checks whose errors name the argument, and the audit log.
 
 CREATE OR REPLACE FUNCTION tallyhook.refuse(problem text, hint text DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql PARALLEL SAFE STABLE AS $$
@@ -51,3 +51,15 @@ BEGIN
         RAISE EXCEPTION 'there is no source named %', name USING ERRCODE = 'no_data_found';
     END IF;
 END $$;
+
+-- The actor is the caller's role, which cannot be faked. `tallyhook.via` only adds the tool.
+CREATE OR REPLACE FUNCTION tallyhook.audit(action text, source text, event_id text, note text, details jsonb)
+RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO tallyhook.audit_log (actor, action, source, event_id, note, details)
+    VALUES (
+        coalesce(nullif(current_setting('role'), 'none'), session_user::text)
+            || coalesce(' via ' || nullif(current_setting('tallyhook.via', true), ''), ''),
+        action, source, event_id, note, jsonb_strip_nulls(details)
+    );
+END;

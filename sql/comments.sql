@@ -12,7 +12,7 @@ BEGIN
         ('dead_letters', 'Open failures. Close each with replay() or resolve().'),
         ('messages', 'Messages that a handler or a destination wanted.'),
         ('deliveries', 'One row per message and destination.'),
-        ('waiting_messages', 'Messages held for a paused handler that it has not yet run.'),
+        ('waiting_messages', 'Messages that wait for a handler: one that runs after the commit, or is paused.'),
         ('handlers', 'SQL handlers. Change them with add_handler() and its siblings.'),
         ('audit_log', 'What operators did.'),
         ('health', 'The state of each source, at a glance.'),
@@ -34,6 +34,10 @@ BEGIN
         ('subscription_items', 'The items of each subscription.'),
         ('invoice_payments', 'Each invoice with each payment that was made or tried for it.'),
         ('entitlements', 'The items of subscriptions that are trialing, active or past_due.'),
+        ('queues', 'Queues. Change them with add_queue() and remove_queue().'),
+        ('recipient_health', 'The state of each handler, queue and destination, at a glance.'),
+        ('alerts', 'What is wrong now.'),
+        ('alert_thresholds', 'When each alert is raised. Change it with set_alert().'),
         ('plans', 'What define_plan() has defined.'),
         ('policy', 'What set_policy() has set. It has one row.'),
         ('grants', 'Each subscription item, purchase and gift, with each plan that it is in.'),
@@ -145,7 +149,7 @@ BEGIN
             ('deliveries.id', 'For redeliver().'),
             ('deliveries.status', 'pending, delivered, dead or resolved.'),
             ('handlers.name', 'The handler''s name.'),
-            ('handlers.pattern', 'The message types that it wants. * matches anything.'),
+            ('handlers.pattern', 'The message types that it wants, with commas between. * matches anything.'),
             ('handlers.function', 'The function, which takes one jsonb.'),
             ('handlers.paused', 'While true, its messages wait.'),
             ('audit_log.id', 'The entry''s number.'),
@@ -176,6 +180,25 @@ BEGIN
             ('drift.found_at', 'When it was corrected.'),
             ('user_id', 'The application''s id for the user. Null if nothing says whose it is.'),
             ('features', 'The features of the plan.'),
+            ('handlers.after_commit', 'Whether it runs in a transaction of its own, once the event has committed.'),
+            ('handlers.livemode', 'The only mode that it hears. Null for both.'),
+            ('handlers.source', 'The only source that it hears. Null for all.'),
+            ('dead_letters.queue', 'The queue whose consumer failed.'),
+            ('queues.name', 'The queue''s name.'),
+            ('queues.pattern', 'The message types that it wants, with commas between. * matches anything.'),
+            ('queues.livemode', 'The only mode that it hears. Null for both.'),
+            ('queues.source', 'The only source that it hears. Null for all.'),
+            ('recipient_health.kind', 'handler, queue or destination.'),
+            ('recipient_health.recipient', 'Its name.'),
+            ('alerts.name', 'Which alert it is. The runbook has a section for each.'),
+            ('alerts.source', 'The source that it is about, if it is about one.'),
+            ('alerts.since', 'When the trouble began, as nearly as is known.'),
+            ('alerts.detail', 'What is wrong, in words.'),
+            ('alerts.recipient', 'The recipient that it is about, as kind:name.'),
+            ('alert_thresholds.name', 'The alert''s name.'),
+            ('alert_thresholds.at_least', 'How many it takes. Null if the alert counts nothing.'),
+            ('alert_thresholds.duration', 'How long it must have lasted, or the time within which it counts.'),
+            ('alert_thresholds.enabled', 'False if it is never raised.'),
             ('plans.name', 'The plan''s name.'),
             ('plans.products', 'The ids of its products or prices, each optionally as source:id.'),
             ('plans.grace', 'How long access outlasts a failed payment. Null for the policy''s.'),
@@ -232,6 +255,14 @@ COMMENT ON FUNCTION tallyhook.raw_body IS 'The exact bytes received, by events.i
 COMMENT ON FUNCTION tallyhook.timeline IS 'All that happened to a customer or an object, in order.';
 COMMENT ON FUNCTION tallyhook.timeline_of IS 'The timeline of the object of this kind, where kinds share an id.';
 COMMENT ON FUNCTION tallyhook.has_access IS 'Whether a customer is entitled to a product.';
+COMMENT ON FUNCTION tallyhook.add_queue IS 'Adds a queue, or changes what it hears.';
+COMMENT ON FUNCTION tallyhook.remove_queue IS 'Removes a queue, and gives up its waiting messages.';
+COMMENT ON FUNCTION tallyhook.claim IS 'Leases the next messages of a queue: at most one for each object or user.';
+COMMENT ON FUNCTION tallyhook.ack IS 'Marks a claimed message as done. False if the lease was lost.';
+COMMENT ON FUNCTION tallyhook.nack IS 'Counts a failed attempt at a claimed message. False if the lease was lost.';
+COMMENT ON FUNCTION tallyhook.rerun IS 'Sends a recipient its stored messages again, under new ids. Returns the count.';
+COMMENT ON FUNCTION tallyhook.catch_up IS 'Sends a recipient the present state, as if it were new. Returns the count.';
+COMMENT ON FUNCTION tallyhook.set_alert IS 'Changes the parts of an alert''s threshold that are given.';
 COMMENT ON FUNCTION tallyhook.can IS 'Whether a user has a plan, feature or product.';
 COMMENT ON FUNCTION tallyhook.access IS 'The grants that give a user access.';
 COMMENT ON FUNCTION tallyhook.define_plan IS 'Adds or replaces a plan.';

@@ -29,7 +29,8 @@ BEGIN
     END IF;
     PERFORM tallyhook.audit(action, letter.source, letter.event_id, note, jsonb_build_object(
         'dead_letter_id', letter.id, 'type', letter.type, 'handler', letter.handler,
-        'destination', letter.destination, 'attempts', letter.attempts, 'error', letter.last_error));
+        'destination', letter.destination, 'queue', letter.queue,
+        'attempts', letter.attempts, 'error', letter.last_error));
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.replay(
@@ -48,7 +49,7 @@ BEGIN
     END IF;
     PERFORM tallyhook.close_letter(dead_letter_id, 'pending', 'replay', note);
     IF even_if_overtaken THEN
-        UPDATE tallyhook.outbox SET even_if_overtaken = true WHERE id = letter.outbox_id AND (event_row > 0 OR letter.overtaken);
+        UPDATE tallyhook.outbox SET even_if_overtaken = true WHERE id = letter.outbox_id AND (subject IS NULL OR letter.overtaken);
         UPDATE tallyhook.events SET replayed = 'even_if_overtaken'
         WHERE id = letter.event_row AND letter.outbox_id IS NULL;
     END IF;

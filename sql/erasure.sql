@@ -152,6 +152,13 @@ BEGIN
     PERFORM tallyhook.scrub_events(ARRAY(
         SELECT id FROM tallyhook.events WHERE id = ANY (event_rows) AND status <> 'pending'
         EXCEPT SELECT event_row FROM tallyhook.spared_events WHERE event_row = ANY (event_rows)));
+    -- Messages that have no event: those of purchases, and of a catch-up.
+    PERFORM tallyhook.scrub_events(ARRAY(
+        SELECT m.event_row FROM unnest(ids) f(id), LATERAL (
+            SELECT event_row, head FROM tallyhook.stored_messages
+            WHERE event_row < 0 AND coalesce(head #>> '{object,order_id}', head #>> '{object,id}') = f.id OFFSET 0) m
+        WHERE m.head ->> 'source' = of_source AND (m.head -> 'object' ? 'metadata' OR even_spared)
+            AND (f.id ~ '[^0-9]' OR (m.head #>> '{object,kind}', f.id) IN (SELECT * FROM unnest(kinds, ids)))));
     PERFORM tallyhook.disown(of_source, kinds, ids, even_spared);
     DELETE FROM tallyhook.drift d USING unnest(kinds, ids) f(kind, id)
     WHERE d.source = of_source AND d.object_id = f.id AND tallyhook.same_kind(f.id, f.kind, d.kind);

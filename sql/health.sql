@@ -41,23 +41,8 @@ CROSS JOIN LATERAL (
 ) r;
 
 CREATE OR REPLACE VIEW tallyhook.destination_health AS
-SELECT destination,
-    count(*) FILTER (WHERE status = 'pending') AS pending,
-    now() - min(created_at) FILTER (WHERE status = 'pending') AS oldest_pending,
-    count(*) FILTER (WHERE status = 'dead') AS dead,
-    -- Arrays compare from the left, so this is the newest pending error, or else the newest dead one.
-    (max(ARRAY[status, (created_at AT TIME ZONE 'UTC')::text, last_error])
-        FILTER (WHERE last_error IS NOT NULL))[3] AS last_error
-FROM (
-    SELECT destination, status, created_at, last_error FROM tallyhook.deliveries
-    WHERE status = 'pending'
-    UNION ALL
-    SELECT destination, 'dead', died_at, last_error FROM tallyhook.dead_letters
-    WHERE destination IS NOT NULL
-    UNION ALL
-    SELECT destination, NULL, NULL, NULL FROM tallyhook.attended_destinations
-) open
-GROUP BY destination;
+SELECT recipient AS destination, pending, oldest_pending, dead, last_error
+FROM tallyhook.recipient_health WHERE kind = 'destination';
 
 CREATE OR REPLACE FUNCTION tallyhook.timeline_of(id text, kind text)
 RETURNS TABLE (
@@ -91,8 +76,8 @@ BEGIN ATOMIC
         WHERE (SELECT bool_or(tallyhook.same_kind(ids.id, one, d.kind)) FROM unnest(ids.kinds) one)
         UNION ALL
         SELECT coalesce(o.delivered_at, o.created_at), ARRAY[4, o.id], e.source,
-            CASE WHEN o.handler IS NULL THEN 'delivery' ELSE 'handler' END, e.object_id, e.event_id,
-            m.type, o.status, concat_ws(', ', o.destination, o.handler, o.last_error)
+            CASE WHEN o.handler IS NOT NULL THEN 'handler' WHEN o.queue IS NOT NULL THEN 'queue' ELSE 'delivery' END,
+            e.object_id, e.event_id, m.type, o.status, concat_ws(', ', o.destination, o.handler, o.queue, o.last_error)
         FROM seen e
         JOIN tallyhook.outbox o ON o.event_row = e.id
         LEFT JOIN tallyhook.stored_messages m ON m.id = o.message_id

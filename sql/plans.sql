@@ -46,6 +46,8 @@ BEGIN
     INSERT INTO tallyhook.stored_plans VALUES (plan.*);
     PERFORM tallyhook.audit('define_plan', NULL, NULL, NULL, to_jsonb(plan));
     PERFORM tallyhook.remember_everything();
+    -- Even with no recipient, the alert `unclaimed` needs the announcer's record.
+    PERFORM tallyhook.start_announcing();
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.remove_plan(name text) RETURNS void
@@ -56,6 +58,7 @@ BEGIN
     DELETE FROM tallyhook.stored_plans p WHERE p.name = remove_plan.name;
     DELETE FROM tallyhook.announced_access WHERE plan = name;
     PERFORM tallyhook.audit('remove_plan', NULL, NULL, NULL, jsonb_build_object('name', name));
+    PERFORM tallyhook.remember_everything();
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.set_policy(

@@ -25,9 +25,9 @@ BEGIN
                 tallyhook.payment_intents, tallyhook.refunds, tallyhook.disputes, tallyhook.checkouts,
                 tallyhook.subscription_items, tallyhook.entitlements, tallyhook.ledger,
                 tallyhook.invoice_payments, tallyhook.plans, tallyhook.policy, tallyhook.grants,
-                tallyhook.purchases, tallyhook.subscription_history TO %1$s;
+                tallyhook.purchases, tallyhook.subscription_history, tallyhook.queues TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.has_access, tallyhook.can, tallyhook.access,
-                tallyhook.link_user, tallyhook.unlink_user TO %1$s;
+                tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
             -- Those views call these.
             GRANT EXECUTE ON FUNCTION tallyhook.best_claim, tallyhook.is_uncertain, tallyhook.grants_of,
                 tallyhook.purchases_of, tallyhook.sightings_in_order TO %1$s
@@ -38,15 +38,18 @@ BEGIN
                 tallyhook.dead_letters, tallyhook.messages, tallyhook.deliveries,
                 tallyhook.waiting_messages, tallyhook.handlers, tallyhook.audit_log, tallyhook.health,
                 tallyhook.destination_health, tallyhook.activity, tallyhook.rejections,
-                tallyhook.drift, tallyhook.queue TO %1$s;
-            GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of TO %1$s
+                tallyhook.drift, tallyhook.queue, tallyhook.recipient_health, tallyhook.alerts,
+                tallyhook.alert_thresholds TO %1$s;
+            GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of,
+                tallyhook.subject_of TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'support';
         EXECUTE format($sql$
             GRANT EXECUTE ON FUNCTION tallyhook.replay, tallyhook.resolve, tallyhook.retry_now,
                 tallyhook.redeliver, tallyhook.pause_handler, tallyhook.resume_handler,
                 tallyhook.erase, tallyhook.define_plan, tallyhook.remove_plan, tallyhook.set_policy,
-                tallyhook.give_plan, tallyhook.take_plan TO %1$s
+                tallyhook.give_plan, tallyhook.take_plan, tallyhook.add_queue, tallyhook.remove_queue,
+                tallyhook.rerun, tallyhook.catch_up, tallyhook.set_alert TO %1$s
         $sql$, holder.role);
         FOREACH retired IN ARRAY '{tallyhook.replay_format_1,tallyhook.erase_format_1}'::text[] LOOP
             CONTINUE WHEN to_regproc(retired) IS NULL;

@@ -29,6 +29,9 @@ pub use async_trait::async_trait;
 pub use billing::Origin;
 pub use billing::message::Message;
 pub use config::Config;
+use server::signals::Signals;
+pub use server::wiring::Role;
+use server::wiring::{Options, serve};
 /// The version whose connection a [`Handler`] is given.
 pub use sqlx;
 pub use worker::{Handler, HandlerError};
@@ -38,10 +41,20 @@ pub use worker::{Handler, HandlerError};
 /// Every replica that applies events must have the same handlers: an event is applied once, by
 /// whichever claims it.
 pub async fn run(config: Config, handlers: Vec<Box<dyn Handler>>) -> anyhow::Result<()> {
-    use server::wiring::{Options, serve};
-
     server::logging::start(&config);
-    serve(config, Options { handlers, ..Options::default() }).await
+    serve(config, Options { handlers, ..Options::default() }, Signals::listen()?).await
+}
+
+/// Like [`run`], for a program that has other work too. It runs one `role`, and leaves the process's
+/// signals alone. When `shutdown` completes, it drains and stops as it would on SIGTERM.
+pub async fn run_until(
+    config: Config,
+    handlers: Vec<Box<dyn Handler>>,
+    role: Role,
+    shutdown: impl Future<Output = ()> + Send + 'static,
+) -> anyhow::Result<()> {
+    server::logging::start(&config);
+    serve(config, Options { role, handlers, ..Options::default() }, Signals::own(shutdown)).await
 }
 
 /// For this package's own binary, tests and benchmark. Any release may change it.

@@ -3,6 +3,7 @@
 mod access;
 mod ceiling;
 mod client;
+mod consumers;
 mod rates;
 mod report;
 mod scale;
@@ -11,7 +12,7 @@ mod traffic;
 
 use tallyhook::internal::Postgres;
 
-const PARTS: [&str; 10] = [
+const PARTS: [&str; 12] = [
     "peer",
     "rates",
     "latency",
@@ -19,6 +20,8 @@ const PARTS: [&str; 10] = [
     "ceiling",
     "announcing",
     "users",
+    "consumers",
+    "second_chances",
     "history",
     "backlog",
     "snapshot",
@@ -63,10 +66,14 @@ async fn main() {
             }
         }
     }
-    for part in ["users", "history", "backlog", "snapshot"].into_iter().filter(|part| wanted(part))
+    for part in ["users", "consumers", "second_chances", "history", "backlog", "snapshot"]
+        .into_iter()
+        .filter(|part| wanted(part))
     {
         match part {
             "users" => bench.look_ups().await,
+            "consumers" => bench.consumers().await,
+            "second_chances" => bench.second_chances().await,
             "history" => bench.history().await,
             "backlog" => bench.backlog().await,
             _ => bench.snapshot().await,

@@ -55,6 +55,19 @@ impl Stand {
     }
 
     pub async fn serve_with(&mut self, program: &str, role: &str) {
+        let mut command = self.command(program, role);
+        self.servers.push(Replica::start(&mut command).await.unwrap());
+    }
+
+    pub async fn serve_destination(&mut self, url: &str) {
+        let mut command = self.command(PROGRAM, "worker");
+        for (key, value) in [("URL", url), ("SECRETS", "whsec_YmVuY2htYXJr"), ("ORDERED", "true")] {
+            command.env(format!("TALLYHOOK_DESTINATIONS__SINK__{key}"), value);
+        }
+        self.servers.push(Replica::start(&mut command).await.unwrap());
+    }
+
+    fn command(&self, program: &str, role: &str) -> Command {
         let mut command = Command::new(program);
         command.args(["serve", "--role", role]).kill_on_drop(true).env_clear().envs([
             ("DATABASE_URL", &*self.url),
@@ -63,7 +76,7 @@ impl Stand {
             ("TALLYHOOK_ADMIN__LISTEN", "127.0.0.1:0"),
             ("TALLYHOOK_ADMIN__TOKEN", TOKEN),
         ]);
-        self.servers.push(Replica::start(&mut command).await.unwrap());
+        command
     }
 
     pub async fn serve_peer(&mut self) {

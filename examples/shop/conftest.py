@@ -3,12 +3,8 @@
 import importlib
 import itertools
 import os
-import re
-import subprocess
-import tempfile
 import threading
 import time
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -17,7 +13,6 @@ import stripe
 from flask import Flask, abort, request
 from werkzeug.serving import make_server
 
-PROGRAM = os.environ.get("TALLYHOOK_BIN", Path(__file__).parents[2] / "target/debug/tallyhook")
 SECRET, TOKEN = "whsec_example", "the-shops-own-token"
 PRICES = {
     "price_monthly": ("prod_pro", 900),
@@ -107,36 +102,21 @@ def processor():
 
 
 @pytest.fixture(scope="session")
-def shop(processor):
-    with tempfile.TemporaryDirectory() as folder:
-        # Under root, Postgres runs as another user.
-        os.chmod(folder, 0o755)
-        settings = {
-            "PATH": os.environ["PATH"],
-            "HOME": os.environ["HOME"],
-            "STRIPE_WEBHOOK_SECRET": SECRET,
-            "STRIPE_API_KEY": "rk_test_example",
-            "TALLYHOOK_SOURCES__STRIPE__API_URL": stripe.api_base,
-            "TALLYHOOK_ADMIN__APP_TOKEN": TOKEN,
-            "TALLYHOOK_ADMIN__LISTEN": "127.0.0.1:0",
-            "TALLYHOOK_SERVER__LISTEN": "127.0.0.1:0",
-        }
-        command = [PROGRAM, "dev", "--data-dir", folder]
-        with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as dev:
-            try:
-                greeting = "".join(itertools.takewhile(lambda line: "From" not in line, dev.stdout))
-                printed = dict(re.findall(r"^  (\w+) +(\S+)", greeting, re.MULTILINE))
-                processor.webhook_url = printed["Webhooks"]
-                processor.database_url = printed["Database"]
-                os.environ.update(
-                    DATABASE_URL=printed["Database"],
-                    TALLYHOOK_URL=printed["Console"].rstrip("/"),
-                    TALLYHOOK_APP_TOKEN=TOKEN,
-                    SECRET_KEY="example",
-                    STRIPE_SECRET_KEY="sk_test_example",
-                )
-                app = importlib.import_module("app").app
-                app.test_cli_runner().invoke(args=["setup"], catch_exceptions=False)
-                yield app
-            finally:
-                dev.terminate()
+def shop(dev, processor):
+    printed, _ = dev(
+        STRIPE_WEBHOOK_SECRET=SECRET,
+        STRIPE_API_KEY="rk_test_example",
+        TALLYHOOK_SOURCES__STRIPE__API_URL=stripe.api_base,
+        TALLYHOOK_ADMIN__APP_TOKEN=TOKEN,
+    )
+    processor.webhook_url, processor.database_url = printed["Webhooks"], printed["Database"]
+    os.environ.update(
+        DATABASE_URL=printed["Database"],
+        TALLYHOOK_URL=printed["Console"].rstrip("/"),
+        TALLYHOOK_APP_TOKEN=TOKEN,
+        SECRET_KEY="example",
+        STRIPE_SECRET_KEY="sk_test_example",
+    )
+    app = importlib.import_module("app").app
+    app.test_cli_runner().invoke(args=["setup"], catch_exceptions=False)
+    return app

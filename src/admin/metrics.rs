@@ -16,7 +16,8 @@ use prometheus_client::registry::Registry;
 use super::Admin;
 use crate::billing::Timestamp;
 use crate::server::metrics::Labels;
-use crate::store::operations::{self, DestinationHealth, Health};
+use crate::store::alerts::{self, Alert};
+use crate::store::operations::{self, DestinationHealth, Health, RecipientHealth};
 
 /// The counters are worth having even when the database is silent.
 const GAUGES_TIMEOUT: Duration = Duration::from_secs(4);
@@ -26,16 +27,22 @@ type Reader<'a, Row> = &'a dyn Fn(&Row) -> Option<f64>;
 pub async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let read = async {
         let sources = operations::health(&admin.pool).await.ok()?;
-        Some((sources, operations::destination_health(&admin.pool).await.ok()?))
+        let recipients = operations::recipient_health(&admin.pool).await.ok()?;
+        Some((sources, recipients, alerts::list(&admin.pool).await.ok()?))
     };
     let health = tokio::time::timeout(GAUGES_TIMEOUT, read).await.ok().flatten();
     let mut gauges = Registry::with_prefix("tallyhook");
     let up = Gauge::<i64>::default();
     up.set(health.is_some().into());
     gauges.register("database_up", "Whether the database answered this scrape", up);
-    if let Some((sources, destinations)) = health {
+    if let Some((sources, recipients, alerts)) = health {
         add_sources(&mut gauges, &admin, &sources);
-        add_destinations(&mut gauges, &destinations);
+        add_destinations(
+            &mut gauges,
+            &Vec::from_iter(recipients.iter().filter_map(RecipientHealth::as_destination)),
+        );
+        add_recipients(&mut gauges, &recipients);
+        add_alerts(&mut gauges, &alerts);
     }
     let mut text = String::new();
     encode_registry(&mut text, &admin.context.metrics.registry)
@@ -81,6 +88,30 @@ fn add_destinations(registry: &mut Registry, rows: &[DestinationHealth]) {
         }),
     ];
     add(registry, &gauges, rows, |row| vec![("destination", row.destination.clone())]);
+}
+
+fn add_recipients(registry: &mut Registry, rows: &[RecipientHealth]) {
+    let gauges: [(&str, &str, Reader<RecipientHealth>); 3] = [
+        ("recipient_pending", "Messages that wait for a recipient", &|row| {
+            Some(row.pending as f64)
+        }),
+        ("recipient_oldest_pending_seconds", "Age of the oldest of those", &|row| {
+            row.oldest_pending.or(Some(0.0))
+        }),
+        ("recipient_dead_letters", "A recipient's open dead letters", &|row| Some(row.dead as f64)),
+    ];
+    add(registry, &gauges, rows, |row| {
+        vec![("kind", row.kind.clone()), ("recipient", row.recipient.clone())]
+    });
+}
+
+fn add_alerts(registry: &mut Registry, rows: &[Alert]) {
+    let labels = |row: &Alert| {
+        let [source, recipient] =
+            [&row.source, &row.recipient].map(|name| name.clone().unwrap_or_default());
+        vec![("name", row.name.clone()), ("source", source), ("recipient", recipient)]
+    };
+    add(registry, &[("alert", "1 for each row of the view alerts", &|_| Some(1.0))], rows, labels);
 }
 
 fn add<Row>(

@@ -39,8 +39,10 @@ pub enum Origin {
     Fetched,
     /// A call such as `link_user` or `give_plan`.
     Sql,
-    /// Time ran out.
+    /// Time ran out, or a periodic check found something.
     Clock,
+    /// `catch_up` sent the present state.
+    CatchUp,
 }
 
 impl Origin {
@@ -52,6 +54,7 @@ impl Origin {
             Self::Fetched => "fetched",
             Self::Sql => "sql",
             Self::Clock => "clock",
+            Self::CatchUp => "catch_up",
         }
     }
 }

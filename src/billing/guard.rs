@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::kind::Kind;
 use super::object::{FORMAT, GuardState, Key, Object};
 use super::rules::Rules;
 use super::snapshot::{Evidence, Extent, Snapshot};
@@ -89,9 +90,16 @@ pub fn advance<'a>(
         guard_state.returned_at = guard_state.returned_at.into_iter().chain([snapshot.as_of]).min();
     }
     guard_state.created_at = guard_state.created_at.max(snapshot.created_at);
-    guard_state.standing = rules.standing(&key.kind, state);
+    interpret(rules, &key.kind, state, guard_state);
     note_payment(rules, guard_state, snapshot);
     guarded
+}
+
+/// Writes down, for SQL to read, what the provider makes of the state.
+fn interpret(rules: &dyn Rules, kind: &Kind, state: &State, guard_state: &mut GuardState) {
+    let implied = rules.implied_statuses(kind, state.status.as_deref().unwrap_or_default());
+    guard_state.implied_statuses = implied.iter().map(|status| String::from(*status)).collect();
+    guard_state.standing = rules.standing(kind, state);
 }
 
 fn note_payment(rules: &dyn Rules, guard_state: &mut GuardState, snapshot: &Snapshot) {
@@ -215,6 +223,6 @@ pub fn refreshed(rules: &dyn Rules, stored: &Object, reread: Option<&Snapshot>) 
         }
         None => object.guard_state.lacks_fields |= stored.guard_state.format < FORMAT,
     }
-    object.guard_state.standing = rules.standing(&object.key.kind, &object.state);
+    interpret(rules, &object.key.kind, &object.state, &mut object.guard_state);
     object
 }

@@ -41,6 +41,9 @@ pub struct Message {
     /// The application's id for the user whose object it is, if that is known.
     #[serde(default)]
     pub user_id: Option<String>,
+    /// The id of the message that `rerun` repeats with this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun_of: Option<String>,
     /// The stored state after the event. Null if the event concerns no stored object.
     pub object: Value,
     /// The event as sent. `None` once erased.
@@ -65,13 +68,54 @@ pub fn message_id(source: &str, event_id: &str, object_id: &str, message_type: &
     format!("msg_{}", hex::encode(&hash[..16]))
 }
 
-/// Whether the pattern asks for the announcer's messages. A bare `*` does not, since programs that
-/// use it expect every message to have an event.
-pub fn is_for_announcements(pattern: &str) -> bool {
-    pattern.starts_with("tallyhook.")
+/// Which messages a recipient wants. `tallyhook.passes_filters` and `like_patterns` have the same rules.
+#[derive(Clone, Copy)]
+pub struct Interest<'a> {
+    /// Patterns, with commas between.
+    pub pattern: &'a str,
+    pub livemode: Option<bool>,
+    /// `None` for every source.
+    pub sources: Option<&'a [String]>,
+}
+
+impl Interest<'_> {
+    /// For a message that an event yields.
+    pub fn wants(self, source: &str, livemode: bool, message_type: &str) -> bool {
+        self.livemode.is_none_or(|only| only == livemode)
+            && self.has_source(source)
+            && self.patterns().any(|pattern| matches(pattern, message_type))
+    }
+
+    /// A user's access comes from all sources together, and an alert is of neither mode.
+    pub fn wants_announcement(self, message: &Message) -> bool {
+        let kind = &message.object["kind"];
+        (kind == "alert" || self.livemode.is_none_or(|only| only == message.livemode))
+            && (kind == "access" || message.source.is_empty() || self.has_source(&message.source))
+            && self.names_announcement(&message.r#type)
+    }
+
+    pub fn wants_access_or_purchases(self) -> bool {
+        ["access.granted", "access.changed", "access.revoked", "purchase.paid", "purchase.changed"]
+            .iter()
+            .any(|name| self.names_announcement(&format!("tallyhook.{name}")))
+    }
+
+    /// A bare `*` does not, since programs that use it expect every message to have an event.
+    fn names_announcement(self, message_type: &str) -> bool {
+        self.patterns()
+            .any(|pattern| pattern.starts_with("tallyhook.") && matches(pattern, message_type))
+    }
+
+    fn has_source(self, source: &str) -> bool {
+        self.sources.is_none_or(|sources| sources.iter().any(|name| name == source))
+    }
+
+    fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.pattern.split(',').map(str::trim)
+    }
 }
 
 /// Whether a message type matches a pattern in which `*` stands for anything.
-pub fn matches(pattern: &str, message_type: &str) -> bool {
+fn matches(pattern: &str, message_type: &str) -> bool {
     wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(message_type)
 }

@@ -73,6 +73,9 @@ pub struct GuardState {
     /// What the provider makes of the row's state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standing: Option<Standing>,
+    /// The statuses that its own proves it to have been through, for `catch_up`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub implied_statuses: Vec<String>,
     /// The row is from an older format and had been erased, so newer fields could not be derived.
     /// The next snapshot fills them in, and that is not a change.
     #[serde(skip_serializing_if = "is_default")]
@@ -100,6 +103,7 @@ impl Default for GuardState {
             returned_at: None,
             paid_at: None,
             standing: None,
+            implied_statuses: Vec::new(),
             lacks_fields: false,
             unknown: Map::new(),
         }

@@ -12,7 +12,7 @@ use crate::http::api_client::ApiError;
 use crate::payload::one_line;
 use crate::providers::{Account, Api};
 use crate::reconcile::Upstream;
-use crate::store::{Plans, Pool, operations, schema};
+use crate::store::{Plans, Pool, alerts, operations, schema};
 
 #[derive(Default)]
 struct Report {
@@ -79,6 +79,9 @@ async fn database(config: &Config, report: &mut Report) -> Result<()> {
                 anyhow!("it is not in this config, and has deliveries waiting: {}", row.pending);
             report.add(&format!("destination {}", row.destination), Err(error));
         }
+    }
+    for alert in alerts::list(&pool).await? {
+        say(&one_line(&format!("warn  alert {}: {}", alert.name, alert.detail)));
     }
     for Warning { source, message } in warnings::find(&pool).await? {
         say(&one_line(&format!("warn  source {source}: {message}")));

@@ -99,7 +99,7 @@ async fn list(pool: &Pool, source: Option<&str>, limit: usize, as_json: bool) ->
             letter.source,
             letter.event_id,
             letter.r#type,
-            or_dash(letter.handler.or(letter.destination)),
+            or_dash(letter.handler.or(letter.destination).or(letter.queue)),
             letter.attempts.to_string(),
             ago(letter.died_at),
             letter.last_error.chars().take(100).collect(),

@@ -7,6 +7,7 @@ mod drill;
 mod output;
 mod rebuild;
 mod reconcile;
+mod resend;
 #[cfg(feature = "sandbox")]
 mod running_dev;
 mod send;
@@ -23,6 +24,7 @@ use clap::{Parser, Subcommand};
 use crate::config::{Config, FILE_VARIABLE};
 use crate::reconcile::Job;
 use crate::server::logging;
+use crate::server::signals::Signals;
 use crate::server::wiring::{self, Options, Role};
 use crate::store::{Plans, Pool, schema};
 #[cfg(feature = "sandbox")]
@@ -31,6 +33,8 @@ use output::say;
 #[cfg(feature = "sandbox")]
 use running_dev::config_or_dev;
 
+const PATIENCE: Duration = Duration::from_mins(1);
+const BULK_PATIENCE: Duration = Duration::from_hours(2);
 const SETTINGS_HELP: &str = "\
 Without a config file, DATABASE_URL and STRIPE_WEBHOOK_SECRET (and optionally STRIPE_API_KEY) give
 a source named `stripe`. Any setting can come from the environment, as in TALLYHOOK_SERVER__LISTEN.";
@@ -73,14 +77,26 @@ enum Command {
     Check,
     /// Sign events as their processor would, and post them
     Send(send::Arguments),
-    /// Show the health of each source and destination
+    /// Show the alerts, and the health of each source and recipient
     Status {
+        /// Exit with 1 while there is an alert
+        #[arg(long)]
+        check: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// List, show, replay or resolve what kept failing
     DeadLetters(dead_letters::Arguments),
+    /// Send a handler, queue or destination its stored messages again
+    Rerun {
+        #[command(flatten)]
+        arguments: resend::Arguments,
+        #[command(flatten)]
+        period: resend::Period,
+    },
+    /// Send a handler, queue or destination the present state, as if it were new
+    CatchUp(resend::Arguments),
     /// Run the event sweep and the object sweep now
     Reconcile(reconcile::Arguments),
     /// Import every object from the processor's API
@@ -122,7 +138,12 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
         Command::Serve { role, no_migrate } => {
             let config = Config::load(file)?;
             logging::start(&config);
-            wiring::serve(config, Options { role, no_migrate, handlers: Vec::new() }).await
+            wiring::serve(
+                config,
+                Options { role, no_migrate, handlers: Vec::new() },
+                Signals::listen()?,
+            )
+            .await
         }
         Command::Migrate => {
             let config = config_or_dev(file)?;
@@ -135,8 +156,18 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
         }
         Command::Check => check::run(&config_or_dev(file)?).await,
         Command::Send(arguments) => send::run(&config_or_dev(file)?, arguments).await,
-        Command::Status { json } => status::run(&open(file).await?, json).await,
-        Command::DeadLetters(arguments) => dead_letters::run(&open(file).await?, arguments).await,
+        Command::Status { json, check } => {
+            status::run(&open(file, PATIENCE).await?, json, check).await
+        }
+        Command::Rerun { arguments, period } => {
+            resend::run(&open(file, BULK_PATIENCE).await?, arguments, Some(period)).await
+        }
+        Command::CatchUp(arguments) => {
+            resend::run(&open(file, BULK_PATIENCE).await?, arguments, None).await
+        }
+        Command::DeadLetters(arguments) => {
+            dead_letters::run(&open(file, PATIENCE).await?, arguments).await
+        }
         Command::Reconcile(arguments) => {
             reconcile::run(config_or_dev(file)?, Job::Reconcile, arguments).await
         }
@@ -158,8 +189,8 @@ fn config_or_dev(file: Option<&Path>) -> Result<Config> {
     Config::load(file)
 }
 
-async fn open(file: Option<&Path>) -> Result<Pool> {
+async fn open(file: Option<&Path>, timeout: Duration) -> Result<Pool> {
     let config = config_or_dev(file)?;
     schema::require_installed(config.database()?).await?;
-    Ok(Pool::new(config.database()?, 1, Duration::from_mins(1), Plans::Fresh))
+    Ok(Pool::new(config.database()?, 1, timeout, Plans::Fresh))
 }

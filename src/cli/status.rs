@@ -1,23 +1,43 @@
 //! `tallyhook status`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::output::{or_dash, say, say_json, say_table};
 use super::warnings::{self, Warning};
 use crate::admin::durations::{ago, span};
 use crate::payload::one_line;
-use crate::store::{Pool, operations};
+use crate::store::Pool;
+use crate::store::alerts::{self, Alert};
+use crate::store::operations::{self, RecipientHealth};
 
-pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
+pub async fn run(pool: &Pool, as_json: bool, check: bool) -> Result<()> {
+    let is_current = operations::has_alerts(pool).await?;
+    ensure!(is_current || !check, "the schema has no alerts yet; run `tallyhook migrate`");
+    let (alerts, recipients) = match is_current {
+        true => (alerts::list(pool).await?, operations::recipient_health(pool).await?),
+        false => Default::default(),
+    };
+    show(pool, &alerts, recipients, as_json).await?;
+    ensure!(!check || alerts.is_empty(), "alerts raised: {}", alerts.len());
+    Ok(())
+}
+
+async fn show(
+    pool: &Pool,
+    alerts: &[Alert],
+    mut recipients: Vec<RecipientHealth>,
+    as_json: bool,
+) -> Result<()> {
     let sources = operations::health(pool).await?;
     let destinations = operations::destination_health(pool).await?;
     let rejections = operations::rejections(pool).await?;
     let warnings = warnings::find(pool).await?;
     if as_json {
-        return say_json(
-            &json!({"sources": sources, "destinations": destinations, "rejections": rejections, "warnings": warnings}),
-        );
+        return say_json(&json!({
+            "sources": sources, "destinations": destinations, "rejections": rejections, "warnings": warnings,
+            "recipients": recipients, "alerts": alerts,
+        }));
     }
     if sources.is_empty() {
         say("No source has started yet. Run `tallyhook serve`.");
@@ -59,11 +79,33 @@ pub async fn run(pool: &Pool, as_json: bool) -> Result<()> {
         });
         say_table(["DESTINATION", "PENDING", "OLDEST", "DEAD", "LAST ERROR"], rows);
     }
+    recipients.retain(|row| row.kind != "destination");
+    if !recipients.is_empty() {
+        say("");
+        let rows = recipients.into_iter().map(|row| {
+            let (oldest, error) = (or_dash(row.oldest_pending.map(span)), or_dash(row.last_error));
+            [
+                format!("{} {}", row.kind, row.recipient),
+                row.pending.to_string(),
+                oldest,
+                row.dead.to_string(),
+                error,
+            ]
+        });
+        say_table(["RECIPIENT", "PENDING", "OLDEST", "DEAD", "LAST ERROR"], rows);
+    }
     if !rejections.is_empty() {
         say("");
         let rows = (rejections.into_iter())
             .map(|row| [row.source, row.reason, row.count.to_string(), ago(row.last_at)]);
         say_table(["SOURCE", "REJECTED FOR", "REQUESTS", "LAST"], rows);
+    }
+    if !alerts.is_empty() {
+        say("");
+        let rows = alerts.iter().map(|row| {
+            [row.name.clone(), or_dash(row.source.clone()), ago(row.since), row.detail.clone()]
+        });
+        say_table(["ALERT", "SOURCE", "SINCE", "DETAIL"], rows);
     }
     Ok(())
 }

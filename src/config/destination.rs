@@ -9,7 +9,7 @@ use super::checks::{WAIT_MAX, check_name, choice, retries};
 use super::settings::{self, Text, span_or};
 use super::source::Source;
 use crate::billing::Origin;
-use crate::billing::message::{is_for_announcements, matches};
+use crate::billing::message::Interest;
 use crate::http::client::check_url;
 use crate::http::retry::RetryPolicy;
 use crate::providers::{Relay, standard_scheme};
@@ -24,9 +24,12 @@ pub struct Destination {
     pub timeout: Duration,
     pub concurrency: usize,
     pub retries: RetryPolicy,
+    pub is_ordered: bool,
+    pub origins: Vec<&'static str>,
     credentials: Credentials,
-    on: Vec<String>,
-    origins: Vec<&'static str>,
+    /// Its patterns, with commas between.
+    on: String,
+    livemode: Option<bool>,
     sources: Vec<String>,
 }
 
@@ -34,6 +37,7 @@ pub struct Destination {
 pub enum Format {
     Standard,
     Relay,
+    Slack,
 }
 
 impl Destination {
@@ -52,8 +56,9 @@ impl Destination {
                 .with_context(|| format!("`sources` names `{name}`, which is not a source"))
         };
         sources.iter().try_for_each(|name| find(name).map(drop))?;
-        let format = match choice("format", settings.format, &["standard", "relay"])? {
+        let format = match choice("format", settings.format, &["standard", "relay", "slack"])? {
             "relay" => Format::Relay,
+            "slack" => Format::Slack,
             _ => Format::Standard,
         };
         let all_origins = [Origin::Webhook, Origin::Recovered, Origin::Fetched].map(Origin::as_str);
@@ -65,9 +70,13 @@ impl Destination {
                 .collect::<Result<_>>()?,
             None => all_origins.into(),
         };
-        let on = settings.on.map_or(vec!["*".into()], |list| list.0);
-        let ours =
-            |pattern: &String| pattern.starts_with("became.") || pattern.starts_with("changed.");
+        let usual = if format == Format::Slack { "tallyhook.alert.*" } else { "*" };
+        let on = settings.on.map_or(vec![usual.into()], |list| list.0);
+        ensure!(format == Format::Slack || settings.secrets.is_some(), "missing field `secrets`");
+        let secrets = settings.secrets.map_or_else(Vec::new, |list| list.0);
+        let ours = |pattern: &String| {
+            ["became.", "changed."].iter().any(|start| pattern.starts_with(start))
+        };
         ensure!(
             format != Format::Relay || !on.iter().all(ours),
             "`on` matches nothing: a relay sends only the processor's own events"
@@ -80,7 +89,7 @@ impl Destination {
             "`concurrency` must be between 1 and {CONCURRENCY_MAX}"
         );
         let destination = Self {
-            credentials: Credentials { secrets: settings.secrets.0, ..Credentials::default() },
+            credentials: Credentials { secrets, ..Credentials::default() },
             name: name.into(),
             url: settings.url.0,
             retries: retries(
@@ -91,7 +100,9 @@ impl Destination {
             format,
             timeout,
             concurrency,
-            on,
+            on: on.join(","),
+            livemode: settings.livemode,
+            is_ordered: settings.ordered.unwrap_or(false),
             origins,
             sources,
         };
@@ -100,7 +111,7 @@ impl Destination {
         Ok(destination)
     }
 
-    /// What signs its messages, unless it is a relay.
+    /// What signs its messages, if its format is `standard`.
     pub fn standard_scheme(&self) -> Result<Option<Box<dyn Scheme>>> {
         let scheme = (self.format == Format::Standard).then(|| standard_scheme(&self.credentials));
         scheme.transpose().context("cannot sign with these `secrets`")
@@ -118,22 +129,13 @@ impl Destination {
         self.sources.iter().filter(|_| self.format == Format::Relay).map(relay).collect()
     }
 
-    /// `own` says that the message is the processor's event, rather than one derived from it.
-    pub fn wants(&self, source: &str, origin: Origin, message_type: &str, own: bool) -> bool {
-        (own || self.format == Format::Standard)
-            && self.origins.contains(&origin.as_str())
-            && self.sources.iter().any(|name| name == source)
-            && self.on.iter().any(|pattern| matches(pattern, message_type))
+    /// Whether it takes messages of this kind at all. `own` says that the message is the
+    /// processor's event, rather than one derived from it.
+    pub fn takes(&self, origin: Origin, own: bool) -> bool {
+        (own || self.format != Format::Relay) && self.origins.contains(&origin.as_str())
     }
 
-    /// `source` is `None` for a message that is not about one source.
-    pub fn wants_announcement(&self, source: Option<&str>, message_type: &str) -> bool {
-        source.is_none_or(|source| self.sources.iter().any(|name| name == source))
-            && self.announcement_patterns().any(|pattern| matches(pattern, message_type))
-    }
-
-    pub fn announcement_patterns(&self) -> impl Iterator<Item = &str> {
-        (self.on.iter().map(String::as_str))
-            .filter(|pattern| self.format == Format::Standard && is_for_announcements(pattern))
+    pub fn interest(&self) -> Interest<'_> {
+        Interest { pattern: &self.on, livemode: self.livemode, sources: Some(&self.sources) }
     }
 }

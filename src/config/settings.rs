@@ -109,8 +109,10 @@ pub struct Reconcile {
 #[serde(deny_unknown_fields)]
 pub struct Destination {
     pub url: Text,
-    pub secrets: List,
+    pub secrets: Option<List>,
     pub on: Option<List>,
+    pub livemode: Option<bool>,
+    pub ordered: Option<bool>,
     pub origins: Option<List>,
     pub sources: Option<List>,
     pub format: Option<Text>,

@@ -1,6 +1,8 @@
 //! Posts deliveries to destinations, at least once. Each destination has its own loop and its
 //! own limit, so one that is down or hanging delays no other.
 
+mod slack;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +24,7 @@ use crate::providers::Relay;
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
 use crate::signature::{Scheme, Signed};
 use crate::store::attempts::Failure;
-use crate::store::deliveries::{self, Delivery};
+use crate::store::deliveries::{self, Delivered, Delivery};
 use crate::store::messages::{self, OutboxAttempt};
 use crate::store::{self, Plans, Pool};
 
@@ -30,6 +32,7 @@ const CONNECTIONS: usize = 3;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Beyond the request's own timeout, for recording its result.
 const LEASE_MARGIN: Duration = Duration::from_secs(10);
+const GATHER: Duration = Duration::from_millis(1);
 const REPLY_BYTES_MAX: usize = 1024;
 const RETRY_AFTER_MAX: Duration = Duration::from_hours(24);
 
@@ -38,7 +41,7 @@ struct Dispatcher {
     pool: Arc<Pool>,
     http: reqwest::Client,
     index: usize,
-    /// `None` for a relay, which has a scheme for each source instead.
+    /// `None` for Slack, and for a relay, which has a scheme for each source instead.
     standard: Option<Box<dyn Scheme>>,
     relays: BTreeMap<String, Relay>,
     /// Large bodies go one at a time, which bounds memory.
@@ -80,35 +83,50 @@ impl Dispatcher {
     async fn run(self: Arc<Self>) {
         let Destination { name, format, concurrency, timeout, .. } = self.destination();
         let raw = *format == Format::Relay;
-        let mut in_flight = JoinSet::new();
+        let lease = *timeout + LEASE_MARGIN;
+        let (mut in_flight, mut delivered) = (JoinSet::new(), Vec::new());
         while self.context.is_running() {
-            while in_flight.try_join_next().is_some() {}
-            let free = concurrency - in_flight.len();
-            if free == 0 {
-                in_flight.join_next().await;
-                continue;
+            while let Some(ended) = in_flight.try_join_next() {
+                delivered.extend(ended.ok().flatten());
             }
-            let queued = self.context.deliveries_queued.notified();
-            match deliveries::claim(&self.pool, name, raw, free, *timeout + LEASE_MARGIN).await {
-                Ok(claimed) => {
-                    let drained = claimed.len() < free;
-                    for delivery in claimed {
-                        in_flight.spawn(self.clone().deliver(delivery));
+            let (free, queued) =
+                (concurrency - in_flight.len(), self.context.deliveries_queued.notified());
+            if free > 0 {
+                match deliveries::claim(&self.pool, name, raw, &delivered, free, lease).await {
+                    Ok(claimed) => {
+                        delivered.clear();
+                        claimed
+                            .into_iter()
+                            .for_each(|one| drop(in_flight.spawn(self.clone().deliver(one))));
                     }
-                    if drained {
-                        self.context.rest_until(queued, POLL_EVERY).await;
+                    Err(error) => {
+                        warn!(destination = name, %error, "Cannot claim deliveries");
+                        self.context.rest(OUTAGE_REST * 4).await;
                     }
                 }
-                Err(error) => {
-                    warn!(destination = name, %error, "Cannot claim deliveries");
-                    self.context.rest(OUTAGE_REST * 4).await;
-                }
             }
+            // A delivery that ends makes room, and may let the next about its object go.
+            let has_room = in_flight.len() < *concurrency;
+            tokio::select! {
+                Some(ended) = in_flight.join_next() => delivered.extend(ended.ok().flatten()),
+                () = self.context.rest_until(queued, POLL_EVERY), if has_room => {}
+            }
+            // Those that end within a moment are recorded together.
+            let others = async {
+                while let Some(ended) = in_flight.join_next().await {
+                    delivered.extend(ended.ok().flatten());
+                }
+            };
+            tokio::time::timeout(GATHER, others).await.ok();
         }
-        in_flight.join_all().await;
+        delivered.extend(in_flight.join_all().await.into_iter().flatten());
+        if let Err(error) = deliveries::claim(&self.pool, name, raw, &delivered, 0, lease).await {
+            warn!(destination = name, %error, "Cannot record deliveries; they will be sent again");
+        }
     }
 
-    async fn deliver(self: Arc<Self>, mut delivery: Delivery) {
+    /// A failure is recorded here, and a success with the next claim.
+    async fn deliver(self: Arc<Self>, mut delivery: Delivery) -> Option<Delivered> {
         let Destination { name: destination, format, timeout, .. } = self.destination();
         let mut _turn = None;
         if delivery.large {
@@ -117,19 +135,17 @@ impl Dispatcher {
             // If this fails, the lease runs out and the delivery is claimed again.
             let Ok(true) = deliveries::read_large_body(&self.pool, &mut delivery, raw, lease).await
             else {
-                return;
+                return None;
             };
         }
         let posted = self.post(&mut delivery).await;
         let result = if posted.is_ok() { "delivered" } else { "failed" };
         self.context.metrics.delivery_attempted(destination, result);
-        let recorded = match posted {
-            Ok(()) => deliveries::delivered(&self.pool, &delivery).await,
-            Err(refused) => self.fail(&delivery, refused).await,
-        };
-        if let Err(error) = recorded {
+        let Err(refused) = posted else { return Some((delivery.id, delivery.lease_id)) };
+        if let Err(error) = self.fail(&delivery, refused).await {
             warn!(destination, %error, "Cannot record a delivery's result; it will be sent again");
         }
+        None
     }
 
     async fn post(&self, delivery: &mut Delivery) -> Result<(), Refused> {
@@ -186,7 +202,9 @@ impl Dispatcher {
     fn sign(&self, delivery: &mut Delivery) -> anyhow::Result<Signed> {
         let (head, body) = (&delivery.head.0, delivery.body.take());
         let now = Utc::now().timestamp();
-        if let Some(scheme) = &self.standard {
+        if self.destination().format == Format::Slack {
+            return Ok(Signed { headers: Vec::new(), body: slack::body(head) });
+        } else if let Some(scheme) = &self.standard {
             let payload: Box<RawValue> = serde_json::from_slice(&body.unwrap_or("null".into()))?;
             let message = Message { payload: Some(payload), ..head.clone() };
             return scheme.sign(&head.id, serde_json::to_vec(&message)?, now);

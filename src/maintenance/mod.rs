@@ -4,6 +4,7 @@ mod chunk;
 mod comparison;
 mod derive;
 mod difference;
+mod queues;
 pub mod rebuild;
 
 use std::sync::Arc;
@@ -13,9 +14,11 @@ use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::server::context::Context;
+use crate::server::context::{Context, POLL_EVERY};
 use crate::store::counts::{self, Count};
-use crate::store::{Plans, Pool, Result, announcements, deliveries, erasure, retention};
+use crate::store::{
+    Plans, Pool, Result, alerts, announcements, deliveries, erasure, recipients, retention,
+};
 pub use chunk::Rebuilt;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +30,11 @@ const DROP_DOUBTS_EVERY: Duration = Duration::from_mins(1);
 const ERASURES_EVERY: Duration = Duration::from_millis(500);
 /// A replica of the previous release may go on writing rows until the deploy ends.
 const REBUILD_EVERY: Duration = Duration::from_secs(5);
+const CLEAR_THE_WAY_EVERY: Duration = Duration::from_millis(500);
+const ALERTS_EVERY: Duration = Duration::from_secs(2);
+/// The alerts count whatever is waiting. They rest this many times as long as that took, within a limit.
+const ALERTS_REST_FACTOR: u32 = 30;
+const ALERTS_REST_MAX: Duration = Duration::from_secs(30);
 const DOUBTS_BATCH: i64 = 2000;
 const PRUNE_BATCH: i64 = 500;
 
@@ -35,6 +43,8 @@ pub struct Maintenance {
     pool: Pool,
     /// For the jobs whose statements may be long.
     slow_pool: Pool,
+    /// Alerts must not wait for those.
+    alert_pool: Pool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +55,9 @@ enum Job {
     DropDoubts,
     RepeatErasures,
     Rebuild,
+    NotifyQueues,
+    ClearTheWay,
+    Alerts,
 }
 
 impl Maintenance {
@@ -62,6 +75,9 @@ impl Maintenance {
                 (Job::DropDoubts, DROP_DOUBTS_EVERY),
                 (Job::RepeatErasures, ERASURES_EVERY),
                 (Job::Rebuild, REBUILD_EVERY),
+                (Job::NotifyQueues, POLL_EVERY),
+                (Job::ClearTheWay, CLEAR_THE_WAY_EVERY),
+                (Job::Alerts, ALERTS_EVERY),
             ]);
         }
         if is_worker && !context.config.destinations.is_empty() {
@@ -71,6 +87,7 @@ impl Maintenance {
             context,
             pool: Pool::new(database, 2, TIMEOUT, Plans::ByIndex),
             slow_pool: rebuild::pool(database),
+            alert_pool: Pool::new(database, 1, Duration::from_secs(30), Plans::Fresh),
         });
         for (job, period) in jobs {
             tasks.spawn(maintenance.clone().repeat(job, period));
@@ -79,6 +96,7 @@ impl Maintenance {
     }
 
     async fn repeat(self: Arc<Self>, job: Job, period: Duration) {
+        let mut notified = queues::Notified::default();
         loop {
             let passed = match job {
                 Job::Count => self.count().await,
@@ -87,6 +105,9 @@ impl Maintenance {
                 Job::DropDoubts => self.drop_superseded_doubts().await,
                 Job::RepeatErasures => self.repeat_erasures().await,
                 Job::Rebuild => self.rebuild_outdated().await,
+                Job::NotifyQueues => notified.notify(&self.pool).await,
+                Job::ClearTheWay => self.clear_the_way().await,
+                Job::Alerts => self.announce_alerts().await,
             };
             // The stages report an outage loudly enough, and a lock is free by the next pass.
             if let Some(error) = passed.err().filter(|error| !error.is_transient()) {
@@ -116,6 +137,22 @@ impl Maintenance {
             .collect();
         let added = counts::add(&self.pool, &counts).await;
         added.inspect_err(|_| self.context.metrics.add_tallies(tallies))
+    }
+
+    async fn clear_the_way(&self) -> Result<()> {
+        while self.context.is_running() && recipients::clear_the_way(&self.pool).await? {}
+        Ok(())
+    }
+
+    async fn announce_alerts(&self) -> Result<()> {
+        let sources = Vec::from_iter(self.context.config.sources.keys().map(String::as_str));
+        alerts::note_served(&self.alert_pool, &sources).await?;
+        let started = Instant::now();
+        // A long count must not keep the process from stopping.
+        let announced =
+            self.context.stopping.run_until_cancelled(alerts::announce(&self.alert_pool)).await;
+        self.context.rest((started.elapsed() * ALERTS_REST_FACTOR).min(ALERTS_REST_MAX)).await;
+        announced.unwrap_or(Ok(()))
     }
 
     async fn heartbeat(&self) -> Result<()> {

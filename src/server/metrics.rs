@@ -136,6 +136,10 @@ impl Metrics {
         self.tally(source, "processed", false, lag_bucket(lag), 1);
     }
 
+    pub fn applied_in_mode(&self, source: &str, livemode: bool) {
+        self.tally(source, if livemode { "live" } else { "test" }, false, Duration::ZERO, 1);
+    }
+
     pub fn failed(&self, source: &str) {
         self.failed.get_or_create(&of_source(source)).inc();
         self.tally(source, "failed", false, Duration::ZERO, 1);

@@ -1,6 +1,7 @@
 //! The signals that stop a process.
 
 use anyhow::Result;
+use futures_util::future::{BoxFuture, Fuse, FutureExt};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -11,15 +12,23 @@ pub enum Stop {
     Now,
 }
 
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
+pub enum Signals {
+    System {
+        terminate: Signal,
+        interrupt: Signal,
+    },
+    /// An embedding program's own signal, which counts as one SIGTERM.
+    Own(Fuse<BoxFuture<'static, ()>>),
 }
 
 impl Signals {
     pub fn listen() -> Result<Self> {
         let [terminate, interrupt] = [SignalKind::terminate(), SignalKind::interrupt()].map(signal);
-        Ok(Self { terminate: terminate?, interrupt: interrupt? })
+        Ok(Self::System { terminate: terminate?, interrupt: interrupt? })
+    }
+
+    pub fn own(shutdown: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self::Own(shutdown.boxed().fuse())
     }
 
     pub fn cancel_on_next(mut self, stopping: CancellationToken) {
@@ -30,9 +39,12 @@ impl Signals {
     }
 
     pub async fn next(&mut self) -> Stop {
-        tokio::select! {
-            _ = self.terminate.recv() => Stop::AfterDrain,
-            _ = self.interrupt.recv() => Stop::Now,
+        match self {
+            Self::System { terminate, interrupt } => tokio::select! {
+                _ = terminate.recv() => Stop::AfterDrain,
+                _ = interrupt.recv() => Stop::Now,
+            },
+            Self::Own(shutdown) => shutdown.map(|()| Stop::AfterDrain).await,
         }
     }
 }

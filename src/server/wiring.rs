@@ -26,7 +26,9 @@ use crate::{admin, delivery, ingest, reconcile, worker};
 const STOP_DEADLINE: Duration = Duration::from_secs(15);
 const OPEN_FILES_WANTED: u64 = 10_000;
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+/// The part of the work that a replica does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+#[non_exhaustive]
 pub enum Role {
     /// Both halves
     #[default]
@@ -56,8 +58,7 @@ pub struct Server {
     tasks: JoinSet<()>,
 }
 
-pub async fn serve(config: Config, options: Options) -> Result<()> {
-    let mut signals = Signals::listen()?;
+pub async fn serve(config: Config, options: Options, mut signals: Signals) -> Result<()> {
     tokio::select! {
         server = Server::start(config, options) => server?.run(&mut signals).await,
         _ = signals.next() => Ok(()),
@@ -105,6 +106,7 @@ impl Server {
         let (context, mut tasks) = (Arc::new(Context::new(config)), JoinSet::new());
         let is_worker = options.role != Role::Ingest;
         if is_worker {
+            worker::register(&context.config, &database, &options.handlers).await?;
             worker::spawn(&mut tasks, context.clone(), &database, options.handlers);
             delivery::spawn(&mut tasks, &context, &database)?;
             reconcile::spawn(&mut tasks, &context, &database)?;

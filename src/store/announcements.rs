@@ -5,7 +5,6 @@ use std::time::Duration;
 use sqlx::query;
 use sqlx::types::Json;
 
-use super::load::SqlHandler;
 use super::{Pool, Result, Tx};
 use crate::billing::message::Message;
 
@@ -14,7 +13,7 @@ pub async fn start(pool: &Pool) -> Result<()> {
 }
 
 pub(super) const IS_DUE: &str = "
-    SELECT announcing AND (
+    SELECT (
         must_recheck AND (recheck_after > pg_snapshot_xmin(pg_current_snapshot())) IS NOT TRUE
         OR (SELECT true FROM tallyhook.notices ORDER BY silent, number LIMIT 1)
         OR (SELECT true FROM tallyhook.announcements ORDER BY number LIMIT 1)
@@ -43,11 +42,6 @@ pub async fn take(tx: &mut Tx<'_>, count: i32) -> Result<Vec<(i64, Json<Message>
          SELECT -number, head FROM taken ORDER BY number",
     );
     tx.rows(delete.bind(count)).await
-}
-
-pub async fn handlers(tx: &mut Tx<'_>) -> Result<Vec<SqlHandler>> {
-    let select = query("SELECT to_json(ARRAY(SELECT h FROM tallyhook.handlers h ORDER BY name))");
-    Ok(tx.value::<Json<_>>(select).await?.0)
 }
 
 /// Looks at the `count` messages after `after`, and drops those that are done and older than `age`.

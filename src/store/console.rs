@@ -118,7 +118,7 @@ pub async fn event(pool: &Pool, id: i64) -> Result<EventPage> {
         "SELECT id, source, event_id, type, object_id, object_kind, occurred_at, received_at, origin, status,
              outcome, attempts, next_attempt_at, last_error, processed_at, payload
          FROM tallyhook.events WHERE id = $1::bigint";
-    let letters = "SELECT id, handler, destination, attempts, last_error, died_at
+    let letters = "SELECT id, handler, destination, queue, attempts, last_error, died_at
          FROM tallyhook.dead_letters
          WHERE (source, event_id) = (SELECT source, event_id FROM tallyhook.events WHERE id = $1::bigint)";
     let messages =
@@ -140,7 +140,7 @@ pub async fn event(pool: &Pool, id: i64) -> Result<EventPage> {
 pub async fn letter_groups(pool: &Pool) -> Result<Answer> {
     let sql = "SELECT last_error, md5(last_error) AS hash, count(*), sum(count(*)) OVER () AS total,
              min(died_at) AS first_at, max(died_at) AS last_at,
-             string_agg(DISTINCT coalesce(handler, destination), ', ') AS failed_in
+             string_agg(DISTINCT coalesce(handler, destination, queue), ', ') AS failed_in
          FROM tallyhook.dead_letters GROUP BY last_error ORDER BY count(*) DESC, last_at DESC LIMIT 50";
     ask(pool, sql, &[]).await
 }

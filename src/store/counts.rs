@@ -1,4 +1,4 @@
-//! The counts behind `health`, `activity` and `rejections`.
+//! The counts behind `health`, `activity`, `rejections` and the alerts.
 
 use serde::Serialize;
 use sqlx::query;
@@ -10,7 +10,7 @@ use crate::billing::Timestamp;
 #[derive(Serialize)]
 pub struct Count<'a> {
     pub source: &'a str,
-    /// A measure of `activity`, or a reason of `rejections`.
+    /// A measure of `activity`, a reason of `rejections`, or the mode `live` or `test`.
     pub what: &'a str,
     pub rejected: bool,
     pub lag_seconds: f64,
@@ -26,8 +26,12 @@ pub async fn add(pool: &Pool, counts: &[Count<'_>]) -> Result<()> {
          ), activity AS (
              INSERT INTO tallyhook.activity AS a
              SELECT date_trunc('minute', now()), source, what, make_interval(secs => lag_seconds), count
-             FROM counts WHERE NOT rejected AND what <> 'answered' ORDER BY 2, 3, 4
+             FROM counts WHERE what IN ('received', 'processed', 'failed') AND NOT rejected ORDER BY 2, 3, 4
              ON CONFLICT (minute, source, measure, lag) DO UPDATE SET count = a.count + excluded.count
+         ), tallies AS (
+             INSERT INTO tallyhook.tallies AS t
+             SELECT date_trunc('minute', now()), source, what, count FROM counts WHERE rejected OR what IN ('live', 'test')
+             ON CONFLICT (minute, source, what) DO UPDATE SET count = t.count + excluded.count
          ), rejections AS (
              INSERT INTO tallyhook.rejections AS r
              SELECT source, what, count, last_at FROM counts WHERE rejected ORDER BY 1, 2
@@ -43,7 +47,8 @@ pub async fn add(pool: &Pool, counts: &[Count<'_>]) -> Result<()> {
 
 pub async fn prune(pool: &Pool) -> Result<()> {
     let delete = query(
-        "WITH reads AS (DELETE FROM tallyhook.api_reads WHERE day < current_date - 31)
+        "WITH reads AS (DELETE FROM tallyhook.api_reads WHERE day < current_date - 31),
+         tallies AS (DELETE FROM tallyhook.tallies WHERE minute < now() - interval '7 days')
          DELETE FROM tallyhook.activity WHERE ctid = ANY (ARRAY(
              SELECT ctid FROM tallyhook.activity WHERE minute < now() - interval '7 days' LIMIT 5000 FOR UPDATE SKIP LOCKED))",
     );

@@ -33,39 +33,49 @@ macro_rules! body_of_delivery {
 }
 
 pub(super) const CLAIM: &str = concat!(
-    "WITH due AS (
-         SELECT id, tallyhook.is_behind(id, subject, NULL, $1) FROM (
-             SELECT id, subject FROM tallyhook.outbox
-             WHERE status = 'pending' AND destination = $1 AND next_attempt_at <= now()
-             ORDER BY next_attempt_at, id LIMIT $3 FOR UPDATE SKIP LOCKED) locked
-     ), held AS (
-         UPDATE tallyhook.outbox SET (last_error, next_attempt_at) = (SELECT * FROM tallyhook.held_back(created_at))
-         WHERE id = ANY (ARRAY(SELECT id FROM due WHERE is_behind))
-     ), o AS (
+    "WITH o AS (
          UPDATE tallyhook.outbox SET attempts = attempts + 1, lease_id = $5,
              next_attempt_at = now() + make_interval(secs => $4)
-         WHERE id = ANY (ARRAY(SELECT id FROM due WHERE NOT is_behind))
+         WHERE id = ANY ($3) AND destination || '' = $1
          RETURNING *
      )
-     SELECT id, lease_id, attempts, (
-             SELECT tallyhook.head_for(head, m.event_row, even_if_overtaken) AS head
-             FROM tallyhook.stored_messages m WHERE m.id = o.message_id),
+     SELECT id, lease_id, attempts, tallyhook.head_for(message_id, is_passed) AS head,
          CASE WHEN length(bytes) <= $6 THEN bytes END AS body, coalesce(length(bytes) > $6, false) AS large
      FROM o, LATERAL (SELECT ",
     body_of_delivery!(),
     " AS bytes OFFSET 0) b"
 );
 
+/// A delivery that was answered with a 2xx, by its id and its lease.
+pub type Delivered = (i64, i64);
+
+/// Records what was `delivered`, and claims up to `count` more, in one transaction.
 pub async fn claim(
     pool: &Pool,
     destination: &str,
     raw: bool,
+    delivered: &[Delivered],
     count: usize,
     lease: Duration,
 ) -> Result<Vec<Delivery>> {
-    let update =
-        query(CLAIM).bind(destination).bind(raw).bind(count as i64).bind(lease.as_secs_f64());
-    pool.rows(update.bind(fastrand::i64(..)).bind(SMALL_BYTES_MAX)).await
+    let mut tx = pool.begin().await?;
+    if !delivered.is_empty() {
+        // Matching the lease keeps a stalled sender from overwriting its successor's result.
+        let update = query(
+            "UPDATE tallyhook.outbox SET status = 'delivered', delivered_at = now(), last_error = NULL, lease_id = NULL
+             WHERE id = ANY ($1) AND lease_id = ($2::bigint[])[array_position($1, id)]",
+        );
+        let (ids, leases): (Vec<_>, Vec<_>) = delivered.iter().copied().unzip();
+        tx.execute(update.bind(ids).bind(leases)).await?;
+    }
+    let lock = query("SELECT tallyhook.lock_next('destination', $1, $2)");
+    let ids: Vec<i64> = tx.value(lock.bind(destination).bind(count as i32)).await?;
+    let mut claimed = Vec::new();
+    if !ids.is_empty() {
+        let update = query(CLAIM).bind(destination).bind(raw).bind(ids).bind(lease.as_secs_f64());
+        claimed = tx.rows(update.bind(fastrand::i64(..)).bind(SMALL_BYTES_MAX)).await?;
+    }
+    tx.commit().await.map(|()| claimed)
 }
 
 /// Renews the lease, and reads the body that `claim` left out. Returns false if the lease was lost.
@@ -83,15 +93,6 @@ pub async fn read_large_body(
     let update =
         update.bind(delivery.id).bind(raw).bind(delivery.lease_id).bind(lease.as_secs_f64());
     Ok(pool.value(update).await?.map(|body| delivery.body = body).is_some())
-}
-
-/// Matching the lease keeps a stalled sender from overwriting its successor's result.
-pub async fn delivered(pool: &Pool, delivery: &Delivery) -> Result<()> {
-    let update = query(
-        "UPDATE tallyhook.outbox SET status = 'delivered', delivered_at = now(), last_error = NULL, lease_id = NULL
-         WHERE id = $1 AND lease_id = $2",
-    );
-    pool.execute(update.bind(delivery.id).bind(delivery.lease_id)).await.map(drop)
 }
 
 /// Says that this replica sends to these destinations. Deliveries to others say why they wait.

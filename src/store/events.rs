@@ -83,6 +83,8 @@ pub struct Finished<'a> {
     pub event: &'a Event,
     /// `None` for an event that had taken effect before.
     pub outcome: Option<Outcome>,
+    /// `None` for an event that was passed over, or that does not say.
+    pub livemode: Option<bool>,
     /// `None` for an event that was not read.
     pub links: Option<Links<'a>>,
     pub twin_event_id: Option<&'a str>,

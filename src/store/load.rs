@@ -8,6 +8,7 @@ use sqlx::types::Json;
 
 use super::accounts::OwnAccount;
 use super::messages::Owed;
+use super::recipients::SqlRecipients;
 use super::rows::column;
 use super::{Result, Tx};
 use crate::billing::{
@@ -50,7 +51,7 @@ pub struct Loaded {
     /// Each id's newest doubt, with its kind. Kinds can share a number, so a number has all of its own.
     pub doubts: HashMap<SourceId, Vec<(String, Timestamp)>>,
     pub owed: Vec<Owed>,
-    pub handlers: Vec<SqlHandler>,
+    pub recipients: SqlRecipients,
     pub since: HashMap<String, Timestamp>,
     pub own_accounts: HashMap<String, OwnAccount>,
 }
@@ -76,14 +77,6 @@ impl Loaded {
 }
 
 #[derive(Deserialize)]
-pub struct SqlHandler {
-    pub name: String,
-    pub pattern: String,
-    pub function: String,
-    pub paused: bool,
-}
-
-#[derive(Deserialize)]
 struct Document {
     objects: Vec<(Object, Option<String>)>,
     groups: Vec<GroupRows>,
@@ -92,7 +85,7 @@ struct Document {
     twins: HashSet<SourceId>,
     doubts: Vec<(SourceId, Vec<(String, Timestamp)>)>,
     owed: Vec<Owed>,
-    handlers: Vec<SqlHandler>,
+    recipients: SqlRecipients,
     since: HashMap<String, Timestamp>,
     own_accounts: HashMap<String, OwnAccount>,
 }
@@ -162,7 +155,7 @@ pub(super) const LOAD: &str = "
                 ORDER BY occurred_at DESC LIMIT CASE WHEN k.id ~ '[^0-9]' THEN 1 END) d) d
             WHERE d.newest IS NOT NULL),
         'owed', ARRAY(SELECT to_json(o) FROM tallyhook.owed_messages o WHERE event_row = ANY ($7)),
-        'handlers', ARRAY(SELECT to_json(h) FROM tallyhook.handlers h ORDER BY name),
+        'recipients', (SELECT recipients FROM tallyhook.sql_recipients),
         'since', (SELECT coalesce(json_object_agg(source, since), '{}') FROM (
             SELECT source, since FROM tallyhook.sources ORDER BY source) s),
         'own_accounts', (
@@ -202,7 +195,7 @@ impl From<Document> for Loaded {
             twins,
             doubts,
             owed,
-            handlers,
+            recipients,
             since,
             own_accounts,
         } = document;
@@ -213,7 +206,7 @@ impl From<Document> for Loaded {
             twins,
             doubts,
             owed,
-            handlers,
+            recipients,
             since,
             own_accounts,
             ..Self::default()

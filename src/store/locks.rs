@@ -17,6 +17,7 @@ pub enum Lock {
     Prune = i32::from_be_bytes(*b"talp"),
     Rebuild = i32::from_be_bytes(*b"talr"),
     Announce = i32::from_be_bytes(*b"taln"),
+    Alert = i32::from_be_bytes(*b"tala"),
 }
 
 pub async fn take(tx: &mut Tx<'_>, lock: Lock) -> Result<()> {

@@ -1,9 +1,12 @@
 //! Messages: who is to have them later, and which of them a failed attempt still owes.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use sqlx::query;
 
 use super::attempts::Failure;
+use super::recipients::{Recipient, RecipientKind};
 use super::{Result, Tx};
 use crate::billing::Kind;
 use crate::billing::message::Message;
@@ -16,14 +19,32 @@ pub struct Addressed {
     pub event_row: i64,
     /// Without its payload.
     pub head: Message,
-    pub destinations: Vec<String>,
-    pub handlers: Vec<String>,
+    pub recipients: Vec<Recipient>,
     /// It becomes a dead letter for each of them instead.
     pub overtaken: bool,
     /// For `changed` and `became`: what the event would owe, were it to fail.
     pub news: Option<Owed>,
-    /// Each recipient gets the messages of one subject in order.
-    pub subject: Option<String>,
+}
+
+/// Who has new work in the outbox, and can be woken in this replica.
+pub struct Recipients {
+    pub handlers: BTreeSet<String>,
+    pub has_destinations: bool,
+}
+
+impl Recipients {
+    pub fn of(messages: &[Addressed]) -> Self {
+        let names = |kind| {
+            messages
+                .iter()
+                .flat_map(|message| &message.recipients)
+                .filter(move |one| one.kind == kind)
+                .map(|one| &one.name)
+        };
+        let handlers =
+            BTreeSet::from_iter(names(RecipientKind::Handler)).into_iter().cloned().collect();
+        Self { handlers, has_destinations: names(RecipientKind::Destination).next().is_some() }
+    }
 }
 
 /// A `changed` or `became` message that a failed attempt rolled back.
@@ -59,19 +80,18 @@ impl Owed {
 const RECORD: &str = "
     WITH new AS (
         SELECT head ->> 'id' AS id, * FROM jsonb_to_recordset($1) AS m(
-            event_row bigint, head jsonb, destinations text[], handlers text[], overtaken boolean, news jsonb, subject text)
+            event_row bigint, head jsonb, recipients jsonb, overtaken boolean, news jsonb)
     ), queued AS (
-        INSERT INTO tallyhook.outbox (message_id, event_row, destination, handler, subject, status, last_error)
-        SELECT id, event_row, destination, handler, subject, CASE WHEN overtaken THEN 'dead' ELSE 'pending' END,
-            CASE WHEN overtaken THEN $2 END
-        FROM new, LATERAL (
-            SELECT unnest(destinations), NULL UNION ALL SELECT NULL, unnest(handlers)
-        ) AS recipient(destination, handler)
+        INSERT INTO tallyhook.outbox (message_id, event_row, destination, handler, queue, subject, status, last_error)
+        SELECT id, event_row, CASE kind WHEN 'destination' THEN name END, CASE kind WHEN 'handler' THEN name END,
+            CASE kind WHEN 'queue' THEN name END, CASE WHEN is_ordered THEN tallyhook.subject_of(kind, name, head) END,
+            CASE WHEN overtaken THEN 'dead' ELSE 'pending' END, CASE WHEN overtaken THEN $2 END
+        FROM new, jsonb_to_recordset(recipients) AS r(kind text, name text, is_ordered boolean)
         RETURNING *
     ), buried AS (
         INSERT INTO tallyhook.dead_letters
-            (source, event_id, type, handler, destination, attempts, last_error, event_row, outbox_id, overtaken)
-        SELECT head ->> 'source', head ->> 'event_id', head ->> 'type', handler, destination, 0, $2,
+            (source, event_id, type, handler, destination, queue, attempts, last_error, event_row, outbox_id, overtaken)
+        SELECT head ->> 'source', head ->> 'event_id', head ->> 'type', handler, destination, queue, 0, $2,
             q.event_row, q.id, true
         FROM (SELECT * FROM queued WHERE status = 'dead' OFFSET 0) q JOIN new ON new.id = q.message_id
     ), told AS (
@@ -127,24 +147,8 @@ pub async fn fail(
     failure: &Failure,
     overtaken: bool,
 ) -> Result<bool> {
-    let update = query(
-        "WITH failed AS (
-             UPDATE tallyhook.outbox SET last_error = $4, lease_id = NULL,
-                 status = CASE WHEN $5::float8 IS NULL THEN 'dead' ELSE 'pending' END,
-                 next_attempt_at = now() + make_interval(secs => coalesce($5, 0))
-             WHERE id = $1 AND status || '' = 'pending' AND attempts = $2 AND lease_id IS NOT DISTINCT FROM $3
-             RETURNING *
-         ), buried AS (
-             INSERT INTO tallyhook.dead_letters
-                 (source, event_id, type, handler, destination, attempts, last_error, event_row, outbox_id, overtaken)
-             SELECT head ->> 'source', head ->> 'event_id', m.type, f.handler, f.destination, f.attempts, $4,
-                 f.event_row, f.id, $6
-             FROM failed f, LATERAL (SELECT * FROM tallyhook.stored_messages WHERE id = f.message_id OFFSET 0) m
-             WHERE f.status = 'dead'
-             ON CONFLICT (outbox_id) DO NOTHING
-         )
-         SELECT EXISTS (SELECT FROM failed)",
-    );
+    let update =
+        query("SELECT tallyhook.fail_message($1, $2, $3, $4, make_interval(secs => $5), $6)");
     let update =
         update.bind(attempt.id).bind(attempt.number).bind(attempt.lease_id).bind(&failure.error);
     tx.value(update.bind(failure.retry_in.map(|delay| delay.as_secs_f64())).bind(overtaken)).await

@@ -11,6 +11,7 @@
 
 pub mod access;
 pub mod accounts;
+pub mod alerts;
 pub mod announcements;
 pub mod attempts;
 pub mod console;
@@ -35,6 +36,7 @@ mod plans;
 mod pool;
 pub mod queue;
 pub mod rebuild;
+pub mod recipients;
 pub mod retention;
 mod rows;
 pub mod schema;

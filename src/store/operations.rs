@@ -54,6 +54,74 @@ pub async fn destination_health(pool: &Pool) -> Result<Vec<DestinationHealth>> {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct RecipientHealth {
+    pub kind: String,
+    pub recipient: String,
+    pub pending: i64,
+    pub oldest_pending: Option<f64>,
+    pub dead: i64,
+    pub last_error: Option<String>,
+}
+
+impl RecipientHealth {
+    pub fn as_destination(&self) -> Option<DestinationHealth> {
+        let Self { pending, oldest_pending, dead, .. } = *self;
+        let (destination, last_error) = (self.recipient.clone(), self.last_error.clone());
+        (self.kind == "destination").then_some(DestinationHealth {
+            destination,
+            pending,
+            oldest_pending,
+            dead,
+            last_error,
+        })
+    }
+}
+
+pub async fn recipient_health(pool: &Pool) -> Result<Vec<RecipientHealth>> {
+    pool.documents(query(
+        "SELECT to_jsonb(h) || jsonb_build_object('oldest_pending', extract(epoch FROM oldest_pending))
+         FROM tallyhook.recipient_health h ORDER BY kind, recipient",
+    ))
+    .await
+}
+
+/// False on a schema that `serve` has yet to migrate.
+pub async fn has_alerts(pool: &Pool) -> Result<bool> {
+    Ok(pool
+        .value(query("SELECT to_regclass('tallyhook.alerts') IS NOT NULL"))
+        .await?
+        .unwrap_or(false))
+}
+
+/// What `rerun` or `catch_up` is asked.
+pub struct Resend<'a> {
+    pub recipient: &'a str,
+    /// `None` for a catch-up.
+    pub period: Option<(Timestamp, Option<Timestamp>)>,
+    pub pattern: Option<&'a str>,
+    pub dry_run: bool,
+}
+
+/// Returns the number of messages.
+pub async fn resend(
+    pool: &Pool,
+    Resend { recipient, period, pattern, dry_run }: Resend<'_>,
+) -> Result<i64> {
+    let mut tx = pool.begin().await?;
+    tx.execute(query("SELECT set_config('tallyhook.via', 'cli', true)")).await?;
+    let call = match period {
+        Some((since, until)) => {
+            query("SELECT tallyhook.rerun($3, $1, coalesce($2, now()), coalesce($4, '*'), $5)")
+                .bind(since)
+                .bind(until)
+        }
+        None => query("SELECT tallyhook.catch_up($1, $2, $3)"),
+    };
+    let count = tx.value(call.bind(recipient).bind(pattern).bind(dry_run)).await?;
+    tx.commit().await.map(|()| count)
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Rejections {
     pub source: String,
     pub reason: String,
@@ -74,6 +142,8 @@ pub struct DeadLetter {
     pub r#type: String,
     pub handler: Option<String>,
     pub destination: Option<String>,
+    #[serde(default)]
+    pub queue: Option<String>,
     pub attempts: i32,
     pub last_error: String,
     pub died_at: Timestamp,

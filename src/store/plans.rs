@@ -63,8 +63,10 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
         ),
         ("save", state::SAVE, "", "'{o7}', '{s}', '{refund}', '{\"\"}', '{t}', '{now}', '{2}', '{f}', '{t}', '{\"{}\"}', '{\"{}\"}', '{}', '{2}', '{NULL}', '{NULL}'".into()),
         ("finish", events::FINISH, "", "'{50002,57}', '{applied,applied}', '{}', '{}', '{f,f}', '{}'".into()),
-        ("claim deliveries", deliveries::CLAIM, "(text, boolean, bigint, float8, bigint, int)", "'d', false, 2, 1, 1, 1".into()),
-        ("claim a waiting message", waiting::CLAIM, "", "'h'".into()),
+        ("claim deliveries", deliveries::CLAIM, "(text, boolean, bigint[], float8, bigint, int)", "'d', false, '{40000,40002}', 1, 1, 1".into()),
+        ("find a destination's next", "SELECT tallyhook.lock_next('destination', 'd', 2)", "", String::new()),
+        ("claim after the commit", waiting::CLAIM, "(text, boolean)", "'h', true".into()),
+        ("claim a waiting message", waiting::CLAIM, "(text, boolean)", "'h', false".into()),
         ("replace claims", access::DROP_CLAIMS, "(jsonb)", format!("'{}'", json!([with_kind("o7", "order")]))),
         ("look for announcements", announcements::IS_DUE, "", String::new()),
         ("list open objects", sweeps::LIST_OPEN, "", "'s', '', 'o2', 8".into()),
@@ -76,6 +78,8 @@ async fn check_all(pool: &Pool, statistics: &str) {
     let mut too_costly = Vec::new();
     for (name, sql, types, arguments) in statements() {
         let mut tx = pool.begin().await.unwrap();
+        // A function reads the catalog when it is first called.
+        tx.script("SELECT tallyhook.lock_next('queue', '', 1), tallyhook.head_for('', false), tallyhook.is_behind(0, NULL)".into()).await.unwrap();
         tx.script(format!("PREPARE hot{types} AS {sql}")).await.expect(name);
         let arguments = if arguments.is_empty() { arguments } else { format!("({arguments})") };
         let explain = format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) EXECUTE hot{arguments}");

@@ -66,7 +66,7 @@ pub async fn pass(shared: &Shared) -> store::Result<Duration> {
     let result = contain(apply(shared, &mut tx, &ids, behind)).await;
     match end(tx, result).await {
         Ok(Committed { receipt, woken, lanes, next_due }) => {
-            receipt.report(&shared.context);
+            shared.wake_recipients(&receipt.report(&shared.context));
             shared.wake(woken);
             lanes.into_iter().for_each(|work| shared.lanes.mark_due(work.first_attempts(), None));
             // With nothing applied, the only reason to look again soon is an event that was parked.
@@ -131,7 +131,7 @@ async fn apply(
         .filter_map(|event| Claimed::read(&shared.context.config, event).ok())
         .collect();
     let prepared = prepare(shared, tx, &mut claimed).await?;
-    let mut plan = Plan::new(&prepared, shared.subscribers(&prepared.loaded), &claimed);
+    let mut plan = Plan::new(&prepared, shared.subscribers(&prepared.loaded.recipients), &claimed);
 
     let (mut isolated, mut stopped_lines) = (Vec::new(), HashSet::new());
     let mut readable = claimed.iter().peekable();

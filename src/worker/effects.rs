@@ -12,7 +12,7 @@ use crate::store::erasure::{self, Scrub};
 use crate::store::events::{self, Event, Finished};
 use crate::store::lines::{self, Woken};
 use crate::store::load::Loaded;
-use crate::store::messages::{self, Addressed};
+use crate::store::messages::{self, Addressed, Recipients};
 use crate::store::state::{self, Drift};
 use crate::store::{Result, Tx, access, fetches, joined};
 
@@ -97,12 +97,13 @@ impl Effects<'_> {
     }
 
     pub fn receipt(&self) -> Receipt {
-        let processed = |Finished { event, outcome, .. }: &Finished| {
+        let processed = |Finished { event, outcome, livemode, .. }: &Finished| {
             let (source, event_id) = (event.source.clone(), event.event_id.clone());
             Some(Processed {
                 source,
                 event_id,
                 outcome: (*outcome)?,
+                livemode: *livemode,
                 occurred_at: event.occurred_at,
             })
         };
@@ -110,7 +111,7 @@ impl Effects<'_> {
         Receipt {
             events: self.finished.iter().filter_map(processed).collect(),
             overtaken: overtaken.map(|message| message.head.clone()).collect(),
-            deliveries: self.messages.iter().any(|message| !message.destinations.is_empty()),
+            recipients: Recipients::of(&self.messages),
         }
     }
 }
@@ -119,27 +120,30 @@ impl Effects<'_> {
 pub struct Receipt {
     events: Vec<Processed>,
     overtaken: Vec<Message>,
-    deliveries: bool,
+    recipients: Recipients,
 }
 
 struct Processed {
     source: String,
     event_id: String,
     outcome: Outcome,
+    livemode: Option<bool>,
     occurred_at: Timestamp,
 }
 
 impl Receipt {
-    pub fn report(self, context: &Context) {
-        for Processed { source, event_id, outcome, occurred_at } in self.events {
+    /// Returns who is to be woken.
+    pub fn report(self, context: &Context) -> Recipients {
+        for Processed { source, event_id, outcome, livemode, occurred_at } in self.events {
+            livemode
+                .into_iter()
+                .for_each(|livemode| context.metrics.applied_in_mode(&source, livemode));
             context.metrics.processed(&source, outcome, occurred_at);
             debug!(source, event_id, outcome = outcome.as_str(), "Processed an event");
         }
         for Message { source, event_id, .. } in self.overtaken {
             error!(source, event_id, "A message was overtaken; see `dead_letters`");
         }
-        if self.deliveries {
-            context.deliveries_queued.notify_waiters();
-        }
+        self.recipients
     }
 }

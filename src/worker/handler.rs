@@ -3,12 +3,12 @@
 use async_trait::async_trait;
 use sqlx::PgConnection;
 
-use crate::billing::message::Message;
+use crate::billing::message::{Interest, Message};
 
 /// Why a [`Handler`] failed. Its text becomes the event's `last_error`.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Rust code that runs inside an event's transaction.
+/// Rust code that runs inside an event's transaction, or in one of its own just after it.
 ///
 /// What it writes through `transaction` commits with the event, exactly once. An error, a panic
 /// or `worker.handler_timeout` rolls the event back and costs one attempt. Anything else that it
@@ -18,8 +18,20 @@ pub trait Handler: Send + Sync + 'static {
     /// Names it in errors and in `dead_letters`.
     fn name(&self) -> &str;
 
-    /// The message types that it wants. `*` matches anything, dots included.
+    /// The message types that it wants. `*` matches anything, dots included, and commas separate
+    /// several patterns.
     fn pattern(&self) -> &str;
+
+    /// Whether each message runs in a transaction of its own once its event has committed, so that
+    /// a failure holds up no billing state. It still commits exactly once.
+    fn after_commit(&self) -> bool {
+        false
+    }
+
+    /// The only mode that it wants. `None` is both.
+    fn livemode(&self) -> Option<bool> {
+        None
+    }
 
     /// Acts on one message. It must not block its thread.
     ///
@@ -30,4 +42,8 @@ pub trait Handler: Send + Sync + 'static {
         message: &Message,
         transaction: &mut PgConnection,
     ) -> Result<(), HandlerError>;
+}
+
+pub fn interest(handler: &dyn Handler) -> Interest<'_> {
+    Interest { pattern: handler.pattern(), livemode: handler.livemode(), sources: None }
 }

@@ -34,7 +34,7 @@ pub async fn pass(shared: &Shared, slot: &Slot<'_>) -> store::Result<()> {
     };
     match ended.await {
         Ok(Some((receipt, woken))) => {
-            receipt.report(&shared.context);
+            shared.wake_recipients(&receipt.report(&shared.context));
             shared.wake(woken);
         }
         Ok(None) => {}
@@ -118,9 +118,12 @@ async fn apply(
     }
     let prepared = prepare(shared, tx, slice::from_mut(&mut claimed)).await?;
     prepared.obstacle(&claimed).map_or(Ok(()), Err)?;
-    let mut effects =
-        Plan::new(&prepared, shared.subscribers(&prepared.loaded), slice::from_ref(&claimed))
-            .draft(&claimed);
+    let mut effects = Plan::new(
+        &prepared,
+        shared.subscribers(&prepared.loaded.recipients),
+        slice::from_ref(&claimed),
+    )
+    .draft(&claimed);
 
     let work = findings.work.insert(effects.work());
     if !effects.calls.is_empty() && !slot.switch_to(work) {

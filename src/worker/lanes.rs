@@ -74,7 +74,7 @@ impl Board {
             || self.slots.iter().enumerate().filter(|(at, _)| *at != slot).flat_map(|(_, one)| one);
         let free = SLOTS - others().count();
         let held = others().filter(|other| other.counts_against(&lane.work)).count();
-        let one_at_a_time = lane.retrying || matches!(lane.work, Work::Blocked | Work::Waiting(_));
+        let one_at_a_time = lane.retrying || lane.work == Work::Blocked;
         free > held
             && !(one_at_a_time && others().any(|other| other.lane == *lane))
             // The last slot is for first attempts.
@@ -136,6 +136,13 @@ impl Slot<'_> {
     pub fn found(&self, due_at: Timestamp) {
         self.progress(|progress| progress.scan_start = Some(due_at - OVERLAP));
         self.lanes.changed.notify_one();
+    }
+
+    /// Another slot may have found nothing only because this one's work stood in its way.
+    pub fn finished(&self) {
+        let mut board = self.lanes.board.lock().unwrap();
+        let tick = board.next_tick();
+        board.lanes.entry(self.lane.clone()).or_default().due_at = Some(tick);
     }
 
     /// For an event that turns out to belong to another lane. Returns false if that has no room.

@@ -5,15 +5,15 @@ use serde_json::Value;
 use super::call::{Call, Callee};
 use super::claimed::Claimed;
 use super::effects::Effects;
-use super::handler::Handler;
-use crate::billing::message::{Message, matches, message_id};
+use super::handler::{self, Handler};
+use crate::billing::message::{Interest, Message, message_id};
 use crate::billing::{Change, Object};
-use crate::config::Destination;
-use crate::store::load::SqlHandler;
+use crate::config::{Destination, Format};
 use crate::store::messages::{Addressed, Owed};
+use crate::store::recipients::{Recipient, RecipientKind, SqlRecipients};
 
 pub struct Subscribers<'a> {
-    pub sql: &'a [SqlHandler],
+    pub sql: &'a SqlRecipients,
     pub rust: &'a [Box<dyn Handler>],
     pub destinations: &'a [Destination],
 }
@@ -96,33 +96,52 @@ impl<'a> Subscribers<'a> {
             Family::Changed => (format!("changed.{kind}"), None),
             Family::Became(status) => (format!("became.{kind}.{status}"), None),
         };
-        let is_news =
-            |wants: &dyn Fn(&str) -> bool| wants(&message_type) && !told_as.is_some_and(wants);
+        let wants = |interest: Interest, name: &str| {
+            interest.wants(&event.source, claimed.parsed.livemode, name)
+        };
+        let is_news = |interest| {
+            wants(interest, &message_type) && !told_as.is_some_and(|name| wants(interest, name))
+        };
 
-        // Handlers that run now, and those for which the message goes into the outbox.
-        let (mut callees, mut handlers) = (Vec::new(), Vec::new());
-        for handler in self.sql.iter().filter(|handler| matches(&handler.pattern, &message_type)) {
+        // Handlers that run now, and the recipients for which the message goes into the outbox.
+        let (mut callees, mut recipients) = (Vec::new(), Vec::new());
+        let mut queue_for = |kind, name: &str, is_ordered| {
+            recipients.push(Recipient { kind, name: name.into(), is_ordered })
+        };
+        for handler in &self.sql.handlers {
+            let (name, function) = (&handler.subscription.name, &handler.function);
             // One function may be registered under both of the twins' names.
-            let alike = || self.sql.iter().filter(|other| other.function == handler.function);
-            if is_news(&|name| alike().any(|other| matches(&other.pattern, name))) {
-                match handler.paused {
-                    true => handlers.push(handler.name.clone()),
-                    false => callees
-                        .push(Callee::Sql { name: &handler.name, function: &handler.function }),
-                }
+            let mut alike = self.sql.handlers.iter().filter(|other| other.function == *function);
+            if !wants(handler.subscription.interest(), &message_type)
+                || told_as.is_some_and(|name| {
+                    alike.any(|other| wants(other.subscription.interest(), name))
+                })
+            {
+                continue;
+            }
+            match handler.paused || handler.after_commit || topic.overtaken {
+                true => queue_for(RecipientKind::Handler, name, handler.after_commit),
+                false => callees.push(Callee::Sql { name, function }),
             }
         }
-        let rust = self.rust.iter().filter(|one| is_news(&|name| matches(one.pattern(), name)));
-        callees.extend(rust.map(|handler| Callee::Rust(handler.as_ref())));
-        if topic.overtaken {
-            handlers.extend(callees.drain(..).map(|callee| callee.name().into()));
+        for rust in
+            self.rust.iter().map(Box::as_ref).filter(|rust| is_news(handler::interest(*rust)))
+        {
+            match rust.after_commit() || topic.overtaken {
+                true => queue_for(RecipientKind::Handler, rust.name(), rust.after_commit()),
+                false => callees.push(Callee::Rust(rust)),
+            }
+        }
+        for queue in self.sql.queues.iter().filter(|queue| is_news(queue.interest())) {
+            queue_for(RecipientKind::Queue, &queue.name, true);
         }
         let own = matches!(topic.family, Family::Own { .. });
-        let destinations: Vec<String> = (self.destinations.iter())
-            .filter(|one| is_news(&|name| one.wants(&event.source, *event.origin, name, own)))
-            .map(|destination| destination.name.clone())
-            .collect();
-        if callees.is_empty() && handlers.is_empty() && destinations.is_empty() {
+        for destination in self.destinations {
+            if destination.takes(*event.origin, own) && is_news(destination.interest()) {
+                queue_for(RecipientKind::Destination, &destination.name, destination.is_ordered);
+            }
+        }
+        if callees.is_empty() && recipients.is_empty() {
             return;
         }
 
@@ -133,15 +152,33 @@ impl<'a> Subscribers<'a> {
             payload,
         }));
         let (news, overtaken) = (topic.news(event.id), topic.overtaken);
-        draft.messages.push(Addressed {
-            event_row: event.id,
+        draft.messages.push(Addressed { event_row: event.id, head, recipients, overtaken, news });
+    }
+
+    /// `None` if nobody wants it. Every recipient gets announcements from the outbox, and in order.
+    pub fn address_announcement(&self, event_row: i64, head: Message) -> Option<Addressed> {
+        let sql = self
+            .sql
+            .handlers
+            .iter()
+            .map(|one| (&*one.subscription.name, one.subscription.interest()));
+        let rust = self.rust.iter().map(|one| (one.name(), handler::interest(one.as_ref())));
+        let handlers = sql.chain(rust).map(|one| (RecipientKind::Handler, one));
+        let queues =
+            self.sql.queues.iter().map(|one| (RecipientKind::Queue, (&*one.name, one.interest())));
+        let destinations = (self.destinations.iter().filter(|one| one.format != Format::Relay))
+            .map(|one| (RecipientKind::Destination, (&*one.name, one.interest())));
+        let recipients: Vec<Recipient> = (handlers.chain(queues).chain(destinations))
+            .filter(|(_, (_, interest))| interest.wants_announcement(&head))
+            .map(|(kind, (name, _))| Recipient { kind, name: name.into(), is_ordered: true })
+            .collect();
+        (!recipients.is_empty()).then_some(Addressed {
+            event_row,
             head,
-            destinations,
-            handlers,
-            overtaken,
-            news,
-            subject: None,
-        });
+            recipients,
+            overtaken: false,
+            news: None,
+        })
     }
 }
 
@@ -163,6 +200,7 @@ impl Topic<'_> {
             first_time: self.first_time,
             preexisting: about.is_some_and(|about| about.preexisting),
             user_id: None,
+            rerun_of: None,
             object: about.map_or(Value::Null, |about| about.object.describe(about.uncertain)),
             payload: None,
         }

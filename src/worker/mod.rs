@@ -32,13 +32,45 @@ use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 use tracing::warn;
 
+use crate::billing::message::Interest;
+use crate::config::{Config, Format};
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
+use crate::store::recipients::{self, Configured, RecipientKind};
 use crate::store::{self, Plans, Pool, queue};
 pub use handler::{Handler, HandlerError};
 use lane::{Lane, Work};
 use shared::{BATCH_WORKERS, Shared};
 
 const STRANDED_EVERY: Duration = Duration::from_millis(500);
+
+/// Records this worker's destinations, Rust handlers and retries, for the SQL functions that need them.
+pub async fn register(
+    config: &Config,
+    database: &PgConnectOptions,
+    handlers: &[Box<dyn Handler>],
+) -> store::Result<()> {
+    let configured = |kind, name, Interest { pattern, livemode, sources }| Configured {
+        kind,
+        name,
+        pattern,
+        livemode,
+        sources,
+        origins: None,
+        is_relay: false,
+        is_ordered: true,
+    };
+    let rust = handlers
+        .iter()
+        .map(|one| configured(RecipientKind::Handler, one.name(), handler::interest(one.as_ref())));
+    let destinations = config.destinations.iter().map(|one| Configured {
+        origins: Some(&one.origins),
+        is_relay: one.format == Format::Relay,
+        is_ordered: one.is_ordered,
+        ..configured(RecipientKind::Destination, &one.name, one.interest())
+    });
+    let pool = Pool::new(database, 1, Duration::from_secs(10), Plans::Fresh);
+    recipients::register(&pool, &Vec::from_iter(rust.chain(destinations)), config.retries).await
+}
 
 pub fn spawn(
     tasks: &mut JoinSet<()>,

@@ -60,6 +60,7 @@ impl<'a> Plan<'a> {
         let mut finished = Finished {
             event,
             outcome: (!event.done).then_some(Outcome::Ignored),
+            livemode: content.livemode.filter(|_| !event.done && !parsed.other_mode),
             links: None,
             twin_event_id: content.twin.as_ref().and_then(|twin| twin.event_id.as_deref()),
             thin: false,

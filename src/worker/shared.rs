@@ -8,19 +8,19 @@ use sqlx::postgres::PgConnectOptions;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::fault::{Failed, Fault};
-use super::handler::Handler;
+use super::handler::{self, Handler};
 use super::lane::{Work, short_name};
 use super::lanes::{Lanes, SLOTS};
 use super::messages::Subscribers;
 use super::recent::Recent;
 use super::scan_start::ScanStart;
 use super::supervisor::Supervisor;
-use crate::billing::message::is_for_announcements;
 use crate::server::context::Context;
 use crate::store::attempts::Attempt;
 use crate::store::lines::Woken;
-use crate::store::load::Loaded;
 use crate::store::locks::Backend;
+use crate::store::messages::Recipients;
+use crate::store::recipients::SqlRecipients;
 use crate::store::{Plans, Pool, Tx};
 
 pub const BATCH_WORKERS: usize = 2;
@@ -40,7 +40,7 @@ const ORDINARY_BYTES_MAX: u32 = 64 << 10;
 pub struct Shared {
     pub context: Arc<Context>,
     pub handlers: Vec<Box<dyn Handler>>,
-    /// One of this replica's Rust handlers or destinations asks for `tallyhook.*` messages.
+    /// One of this replica's Rust handlers or destinations asks for access or purchases.
     pub wants_announcements: bool,
     pub pool: Pool,
     /// For looking in on the transactions of `pool`.
@@ -67,12 +67,9 @@ impl Shared {
         let timeout = context.config.timeouts.statement;
         // One more serves the polls.
         let pool = Pool::new(database, BATCH_WORKERS + SLOTS + 1, timeout, Plans::ByIndex);
-        let wants_announcements = handlers.iter().any(|one| is_for_announcements(one.pattern()))
-            || context
-                .config
-                .destinations
-                .iter()
-                .any(|one| one.announcement_patterns().next().is_some());
+        let wants_announcements = (handlers.iter().map(|one| handler::interest(one.as_ref())))
+            .chain(context.config.destinations.iter().map(|one| one.interest()))
+            .any(|interest| interest.wants_access_or_purchases());
         Self {
             context,
             wants_announcements,
@@ -89,12 +86,8 @@ impl Shared {
         }
     }
 
-    pub fn subscribers<'a>(&'a self, loaded: &'a Loaded) -> Subscribers<'a> {
-        Subscribers {
-            sql: &loaded.handlers,
-            rust: &self.handlers,
-            destinations: &self.context.config.destinations,
-        }
+    pub fn subscribers<'a>(&'a self, sql: &'a SqlRecipients) -> Subscribers<'a> {
+        Subscribers { sql, rust: &self.handlers, destinations: &self.context.config.destinations }
     }
 
     pub fn supervisor<'a>(&'a self, backend: &'a Backend, timeout: Duration) -> Supervisor<'a> {
@@ -133,6 +126,15 @@ impl Shared {
     pub fn may_share_batch(&self, name: &str) -> bool {
         let is_rust = self.handlers.iter().any(|handler| short_name(handler.name()) == name);
         !is_rust && !self.distrusted.contains(name)
+    }
+
+    pub fn wake_recipients(&self, Recipients { handlers, has_destinations }: &Recipients) {
+        for handler in handlers {
+            self.lanes.mark_due(Work::Waiting(handler.clone()).first_attempts(), None);
+        }
+        if *has_destinations {
+            self.context.deliveries_queued.notify_waiters();
+        }
     }
 
     /// Tells the workers of events that a committed transaction has woken.

@@ -1,5 +1,5 @@
 //! Runs the messages that wait in the outbox for a handler. Each has a transaction of its own,
-//! except that a quick SQL handler takes a backlog of announcements together.
+//! except that a quick SQL handler without `after_commit` takes a backlog of announcements together.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::billing::Object;
 use crate::billing::message::Message;
 use crate::store::attempts::Attempt;
 use crate::store::locks::{self, lock_key};
-use crate::store::waiting::{self, Taken};
+use crate::store::waiting::{self, DueMessage, Taken};
 use crate::store::{self, Tx, state};
 
 const RUN_MAX: i64 = 128;
@@ -24,15 +24,32 @@ const DISTRUST: Duration = Duration::from_secs(10);
 
 pub async fn pass(shared: &Shared, slot: &Slot<'_>, handler: &str) -> store::Result<()> {
     let mut tx = shared.pool.begin().await?;
-    let Some(due) = waiting::claim(&mut tx, handler).await? else {
+    let after_commit =
+        shared.handlers.iter().any(|rust| rust.name() == handler && rust.after_commit());
+    let Some(due) = waiting::claim(&mut tx, handler, after_commit).await? else {
         slot.found_nothing();
         return tx.rollback().await;
     };
+    if due.after_commit {
+        shared.lanes.changed.notify_one();
+    }
+    let tried = try_message(shared, slot, tx, handler, due).await;
+    slot.finished();
+    tried
+}
+
+async fn try_message(
+    shared: &Shared,
+    slot: &Slot<'_>,
+    mut tx: Tx<'_>,
+    handler: &str,
+    due: DueMessage,
+) -> store::Result<()> {
     if due.is_behind {
         waiting::hold_back(&mut tx, due.id).await?;
         return tx.commit().await;
     }
-    if due.is_announcement && shared.may_share_batch(short_name(handler)) {
+    if !due.has_event && !due.after_commit && shared.may_share_batch(short_name(handler)) {
         let run = waiting::take_run(&mut tx, handler, due.id, RUN_MAX).await?;
         if !run.is_empty() {
             // A failure makes the handler distrusted, and then each message is tried alone.
@@ -84,7 +101,7 @@ async fn run(
         return Err(Fault::Vanished);
     }
     let Some(taken) = waiting::take(tx, attempt).await? else { return Ok(()) };
-    let Taken { function, head: Json(mut head), payload, has_failed, even_if_overtaken } = taken;
+    let Taken { function, head: Json(mut head), payload, may_be_passed, even_if_overtaken } = taken;
     let rust = || shared.handlers.iter().find(|handler| handler.name() == name);
     let callee = match &function {
         Some(function) => Callee::Sql { name, function },
@@ -92,9 +109,8 @@ async fn run(
         None => Callee::Rust(rust().ok_or(Fault::Busy)?.as_ref()),
     };
 
-    // First attempts run in order, so only a message that has failed can have been passed.
     let passable =
-        head.object["id"].as_str().filter(|_| has_failed && head.r#type.starts_with("became."));
+        head.object["id"].as_str().filter(|_| may_be_passed && head.r#type.starts_with("became."));
     let wait = passable.map_or(Duration::ZERO, |_| OBJECT_WAIT);
     let locked = locks::lock_objects(
         tx,

@@ -314,7 +314,7 @@ async fn a_bad_argument_gets_an_error_that_names_it() {
 #[tokio::test]
 async fn the_app_level_reads_and_links_and_only_an_operator_decides() {
     let app = shop("").await;
-    app.witness("tallyhook.*").await;
+    app.witness(ACCESS_AND_PURCHASES).await;
     app.apply(&[&adas(0, "past_due", json!({})), &adas_order(json!({}))]).await;
     let reads = "SELECT can('ada', 'lifetime'), (SELECT count(*) FROM access('ada')), link_user('bob', 'stripe', 'cus_9'),
         unlink_user('stripe', 'cus_9'), (SELECT count(g.*::text) FROM grants g), (SELECT count(p.*::text) FROM purchases p),
@@ -327,8 +327,7 @@ async fn the_app_level_reads_and_links_and_only_an_operator_decides() {
         "set_policy(grace => '1 day')",
     ];
     for (level, may_decide) in [("app", false), ("support", false), ("operator", true)] {
-        let role = format!("{level}_{}", fastrand::u64(..));
-        app.sql(&format!("CREATE ROLE {role}; SELECT grant_access('{role}', '{level}')")).await;
+        let role = app.role(level).await;
         let as_role = async |sql: &str| app.try_sql(&format!("SET LOCAL ROLE {role}; {sql}")).await;
         assert_eq!(as_role(reads).await.as_deref(), Ok("t|1|||2|1|1|2"));
         for decision in decisions {
@@ -402,7 +401,7 @@ async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown()
 #[tokio::test]
 async fn erasure_ends_a_users_access_tells_of_it_and_then_forgets_their_id() {
     let app = shop("").await;
-    app.witness("tallyhook.*").await;
+    app.witness(ACCESS_AND_PURCHASES).await;
     app.handler("all_events", "*", "NULL").await;
     app.sql("SELECT link_user('ada', 'stripe', 'cus_1'), give_plan('ada', 'lifetime', note => 'for ada')").await;
     app.apply(&[&adas(0, "active", json!({})), &adas_order(json!({"customer": "cus_1"}))]).await;

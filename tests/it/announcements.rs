@@ -6,7 +6,7 @@ const ACCESS: &str = "plan,quantity,state";
 
 async fn witnessed(settings: &str) -> App {
     let app = shop(settings).await;
-    app.witness("tallyhook.*").await;
+    app.witness(ACCESS_AND_PURCHASES).await;
     app
 }
 
@@ -67,7 +67,7 @@ async fn plans_policy_rebuilds_and_a_new_consumer_send_nothing_but_later_changes
     app.handler("star", "*", "ASSERT message ->> 'type' NOT LIKE 'tallyhook.%'").await;
     app.apply(&[&adas(0, "active", json!({})), &adas_order(json!({}))]).await;
     app.check("SELECT count(*) FROM notices", "0").await;
-    app.witness("tallyhook.*").await;
+    app.witness(ACCESS_AND_PURCHASES).await;
     app.sql(PLANS).await;
     app.sql("SELECT define_plan('gone', '{prod_1}'); SELECT remove_plan('gone')").await;
     app.run(&["rebuild"]).await.success();
@@ -135,7 +135,7 @@ const FAILS_FOR_ADA: &str = "IF message ->> 'user_id' = 'ada' AND message ->> 't
 async fn a_failing_message_holds_back_only_its_own_users_later_ones() {
     let app = shop("worker.max_attempts = 1000").await;
     app.sql("CREATE TABLE broken AS SELECT 1").await;
-    app.handler("witness", "tallyhook.*", FAILS_FOR_ADA).await;
+    app.handler("witness", ACCESS_AND_PURCHASES, FAILS_FOR_ADA).await;
     app.sql("SELECT give_plan('ada', 'pro')").await;
     app.until("SELECT attempts > 0 FROM waiting_messages", "t").await;
     app.sql("SELECT take_plan('ada', 'pro'), give_plan('bob', 'pro')").await;
@@ -151,7 +151,7 @@ async fn a_failing_message_holds_back_only_its_own_users_later_ones() {
 async fn a_dead_message_is_not_replayed_over_later_news() {
     let app = shop("worker.max_attempts = 1\nretention.payloads = '200ms'").await;
     app.sql("CREATE TABLE broken AS SELECT 1").await;
-    app.handler("witness", "tallyhook.*", FAILS_FOR_ADA).await;
+    app.handler("witness", ACCESS_AND_PURCHASES, FAILS_FOR_ADA).await;
     app.sql("SELECT give_plan('ada', 'pro'), give_plan('ada', 'lifetime')").await;
     app.until("SELECT count(*) FROM dead_letters", "2").await;
     app.sql("DELETE FROM broken; SELECT take_plan('ada', 'pro')").await;
@@ -180,7 +180,7 @@ async fn a_destination_gets_a_users_messages_in_order_and_retention_drops_them()
     app.until("SELECT announcing FROM stored_policy", "t").await;
     for (count, call) in ["give_plan", "take_plan", "give_plan"].iter().enumerate() {
         app.sql(&format!("SELECT {call}('ada', 'pro')")).await;
-        app.until("SELECT count(last_error) FROM deliveries", &(count + 1).to_string()).await;
+        app.until("SELECT count(*) FROM deliveries", &(count + 1).to_string()).await;
     }
     receiver.reply(Reply::OK);
     app.until("SELECT count(*) FROM messages", "0").await;
@@ -227,10 +227,15 @@ async fn a_purchase_that_was_announced_from_the_metadata_is_corrected_by_the_rea
 }
 
 #[tokio::test]
-async fn what_arrives_while_the_first_recipient_is_being_added_is_revoked_later() {
-    let app = shop("").await;
+async fn what_arrives_while_the_first_plan_is_being_defined_is_revoked_later() {
+    let app = App::start("").await;
     app.handler("witness", "nothing", RECORD).await;
-    let adding = app.hold("SELECT add_handler('witness', 'tallyhook.*', 'witness')").await;
+    let adding = app
+        .hold(
+            "SELECT set_policy(test_mode => true), define_plan('pro', '{prod_1}'),
+        add_handler('witness', 'tallyhook.access.*', 'witness')",
+        )
+        .await;
     app.apply(&[&adas(0, "active", json!({}))]).await;
     adding.commit().await.unwrap();
     app.until("SELECT must_recheck FROM stored_policy", "f").await;
@@ -241,7 +246,7 @@ async fn what_arrives_while_the_first_recipient_is_being_added_is_revoked_later(
 #[tokio::test]
 async fn a_redelivery_does_not_undo_later_news() {
     let receiver = Receiver::start(Reply::OK).await;
-    let app = shop(&receiver.settings("crm", "on = ['tallyhook.*']")).await;
+    let app = shop(&receiver.settings("crm", "on = ['tallyhook.access.*']")).await;
     app.until("SELECT announcing FROM stored_policy", "t").await;
     for (count, call) in [(1, "give_plan"), (2, "take_plan")] {
         app.sql(&format!("SELECT {call}('ada', 'pro')")).await;

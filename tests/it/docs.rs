@@ -9,10 +9,41 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
     text.split(&opening).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
 }
 
+/// Runs the recipes under the roles that they name, beside a server that has no more than its own level.
 async fn with_recipes(settings: &str) -> App {
-    let app = App::start(settings).await;
-    app.sql(&blocks("docs/recipes.md", "sql").concat()).await;
+    let database = Database::migrated("").await;
+    let [server, operator, shop] = [
+        database.role("server").await,
+        database.role("operator").await,
+        database.role("app").await,
+    ];
+    database.sql(&format!("CREATE SCHEMA shop AUTHORIZATION {shop}")).await;
+    let host = database.url.split_once('@').unwrap().1;
+    database.configure(&format!("database.url = 'postgres://{server}:p@{host}'\n{settings}"));
+    let app = App { server: database.replica(&["--no-migrate"]).await, database };
+    let roles = [
+        ("-- As your application", &shop),
+        ("-- As the server", &server),
+        ("-- As an operator", &operator),
+    ];
+    for sql in blocks("docs/recipes.md", "sql") {
+        let (_, role) = roles
+            .iter()
+            .find(|(opening, _)| sql.starts_with(opening))
+            .expect("each block names its role");
+        app.sql(&format!("SET LOCAL ROLE {role}; {}", sql.replace("tallyhook_server", &server)))
+            .await;
+    }
+    app.sql(&format!("CREATE TABLE roles AS SELECT '{operator}' AS operator")).await;
     app
+}
+
+/// Applies the events as live ones, and waits for the handlers.
+async fn apply_live(app: &App, events: &[&Value]) {
+    for event in events {
+        app.apply(&[&with((*event).clone(), json!({"livemode": true}))]).await;
+    }
+    app.settle().await;
 }
 
 #[tokio::test]
@@ -37,12 +68,25 @@ async fn all_the_sql_and_settings_in_the_docs_run() {
     assert!(ran > 10);
 }
 
-#[test]
-fn each_alert_has_a_section_in_the_runbook() {
+#[tokio::test]
+async fn each_alert_has_a_prometheus_rule_and_a_section_in_the_runbook() {
     let [rules, runbook] = ["config/alerts.yml", "docs/runbook.md"]
         .map(|file| std::fs::read_to_string(project_file(file)).unwrap());
-    let alerts = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: "));
-    assert!(alerts.eq(runbook.lines().filter_map(|line| line.strip_prefix("## "))));
+    let (mut headings, mut names) = (Vec::new(), Vec::new());
+    for rule in rules.split("- alert: ").skip(1) {
+        let title = rule.lines().next().unwrap();
+        let name = rule
+            .split_once("tallyhook_alert{name=\"")
+            .map(|(_, rest)| rest.split('"').next().unwrap());
+        headings.push(name.map_or(title.into(), |name| format!("{name} ({title})")));
+        names.extend(name);
+    }
+    assert!(headings.iter().eq(runbook.lines().filter_map(|line| line.strip_prefix("## "))));
+    names.sort_unstable();
+    Database::migrated("")
+        .await
+        .check("SELECT name FROM alert_thresholds ORDER BY name COLLATE \"C\"", &names.join("\n"))
+        .await;
 }
 
 #[tokio::test]
@@ -57,16 +101,26 @@ async fn an_order_is_fulfilled_once_and_the_rerun_finds_only_what_was_missed() {
             paid_checkout(&format!("cs_{order}"), order),
         )
     };
-    app.apply(&[
-        &report("e1", "completed", "order-1"),
-        &report("e2", "async_payment_succeeded", "order-1"),
-        &report("e3", "completed", "order-2"),
-    ])
+    app.apply(&[&report("e0", "completed", "order-1")]).await;
+    app.settle().await;
+    app.check("SELECT units FROM shop.stock", "10").await;
+    apply_live(
+        &app,
+        &[
+            &report("e1", "completed", "order-1"),
+            &report("e2", "async_payment_succeeded", "order-1"),
+            &report("e3", "completed", "order-2"),
+        ],
+    )
     .await;
     app.check("SELECT units FROM shop.stock", "8").await;
     app.sql("INSERT INTO shop.orders VALUES ('order-2', 'mug', 3)").await;
-    app.sql(blocks("docs/recipes.md", "sql").last().unwrap()).await;
+    let (rerun, operator) =
+        (blocks("docs/recipes.md", "sql").pop().unwrap(), app.sql("TABLE roles").await);
+    app.sql(&format!("SET LOCAL ROLE {operator}; {rerun}")).await;
+    app.settle().await;
     app.check("SELECT units FROM shop.stock", "5").await;
+    app.check("SELECT DISTINCT actor FROM audit_log WHERE action = 'rerun'", &operator).await;
 }
 
 #[tokio::test]
@@ -76,12 +130,15 @@ async fn only_a_new_subscriber_is_welcomed_and_only_once() {
         subscription("sub_old", "active"),
         json!({"customer": "cus_old", "created": 1_600_000_000}),
     );
-    app.apply(&[
-        &event("e0", "customer.subscription.updated", 0, old),
-        &subscription_is("e1", 1, "active"),
-        &subscription_is("e2", 2, "past_due"),
-        &subscription_is("e3", 3, "active"),
-    ])
+    apply_live(
+        &app,
+        &[
+            &event("e0", "customer.subscription.updated", 0, old),
+            &subscription_is("e1", 1, "active"),
+            &subscription_is("e2", 2, "past_due"),
+            &subscription_is("e3", 3, "active"),
+        ],
+    )
     .await;
     app.check("SELECT customer_id, template FROM shop.mail", "cus_1|welcome").await;
 }
@@ -93,9 +150,9 @@ async fn dunning_stops_at_the_payment_though_a_failure_arrives_later() {
         let invoice = json!({"object": "invoice", "id": "in_1", "customer": "cus_1", "status": status, "attempt_count": count});
         event(&format!("e{count}"), &format!("invoice.{name}"), count, invoice)
     };
-    app.apply(&[&attempt(1, "payment_failed", "open")]).await;
+    apply_live(&app, &[&attempt(1, "payment_failed", "open")]).await;
     app.check("SELECT template, about FROM shop.mail", "reminder|in_1").await;
-    app.apply(&[&attempt(3, "paid", "paid"), &attempt(2, "payment_failed", "open")]).await;
+    apply_live(&app, &[&attempt(3, "paid", "paid"), &attempt(2, "payment_failed", "open")]).await;
     app.check("TABLE shop.mail", "").await;
 }
 

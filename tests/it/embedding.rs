@@ -73,7 +73,7 @@ async fn a_rust_handler_commits_with_its_event_and_each_failure_is_one_attempt()
     let database = Database::new("worker.handler_timeout = '1s'\nworker.max_attempts = 2").await;
     let ingest = database.replica(&["--role", "ingest"]).await;
     database.sql("CREATE TABLE ran (event_id text)").await;
-    tracing_subscriber::fmt().with_test_writer().init();
+    tracing_subscriber::fmt().with_test_writer().try_init().ok();
     let config = Config::load(Some(database.config.path())).unwrap();
     let exercise = async {
         send_all(&ingest, "stripe", encode((0..10).map(signup))).await;
@@ -104,4 +104,52 @@ async fn a_rust_handler_commits_with_its_event_and_each_failure_is_one_attempt()
          1|handler moody: ended the event's transaction; wh",
     )
     .await;
+}
+
+struct Mailer;
+
+#[async_trait]
+impl Handler for Mailer {
+    fn name(&self) -> &str {
+        "mailer"
+    }
+
+    fn pattern(&self) -> &str {
+        "customer.created, changed.customer"
+    }
+
+    fn after_commit(&self) -> bool {
+        true
+    }
+
+    async fn handle(&self, message: &Message, _: &mut PgConnection) -> Result<(), HandlerError> {
+        if message.origin == tallyhook::Origin::CatchUp {
+            Ok(())
+        } else {
+            Err("no mail today".into())
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_embedded_worker_runs_an_after_commit_handler_until_it_is_told_to_stop() {
+    let database = Database::new("").await;
+    let ingest = database.replica(&["--role", "ingest"]).await;
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let config = Config::load(Some(database.config.path())).unwrap();
+    let shutdown = async { stopped.await.unwrap() };
+    let worker = tokio::spawn(tallyhook::run_until(
+        config,
+        vec![Box::new(Mailer)],
+        tallyhook::Role::Worker,
+        shutdown,
+    ));
+    send(&ingest, signup(1).to_string().into()).await;
+    database
+        .until("SELECT count(*), (SELECT count(*) FROM customers) FROM dead_letters", "2|1")
+        .await;
+    database.check("SELECT catch_up('mailer')", "1").await;
+    database.until("SELECT count(delivered_at) FROM outbox", "1").await;
+    stop.send(()).unwrap();
+    worker.await.unwrap().unwrap();
 }

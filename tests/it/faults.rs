@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 
+use sqlx::{Connection, PgConnection};
+
 use crate::support::*;
 
 /// Requests that must each be acknowledged before the next is sent.
@@ -77,6 +79,44 @@ async fn storm(
     };
     tokio::join!(traffic, trouble);
     database.drain().await;
+}
+
+/// A queue's consumer whose connection is now and then killed in mid-transaction, with part of its work acknowledged.
+async fn consume_and_die(url: &str, seed: u64, kills: &Cell<usize>) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut session = async || -> sqlx::Result<()> {
+        let mut connection = PgConnection::connect(url).await?;
+        loop {
+            let mut tx = connection.begin().await?;
+            let work = "WITH claimed AS (SELECT * FROM tallyhook.claim('work')), done AS (
+                INSERT INTO consumed (id, object_id) SELECT message ->> 'id', message #>> '{object,id}' FROM claimed)
+                SELECT receipt FROM claimed";
+            let receipts: Vec<String> = sqlx::query_scalar(work).fetch_all(&mut *tx).await?;
+            let dies_at = rng.usize(..300);
+            for (place, receipt) in receipts.iter().enumerate() {
+                assert!(
+                    sqlx::query_scalar::<_, bool>("SELECT tallyhook.ack($1)")
+                        .bind(receipt)
+                        .fetch_one(&mut *tx)
+                        .await?
+                );
+                if place == dies_at {
+                    kills.set(kills.get() + 1);
+                    sqlx::query("SELECT pg_terminate_backend(pg_backend_pid())")
+                        .execute(&mut *tx)
+                        .await?;
+                }
+            }
+            tx.commit().await?;
+            if receipts.is_empty() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    };
+    loop {
+        session().await.ok();
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
 }
 
 async fn migrated() -> Database {
@@ -182,7 +222,44 @@ async fn every_acknowledged_event_takes_effect_once_through_faults() {
     let waves = (seed << 32..)
         .step_by(40)
         .map_while(|first| (expected.events < wanted).then(|| expected.wave(first, &mut rng)));
-    storm(&database, seed, waves.flatten(), wanted, faults).await;
+    let consumed = "changed.*, customer.*, charge.*";
+    database.sql(&format!("CREATE TABLE produced (n serial, id text, object_id text); CREATE TABLE consumed (LIKE produced INCLUDING ALL);
+        SELECT add_queue('work', '{consumed}')")).await;
+    database.handler("produce", consumed, "INSERT INTO produced (id, object_id) VALUES (message ->> 'id', message #>> '{object,id}')").await;
+    let kills = Cell::new(0);
+    let play = async {
+        storm(&database, seed, waves.flatten(), wanted, faults).await;
+        database.configure("");
+        let replica = database.replica(&[]).await;
+        let (mut fewest, left) = (i64::MAX, "SELECT pending FROM queues");
+        while fewest > 0 {
+            let before = fewest;
+            until("the queue shrinks", async || {
+                fewest = database.sql(left).await.parse().unwrap();
+                fewest < before
+            })
+            .await;
+        }
+        replica
+    };
+    let consumers =
+        join_all((0..3).map(|number| consume_and_die(&database.url, seed + number, &kills)));
+    let _announcer = tokio::select! {
+        replica = play => replica,
+        _ = consumers => unreachable!("they start again for ever"),
+    };
+    let lists = "SELECT object_id, array_agg(id ORDER BY n) FROM TABLE_NAME GROUP BY 1";
+    let [produced, consumed] =
+        ["produced", "consumed"].map(|table| lists.replace("TABLE_NAME", table));
+    database
+        .check(&format!("({produced} EXCEPT {consumed}) UNION ({consumed} EXCEPT {produced})"), "")
+        .await;
+    assert!(kills.get() > 0, "no consumer was killed, so that was not tested");
+    let consumed = format!(
+        "{} queued messages done once and in order, through {} kills",
+        database.sql("SELECT count(*) FROM consumed").await,
+        kills.get()
+    );
 
     let Expected { events, requests, ref history, .. } = expected;
     let counts = "SELECT count(*), count(DISTINCT message), (SELECT count(*) FROM processed_events) FROM seen";
@@ -192,12 +269,10 @@ async fn every_acknowledged_event_takes_effect_once_through_faults() {
     assert_ne!(letters, "0", "no failed message was overtaken, so that was not tested");
     database.sql("SELECT resolve(id, 'counted') FROM dead_letters WHERE overtaken").await;
     let (uncertain, rows) = (database.audit("stripe", history).await, history.truth.rows.len());
-    database.configure("");
-    let _announcer = database.replica(&[]).await;
     let access = database.audit_access(history).await;
     println!(
         "{events} events in {requests} requests, {faults} faults: {rows} rows, none wrong, {uncertain} uncertain; \
-         {} statuses in order, none untold, {letters} overtaken; {access}",
+         {} statuses in order, none untold, {letters} overtaken; {access}; {consumed}",
         expected.entries.len()
     );
 }

@@ -107,7 +107,7 @@ async fn a_key_that_may_not_read_lines_falls_back_on_the_metadata() {
 #[tokio::test]
 async fn a_key_that_is_added_later_fills_in_the_lines_of_earlier_orders() {
     let mut app = shop("").await;
-    app.witness("tallyhook.*").await;
+    app.witness(ACCESS_AND_PURCHASES).await;
     app.apply(&[&adas_order(json!({"metadata": {}}))]).await;
     assert_eq!(app.news("status").await, "");
     let api = FakeApi::start(Processor::Stripe).unwrap();
@@ -135,7 +135,7 @@ fn one_off(product: &str, amount: i64) -> Value {
 #[tokio::test]
 async fn a_sale_is_counted_and_announced_once_in_every_order_of_its_events() {
     let app = shop("").await;
-    app.witness("tallyhook.*").await;
+    app.witness(ACCESS_AND_PURCHASES).await;
     let link = json!({
         "object": "invoice_payment", "id": "inpay_1", "invoice": "in_1", "status": "paid", "payment": {"payment_intent": "pi_1"},
     });

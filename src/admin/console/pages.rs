@@ -11,6 +11,7 @@ use serde_json::json;
 use super::plot::plots;
 use super::render::{Problem, Visitor, render};
 use crate::admin::Admin;
+use crate::store::alerts;
 use crate::store::console::{self, EventFilter, SCANNED_EVENTS_MAX};
 use crate::store::operations;
 
@@ -38,7 +39,8 @@ pub async fn overview(
         .collect();
     let values = json!({
         "hours": hours, "sources": sources, "activity_sql": activity.sql,
-        "destinations": operations::destination_health(&admin.pool).await?,
+        "alerts": alerts::list(&admin.pool).await?,
+        "recipients": operations::recipient_health(&admin.pool).await?,
         "rejections": operations::rejections(&admin.pool).await?,
     });
     Ok(render("overview", Some(&visitor), values))

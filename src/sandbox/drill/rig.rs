@@ -172,7 +172,7 @@ impl Rig {
              GROUP BY 1
              UNION ALL
              SELECT handler, min(last_error) FROM tallyhook.outbox JOIN tallyhook.handlers ON name = handler
-             WHERE status IN ('pending', 'dead') AND attempts > 0 AND last_error IS NOT NULL AND event_row < 0 AND NOT paused
+             WHERE status IN ('pending', 'dead') AND attempts > 0 AND last_error IS NOT NULL AND NOT paused
              GROUP BY 1";
         let failing: Vec<(String, String)> = query_as(failing).fetch_all(&self.database).await?;
         for (name, error) in &failing {

@@ -224,8 +224,7 @@ pub async fn access(rig: &mut Rig) -> Result<Finding> {
 
 pub async fn handlers(rig: &mut Rig) -> Result<Finding> {
     let select = "SELECT count(DISTINCT h.name), count(m.id) FROM tallyhook.handlers h
-         LEFT JOIN tallyhook.messages m ON m.type LIKE replace(replace(h.pattern, '_', '\\_'), '*', '%')
-             AND (m.type LIKE 'tallyhook.%') = (h.pattern LIKE 'tallyhook.%')
+         LEFT JOIN tallyhook.messages m ON m.type LIKE ANY (tallyhook.like_patterns(h.pattern, m.type LIKE 'tallyhook.%'))
          WHERE h.name NOT IN ('tallyhook_drill', 'tallyhook_sample')";
     let (handlers, messages): (i64, i64) = query_as(select).fetch_one(&rig.database).await?;
     let mut finding = Finding::default();

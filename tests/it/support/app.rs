@@ -199,6 +199,30 @@ impl Database {
         .await;
     }
 
+    /// Makes a role with this level, and returns its name.
+    pub async fn role(&self, level: &str) -> String {
+        let role = format!("{level}_{}", fastrand::u64(..));
+        self.sql(&format!(
+            "CREATE ROLE {role} LOGIN PASSWORD 'p'; SELECT grant_access('{role}', '{level}')"
+        ))
+        .await;
+        role
+    }
+
+    /// Claims and acknowledges until the queue gives nothing, and returns its messages.
+    pub async fn consume(&self, queue: &str) -> Vec<Value> {
+        let mut messages = Vec::new();
+        loop {
+            let claimed = self
+                .sql(&format!("SELECT message FROM claim('{queue}', 1000) WHERE ack(receipt)"))
+                .await;
+            if claimed.is_empty() {
+                return messages;
+            }
+            messages.extend(claimed.lines().map(super::parse));
+        }
+    }
+
     /// Records each matching message in `seen`.
     pub async fn witness(&self, pattern: &str) {
         self.handler("witness", pattern, RECORD).await;

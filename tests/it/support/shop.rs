@@ -3,6 +3,7 @@
 use super::*;
 
 pub const DAY: i64 = 86_400;
+pub const ACCESS_AND_PURCHASES: &str = "tallyhook.access.*, tallyhook.purchase.*";
 /// Sample events are in test mode.
 pub const PLANS: &str = "SELECT set_policy(user_keys => '{metadata.user_id,reference}', test_mode => true);
     SELECT define_plan('pro', '{prod_1}', '{export}'), define_plan('lifetime', '{prod_life}', '{export}')";

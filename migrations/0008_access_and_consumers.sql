@@ -1,4 +1,4 @@
--- What each user may do: plans, whose each object is, and what has been announced. No table is rewritten.
+-- What each user may do, who consumes messages, and alerts. No table is rewritten.
 
 -- A copy of `memory -> 'standing'`, for the indexes that find the few rows that bear on access.
 ALTER TABLE tallyhook.stored_objects ADD standing text;
@@ -8,7 +8,7 @@ CREATE TABLE tallyhook.stored_policy (
     user_keys text[] NOT NULL DEFAULT '{metadata.user_id}',
     grace interval NOT NULL DEFAULT '7 days',
     test_mode boolean NOT NULL DEFAULT false,
-    -- Somebody has asked for `tallyhook.*` messages. Until then, no work is done for them.
+    -- There is a plan, or somebody has asked for its messages. Until then, no work is done for them.
     announcing boolean NOT NULL DEFAULT false,
     -- Workers that were under way when it began left no notices, so everything is looked at once more
     -- when the transactions before `recheck_after` have ended.
@@ -105,8 +105,11 @@ CREATE TABLE tallyhook.announced_holders (
     became_paid boolean NOT NULL,
     -- Set while that waits for the lines to be fetched.
     due_at timestamptz,
+    -- Set while it gives a plan to nobody.
+    unclaimed tstzrange,
     PRIMARY KEY (id, source, account, livemode, is_order)
 );
+CREATE INDEX holders_unclaimed ON tallyhook.announced_holders (upper(unclaimed)) WHERE unclaimed IS NOT NULL;
 CREATE INDEX holders_due ON tallyhook.announced_holders (due_at) WHERE due_at IS NOT NULL;
 
 CREATE TABLE tallyhook.announced_purchases (
@@ -129,6 +132,9 @@ CREATE TABLE tallyhook.announced_access (
     object jsonb NOT NULL,
     -- When the clock next changes it.
     due_at timestamptz,
+    source text,
+    account text,
+    livemode boolean NOT NULL,
     PRIMARY KEY (user_id, plan)
 );
 CREATE INDEX access_due ON tallyhook.announced_access (due_at) WHERE due_at IS NOT NULL;
@@ -140,30 +146,88 @@ CREATE TABLE tallyhook.announcements (
     head jsonb NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000, vacuum_index_cleanup = on);
 
--- A recipient gets the messages of one subject in order.
-ALTER TABLE tallyhook.outbox ADD subject text;
-
-CREATE FUNCTION tallyhook.release_next() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
-BEGIN
-    UPDATE tallyhook.outbox SET next_attempt_at = now() WHERE attempts = 0 AND next_attempt_at > now() AND id = (
-        SELECT id FROM tallyhook.outbox WHERE subject = NEW.subject AND status = 'pending'
-            AND (handler, destination) IS NOT DISTINCT FROM (NEW.handler, NEW.destination)
-        ORDER BY subject, status, id LIMIT 1);
-    IF NEW.status = 'delivered' AND NEW.event_row < 0 THEN
-        -- To replay an earlier announcement now would leave the recipient with the older state.
-        UPDATE tallyhook.dead_letters SET overtaken = true WHERE outbox_id = ANY (ARRAY(
-            SELECT id FROM tallyhook.outbox WHERE subject = NEW.subject AND status = 'dead' AND id < NEW.id
-                AND (handler, destination) IS NOT DISTINCT FROM (NEW.handler, NEW.destination)
-                AND tallyhook.have_one_topic(message_id, NEW.message_id)));
-    END IF;
-    RETURN NULL;
-END $$;
-CREATE TRIGGER release_next AFTER UPDATE OF status ON tallyhook.outbox
-    FOR EACH ROW WHEN (NEW.subject IS NOT NULL AND NEW.status <> 'pending') EXECUTE FUNCTION tallyhook.release_next();
-
 -- Erased users whose id is still in messages that have to go out first.
 CREATE TABLE tallyhook.departing_users (
     user_id text PRIMARY KEY,
     -- Also the `occurred_at` of the erasure's notices.
     erased_at timestamptz NOT NULL
+);
+
+ALTER TABLE tallyhook.handlers
+    ADD after_commit boolean NOT NULL DEFAULT false,
+    ADD livemode boolean,
+    ADD source text;
+
+CREATE TABLE tallyhook.stored_queues (
+    name text PRIMARY KEY,
+    pattern text NOT NULL,
+    livemode boolean,
+    source text
+);
+
+-- The destinations and Rust handlers of the worker that started last, for SQL to send them the past.
+CREATE TABLE tallyhook.configured_recipients (
+    kind text NOT NULL,
+    name text NOT NULL,
+    pattern text NOT NULL,
+    livemode boolean,
+    sources text[],
+    origins text[],
+    is_relay boolean NOT NULL,
+    is_ordered boolean NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+
+-- That worker's `[worker]` settings, for `claim` and `nack`.
+CREATE TABLE tallyhook.retry_policy (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    max_attempts bigint NOT NULL DEFAULT 12,
+    retry_base interval NOT NULL DEFAULT '2 seconds',
+    retry_max interval NOT NULL DEFAULT '1 hour'
+);
+INSERT INTO tallyhook.retry_policy DEFAULT VALUES;
+
+ALTER TABLE tallyhook.outbox
+    ADD queue text,
+    -- Rows with one subject go out in order. It stands for a recipient and an object or a user.
+    ADD subject uuid,
+    -- A later message of its subject went out while this one was dead.
+    ADD is_passed boolean NOT NULL DEFAULT false,
+    DROP CONSTRAINT one_recipient,
+    -- Every row met the old constraint, so none need be read.
+    ADD CONSTRAINT one_recipient CHECK (num_nonnulls(destination, handler, queue) = 1) NOT VALID;
+ALTER TABLE tallyhook.dead_letters ADD queue text;
+
+-- When each source was first and last in a running server's config.
+CREATE TABLE tallyhook.served_sources (
+    source text PRIMARY KEY,
+    first_at timestamptz NOT NULL DEFAULT now(),
+    last_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- By the minute: requests that were refused for a reason, and the `live` and `test` events that were applied.
+CREATE TABLE tallyhook.tallies (
+    minute timestamptz NOT NULL,
+    source text NOT NULL,
+    what text NOT NULL,
+    count bigint NOT NULL,
+    PRIMARY KEY (minute, source, what)
+) WITH (fillfactor = 70);
+
+-- What `set_alert` has changed. The defaults are in the view `alert_thresholds`.
+CREATE TABLE tallyhook.changed_thresholds (
+    name text PRIMARY KEY,
+    at_least bigint,
+    duration interval,
+    enabled boolean
+);
+
+-- The alerts that have been announced as raised. '' stands for no source, or no recipient.
+CREATE TABLE tallyhook.raised_alerts (
+    name text NOT NULL,
+    source text NOT NULL,
+    recipient text NOT NULL,
+    since timestamptz NOT NULL,
+    detail text NOT NULL,
+    PRIMARY KEY (name, source, recipient)
 );

@@ -1,0 +1,142 @@
+-- What is wrong now. This is the one definition: `status`, the console, the metrics and the messages all read it.
+
+CREATE OR REPLACE VIEW tallyhook.alert_thresholds AS
+SELECT name, coalesce(c.at_least, d.at_least) AS at_least, coalesce(c.duration, d.duration) AS duration,
+    c.enabled IS NOT FALSE AS enabled
+FROM (VALUES
+    ('dead_letters', 1::bigint, interval '0'),
+    ('backlog', 1, '5 minutes'),
+    ('silence', NULL, '6 hours'),
+    ('rejections', 11, '10 minutes'),
+    ('reconcile_failing', NULL, '30 minutes'),
+    ('recipient_behind', 1, '15 minutes'),
+    ('missing_events', 1, '1 hour'),
+    ('mixed_modes', 1, '1 day'),
+    ('unclaimed', 1, '10 minutes')
+) d(name, at_least, duration) LEFT JOIN tallyhook.changed_thresholds c USING (name);
+
+CREATE OR REPLACE FUNCTION tallyhook.set_alert(
+    name text, at_least bigint DEFAULT NULL, duration interval DEFAULT NULL, enabled boolean DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    known constant tallyhook.alert_thresholds := (SELECT t FROM tallyhook.alert_thresholds t WHERE t.name = set_alert.name);
+BEGIN
+    PERFORM tallyhook.check_interval('duration', duration);
+    IF known.name IS NULL THEN
+        RAISE EXCEPTION 'there is no alert named %', name
+            USING ERRCODE = 'no_data_found', HINT = 'The view tallyhook.alert_thresholds lists them.';
+    ELSIF at_least IS NOT NULL AND known.at_least IS NULL THEN
+        PERFORM tallyhook.refuse(format('the alert %s counts nothing, so it takes no at_least', name));
+    ELSIF at_least < 1 THEN
+        PERFORM tallyhook.refuse('at_least must be 1 or more');
+    ELSIF name IN ('rejections', 'mixed_modes') AND duration > '7 days' THEN
+        PERFORM tallyhook.refuse('duration must be at most 7 days, which is how long the counts are kept');
+    END IF;
+    INSERT INTO tallyhook.changed_thresholds AS c VALUES (name, at_least, duration, enabled)
+    ON CONFLICT ON CONSTRAINT changed_thresholds_pkey DO UPDATE SET at_least = coalesce(excluded.at_least, c.at_least),
+        duration = coalesce(excluded.duration, c.duration), enabled = coalesce(excluded.enabled, c.enabled);
+    PERFORM tallyhook.audit('set_alert', NULL, NULL, NULL,
+        jsonb_build_object('name', name, 'at_least', at_least, 'duration', duration, 'enabled', enabled));
+END $$;
+
+-- A source that has left the config is neither silent nor behind.
+CREATE OR REPLACE VIEW tallyhook.current_sources AS
+SELECT s.*, served.first_at FROM tallyhook.sources s JOIN tallyhook.served_sources served USING (source)
+WHERE served.last_at > (SELECT max(last_at) FROM tallyhook.served_sources) - interval '2 minutes';
+
+CREATE OR REPLACE VIEW tallyhook.alerts AS
+SELECT t.name, nullif(found.source, '') AS source, coalesce(raised.since, found.since) AS since, found.detail, found.recipient
+FROM (SELECT *, now() - duration AS cutoff FROM tallyhook.alert_thresholds WHERE enabled OFFSET 0) t
+CROSS JOIN LATERAL (
+    SELECT source, min(died_at), count(*), format('Open dead letters: %s', count(*)), NULL
+    FROM tallyhook.dead_letters WHERE t.name = 'dead_letters' AND died_at <= t.cutoff GROUP BY source
+    UNION ALL
+    SELECT source, min(received_at), count(*), format('Events that have waited over %s: %s', t.duration, count(*)), NULL
+    FROM tallyhook.events WHERE t.name = 'backlog' AND status = 'pending' AND received_at <= t.cutoff GROUP BY source
+    UNION ALL
+    SELECT source, coalesce(last_received_at, first_at), NULL, format('No webhook has come for over %s', t.duration), NULL
+    FROM tallyhook.current_sources WHERE t.name = 'silence' AND coalesce(last_received_at, first_at) <= t.cutoff
+    UNION ALL
+    SELECT source, min(minute), sum(count),
+        format('Requests that failed verification within %s: %s (%s)', t.duration, sum(count), string_agg(DISTINCT what, ', ')), NULL
+    FROM tallyhook.tallies WHERE t.name = 'rejections' AND minute >= date_trunc('minute', t.cutoff)
+        AND what IN ('wrong_signature', 'stale_timestamp', 'future_timestamp')
+    GROUP BY source
+    UNION ALL
+    SELECT source, well_at, NULL, 'Lost webhooks are not being healed: ' || coalesce(reconcile_error, fetch_error, 'no sweep finishes'), NULL
+    FROM tallyhook.current_sources s, coalesce(last_reconciled_at, first_at) well_at, LATERAL (
+        -- A fetch's waits double from five seconds.
+        SELECT min(last_error) FROM tallyhook.fetches f WHERE f.source = s.source AND 5 * 2 ^ least(attempts - 1, 30) > extract(epoch FROM t.duration)
+    ) fetching(fetch_error)
+    WHERE t.name = 'reconcile_failing' AND reconcile_every IS NOT NULL AND (
+        fetch_error IS NOT NULL OR well_at + CASE WHEN reconcile_error IS NULL THEN 4 * reconcile_every ELSE '0' END <= t.cutoff)
+    UNION ALL
+    SELECT '', min(created_at), count(*), format('Messages that have waited over %s for the %s %s: %s', t.duration, kind, recipient, count(*)),
+        kind || ':' || recipient
+    FROM (
+        SELECT 'handler', handler, created_at, subject FROM tallyhook.outbox WHERE status = 'pending' AND handler IS NOT NULL
+        UNION ALL SELECT 'queue', queue, created_at, subject FROM tallyhook.outbox WHERE status = 'pending' AND queue IS NOT NULL
+        UNION ALL SELECT 'destination', destination, created_at, subject FROM tallyhook.outbox WHERE status = 'pending' AND destination IS NOT NULL
+    ) waiting(kind, recipient, created_at, subject)
+    -- Alerts that cannot be delivered must not raise more. They count once they are dead letters.
+    WHERE t.name = 'recipient_behind' AND created_at <= t.cutoff
+        AND subject IS DISTINCT FROM tallyhook.subject_of(kind, recipient, '{"object": {"kind": "alert"}}')
+    GROUP BY kind, recipient
+    UNION ALL
+    SELECT source, min(received_at), count(DISTINCT id),
+        format('Payment intents that succeeded with no charge event: %s. Have the endpoint send charge.*', count(DISTINCT id)), NULL
+    FROM (
+        SELECT *, max(received_at) FILTER (WHERE has_payment) OVER (PARTITION BY source) AS last_paid_at FROM (
+            SELECT e.source, e.object_id AS id, e.received_at, EXISTS (
+                SELECT FROM tallyhook.objects_by_ids p
+                WHERE p.payment_intent_id = e.object_id AND p.kind = 'payment' AND p.source = e.source OFFSET 0) AS has_payment
+            FROM (
+                SELECT source, object_id, object_kind, received_at FROM tallyhook.events
+                WHERE t.name = 'missing_events' AND status IN ('processed', 'resolved') AND (payload IS NOT NULL OR body_hash IS NOT NULL)
+                    AND received_at <= t.cutoff
+                ORDER BY received_at DESC LIMIT 2000
+            ) e
+            WHERE e.object_kind = 'payment_intent' AND EXISTS (
+                SELECT FROM tallyhook.objects_by_ids i
+                WHERE i.id = e.object_id AND i.source = e.source AND i.state ->> 'status' = 'succeeded' OFFSET 0)
+        ) intents
+    ) judged
+    -- A later intent that has its charge shows that the endpoint has been put right.
+    WHERE NOT has_payment AND received_at > coalesce(last_paid_at, '-infinity') GROUP BY source
+    UNION ALL
+    SELECT source, max(first_at), min(count),
+        format('Both live and test events came within %s. Set the source''s livemode, or filter each recipient.', t.duration), NULL
+    FROM (
+        SELECT source, min(minute) AS first_at, sum(count) AS count FROM tallyhook.tallies
+        WHERE t.name = 'mixed_modes' AND minute >= date_trunc('minute', t.cutoff) AND what IN ('live', 'test') GROUP BY source, what
+    ) modes GROUP BY source HAVING count(*) = 2
+    UNION ALL
+    SELECT source, min(lower(unclaimed)), count(*), format('Subscriptions and orders that give a plan to no user: %s', count(*)), NULL
+    FROM tallyhook.announced_holders h
+    WHERE t.name = 'unclaimed' AND unclaimed IS NOT NULL AND upper(unclaimed) > now() AND lower(unclaimed) <= t.cutoff
+        AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source) OFFSET 0)
+    GROUP BY source
+) found(source, since, count, detail, recipient)
+LEFT JOIN tallyhook.raised_alerts raised
+    ON (raised.name, raised.source, raised.recipient) = (t.name, found.source, coalesce(found.recipient, ''))
+WHERE (found.count < t.at_least) IS NOT TRUE;
+
+-- Announces what has been raised or cleared since the last call. The caller holds `Lock::Alert`.
+CREATE OR REPLACE FUNCTION tallyhook.announce_alerts() RETURNS void LANGUAGE sql SET timezone = 'UTC' SET jit = off
+BEGIN ATOMIC
+    WITH present AS MATERIALIZED (
+        SELECT name, coalesce(source, '') AS source, coalesce(recipient, '') AS recipient, since, detail FROM tallyhook.alerts
+    ), cleared AS (
+        DELETE FROM tallyhook.raised_alerts WHERE (name, source, recipient) NOT IN (SELECT name, source, recipient FROM present)
+        RETURNING *
+    ), raised AS (
+        INSERT INTO tallyhook.raised_alerts SELECT * FROM present ON CONFLICT DO NOTHING RETURNING *
+    )
+    INSERT INTO tallyhook.announcements (head)
+    SELECT jsonb_build_object('id', tallyhook.new_message_id(), 'type', 'tallyhook.alert.' || verb, 'source', source, 'account', NULL,
+        'livemode', true, 'event_id', '', 'origin', 'clock', 'occurred_at', now(), 'stale', false, 'preexisting', false,
+        'previous_status', NULL, 'first_time', verb = 'raised', 'user_id', NULL,
+        'object', jsonb_build_object('kind', 'alert', 'name', name, 'source', nullif(source, ''), 'since', since,
+            'detail', detail, 'recipient', nullif(recipient, '')))
+    FROM (SELECT 'cleared' AS verb, * FROM cleared UNION ALL SELECT 'raised', * FROM raised) news ORDER BY verb, name, source;
+END;

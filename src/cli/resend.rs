@@ -1,0 +1,66 @@
+//! `tallyhook rerun` and `tallyhook catch-up`.
+
+use anyhow::{Context, Result};
+use chrono::{NaiveDate, NaiveTime, Utc};
+use clap::Args;
+use humantime_serde::re::humantime;
+use serde_json::json;
+
+use super::output::{say, say_json};
+use crate::billing::Timestamp;
+use crate::store::Pool;
+use crate::store::operations::{self, Resend};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A handler, queue or destination
+    recipient: String,
+    /// Only these message types, of those that it wants
+    #[arg(long)]
+    pattern: Option<String>,
+    /// Count the messages, and send none
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Period {
+    /// The oldest message to send: an age such as 7d, a date (UTC), or an RFC 3339 time
+    #[arg(long, value_parser = time, value_name = "TIME")]
+    since: Timestamp,
+    /// The newest, if not now
+    #[arg(long, value_parser = time, value_name = "TIME")]
+    until: Option<Timestamp>,
+}
+
+fn time(text: &str) -> Result<Timestamp> {
+    let midnight = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc());
+    let ago = || {
+        let age = chrono::TimeDelta::from_std(humantime::parse_duration(text).ok()?).ok()?;
+        Utc::now().checked_sub_signed(age)
+    };
+    text.parse()
+        .ok()
+        .or_else(midnight)
+        .or_else(ago)
+        .context("use 7d, 2026-01-31 or 2026-01-31T12:00:00Z")
+}
+
+/// With no `period` it is a catch-up.
+pub async fn run(pool: &Pool, arguments: Arguments, period: Option<Period>) -> Result<()> {
+    let Arguments { ref recipient, ref pattern, dry_run, json } = arguments;
+    let period = period.map(|Period { since, until }| (since, until));
+    let count = operations::resend(
+        pool,
+        Resend { recipient, period, pattern: pattern.as_deref(), dry_run },
+    )
+    .await?;
+    if json {
+        return say_json(&json!({"messages": count, "dry_run": dry_run}));
+    }
+    say(&format!("Messages {}: {count}.", if dry_run { "that would be queued" } else { "queued" }));
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Who wants messages, and what keeps each one's way clear.
+
+use serde::{Deserialize, Serialize};
+use sqlx::query;
+use sqlx::types::Json;
+
+use super::{Pool, Result, Tx};
+use crate::billing::message::Interest;
+use crate::http::retry::RetryPolicy;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RecipientKind {
+    Handler,
+    Queue,
+    Destination,
+}
+
+#[derive(Serialize)]
+pub struct Recipient {
+    pub kind: RecipientKind,
+    pub name: String,
+    /// It gets this message after the earlier ones about the same thing.
+    pub is_ordered: bool,
+}
+
+/// What a SQL handler or a queue was added with.
+#[derive(Deserialize)]
+pub struct Subscription {
+    pub name: String,
+    pattern: String,
+    livemode: Option<bool>,
+    source: Option<String>,
+}
+
+impl Subscription {
+    pub fn interest(&self) -> Interest<'_> {
+        let sources = self.source.as_ref().map(std::slice::from_ref);
+        Interest { pattern: &self.pattern, livemode: self.livemode, sources }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct SqlHandler {
+    #[serde(flatten)]
+    pub subscription: Subscription,
+    pub function: String,
+    pub paused: bool,
+    pub after_commit: bool,
+}
+
+/// The recipients that are kept in the database.
+#[derive(Default, Deserialize)]
+pub struct SqlRecipients {
+    pub handlers: Vec<SqlHandler>,
+    pub queues: Vec<Subscription>,
+}
+
+pub async fn load(tx: &mut Tx<'_>) -> Result<SqlRecipients> {
+    Ok(tx.value::<Json<_>>(query("SELECT recipients FROM tallyhook.sql_recipients")).await?.0)
+}
+
+/// A row of `configured_recipients`.
+#[derive(Serialize)]
+pub struct Configured<'a> {
+    pub kind: RecipientKind,
+    pub name: &'a str,
+    pub pattern: &'a str,
+    pub livemode: Option<bool>,
+    pub sources: Option<&'a [String]>,
+    pub origins: Option<&'a [&'static str]>,
+    pub is_relay: bool,
+    pub is_ordered: bool,
+}
+
+/// Tells SQL what only a worker's config says.
+pub async fn register(
+    pool: &Pool,
+    recipients: &[Configured<'_>],
+    retries: RetryPolicy,
+) -> Result<()> {
+    let mut tx = pool.begin().await?;
+    // This row's lock also makes workers that start together take turns.
+    let update = query(
+        "UPDATE tallyhook.retry_policy SET max_attempts = $1, retry_base = make_interval(secs => $2),
+             retry_max = make_interval(secs => $3) WHERE only_row",
+    );
+    let update = update.bind(i64::from(retries.attempts_max)).bind(retries.base.as_secs_f64());
+    tx.execute(update.bind(retries.max.as_secs_f64())).await?;
+    tx.execute(query("DELETE FROM tallyhook.configured_recipients")).await?;
+    let insert = "INSERT INTO tallyhook.configured_recipients
+         SELECT * FROM jsonb_populate_recordset(NULL::tallyhook.configured_recipients, $1) ON CONFLICT DO NOTHING";
+    tx.execute_for(insert, recipients).await?;
+    tx.commit().await
+}
+
+/// Returns whether there may be more to do.
+pub async fn clear_the_way(pool: &Pool) -> Result<bool> {
+    Ok(pool.value(query("SELECT tallyhook.clear_the_way()")).await?.unwrap_or(false))
+}
+
+/// Each queue that has a message due, with the id of the last of them.
+pub async fn due_queues(pool: &Pool) -> Result<Vec<(String, i64)>> {
+    pool.rows(query(
+        "SELECT name, id FROM tallyhook.stored_queues, LATERAL (
+             SELECT id FROM tallyhook.outbox WHERE status = 'pending' AND queue = name AND next_attempt_at <= now()
+             ORDER BY next_attempt_at DESC, id DESC LIMIT 1) last",
+    ))
+    .await
+}
+
+pub async fn notify(pool: &Pool, queues: &[String]) -> Result<()> {
+    let select = query("SELECT pg_notify('tallyhook_' || name, '') FROM unnest($1::text[]) name");
+    pool.execute(select.bind(queues)).await.map(drop)
+}
