@@ -11,6 +11,7 @@ import os
 import psycopg
 
 CLAIM = "SELECT receipt, message FROM tallyhook.claim('orders')"
+SHIP = "INSERT INTO shipments VALUES (%s)"
 
 with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as db:
     db.execute("LISTEN tallyhook_orders")
@@ -18,13 +19,9 @@ with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as db:
         with db.transaction():
             for receipt, message in (claimed := db.execute(CLAIM).fetchall()):
                 try:
-                    with (
-                        db.transaction()
-                    ):  # A savepoint, so that a failure undoes only its own work.
-                        db.execute(
-                            "INSERT INTO shipments VALUES (%s)", [message["object"]["reference"]]
-                        )
+                    with db.transaction():  # A failure undoes only its own message's work.
+                        db.execute(SHIP, [message["object"]["reference"]])
                         db.execute("SELECT tallyhook.ack(%s)", [receipt])
-                except Exception as error:
+                except Exception as error:  # noqa: BLE001
                     db.execute("SELECT tallyhook.nack(%s, %s)", [receipt, repr(error)])
         list(db.notifies(timeout=0 if claimed else 5, stop_after=1))
