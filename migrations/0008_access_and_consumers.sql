@@ -231,3 +231,11 @@ CREATE TABLE tallyhook.raised_alerts (
     detail text NOT NULL,
     PRIMARY KEY (name, source, recipient)
 );
+
+-- Handlers and queues that were removed lately. A worker that was under way may still write for them.
+CREATE TABLE tallyhook.removed_recipients (
+    kind text NOT NULL,
+    name text NOT NULL,
+    removed_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (kind, name)
+);

@@ -59,3 +59,6 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS outbox_to_queues ON tallyhook.outbox (qu
 CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_object
     ON tallyhook.stored_messages (coalesce(head #>> '{object,order_id}', head #>> '{object,id}'))
     WHERE event_row < 0;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS audit_by_object ON tallyhook.audit_log ((details ->> 'object_id'))
+    WHERE details ->> 'object_id' IS NOT NULL;

@@ -190,6 +190,7 @@ BEGIN
             ('queues.source', 'The only source that it hears. Null for all.'),
             ('recipient_health.kind', 'handler, queue or destination.'),
             ('recipient_health.recipient', 'Its name.'),
+            ('recipient_health.paused', 'Whether it is a handler that is paused.'),
             ('alerts.name', 'Which alert it is. The runbook has a section for each.'),
             ('alerts.source', 'The source that it is about, if it is about one.'),
             ('alerts.since', 'When the trouble began, as nearly as is known.'),
@@ -260,6 +261,7 @@ COMMENT ON FUNCTION tallyhook.remove_queue IS 'Removes a queue, and gives up its
 COMMENT ON FUNCTION tallyhook.claim IS 'Leases the next messages of a queue: at most one for each object or user.';
 COMMENT ON FUNCTION tallyhook.ack IS 'Marks a claimed message as done. False if the lease was lost.';
 COMMENT ON FUNCTION tallyhook.nack IS 'Counts a failed attempt at a claimed message. False if the lease was lost.';
+COMMENT ON FUNCTION tallyhook.retry_recipient IS 'Skips the back-off of a recipient''s failed messages. Returns the count.';
 COMMENT ON FUNCTION tallyhook.rerun IS 'Sends a recipient its stored messages again, under new ids. Returns the count.';
 COMMENT ON FUNCTION tallyhook.catch_up IS 'Sends a recipient the present state, as if it were new. Returns the count.';
 COMMENT ON FUNCTION tallyhook.set_alert IS 'Changes the parts of an alert''s threshold that are given.';

@@ -23,14 +23,17 @@ BEGIN
         WHERE id = letter.event_row AND status || '' = 'dead';
         DELETE FROM tallyhook.owed_messages WHERE event_row = letter.event_row AND NOT again;
     ELSE
-        UPDATE tallyhook.outbox SET status = next, next_attempt_at = now(), even_if_overtaken = false,
+        -- One that others wait for goes ahead of them.
+        UPDATE tallyhook.outbox SET status = next, even_if_overtaken = false,
+            next_attempt_at = CASE WHEN subject IS NULL THEN now() ELSE created_at END,
             attempts = CASE WHEN again THEN 0 ELSE attempts END
         WHERE id = letter.outbox_id AND status = 'dead';
     END IF;
     PERFORM tallyhook.audit(action, letter.source, letter.event_id, note, jsonb_build_object(
         'dead_letter_id', letter.id, 'type', letter.type, 'handler', letter.handler,
         'destination', letter.destination, 'queue', letter.queue,
-        'attempts', letter.attempts, 'error', letter.last_error));
+        'attempts', letter.attempts, 'error', letter.last_error)
+        || tallyhook.eventless_details((SELECT message_id FROM tallyhook.outbox WHERE id = letter.outbox_id)));
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.replay(

@@ -159,6 +159,8 @@ BEGIN
             WHERE event_row < 0 AND coalesce(head #>> '{object,order_id}', head #>> '{object,id}') = f.id OFFSET 0) m
         WHERE m.head ->> 'source' = of_source AND (m.head -> 'object' ? 'metadata' OR even_spared)
             AND (f.id ~ '[^0-9]' OR (m.head #>> '{object,kind}', f.id) IN (SELECT * FROM unnest(kinds, ids)))));
+    UPDATE tallyhook.audit_log SET details = details - 'error', note = CASE WHEN note <> '' THEN '[erased]' END
+    WHERE details ->> 'object_id' = ANY (ids) AND source = of_source AND (details ? 'error' OR note NOT IN ('', '[erased]'));
     PERFORM tallyhook.disown(of_source, kinds, ids, even_spared);
     DELETE FROM tallyhook.drift d USING unnest(kinds, ids) f(kind, id)
     WHERE d.source = of_source AND d.object_id = f.id AND tallyhook.same_kind(f.id, f.kind, d.kind);

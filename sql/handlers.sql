@@ -63,6 +63,10 @@ BEGIN
     VALUES (name, btrim(pattern), qualified, after_commit, livemode, source)
     ON CONFLICT ON CONSTRAINT handlers_pkey DO UPDATE SET pattern = excluded.pattern, function = excluded.function,
         after_commit = excluded.after_commit, livemode = excluded.livemode, source = excluded.source;
+    -- What waited while it was paused was kept in order by running one at a time.
+    UPDATE tallyhook.outbox o
+    SET subject = tallyhook.subject_of('handler', name, (SELECT head FROM tallyhook.stored_messages WHERE id = o.message_id))
+    WHERE after_commit AND handler = name AND status = 'pending' AND subject IS NULL;
     PERFORM tallyhook.audit('add_handler', NULL, NULL, NULL, jsonb_build_object('handler', name, 'pattern', pattern,
         'function', qualified, 'after_commit', nullif(after_commit, false), 'livemode', livemode, 'source', source));
 END $$;
@@ -73,21 +77,12 @@ CALL tallyhook.retire('add_handler', 'text, text, text', 'text, text, text, bool
 $sql$);
 
 CREATE OR REPLACE FUNCTION tallyhook.remove_handler(name text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    dropped bigint;
 BEGIN
     DELETE FROM tallyhook.handlers h WHERE h.name = remove_handler.name;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'there is no handler named %', name USING ERRCODE = 'no_data_found';
     END IF;
-    UPDATE tallyhook.outbox SET status = 'resolved', last_error = 'The handler was removed', subject = NULL
-    WHERE handler = name AND status = 'pending';
-    GET DIAGNOSTICS dropped = ROW_COUNT;
-    -- Nothing could run these if they were replayed.
-    PERFORM tallyhook.resolve(id, 'The handler was removed') FROM tallyhook.dead_letters
-    WHERE handler = name AND outbox_id IS NOT NULL;
-    PERFORM tallyhook.audit('remove_handler', NULL, NULL, NULL,
-        jsonb_build_object('handler', name, 'waiting_messages', dropped));
+    PERFORM tallyhook.unsubscribe('handler', name);
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.set_paused(name text, paused boolean, action text) RETURNS void

@@ -44,8 +44,35 @@ SELECT json_build_object('handlers', ARRAY(SELECT h FROM tallyhook.handlers h OR
 CREATE OR REPLACE FUNCTION tallyhook.like_patterns(list text, for_announcements boolean) RETURNS text[]
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY(
-    SELECT replace(regexp_replace(btrim(one), '([\\%_])', '\\\1', 'g'), '*', '%') FROM string_to_table(list, ',') one
-    WHERE NOT for_announcements OR btrim(one) LIKE 'tallyhook.%');
+    SELECT replace(regexp_replace(one, '([\\%_])', '\\\1', 'g'), '*', '%')
+    FROM string_to_table(list, ',') part, btrim(part, E' \t\r\n') one
+    WHERE NOT for_announcements OR one LIKE 'tallyhook.%');
+
+-- Closes what waits for a handler or a queue that was removed, and returns how much that was. It waits
+-- for no consumer: `clear_the_way` comes back for what one holds, and for what a worker was still writing.
+CREATE OR REPLACE FUNCTION tallyhook.give_up(of_kind text, of_name text) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    why constant text := format('The %s was removed', of_kind);
+    dropped bigint;
+BEGIN
+    -- Without a subject, no row has a next one to release.
+    EXECUTE format($sql$
+        UPDATE tallyhook.outbox SET status = 'resolved', last_error = $2, subject = NULL WHERE id = ANY (ARRAY(
+            SELECT id FROM tallyhook.outbox WHERE %I = $1 AND status = 'pending' FOR UPDATE SKIP LOCKED))
+    $sql$, of_kind) USING of_name, why;
+    GET DIAGNOSTICS dropped = ROW_COUNT;
+    -- Nothing could run these if they were replayed.
+    PERFORM tallyhook.resolve(id, why) FROM tallyhook.dead_letters
+    WHERE CASE of_kind WHEN 'queue' THEN queue ELSE handler END = of_name AND outbox_id IS NOT NULL;
+    RETURN dropped;
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.unsubscribe(of_kind text, of_name text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tallyhook.removed_recipients VALUES (of_kind, of_name) ON CONFLICT DO NOTHING;
+    PERFORM tallyhook.audit('remove_' || of_kind, NULL, NULL, NULL,
+        jsonb_build_object(of_kind, of_name, 'waiting_messages', tallyhook.give_up(of_kind, of_name)));
+END $$;
 
 -- What is common to adding a handler and a queue.
 CREATE OR REPLACE FUNCTION tallyhook.subscribe(of_kind text, of_name text, pattern text, source text) RETURNS void
@@ -59,6 +86,11 @@ BEGIN
     END IF;
     PERFORM tallyhook.refuse(format('there is already a %s named %s', kind, name))
     FROM tallyhook.recipients WHERE name = of_name AND kind <> of_kind AND 'queue' IN (kind, of_kind) AND kind <> 'destination';
+    IF pattern ~ '[^\s,]\s+[^\s,]' THEN
+        RAISE WARNING 'the pattern % has a space inside; a list takes commas', pattern;
+    END IF;
+    DELETE FROM tallyhook.removed_recipients WHERE (kind, name) = (of_kind, of_name);
+    PERFORM tallyhook.give_up(of_kind, of_name) WHERE FOUND;
     FOREACH one IN ARRAY tallyhook.like_patterns(pattern, true) LOOP
         IF EXISTS (SELECT FROM unnest(of_access) type WHERE 'tallyhook.' || type LIKE one) THEN
             PERFORM tallyhook.start_announcing();
@@ -120,17 +152,18 @@ END $$;
 
 -- Takes messages that wait for an earlier one out of the way of claims, until `release_next` puts them
 -- back. Sharing the earlier one's lock makes sure that whoever ends it will see this. The hour is for
--- a consumer whose isolation level hides it all the same.
+-- a consumer whose isolation level hides it all the same. One that has failed keeps its error.
 CREATE OR REPLACE FUNCTION tallyhook.hold_back(ids bigint[]) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     held integer;
 BEGIN
-    UPDATE tallyhook.outbox SET last_error = 'waiting for an earlier message about the same thing',
-        next_attempt_at = now() + interval '1 hour'
+    UPDATE tallyhook.outbox SET last_error = coalesce(last_error, 'waiting for an earlier message about the same thing'),
+        next_attempt_at = CASE attempts WHEN 0 THEN now() + interval '1 hour' ELSE 'infinity' END
     WHERE id = ANY (ARRAY(
         SELECT o.id FROM unnest(ids) wanted, LATERAL (
             SELECT id, subject FROM tallyhook.outbox
-            WHERE id = wanted AND status IS NOT DISTINCT FROM 'pending' AND attempts = 0 FOR UPDATE SKIP LOCKED
+            WHERE id = wanted AND status IS NOT DISTINCT FROM 'pending' AND next_attempt_at <= statement_timestamp()
+            FOR UPDATE SKIP LOCKED
         ) o, LATERAL (
             SELECT FROM tallyhook.outbox WHERE status IS NOT DISTINCT FROM 'pending' AND id = (
                 SELECT max(id + 0) FROM tallyhook.outbox WHERE subject = o.subject AND status = 'pending' AND id + 0 < o.id)
@@ -147,6 +180,13 @@ DECLARE
     recipient record;
     held integer := 0;
 BEGIN
+    FOR recipient IN
+        SELECT * FROM tallyhook.removed_recipients r
+        WHERE NOT EXISTS (SELECT FROM tallyhook.recipients WHERE (kind, name) = (r.kind, r.name)) FOR UPDATE SKIP LOCKED
+    LOOP
+        PERFORM tallyhook.give_up(recipient.kind, recipient.name) FROM tallyhook.next_due(recipient.kind, recipient.name, 1);
+        DELETE FROM tallyhook.removed_recipients WHERE (kind, name) = (recipient.kind, recipient.name) AND removed_at < now() - interval '2 days';
+    END LOOP;
     FOR recipient IN SELECT kind, name FROM tallyhook.recipients LOOP
         IF (SELECT count(*) FROM tallyhook.next_due(recipient.kind, recipient.name, 200) WHERE tallyhook.is_behind(id, subject)) > 180 THEN
             held := held + tallyhook.hold_back(ARRAY(
@@ -156,38 +196,54 @@ BEGIN
     RETURN held >= 100;
 END $$;
 
--- Whether the later of two messages of one subject undoes the other: both tell of a status, of a
--- purchase, of one plan, or of one alert.
-CREATE OR REPLACE FUNCTION tallyhook.have_one_topic(one text, other text) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (
-    SELECT FROM (SELECT * FROM tallyhook.stored_messages WHERE id = one OFFSET 0) a,
-        (SELECT * FROM tallyhook.stored_messages WHERE id = other OFFSET 0) b
-    WHERE a.event_row <> b.event_row AND a.type LIKE 'became.%' AND b.type LIKE 'became.%' AND a.type <> b.type
-            AND a.head #> '{object,kind}' = b.head #> '{object,kind}'
-        OR a.event_row < 0 AND a.type LIKE 'tallyhook.%'
-            AND (a.head #> '{object,plan}', a.head #> '{object,name}', a.head #> '{object,source}', a.head #> '{object,recipient}')
-            IS NOT DISTINCT FROM (b.head #> '{object,plan}', b.head #> '{object,name}', b.head #> '{object,source}', b.head #> '{object,recipient}'));
+-- How a message of one subject stands to another. It `is_older` by its news, whatever the order of
+-- their rows. It also `is_undone` if both tell of a status, of a purchase, of one plan, or of one alert.
+CREATE OR REPLACE FUNCTION tallyhook.compare_news(one text, other text, OUT is_older boolean, OUT is_undone boolean)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    a constant tallyhook.stored_messages := (SELECT m FROM tallyhook.stored_messages m WHERE id = one);
+    b constant tallyhook.stored_messages := (SELECT m FROM tallyhook.stored_messages m WHERE id = other);
+BEGIN
+    IF a.head -> 'object' ? 'version' THEN
+        is_older := a.head #> '{object,version}' < b.head #> '{object,version}';
+        is_undone := is_older AND a.type LIKE 'became.%' AND b.type LIKE 'became.%' AND a.type <> b.type
+            AND a.head #> '{object,kind}' = b.head #> '{object,kind}';
+    ELSE
+        is_older := a.event_row < 0 AND b.event_row < a.event_row;
+        is_undone := is_older AND NOT EXISTS (
+            SELECT FROM unnest('{id,plan,name,source,recipient}'::text[]) field
+            WHERE a.head -> 'object' -> field IS DISTINCT FROM b.head -> 'object' -> field);
+    END IF;
+END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.release_next() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     next record;
+    passed record;
 BEGIN
-    SELECT id, attempts = 0 AND last_error IS NOT NULL AS is_held INTO next FROM tallyhook.outbox
-    WHERE subject = NEW.subject AND status = 'pending' ORDER BY id + 0 LIMIT 1;
+    SELECT id, attempts = 0 AND last_error IS NOT NULL OR next_attempt_at = 'infinity' AS is_held INTO next
+    FROM tallyhook.outbox WHERE subject = NEW.subject AND status = 'pending' ORDER BY id + 0 LIMIT 1;
     IF next.is_held THEN
-        UPDATE tallyhook.outbox SET next_attempt_at = created_at, last_error = NULL WHERE id = next.id AND attempts = 0;
+        UPDATE tallyhook.outbox SET next_attempt_at = created_at, last_error = CASE WHEN attempts > 0 THEN last_error END
+        WHERE id = next.id AND (attempts = 0 OR next_attempt_at = 'infinity');
     END IF;
-    IF NEW.status = 'delivered' AND EXISTS (
+    -- An earlier message is dead, or was replayed while this one was under way. To send it now could
+    -- leave the recipient with the older state.
+    IF NEW.status = 'delivered' AND (next.id < NEW.id OR EXISTS (
         SELECT FROM tallyhook.outbox WHERE subject = NEW.subject AND status = 'dead' AND id + 0 < NEW.id
-    ) THEN
-        -- To replay one of these now could leave the recipient with the older state.
-        WITH passed AS (
-            UPDATE tallyhook.outbox SET is_passed = true
-            WHERE subject = NEW.subject AND status = 'dead' AND id + 0 < NEW.id AND NOT is_passed
-        )
-        UPDATE tallyhook.dead_letters SET overtaken = true WHERE NOT overtaken AND outbox_id = ANY (ARRAY(
-            SELECT id FROM tallyhook.outbox WHERE subject = NEW.subject AND status = 'dead' AND id + 0 < NEW.id
-                AND tallyhook.have_one_topic(message_id, NEW.message_id)));
+    )) THEN
+        FOR passed IN
+            SELECT o.*, news.is_undone FROM tallyhook.outbox o, tallyhook.compare_news(o.message_id, NEW.message_id) news
+            WHERE subject = NEW.subject AND status = ANY ('{dead,pending}') AND id + 0 < NEW.id AND news.is_older
+            FOR UPDATE OF o SKIP LOCKED
+        LOOP
+            UPDATE tallyhook.outbox SET is_passed = true WHERE id = passed.id AND NOT is_passed;
+            CONTINUE WHEN NOT passed.is_undone;
+            UPDATE tallyhook.dead_letters SET overtaken = true WHERE outbox_id = passed.id AND NOT overtaken;
+            PERFORM tallyhook.fail_message(passed.id, passed.attempts, passed.lease_id,
+                'overtaken: a later message went out while this one was being replayed', NULL, true)
+            WHERE passed.status = 'pending' AND NOT passed.even_if_overtaken;
+        END LOOP;
     END IF;
     RETURN NULL;
 END $$;
@@ -197,17 +253,36 @@ CREATE OR REPLACE TRIGGER release_next AFTER UPDATE OF status ON tallyhook.outbo
 -- A message as one recipient is to get it, less its payload.
 CREATE OR REPLACE FUNCTION tallyhook.head_for(message_id text, is_passed boolean) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    head jsonb := (SELECT m.head FROM tallyhook.stored_messages m WHERE m.id = message_id);
+    m constant tallyhook.stored_messages := (SELECT stored FROM tallyhook.stored_messages stored WHERE id = message_id);
+    object constant jsonb := m.head -> 'object';
 BEGIN
-    -- `catch_up` takes no locks on objects, so one may have changed before its message went out.
-    IF head ->> 'origin' = 'catch_up' AND head -> 'object' ? 'version' AND NOT is_passed THEN
+    -- What is sent from the past is stale if there has been news since.
+    IF is_passed OR NOT (m.head ? 'rerun_of' OR m.head ->> 'origin' = 'catch_up') THEN
+        NULL;
+    ELSIF object ? 'version' THEN
         is_passed := EXISTS (
-            SELECT FROM tallyhook.stored_objects WHERE id = head #>> '{object,id}' AND version > (head #>> '{object,version}')::bigint
+            SELECT FROM tallyhook.stored_objects WHERE id = object ->> 'id' AND version > (object ->> 'version')::bigint
                 AND (source, kind, nullif(account, ''), livemode) IS NOT DISTINCT FROM
-                    (head ->> 'source', head #>> '{object,kind}', head ->> 'account', (head ->> 'livemode')::boolean));
+                    (m.head ->> 'source', object ->> 'kind', m.head ->> 'account', (m.head ->> 'livemode')::boolean));
+    ELSIF object ->> 'kind' = 'access' THEN
+        is_passed := CASE WHEN m.type <> 'tallyhook.access.revoked' THEN object END IS DISTINCT FROM (
+            SELECT a.object FROM tallyhook.announced_access a WHERE (a.user_id, a.plan) = (m.head ->> 'user_id', m.head #>> '{object,plan}'));
+    ELSIF object ->> 'kind' = 'purchase' THEN
+        is_passed := EXISTS (
+            SELECT FROM tallyhook.announced_purchases a WHERE a.id = object ->> 'id' AND a.source = object ->> 'source'
+                AND NOT object @> jsonb_build_object('status', a.status, 'amount_returned', a.amount_returned, 'user_id', a.user_id));
     END IF;
-    RETURN CASE WHEN is_passed THEN head || '{"stale": true}' ELSE head END;
+    RETURN CASE WHEN is_passed THEN m.head || '{"stale": true}' ELSE m.head END;
 END $$;
+
+-- Erasure finds an entry of the audit log through its event. One about a message that has no event names
+-- its object instead, or, with no object, keeps no error text.
+CREATE OR REPLACE FUNCTION tallyhook.eventless_details(message_id text) RETURNS jsonb LANGUAGE sql STABLE
+RETURN coalesce((
+    SELECT CASE WHEN head -> 'object' ? 'id'
+        THEN jsonb_build_object('object_id', coalesce(head #>> '{object,order_id}', head #>> '{object,id}'))
+        ELSE '{"error": null}' END
+    FROM tallyhook.stored_messages WHERE id = message_id AND event_row < 0), '{}');
 
 -- Ends an attempt as failed. With no `retry_in` the message becomes a dead letter. Returns false if
 -- somebody else has taken the message over.
@@ -239,7 +314,8 @@ SELECT kind, recipient,
     now() - min(created_at) FILTER (WHERE status = 'pending') AS oldest_pending,
     count(*) FILTER (WHERE status = 'dead') AS dead,
     -- Arrays compare from the left, so this is the newest pending error, or else the newest dead one.
-    (max(ARRAY[status, (created_at AT TIME ZONE 'UTC')::text, last_error]) FILTER (WHERE last_error IS NOT NULL))[3] AS last_error
+    (max(ARRAY[status, (created_at AT TIME ZONE 'UTC')::text, last_error]) FILTER (WHERE last_error IS NOT NULL))[3] AS last_error,
+    kind = 'handler' AND EXISTS (SELECT FROM tallyhook.handlers WHERE name = recipient AND paused) AS paused
 FROM (
     SELECT 'destination', destination, status, created_at,
         CASE WHEN attempts > 0 OR last_error LIKE 'waiting:%' THEN last_error END

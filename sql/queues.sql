@@ -33,17 +33,10 @@ END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.remove_queue(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    dropped bigint;
 BEGIN
     PERFORM tallyhook.check_queue(name);
     DELETE FROM tallyhook.stored_queues q WHERE q.name = remove_queue.name;
-    -- Without a subject, no row has a next one to release.
-    UPDATE tallyhook.outbox SET status = 'resolved', last_error = 'The queue was removed', subject = NULL
-    WHERE queue = name AND status = 'pending';
-    GET DIAGNOSTICS dropped = ROW_COUNT;
-    PERFORM tallyhook.resolve(id, 'The queue was removed') FROM tallyhook.dead_letters WHERE queue = name;
-    PERFORM tallyhook.audit('remove_queue', NULL, NULL, NULL, jsonb_build_object('queue', name, 'waiting_messages', dropped));
+    PERFORM tallyhook.unsubscribe('queue', name);
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.claim(queue text, max integer DEFAULT 10, lease interval DEFAULT '1 minute')

@@ -49,7 +49,7 @@ BEGIN
                 tallyhook.redeliver, tallyhook.pause_handler, tallyhook.resume_handler,
                 tallyhook.erase, tallyhook.define_plan, tallyhook.remove_plan, tallyhook.set_policy,
                 tallyhook.give_plan, tallyhook.take_plan, tallyhook.add_queue, tallyhook.remove_queue,
-                tallyhook.rerun, tallyhook.catch_up, tallyhook.set_alert TO %1$s
+                tallyhook.retry_recipient, tallyhook.rerun, tallyhook.catch_up, tallyhook.set_alert TO %1$s
         $sql$, holder.role);
         FOREACH retired IN ARRAY '{tallyhook.replay_format_1,tallyhook.erase_format_1}'::text[] LOOP
             CONTINUE WHEN to_regproc(retired) IS NULL;

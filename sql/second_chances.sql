@@ -21,7 +21,7 @@ BEGIN
     ) OR EXISTS (
         SELECT FROM tallyhook.outbox o JOIN tallyhook.outbox later USING (subject)
         WHERE o.id = redeliver.id AND later.id > o.id AND later.status = 'delivered'
-            AND tallyhook.have_one_topic(o.message_id, later.message_id)
+            AND (tallyhook.compare_news(o.message_id, later.message_id)).is_undone
     ) THEN
         RAISE NOTICE 'delivery % is not sent, because the destination has had later news', id;
         RETURN;
@@ -33,7 +33,7 @@ BEGIN
     WHERE o.id = redeliver.id;
     PERFORM tallyhook.audit('redeliver', delivery.source, delivery.event_id, NULL,
         jsonb_build_object('destination', delivery.destination, 'message_id', delivery.message_id,
-            'error', delivery.last_error));
+            'error', delivery.last_error) || tallyhook.eventless_details(delivery.message_id));
 END $$;
 
 -- Where two kinds share a name, `queue:name`, `handler:name` or `destination:name` says which.
@@ -45,10 +45,28 @@ BEGIN
     IF found_ones = '{}' THEN
         RAISE EXCEPTION 'there is no handler, queue or destination named %', recipient USING ERRCODE = 'no_data_found';
     ELSIF (found_ones[1]).kind <> (found_ones[cardinality(found_ones)]).kind THEN
-        PERFORM tallyhook.refuse(format('several recipients are named %s', recipient),
-            format('Say which you mean, as in %s:%s.', (found_ones[1]).kind, recipient));
+        PERFORM tallyhook.refuse(
+            format('several recipients are named %1$s; say which, as in %2$s:%1$s', recipient, (found_ones[1]).kind));
     END IF;
     RETURN found_ones[1];
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.retry_recipient(recipient text) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r constant tallyhook.recipients := tallyhook.find_recipient(recipient);
+    hurried bigint;
+BEGIN
+    EXECUTE format($sql$
+        UPDATE tallyhook.outbox SET next_attempt_at = now() WHERE id = ANY (ARRAY(
+            SELECT id FROM tallyhook.outbox
+            WHERE %I = $1 AND status = 'pending' AND next_attempt_at > now() AND isfinite(next_attempt_at)
+                AND attempts > 0 AND last_error IS NOT NULL AND lease_id IS NULL
+            FOR UPDATE SKIP LOCKED))
+    $sql$, r.kind) USING r.name;
+    GET DIAGNOSTICS hurried = ROW_COUNT;
+    PERFORM tallyhook.audit('retry_recipient', NULL, NULL, NULL, jsonb_build_object(r.kind, r.name, 'messages', hurried));
+    RETURN hurried;
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.new_message_id() RETURNS text LANGUAGE sql VOLATILE
@@ -79,16 +97,16 @@ BEGIN
     END IF;
     -- Keeps retention off their events. `Lock::Prune` in Rust is the same lock.
     PERFORM pg_advisory_xact_lock(1952541808, 0) WHERE NOT dry_run;
+    -- No announcement comes between the last that is repeated and its repeat.
+    PERFORM tallyhook.lock_announcer() WHERE NOT dry_run AND ours <> '{}';
     WITH chosen AS MATERIALIZED (
         SELECT tallyhook.new_message_id() AS id, m.id AS rerun_of, event_row, type, head FROM tallyhook.stored_messages m
-        WHERE created_at BETWEEN since AND until AND type LIKE ANY (asked) AND NOT head ? 'rerun_of'
+        WHERE created_at >= since AND (created_at <= until OR until >= now()) AND type LIKE ANY (asked)
+            AND NOT head ? 'rerun_of' AND head ->> 'origin' <> 'catch_up'
             AND type LIKE ANY (CASE WHEN event_row < 0 AND type LIKE 'tallyhook.%' THEN ours ELSE own END)
             AND tallyhook.passes_filters(r, head #>> '{object,kind}', head ->> 'source', (head ->> 'livemode')::boolean)
             AND (event_row < 0 OR r.origins IS NULL OR head ->> 'origin' = ANY (r.origins))
             AND NOT (r.is_relay AND (event_row < 0 OR type LIKE ANY ('{changed.%,became.%}')))
-            -- A catch-up was for one recipient alone.
-            AND (head ->> 'origin' <> 'catch_up' OR EXISTS (
-                SELECT FROM tallyhook.outbox o WHERE o.event_row = m.event_row AND coalesce(handler, queue, destination) = r.name OFFSET 0))
         -- `created_at` is when a transaction began. One object's versions, and announcements' numbers, give the true order.
         ORDER BY event_row < 0, CASE WHEN event_row < 0 THEN -event_row ELSE (head #>> '{object,version}')::bigint END,
             event_row, type LIKE 'became.%', type LIKE 'changed.%', type LIKE '%.' || (head #>> '{object,status}')

@@ -85,7 +85,12 @@ async fn show(
         let rows = recipients.into_iter().map(|row| {
             let (oldest, error) = (or_dash(row.oldest_pending.map(span)), or_dash(row.last_error));
             [
-                format!("{} {}", row.kind, row.recipient),
+                format!(
+                    "{} {}{}",
+                    row.kind,
+                    row.recipient,
+                    if row.paused { " (paused)" } else { "" }
+                ),
                 row.pending.to_string(),
                 oldest,
                 row.dead.to_string(),

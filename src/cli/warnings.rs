@@ -17,6 +17,9 @@ pub struct Warning {
 
 pub async fn find(pool: &Pool) -> Result<Vec<Warning>> {
     let mut warnings = Vec::new();
+    if !operations::can_read_sources(pool).await? {
+        return Ok(warnings);
+    }
     for (source, provider, seen) in operations::recent_types(pool, RECENT_EVENTS).await? {
         let needs = providers::named(&provider).into_iter().flat_map(|provider| provider.needs());
         warnings.extend(needs.filter(|need| need.is_unmet(&seen)).map(|need| Warning {

@@ -21,7 +21,10 @@ fn line(message: &Message) -> String {
     let [name, detail] = ["name", "detail"].map(|name| field(name).unwrap_or_default());
     match message.r#type.as_str() {
         "tallyhook.alert.raised" => format!("Alert: {name}{of_source}. {detail}"),
-        "tallyhook.alert.cleared" => format!("Cleared: {name}{of_source}"),
+        "tallyhook.alert.cleared" => {
+            let of_recipient = field("recipient").map(|name| format!(" ({name})"));
+            format!("Cleared: {name}{}", of_recipient.unwrap_or(of_source))
+        }
         message_type => {
             let user = message.user_id.as_ref().map(|id| format!("user {id}"));
             let mode = (!message.livemode).then_some("test mode");

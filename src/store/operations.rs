@@ -61,6 +61,7 @@ pub struct RecipientHealth {
     pub oldest_pending: Option<f64>,
     pub dead: i64,
     pub last_error: Option<String>,
+    pub paused: bool,
 }
 
 impl RecipientHealth {
@@ -91,6 +92,12 @@ pub async fn has_alerts(pool: &Pool) -> Result<bool> {
         .value(query("SELECT to_regclass('tallyhook.alerts') IS NOT NULL"))
         .await?
         .unwrap_or(false))
+}
+
+/// False for the levels below `server`, and on a schema that `serve` has yet to migrate.
+pub async fn can_read_sources(pool: &Pool) -> Result<bool> {
+    let select = query("SELECT has_table_privilege('tallyhook.sources', 'SELECT')");
+    Ok(has_alerts(pool).await? && pool.value(select).await?.unwrap_or(false))
 }
 
 /// What `rerun` or `catch_up` is asked.

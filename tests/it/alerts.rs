@@ -142,3 +142,14 @@ async fn a_processors_text_stays_text_in_a_slack_line() {
     let expected = r"changed.subscription (stripe): sub_1, active, user &lt;!channel&gt;\n&lt;https://x.test|a&amp;b&gt;, test mode";
     assert_eq!((&body["text"], &body["mrkdwn"]), (&json!(expected), &json!(false)));
 }
+
+#[tokio::test]
+async fn status_checks_under_the_level_support() {
+    let database = Database::migrated("").await;
+    let (role, host) = (database.role("support").await, database.url.split_once('@').unwrap().1);
+    database
+        .sql("INSERT INTO sources (source, provider, since) VALUES ('stripe', 'stripe', now())")
+        .await;
+    database.configure(&format!("database.url = 'postgres://{role}:p@{host}'"));
+    assert_has(&database.run(&["status", "--check"]).await.success(), "stripe");
+}

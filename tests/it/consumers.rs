@@ -313,3 +313,64 @@ async fn each_level_may_do_its_own_part_and_bad_arguments_are_named() {
         assert_has(&app.try_sql(&format!("SELECT {call}")).await.unwrap_err(), expected);
     }
 }
+
+#[tokio::test]
+async fn a_replay_beside_a_later_message_that_is_under_way_is_overtaken() {
+    let app = App::start("worker.max_attempts = 1").await;
+    app.sql("SELECT add_queue('mail', 'became.*')").await;
+    app.apply(&[&change(1, 0), &change(1, 1)]).await;
+    app.check("SELECT nack(receipt) FROM claim('mail')", "t").await;
+    let receipt = app.sql("SELECT receipt FROM claim('mail')").await;
+    app.sql(&format!("SELECT replay(id) FROM dead_letters; SELECT ack('{receipt}')")).await;
+    app.check(
+        "SELECT type, overtaken, (SELECT count(*) FROM claim('mail')) FROM dead_letters",
+        "became.subscription.trialing|t|0",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn failed_messages_that_wait_behind_another_stall_nobody_and_can_be_hurried() {
+    let app = App::start("worker.retry_base = '1h'").await;
+    app.sql("SELECT add_queue('mail', 'changed.*')").await;
+    app.apply(&[&change(1, 0)]).await;
+    app.check("SELECT nack(receipt) FROM claim('mail')", "t").await;
+    app.sql("INSERT INTO outbox (queue, message_id, event_row, subject, attempts, last_error)
+        SELECT queue, message_id, event_row, subject, 1, 'failed' FROM outbox, generate_series(1, 12000)").await;
+    app.apply(&[&change(2, 0)]).await;
+    app.until("SELECT message #>> '{object,id}' FROM claim('mail')", "sub_2").await;
+    app.check("SELECT retry_recipient('mail')", "1").await;
+    for _ in 0..3 {
+        app.until("SELECT ack(receipt) FROM claim('mail')", "t").await;
+    }
+}
+
+#[tokio::test]
+async fn what_a_worker_writes_for_a_recipient_that_was_just_removed_is_given_up() {
+    let app = App::start("").await;
+    after_commit(&app, "customer.created", "NULL").await;
+    app.handler("slow", "customer.created", "PERFORM pg_advisory_xact_lock(7)").await;
+    app.sql("SELECT add_queue('mail', 'customer.created')").await;
+    let gate = app.hold("SELECT pg_advisory_xact_lock(7)").await;
+    app.send(&signup(1)).await;
+    app.until("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()", "1").await;
+    app.sql("SELECT remove_queue('mail'), remove_handler('crm')").await;
+    drop(gate);
+    app.until("SELECT count(*), min(status), max(status) FROM outbox", "2|resolved|resolved").await;
+}
+
+#[tokio::test]
+async fn a_paused_handlers_backlog_stays_in_order_when_it_is_moved_after_the_commit() {
+    let app = App::start("").await;
+    app.handler("crm", "changed.*", &format!("PERFORM pg_sleep(random() / 100); {RECORD}")).await;
+    app.sql("SELECT pause_handler('crm')").await;
+    app.store((0..40).map(|second| change(1, second))).await;
+    app.drain().await;
+    assert_has(&app.run(&["status"]).await.success(), "handler crm (paused)");
+    app.sql("SELECT add_handler('crm', 'changed.*', 'crm', after_commit => true), resume_handler('crm')").await;
+    app.until(
+        "SELECT count(*), bool_and(message #> '{object,version}' = to_jsonb(n)) FROM seen",
+        "40|t",
+    )
+    .await;
+}

@@ -111,7 +111,7 @@ async fn a_catch_up_sends_access_and_purchases_to_one_recipient_alone() {
     app.check(told, "tallyhook.access.granted|ada|lifetime\ntallyhook.access.granted|ada|pro\ntallyhook.purchase.paid|ada|").await;
     assert_eq!(types(&app.consume("all").await), "became.checkout.paid tallyhook.purchase.paid");
     assert_eq!(parse(&receiver.await_count(2).await[0].body)["origin"], "catch_up");
-    app.check("SELECT rerun('crm', '-infinity', dry_run => true)", "2").await;
+    app.check("SELECT rerun('crm', '-infinity', dry_run => true)", "0").await;
 }
 
 #[tokio::test]
@@ -129,4 +129,36 @@ async fn a_catch_up_that_an_event_has_passed_is_stale_and_erasure_reaches_it() {
     );
     assert_eq!(json!(told), json!([[null, false], ["active", true], ["canceled", false]]));
     assert!(!json!(messages).to_string().contains("ada@"));
+}
+
+#[tokio::test]
+async fn a_rerun_of_old_news_is_stale_and_overtakes_no_newer_dead_letter() {
+    let app = shop("worker.max_attempts = 1").await;
+    app.sql("SELECT add_queue('subs', E'became.*,\n tallyhook.access.*')").await;
+    app.apply(&[&adas(1, "active", json!({}))]).await;
+    app.settle().await;
+    assert_eq!(
+        types(&app.consume("subs").await),
+        "became.subscription.active tallyhook.access.granted"
+    );
+    app.check("SELECT rerun('subs', '-infinity')", "2").await;
+    assert!(app.consume("subs").await.iter().all(|message| message["stale"] == false));
+    app.apply(&[&adas(2, "canceled", json!({}))]).await;
+    app.settle().await;
+    app.check("SELECT nack(receipt) FROM claim('subs')", "t\nt").await;
+    app.check("SELECT rerun('subs', '-infinity', pattern => '*.active, *.granted')", "2").await;
+    assert!(app.consume("subs").await.iter().all(|message| message["stale"] == true));
+    app.check("SELECT overtaken FROM dead_letters", "f\nf").await;
+}
+
+#[tokio::test]
+async fn erasure_reaches_what_was_noted_about_a_catch_ups_dead_letter() {
+    let app = App::start("worker.max_attempts = 1").await;
+    app.apply(&[&signup(1)]).await;
+    app.sql("SELECT add_queue('new', 'changed.*'), catch_up('new'); SELECT nack(receipt, 'no ada@example.com') FROM claim('new');
+        SELECT resolve(id, 'wrote to ada@example.com') FROM dead_letters").await;
+    let mentions = "SELECT count(*) FROM audit_log a WHERE a::text LIKE '%ada@%'";
+    app.check(mentions, "1").await;
+    app.sql("SELECT erase('stripe', 'cus_1')").await;
+    app.check(mentions, "0").await;
 }
