@@ -47,6 +47,8 @@ async fn every_metric_that_an_alert_names_exists() {
     let receiver = Receiver::start(Reply::OK).await;
     let (app, _api) = App::with_api(&receiver.settings("app", "")).await;
     app.until("SELECT count(*) FROM destination_health", "1").await;
+    // `tallyhook_alert` has a series only while there is an alert.
+    app.apply(&[&json!("unreadable")]).await;
     let (_, metrics) = get(app.server.admin, "/metrics").await;
     let rules = std::fs::read_to_string(project_file("config/alerts.yml")).unwrap();
     let names: Vec<_> = rules
