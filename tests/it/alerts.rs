@@ -65,6 +65,7 @@ async fn each_alert_waits_for_its_threshold_and_clears_with_its_cause() {
 
     let sender = Sender::to(app.server.public, "stripe").unwrap();
     sender.send(&*scheme("stripe", "whsec_rolled").unwrap(), "{}".into()).await;
+    app.until("SELECT what FROM tallies", "wrong_signature").await;
     raised("rejections", "at_least => 1", "rejections stripe").await;
     app.sql("UPDATE tallies SET minute = minute - interval '12 minutes'").await;
 
@@ -92,6 +93,7 @@ async fn each_alert_waits_for_its_threshold_and_clears_with_its_cause() {
 
     app.sql("SELECT set_alert('mixed_modes', at_least => 2)").await;
     app.apply(&[&with(subscription_is("e2", 0, "canceled"), json!({"livemode": true}))]).await;
+    app.until("SELECT count FROM tallies WHERE what = 'live'", "1").await;
     raised("mixed_modes", "at_least => 1", "mixed_modes stripe").await;
     app.sql("UPDATE tallies SET minute = minute - interval '25 hours' WHERE what = 'live'").await;
     app.check(NAMES, "").await;
