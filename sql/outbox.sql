@@ -40,6 +40,10 @@ CREATE OR REPLACE VIEW tallyhook.sql_recipients AS
 SELECT json_build_object('handlers', ARRAY(SELECT h FROM tallyhook.handlers h ORDER BY name),
     'queues', ARRAY(SELECT q FROM tallyhook.stored_queues q ORDER BY name)) AS recipients;
 
+-- For a message whose id cannot be derived from an event.
+CREATE OR REPLACE FUNCTION tallyhook.new_message_id() RETURNS text LANGUAGE sql VOLATILE
+RETURN 'msg_' || replace(gen_random_uuid()::text, '-', '');
+
 -- A list of patterns as `LIKE` takes them: those for announcements, or all. `billing::message` has the same rules.
 CREATE OR REPLACE FUNCTION tallyhook.like_patterns(list text, for_announcements boolean) RETURNS text[]
 LANGUAGE sql IMMUTABLE
@@ -85,7 +89,7 @@ BEGIN
         PERFORM tallyhook.check_source(source);
     END IF;
     PERFORM tallyhook.refuse(format('there is already a %s named %s', kind, name))
-    FROM tallyhook.recipients WHERE name = of_name AND kind <> of_kind AND 'queue' IN (kind, of_kind) AND kind <> 'destination';
+    FROM tallyhook.recipients WHERE name = of_name AND kind NOT IN (of_kind, 'destination');
     IF pattern ~ '[^\s,]\s+[^\s,]' THEN
         RAISE WARNING 'the pattern % has a space inside; a list takes commas', pattern;
     END IF;

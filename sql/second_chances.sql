@@ -69,9 +69,6 @@ BEGIN
     RETURN hurried;
 END $$;
 
-CREATE OR REPLACE FUNCTION tallyhook.new_message_id() RETURNS text LANGUAGE sql VOLATILE
-RETURN 'msg_' || replace(gen_random_uuid()::text, '-', '');
-
 -- All but the pattern. `Interest` in Rust has the same rules.
 CREATE OR REPLACE FUNCTION tallyhook.passes_filters(r tallyhook.recipients, kind text, source text, livemode boolean)
 RETURNS boolean LANGUAGE sql IMMUTABLE

@@ -19,7 +19,7 @@ pub struct Claim {
 impl Claim {
     /// For a key and for its value. `tallyhook.check_name` has the same limit.
     const BYTES_MAX: usize = 255;
-    /// Stripe allows 50. Paddle sets no limit, and a buyer can write them.
+    /// Some processors set no limit, and let a buyer write them.
     const KEYS_MAX: usize = 500;
 
     /// The `kind` of the claims on an object of this kind.

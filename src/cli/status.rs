@@ -9,7 +9,7 @@ use crate::admin::durations::{ago, span};
 use crate::payload::one_line;
 use crate::store::Pool;
 use crate::store::alerts::{self, Alert};
-use crate::store::operations::{self, RecipientHealth};
+use crate::store::operations::{self, DestinationHealth, RecipientHealth};
 
 pub async fn run(pool: &Pool, as_json: bool, check: bool) -> Result<()> {
     let is_current = operations::has_alerts(pool).await?;
@@ -18,7 +18,12 @@ pub async fn run(pool: &Pool, as_json: bool, check: bool) -> Result<()> {
         true => (alerts::list(pool).await?, operations::recipient_health(pool).await?),
         false => Default::default(),
     };
-    show(pool, &alerts, recipients, as_json).await?;
+    // Both views count the whole outbox, so the older is read only where the newer is missing.
+    let destinations = match is_current {
+        true => recipients.iter().filter_map(RecipientHealth::as_destination).collect(),
+        false => operations::destination_health(pool).await?,
+    };
+    show(pool, &alerts, destinations, recipients, as_json).await?;
     ensure!(!check || alerts.is_empty(), "alerts raised: {}", alerts.len());
     Ok(())
 }
@@ -26,11 +31,11 @@ pub async fn run(pool: &Pool, as_json: bool, check: bool) -> Result<()> {
 async fn show(
     pool: &Pool,
     alerts: &[Alert],
+    destinations: Vec<DestinationHealth>,
     mut recipients: Vec<RecipientHealth>,
     as_json: bool,
 ) -> Result<()> {
     let sources = operations::health(pool).await?;
-    let destinations = operations::destination_health(pool).await?;
     let rejections = operations::rejections(pool).await?;
     let warnings = warnings::find(pool).await?;
     if as_json {

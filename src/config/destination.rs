@@ -74,9 +74,8 @@ impl Destination {
         let on = settings.on.map_or(vec![usual.into()], |list| list.0);
         ensure!(format == Format::Slack || settings.secrets.is_some(), "missing field `secrets`");
         let secrets = settings.secrets.map_or_else(Vec::new, |list| list.0);
-        let ours = |pattern: &String| {
-            ["became.", "changed."].iter().any(|start| pattern.starts_with(start))
-        };
+        let ours =
+            |pattern: &String| pattern.starts_with("became.") || pattern.starts_with("changed.");
         ensure!(
             format != Format::Relay || !on.iter().all(ours),
             "`on` matches nothing: a relay sends only the processor's own events"

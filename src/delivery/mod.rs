@@ -95,9 +95,9 @@ impl Dispatcher {
                 match deliveries::claim(&self.pool, name, raw, &delivered, free, lease).await {
                     Ok(claimed) => {
                         delivered.clear();
-                        claimed
-                            .into_iter()
-                            .for_each(|one| drop(in_flight.spawn(self.clone().deliver(one))));
+                        for delivery in claimed {
+                            in_flight.spawn(self.clone().deliver(delivery));
+                        }
                     }
                     Err(error) => {
                         warn!(destination = name, %error, "Cannot claim deliveries");

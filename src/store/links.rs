@@ -81,7 +81,7 @@ pub async fn outdate_passed_over(tx: &mut Tx<'_>, source: &str, event_rows: &[i6
     tx.execute(update.bind(source).bind(event_rows)).await.map(drop)
 }
 
-/// For an event in which an earlier release saw no object, as in Stripe's entitlement summaries.
+/// For an event in which an earlier release saw no object, such as one that has no id of its own.
 /// An empty, outdated row hands the object to the rebuild.
 pub async fn name_object(tx: &mut Tx<'_>, event_row: i64, key: &Key) -> Result<()> {
     let upsert = query(

@@ -135,9 +135,9 @@ impl Receipt {
     /// Returns who is to be woken.
     pub fn report(self, context: &Context) -> Recipients {
         for Processed { source, event_id, outcome, livemode, occurred_at } in self.events {
-            livemode
-                .into_iter()
-                .for_each(|livemode| context.metrics.applied_in_mode(&source, livemode));
+            if let Some(livemode) = livemode {
+                context.metrics.applied_in_mode(&source, livemode);
+            }
             context.metrics.processed(&source, outcome, occurred_at);
             debug!(source, event_id, outcome = outcome.as_str(), "Processed an event");
         }

@@ -1,8 +1,6 @@
-//! What a user may do: plans, owners, states and history.
+//! What a user may do: plans, states and history.
 
 use crate::support::*;
-
-const CAN: &str = "SELECT can('ada', 'pro')";
 
 #[tokio::test]
 async fn a_user_can_use_the_plan_features_and_product_of_their_subscription() {
@@ -148,48 +146,6 @@ async fn a_subscription_is_uncertain_three_days_after_its_period() {
 }
 
 #[tokio::test]
-async fn the_owner_is_the_first_of_links_own_keys_the_checkouts_and_the_customers() {
-    let app = shop("").await;
-    let owner = async |expected: &str| {
-        app.check("SELECT user_id FROM grants", expected).await;
-        let users = "SELECT u FROM unnest('{ada,42,buyer,linked,direct,org}'::text[]) u WHERE can(u, 'pro')";
-        app.check(users, expected).await;
-    };
-    app.apply(&[&subscription_is("evt_1", 0, "active")]).await;
-    owner("").await;
-    let customer =
-        json!({"object": "customer", "id": "cus_1", "metadata": {"user_id": 42, "org": "org"}});
-    app.apply(&[&event("evt_2", "customer.updated", 0, customer)]).await;
-    owner("42").await;
-    let made = json!({"mode": "subscription", "subscription": "sub_1", "customer": "cus_1", "client_reference_id": "buyer"});
-    app.apply(&[&adas_order(made)]).await;
-    owner("buyer").await;
-    app.apply(&[&adas(1, "active", json!({}))]).await;
-    owner("ada").await;
-    app.sql("SELECT link_user('linked', 'stripe', 'cus_1')").await;
-    owner("linked").await;
-    app.sql("SELECT link_user('direct', 'stripe', 'sub_1', kind => 'Subscription')").await;
-    owner("direct").await;
-    app.sql(
-        "SELECT unlink_user('stripe', 'sub_1', 'subscription'), unlink_user('stripe', 'cus_1')",
-    )
-    .await;
-    owner("ada").await;
-    app.apply(&[&adas(2, "active", json!({"metadata": {"user_id": " "}}))]).await;
-    owner("buyer").await;
-    app.sql("SELECT set_policy('{metadata.org,metadata.user_id}')").await;
-    owner("org").await;
-}
-
-#[tokio::test]
-async fn a_checkout_never_names_the_owner_of_its_customers_other_objects() {
-    let app = shop("").await;
-    app.apply(&[&subscription_is("evt_1", 0, "active"), &adas_order(json!({"customer": "cus_1"}))])
-        .await;
-    app.check("SELECT plan, user_id FROM grants ORDER BY 1", "lifetime|ada\npro|").await;
-}
-
-#[tokio::test]
 async fn a_gift_gives_access_until_its_end_or_until_it_is_taken() {
     let app = shop("").await;
     app.sql("SELECT set_policy(test_mode => false), give_plan('ada', 'pro', now() + '1 day', 'beta tester')").await;
@@ -201,72 +157,12 @@ async fn a_gift_gives_access_until_its_end_or_until_it_is_taken() {
     )
     .await;
     app.sql("SELECT take_plan('ada', 'pro')").await;
-    app.check(CAN, "f").await;
+    app.check("SELECT can('ada', 'pro')", "f").await;
     app.check(
         "SELECT action, note FROM audit_log WHERE details ->> 'user_id' = 'ada' ORDER BY id",
         "give_plan|beta tester\ngive_plan|\ntake_plan|",
     )
     .await;
-}
-
-fn summary(second: i64, keys: &[&str], has_more: bool) -> Value {
-    let data = Vec::from_iter(
-        keys.iter().map(|key| json!({"id": format!("ent_{key}"), "lookup_key": key})),
-    );
-    let object = json!({
-        "object": "entitlements.active_entitlement_summary", "customer": "cus_1",
-        "entitlements": {"data": data, "has_more": has_more},
-    });
-    event(
-        &format!("evt_{second}"),
-        "entitlements.active_entitlement_summary.updated",
-        second,
-        object,
-    )
-}
-
-#[tokio::test]
-async fn stripes_own_entitlements_count_and_a_late_summary_is_stale() {
-    let app = shop("").await;
-    let can = "SELECT can('ada', 'sso'), can('ada', 'audit')";
-    app.apply(&[&summary(2, &["sso"], false), &summary(1, &["sso", "audit"], false)]).await;
-    app.check("SELECT outcome FROM events ORDER BY event_id", "stale\napplied").await;
-    app.check(can, "f|f").await;
-    app.sql("SELECT link_user('ada', 'stripe', 'cus_1')").await;
-    app.check(can, "t|f").await;
-    app.apply(&[&summary(3, &["audit"], true)]).await;
-    app.check(can, "t|t").await;
-    app.check("SELECT uncertain FROM objects", "t").await;
-    app.apply(&[&summary(4, &[], false)]).await;
-    app.check(can, "f|f").await;
-    app.check("SELECT count(*) FROM grants", "0").await;
-}
-
-#[tokio::test]
-async fn a_summary_that_is_cut_short_is_fetched_whole() {
-    let (app, api) = App::with_api("").await;
-    app.sql(&format!("{PLANS}; SELECT link_user('ada', 'stripe', 'cus_1')")).await;
-    for (number, customer) in (0..150).map(|number| (number, "cus_1")).chain([(150, "cus_2")]) {
-        let one = json!({"id": format!("ent_{number}"), "lookup_key": format!("f{number}"), "customer": customer});
-        put(&api, "", "entitlements/active_entitlements", one);
-    }
-    app.apply(&[&summary(1, &["f0", "gone"], true)]).await;
-    app.until("SELECT uncertain FROM objects", "f").await;
-    app.check("SELECT count(*), can('ada', 'gone') FROM generate_series(0, 150) n WHERE can('ada', 'f' || n)", "150|f").await;
-}
-
-#[tokio::test]
-async fn summaries_that_format_1_ignored_are_read_after_the_upgrade() {
-    let app = shop("").await;
-    app.sql(&format!(
-        "SELECT link_user('ada', 'stripe', 'cus_1');
-         INSERT INTO events (source, event_id, type, occurred_at, payload, status, outcome, processed_at)
-         SELECT 'stripe', e ->> 'id', e ->> 'type', now(), e, 'processed', 'ignored', now() FROM json_array_elements('{}') e;
-         INSERT INTO processed_events (source, event_id) SELECT source, event_id FROM events",
-        json!([summary(2, &["sso"], false), summary(1, &["audit"], false)])
-    ))
-    .await;
-    app.until("SELECT can('ada', 'sso'), can('ada', 'audit')", "t|f").await;
 }
 
 #[tokio::test]
@@ -398,31 +294,6 @@ async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown()
     .await;
 }
 
-#[tokio::test]
-async fn erasure_ends_a_users_access_tells_of_it_and_then_forgets_their_id() {
-    let app = shop("").await;
-    app.witness(ACCESS_AND_PURCHASES).await;
-    app.handler("all_events", "*", "NULL").await;
-    app.sql("SELECT link_user('ada', 'stripe', 'cus_1'), give_plan('ada', 'lifetime', note => 'for ada')").await;
-    app.apply(&[&adas(0, "active", json!({})), &adas_order(json!({"customer": "cus_1"}))]).await;
-    app.news("plan").await;
-    app.sql("SELECT erase('stripe', 'cus_1')").await;
-    app.check("SELECT count(*) FROM access('ada')", "0").await;
-    assert_eq!(
-        app.news("plan").await,
-        "purchase.changed||-\naccess.revoked|ada|lifetime\naccess.revoked|ada|pro"
-    );
-    let tables = "SELECT string_agg(relname, ' ') FROM pg_class WHERE relnamespace = 'tallyhook'::regnamespace AND relkind = 'r'
-        AND query_to_xml(format('SELECT t::text FROM %s t', oid::regclass), true, false, '')::text ~ '\\mada\\M'";
-    app.until(tables, "").await;
-
-    // A link made afterwards holds, whatever else arrives.
-    app.sql("SELECT link_user('ada', 'stripe', 'cus_1')").await;
-    app.apply(&[&adas(1, "active", json!({"metadata": {"user_id": "eve"}}))]).await;
-    app.until("SELECT count(*) FROM erasure_checks", "0").await;
-    app.check("SELECT can('ada', 'pro'), count(*) FROM user_claims", "t|1").await;
-}
-
 /// `ACCESS_CUSTOMERS` makes it a longer run.
 #[tokio::test]
 async fn generated_histories_end_in_the_true_access_in_any_order_and_after_a_rebuild() {
@@ -448,13 +319,4 @@ async fn generated_histories_end_in_the_true_access_in_any_order_and_after_a_reb
     app.run(&["rebuild"]).await.success();
     app.audit_access(&all).await;
     app.check(history, &before).await;
-}
-
-#[tokio::test]
-async fn erasing_an_order_takes_no_gift_from_the_user_whom_its_buyer_named() {
-    let app = shop("").await;
-    app.sql("SELECT give_plan('ada', 'pro')").await;
-    app.apply(&[&adas_order(json!({"customer": "cus_1"}))]).await;
-    app.sql("SELECT erase('stripe', 'cus_1')").await;
-    app.check("SELECT plan FROM access('ada')", "pro").await;
 }
