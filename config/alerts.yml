@@ -58,6 +58,12 @@ groups:
         annotations:
           summary: "Somebody has paid at {{ $labels.source }}, and no user has the plan"
 
+      - alert: TallyhookLedgerBreak
+        expr: max by (source) (tallyhook_alert{name="ledger_break"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "The ledger of {{ $labels.source }} differs from the processor's balance"
+
       - alert: TallyhookUnavailable
         expr: >
           min(tallyhook_database_up) == 0

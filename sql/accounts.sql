@@ -56,6 +56,7 @@ BEGIN
             WHERE (id, source, kind, livemode) = (copy.id, of_source, copy.kind, copy.livemode) AND account IN (one.account, '');
             UPDATE tallyhook.events SET account = NULL WHERE source = of_source AND object_id = copy.id AND account = one.account;
             UPDATE tallyhook.sightings SET account = '' WHERE (subscription_id, source, account) = (copy.id, of_source, one.account);
+            DELETE FROM tallyhook.stored_balance WHERE (id, source, kind, account) = (copy.id, of_source, copy.kind, one.account);
             RETURN QUERY VALUES (one.account, copy.id);
         END LOOP;
         -- The ledger is only added to. Entries are reversed there, and posted here unless they are here already.

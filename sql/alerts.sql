@@ -12,7 +12,8 @@ FROM (VALUES
     ('recipient_behind', 1, '15 minutes'),
     ('missing_events', 1, '1 hour'),
     ('mixed_modes', 1, '1 day'),
-    ('unclaimed', 1, '10 minutes')
+    ('unclaimed', 1, '10 minutes'),
+    ('ledger_break', 1, '0')
 ) d(name, at_least, duration) LEFT JOIN tallyhook.changed_thresholds c USING (name);
 
 CREATE OR REPLACE FUNCTION tallyhook.set_alert(
@@ -31,6 +32,8 @@ BEGIN
         PERFORM tallyhook.refuse('at_least must be 1 or more');
     ELSIF name IN ('rejections', 'mixed_modes') AND duration > '7 days' THEN
         PERFORM tallyhook.refuse('duration must be at most 7 days, which is how long the counts are kept');
+    ELSIF name = 'ledger_break' AND at_least > 1000 THEN
+        PERFORM tallyhook.refuse('at_least must be at most 1000, which is as far as this alert counts');
     END IF;
     INSERT INTO tallyhook.changed_thresholds AS c VALUES (name, at_least, duration, enabled)
     ON CONFLICT ON CONSTRAINT changed_thresholds_pkey DO UPDATE SET at_least = coalesce(excluded.at_least, c.at_least),
@@ -116,6 +119,16 @@ CROSS JOIN LATERAL (
     WHERE t.name = 'unclaimed' AND unclaimed IS NOT NULL AND upper(unclaimed) > now() AND lower(unclaimed) <= t.cutoff
         AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source) OFFSET 0)
     GROUP BY source
+    UNION ALL
+    SELECT source, min(fetched_at), count(*), format('Payments whose ledger entries differ from the processor''s balance: %s%s',
+        count(*), CASE WHEN count(*) = 1000 THEN ' or more' END), NULL
+    FROM (SELECT DISTINCT source FROM tallyhook.balance_periods WHERE t.name = 'ledger_break') s, LATERAL (
+        SELECT fetched_at FROM (
+            SELECT account, livemode, payment_id, min(fetched_at) AS fetched_at FROM tallyhook.unproved_payments
+            WHERE source = s.source AND fetched_at <= t.cutoff GROUP BY 1, 2, 3 OFFSET 0) u
+        WHERE EXISTS (SELECT FROM tallyhook.compare_payment(s.source, account, livemode, payment_id) WHERE verdict = 'break')
+        LIMIT 1000
+    ) broken GROUP BY source
 ) found(source, since, count, detail, recipient)
 LEFT JOIN tallyhook.raised_alerts raised
     ON (raised.name, raised.source, raised.recipient) = (t.name, found.source, coalesce(found.recipient, ''))

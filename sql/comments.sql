@@ -43,6 +43,9 @@ BEGIN
         ('grants', 'Each subscription item, purchase and gift, with each plan that it is in.'),
         ('purchases', 'Each one-off line of a checkout, invoice or transaction.'),
         ('subscription_history', 'Each change of a subscription''s status, items, cancellation or pause. Outlives retention.'),
+        ('balance_entries', 'Each change of the processor''s own balance, with its fee.'),
+        ('payouts', 'Transfers from the processor''s balance to your bank.'),
+        ('ledger_breaks', 'Where the ledger differs from the processor''s balance.'),
         ('ledger', 'Money moved, before processing fees. Append-only.')
     ) AS t(relation, text) LOOP
         EXECUTE format('COMMENT ON %s tallyhook.%I IS %L',
@@ -79,6 +82,26 @@ BEGIN
             ('active', 'Whether it can be bought.'),
             ('currency', 'The ISO code, in lower case.'),
             ('amount', 'The amount, in minor units.'),
+            ('category', 'payment, refund, dispute, fee, payout or other.'),
+            ('gross', 'What it added to the balance before fee and tax, in minor units. Negative if it took money out.'),
+            ('fee', 'What the processor kept, in minor units. Negative if it was given back, and null if it is not known.'),
+            ('tax', 'The tax that a merchant of record keeps, in minor units.'),
+            ('net', 'gross - fee - tax. Null if one of them is not known.'),
+            ('payout_id', 'The payout that took it to the bank, if the processor says.'),
+            ('exchange_rate', 'The charged amount times this gives gross. Null unless it was converted.'),
+            ('balance_entries.id', 'The processor''s id for the entry, or for the object that states it.'),
+            ('balance_entries.currency', 'The balance''s currency, which need not be the payment''s.'),
+            ('balance_entries.type', 'The kind of entry, in the processor''s own words.'),
+            ('balance_entries.object_id', 'The payment, refund, dispute, payout or other object whose money moved.'),
+            ('arrival_date', 'When the processor expects it in the bank.'),
+            ('entries_net', 'The net of the entries that it paid out. Null if the processor has not itemised it.'),
+            ('ties_out', 'Whether entries_net equals amount. Null if the processor has not itemised it.'),
+            ('ours', 'The ledger''s total, in minor units.'),
+            ('theirs', 'The balance''s total, in minor units.'),
+            ('ledger_breaks.kind', 'payment, refund, dispute or dispute_fee.'),
+            ('ledger_breaks.payment_id', 'The payment''s id, or that of a refund or a dispute whose payment is not known.'),
+            ('ledger_breaks.effective_at', 'When the earliest money that is not proved moved.'),
+            ('fetched_at', 'When a fetch first failed to heal it. Null until then.'),
             ('unit_amount', 'The price of one unit, in minor units. Null if tiered.'),
             ('amount_captured', 'What was taken, in minor units.'),
             ('amount_due', 'What is asked, in minor units.'),
@@ -246,6 +269,7 @@ END $$;
 
 COMMENT ON FUNCTION tallyhook.replay IS 'Tries a dead letter again, with fresh attempts. An overtaken one stays open, unless even_if_overtaken.';
 COMMENT ON FUNCTION tallyhook.resolve IS 'Closes a dead letter, applying nothing.';
+COMMENT ON FUNCTION tallyhook.resolve_break IS 'Accepts a payment''s break, until its money moves again. It changes no entry.';
 COMMENT ON FUNCTION tallyhook.retry_now IS 'Skips an event''s back-off. False if it is not pending.';
 COMMENT ON FUNCTION tallyhook.redeliver IS 'Sends a delivery now, or again.';
 COMMENT ON FUNCTION tallyhook.add_handler IS 'Adds or replaces a SQL handler.';

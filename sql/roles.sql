@@ -25,12 +25,13 @@ BEGIN
                 tallyhook.payment_intents, tallyhook.refunds, tallyhook.disputes, tallyhook.checkouts,
                 tallyhook.subscription_items, tallyhook.entitlements, tallyhook.ledger,
                 tallyhook.invoice_payments, tallyhook.plans, tallyhook.policy, tallyhook.grants,
-                tallyhook.purchases, tallyhook.subscription_history, tallyhook.queues TO %1$s;
+                tallyhook.purchases, tallyhook.subscription_history, tallyhook.queues,
+                tallyhook.balance_entries, tallyhook.payouts, tallyhook.ledger_breaks TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.has_access, tallyhook.can, tallyhook.access,
                 tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
             -- Those views call these.
             GRANT EXECUTE ON FUNCTION tallyhook.best_claim, tallyhook.is_uncertain, tallyhook.grants_of,
-                tallyhook.purchases_of, tallyhook.sightings_in_order TO %1$s
+                tallyhook.purchases_of, tallyhook.sightings_in_order, tallyhook.compare_payment TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'app';
         EXECUTE format($sql$
@@ -41,7 +42,10 @@ BEGIN
                 tallyhook.drift, tallyhook.queue, tallyhook.recipient_health, tallyhook.alerts,
                 tallyhook.alert_thresholds TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of,
-                tallyhook.subject_of TO %1$s
+                tallyhook.subject_of TO %1$s;
+            -- `tallyhook report` reads these.
+            GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
+                tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.book_accounts TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'support';
         EXECUTE format($sql$
@@ -49,7 +53,8 @@ BEGIN
                 tallyhook.redeliver, tallyhook.pause_handler, tallyhook.resume_handler,
                 tallyhook.erase, tallyhook.define_plan, tallyhook.remove_plan, tallyhook.set_policy,
                 tallyhook.give_plan, tallyhook.take_plan, tallyhook.add_queue, tallyhook.remove_queue,
-                tallyhook.retry_recipient, tallyhook.rerun, tallyhook.catch_up, tallyhook.set_alert TO %1$s
+                tallyhook.retry_recipient, tallyhook.rerun, tallyhook.catch_up, tallyhook.set_alert,
+                tallyhook.resolve_break TO %1$s
         $sql$, holder.role);
         FOREACH retired IN ARRAY '{tallyhook.replay_format_1,tallyhook.erase_format_1}'::text[] LOOP
             CONTINUE WHEN to_regproc(retired) IS NULL;

@@ -177,7 +177,7 @@ BEGIN
     -- Customers and what they hold come before what was paid for it.
     parts := ARRAY(
         SELECT tallyhook.objects_as_news(kind) || ' AND t.type LIKE ANY ($2) AND t.type LIKE ANY ($3)'
-        FROM (SELECT DISTINCT kind FROM tallyhook.stored_objects WHERE own <> ours AND kind <> 'line_items') kinds
+        FROM (SELECT DISTINCT kind FROM tallyhook.stored_objects WHERE own <> ours AND kind NOT IN ('line_items', 'balance_transaction')) kinds
         ORDER BY array_position('{product,price,customer,subscription,checkout,invoice,payment_intent,payment,refund,dispute}', kind), kind);
     IF wants_purchases THEN
         parts := parts || $sql$

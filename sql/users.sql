@@ -5,7 +5,7 @@
 -- made while the table was small would otherwise walk a whole index to test `source` or `kind`.
 CREATE OR REPLACE VIEW tallyhook.objects_by_ids AS
 SELECT source || '' AS source, account || '' AS account, livemode IS TRUE AS livemode, kind || '' AS kind,
-    id, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, standing, as_of, state, memory
+    id, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, standing, as_of, state, memory, settled
 FROM tallyhook.stored_objects;
 
 -- The objects that can give access: subscriptions, orders, and a processor's own lists of features.

@@ -1,6 +1,7 @@
 //! `cargo bench` runs every part, and `cargo bench -- PART…` some. docs/performance.md has the method.
 
 mod access;
+mod books;
 mod ceiling;
 mod client;
 mod consumers;
@@ -12,7 +13,7 @@ mod traffic;
 
 use tallyhook::internal::Postgres;
 
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 13] = [
     "peer",
     "rates",
     "latency",
@@ -22,6 +23,7 @@ const PARTS: [&str; 12] = [
     "users",
     "consumers",
     "second_chances",
+    "books",
     "history",
     "backlog",
     "snapshot",
@@ -66,7 +68,7 @@ async fn main() {
             }
         }
     }
-    for part in ["users", "consumers", "second_chances", "history", "backlog", "snapshot"]
+    for part in ["users", "consumers", "second_chances", "books", "history", "backlog", "snapshot"]
         .into_iter()
         .filter(|part| wanted(part))
     {
@@ -74,6 +76,7 @@ async fn main() {
             "users" => bench.look_ups().await,
             "consumers" => bench.consumers().await,
             "second_chances" => bench.second_chances().await,
+            "books" => bench.books().await,
             "history" => bench.history().await,
             "backlog" => bench.backlog().await,
             _ => bench.snapshot().await,

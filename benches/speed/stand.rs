@@ -68,8 +68,12 @@ impl Stand {
     }
 
     fn command(&self, program: &str, role: &str) -> Command {
+        self.configured(program, &["serve", "--role", role])
+    }
+
+    pub fn configured(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
-        command.args(["serve", "--role", role]).kill_on_drop(true).env_clear().envs([
+        command.args(arguments).kill_on_drop(true).env_clear().envs([
             ("DATABASE_URL", &*self.url),
             ("STRIPE_WEBHOOK_SECRET", SECRET),
             ("TALLYHOOK_SERVER__LISTEN", "127.0.0.1:0"),

@@ -11,7 +11,7 @@ use super::object::{Key, Object};
 use super::rules::Rules;
 use super::snapshot::{Extent, Snapshot};
 use super::state::Timestamp;
-use super::{Kind, Notice, Sighting, Standing};
+use super::{Notice, Sighting, Standing};
 
 /// What one event says, and the little about it that the rules need.
 pub struct Report<'a> {
@@ -116,13 +116,13 @@ fn apply_snapshot<'a>(
     let mut change = announce(rules, before, &mut guarded, snapshot, other_data, report.origin);
 
     let mut after = guarded.object;
-    // Lines are no object of the processor's, and what they tell is news of their order.
-    if key.kind == Kind::lines() {
+    if !key.kind.is_announced() {
         change = Change::default();
     }
     let mut is_silent = false;
     if let Some(Fetch { reason: FetchReason::Sweep | FetchReason::Backfill, read_by }) =
         report.fetch
+        && key.kind.is_announced()
     {
         if before.is_none() && is_preexisting(&after, report.since) {
             (after.guard_state.silent_until, change) = (Some(read_by), Change::default());

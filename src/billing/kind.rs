@@ -57,6 +57,17 @@ impl Kind {
         Self::Other("line_items".into())
     }
 
+    /// An entry of the processor's balance, where its API lists them as objects of their own.
+    pub fn balance_transaction() -> Self {
+        Self::Other("balance_transaction".into())
+    }
+
+    /// Whether a change of it is news. Lines are news of their order, and the balance is only read
+    /// to check the other objects.
+    pub fn is_announced(&self) -> bool {
+        *self != Self::lines() && *self != Self::balance_transaction()
+    }
+
     pub fn is_typed(&self) -> bool {
         !matches!(self, Self::Other(_))
     }

@@ -77,8 +77,9 @@ impl LedgerGroup {
         let currency = member.state.currency.as_deref().unwrap_or_default();
         self.members = self.members.saturating_add_signed(sign as isize);
         match member.state.money {
-            Some(Money::Payment { captured, refunded, released, .. }) => {
+            Some(Money::Payment { captured, refunded, released, failed, .. }) => {
                 let (as_of, currency) = (member.as_of, currency.into());
+                let refunded = (refunded - failed).max(0);
                 self.payment =
                     (sign > 0).then_some(Payment { as_of, currency, captured, refunded, released });
             }

@@ -6,7 +6,7 @@ use super::ledger::{self, Cause, Entry};
 use super::ledger_group::{LedgerGroup, group_key};
 use super::object::{FORMAT, Key, Object};
 use super::rules::Rules;
-use super::{Claim, Notice, Sighting};
+use super::{BalanceRow, Claim, Notice, Sighting};
 
 #[derive(Clone, Default)]
 pub struct Mirror {
@@ -27,6 +27,8 @@ pub struct Writes {
     pub groups: HashMap<Key, LedgerGroup>,
     /// For each of `objects` whose claims are to be replaced.
     pub claims: HashMap<Key, Vec<Claim>>,
+    /// For each of `objects` whose balance entries are to be replaced.
+    pub balance: HashMap<Key, Vec<BalanceRow>>,
     pub sightings: Vec<Sighting>,
     pub notices: Vec<Notice>,
 }
@@ -49,6 +51,7 @@ impl Writes {
         self.data.extend(later.data);
         self.groups.extend(later.groups);
         self.claims.extend(later.claims);
+        self.balance.extend(later.balance);
         self.sightings.extend(later.sightings);
         self.notices.extend(later.notices);
     }
@@ -86,6 +89,18 @@ impl Writes {
         }
         if let Some(key) = &joined {
             self.group(mirror, key).add(after);
+        }
+        let balance = BalanceRow::all_of(rules, after);
+        let is_current = match &before {
+            // An older format wrote no entries, or changed the row and left them behind.
+            Some(row) if row.guard_state.format < FORMAT => {
+                balance.is_empty() && row.state.money.is_none()
+            }
+            Some(row) => BalanceRow::all_of(rules, row) == balance,
+            None => balance.is_empty(),
+        };
+        if !is_current {
+            self.balance.insert(after.key.clone(), balance);
         }
         if before.as_ref() != Some(after) {
             self.objects.insert(after.key.clone(), after.clone());

@@ -2,6 +2,7 @@
 //! ledger should total, and what there is to announce. [`apply`] joins them.
 
 mod apply;
+mod balance;
 mod change;
 mod claim;
 mod event;
@@ -22,6 +23,7 @@ mod state;
 mod tie;
 
 pub use apply::{Applied, Report, Subject, apply, is_preexisting};
+pub use balance::{BalanceEntry, BalanceRow, Category};
 pub use change::Change;
 pub use claim::Claim;
 pub use event::{Fetch, FetchReason, FormerId, NewEvent, Origin, Outcome};

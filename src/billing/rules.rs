@@ -1,5 +1,6 @@
 //! The places where a processor's quirks may bend the common rules.
 
+use super::balance::BalanceEntry;
 use super::kind::Kind;
 use super::ledger_group::{Payment, Refunds};
 use super::snapshot::Snapshot;
@@ -26,6 +27,11 @@ pub trait Rules: Send + Sync {
     /// What the object means for access. `None` if it has no bearing on it.
     fn standing(&self, _kind: &Kind, _state: &State) -> Option<Standing> {
         None
+    }
+
+    /// What the object did to the processor's balance.
+    fn balance_entries(&self, state: &State) -> Vec<BalanceEntry> {
+        state.balance.clone()
     }
 
     /// How much of a payment has been given back, in its own currency. The payment and its refunds

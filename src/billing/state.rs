@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Identity, Kind};
+use super::{BalanceEntry, Identity, Kind};
 
 pub type Timestamp = DateTime<Utc>;
 
@@ -94,6 +94,14 @@ pub struct State {
     pub features: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub money: Option<Money>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub balance: Vec<BalanceEntry>,
+    /// The payout that took `balance` to the bank.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payout_id: Option<String>,
+    /// When a payout is expected in the bank.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrives_at: Option<Timestamp>,
     /// Fields that a later release wrote. They are kept as they are.
     #[serde(flatten)]
     pub unknown: Map<String, Value>,
@@ -170,6 +178,9 @@ pub enum Money {
         /// An event has proved `released`. Otherwise it is a guess.
         #[serde(default, skip_serializing_if = "is_default")]
         release_known: bool,
+        /// The part of `refunded` that is known to have failed, though the payment goes on counting it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        failed: i64,
     },
     Refund {
         amount: i64,
@@ -180,6 +191,13 @@ pub enum Money {
     /// A shape that a later release wrote.
     #[serde(untagged)]
     Unknown(Value),
+}
+
+impl Money {
+    /// A payment with no part of a hold among its refunds.
+    pub fn payment(captured: i64, refunded: i64) -> Self {
+        Self::Payment { captured, refunded, released: 0, release_known: false, failed: 0 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,7 +41,13 @@ pub async fn run(config: &Config) -> Result<()> {
         let subject = format!("source {name}");
         match &source.reconciliation {
             Some(settings) => {
-                api(&subject, &*Upstream::connect(source, settings)?.api, &mut report).await
+                api(
+                    &subject,
+                    &*Upstream::connect(source, settings)?.api,
+                    settings.balance,
+                    &mut report,
+                )
+                .await
             }
             None if source.provider().api().is_some() => {
                 report.add(&subject, Ok("no `api_key`, so lost webhooks will not heal".into()))
@@ -90,7 +96,7 @@ async fn database(config: &Config, report: &mut Report) -> Result<()> {
 }
 
 /// Each kind needs a permission of its own.
-async fn api(subject: &str, api: &dyn Api, report: &mut Report) {
+async fn api(subject: &str, api: &dyn Api, reads_balance: bool, report: &mut Report) {
     if !api.has_own_account() {
         return report
             .add(subject, Ok("an organization's key is not tried without `account`".into()));
@@ -98,12 +104,13 @@ async fn api(subject: &str, api: &dyn Api, report: &mut Report) {
     let (failures, account) = (report.failures, Account::default());
     let mut listings = api.all_listings();
     listings.dedup_by(|a, b| a.split('?').next() == b.split('?').next());
+    let last_minute = || Utc::now() - Duration::from_mins(1)..=Utc::now();
+    if let Some(balance) = api.balance().filter(|_| reads_balance) {
+        listings.extend([balance.entries_in(last_minute()), balance.payouts_in(last_minute())]);
+    }
     for listing in [None].into_iter().chain(listings.iter().map(Some)) {
         let error = match listing {
-            None => api
-                .list_events(&account, Utc::now() - Duration::from_mins(1)..=Utc::now(), None)
-                .await
-                .err(),
+            None => api.list_events(&account, last_minute(), None).await.err(),
             Some(listing) => api.list(&account, listing, None).await.err(),
         };
         let others_may_work = matches!(error, None | Some(ApiError::Forbidden { .. }));
@@ -113,6 +120,10 @@ async fn api(subject: &str, api: &dyn Api, report: &mut Report) {
         }
     }
     if report.failures == failures {
-        report.add(subject, Ok("the API key reads events and every kind that has a table".into()));
+        let balance = if reads_balance { ", and the balance" } else { "" };
+        report.add(
+            subject,
+            Ok(format!("the API key reads events and every kind that has a table{balance}")),
+        );
     }
 }

@@ -7,6 +7,7 @@ mod drill;
 mod output;
 mod rebuild;
 mod reconcile;
+mod report;
 mod resend;
 #[cfg(feature = "sandbox")]
 mod running_dev;
@@ -34,6 +35,7 @@ use output::say;
 use running_dev::config_or_dev;
 
 const PATIENCE: Duration = Duration::from_mins(1);
+const REPORT_PATIENCE: Duration = Duration::from_mins(10);
 const BULK_PATIENCE: Duration = Duration::from_hours(2);
 const SETTINGS_HELP: &str = "\
 Without a config file, DATABASE_URL and STRIPE_WEBHOOK_SECRET (and optionally STRIPE_API_KEY) give
@@ -101,6 +103,8 @@ enum Command {
     Reconcile(reconcile::Arguments),
     /// Import every object from the processor's API
     Backfill(reconcile::Arguments),
+    /// Add up a month's money, for each source and currency
+    Report(report::Arguments),
     /// Derive billing state again from the stored events, sending no messages
     Rebuild(rebuild::Arguments),
     /// Rehearse the failure modes on a throwaway database, and report
@@ -174,6 +178,9 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
         Command::Backfill(arguments) => {
             reconcile::run(config_or_dev(file)?, Job::Backfill, arguments).await
         }
+        Command::Report(arguments) => {
+            report::run(&open(file, REPORT_PATIENCE).await?, arguments).await
+        }
         Command::Rebuild(arguments) => rebuild::run(config_or_dev(file)?, arguments).await,
         #[cfg(feature = "sandbox")]
         Command::Drill(arguments) => drill::run(arguments).await,
@@ -192,5 +199,5 @@ fn config_or_dev(file: Option<&Path>) -> Result<Config> {
 async fn open(file: Option<&Path>, timeout: Duration) -> Result<Pool> {
     let config = config_or_dev(file)?;
     schema::require_installed(config.database()?).await?;
-    Ok(Pool::new(config.database()?, 1, timeout, Plans::Fresh))
+    Ok(Pool::new(config.database()?, 2, timeout, Plans::Fresh))
 }

@@ -99,9 +99,12 @@ async fn sweep(
 }
 
 fn describe(summary: &Summary, job: Job) -> String {
-    let Summary { events_listed, recovered, objects_read, differences, not_found, requests } =
-        summary;
+    let Summary { events_listed, recovered, objects_read, differences, not_found, .. } = summary;
     let objects = format!("{objects_read} objects read, {differences} new or different");
+    let requests = match summary.payments_fetched {
+        0 => summary.requests.to_string(),
+        count => format!("{count} payments fetched to prove the ledger; {}", summary.requests),
+    };
     match job {
         Job::Backfill => format!("{objects}; {requests} requests"),
         _ => format!(

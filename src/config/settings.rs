@@ -103,6 +103,7 @@ pub struct Reconcile {
     #[serde(with = "humantime_serde")]
     pub grace: Option<Duration>,
     pub requests_per_second: Option<f64>,
+    pub balance: Option<bool>,
 }
 
 #[derive(Deserialize)]

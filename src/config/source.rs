@@ -33,6 +33,8 @@ pub struct Reconciliation {
     pub events_every: Duration,
     pub objects_every: Duration,
     pub grace: Duration,
+    /// Whether to read the processor's balance too.
+    pub balance: bool,
 }
 
 impl Source {
@@ -43,6 +45,13 @@ impl Source {
         let provider = providers::named(provider_name).context("the provider is not registered")?;
         let options = options(&settings, provider, provider_name)?;
 
+        if settings.reconcile.as_ref().is_some_and(|reconcile| reconcile.balance == Some(true)) {
+            ensure!(
+                provider.api().is_some_and(|spec| spec.has_balance),
+                "provider {provider_name} cannot honour `reconcile.balance`; its fees come from its events"
+            );
+            ensure!(settings.api_key.is_some(), "`reconcile.balance` needs an `api_key`");
+        }
         let api = provider.api().zip(settings.api_key.map(|key| key.0));
         let key_livemode = api.as_ref().and_then(|(spec, key)| (spec.livemode_of_key)(key));
         let modes = settings.livemode.zip(key_livemode);
@@ -152,6 +161,7 @@ impl Reconciliation {
             events_every: span_or(settings.events_every, 15 * 60),
             objects_every: span_or(settings.objects_every, 24 * 3600),
             grace,
+            balance: settings.balance.unwrap_or(false),
         })
     }
 }

@@ -7,7 +7,7 @@ use super::comparison::{Comparison, Target};
 use super::derive::Derived;
 use super::difference::Difference;
 use crate::billing::{
-    Cause, Claim, Entry, FORMAT, Kind, Object, Sighting, Writes, group_key, guard,
+    BalanceRow, Cause, Claim, Entry, FORMAT, Kind, Object, Sighting, Writes, group_key, guard,
 };
 use crate::providers::Reader;
 use crate::store::load::{self, LoadKeys, Loaded};
@@ -171,11 +171,15 @@ async fn write(
             state::post(tx, &Vec::from_iter(entries.iter().map(|entry| (entry.clone(), event_id))))
                 .await?;
         }
-        // The claims are written afresh too, and nothing that a rebuild finds is announced.
+        // Claims and balance entries are written afresh too, and nothing that a rebuild finds is announced.
         let notices = writes.claim(stored, &object);
         writes.notices.extend(notices.into_iter().filter(|_| stored != Some(&object)));
         if Claim::kind_for(&object.key.kind).is_some() {
             writes.claims.insert(object.key.clone(), Claim::all_of(&object));
+        }
+        let balance = BalanceRow::all_of(reader.provider.rules(), &object);
+        if !balance.is_empty() {
+            writes.balance.insert(object.key.clone(), balance);
         }
         let sightings = derived.sightings.get(&object.key).map_or(&[][..], Vec::as_slice);
         writes.sightings.extend_from_slice(sightings);

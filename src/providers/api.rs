@@ -23,6 +23,8 @@ pub struct ApiSpec {
     pub requests_per_second: f64,
     /// The mode that a key's prefix gives away.
     pub livemode_of_key: fn(&str) -> Option<bool>,
+    /// Whether it has a [`BalanceApi`].
+    pub has_balance: bool,
     pub connect: Connect,
 }
 
@@ -102,6 +104,10 @@ pub trait Api: Send + Sync {
         pointer: &Pointer,
     ) -> Result<Option<Dated<Value>>, ApiError>;
 
+    fn balance(&self) -> Option<&dyn BalanceApi> {
+        None
+    }
+
     fn id_of(&self, object: &Value) -> Option<String> {
         object.text("id")
     }
@@ -110,6 +116,36 @@ pub trait Api: Send + Sync {
     fn livemode_of(&self, _object: &Value) -> Option<bool> {
         None
     }
+}
+
+/// The processor's own balance, where its events do not tell it. [`Api::list`] reads these listings.
+#[async_trait]
+pub trait BalanceApi: Send + Sync {
+    /// The entries that were made in a period.
+    fn entries_in(&self, period: RangeInclusive<Timestamp>) -> Listing;
+
+    fn payouts_in(&self, period: RangeInclusive<Timestamp>) -> Listing;
+
+    /// Whether the API can now say which entries this payout paid out.
+    fn can_itemise(&self, payout: &Value) -> bool;
+
+    /// Those entries, each of which says that it is this payout's.
+    async fn list_paid_out(
+        &self,
+        account: &Account,
+        payout_id: &str,
+        page: Option<&str>,
+    ) -> Result<Page<Dated<Value>>, ApiError>;
+
+    /// Adds its refunds and disputes to a payment that was just retrieved.
+    async fn complete_money(
+        &self,
+        account: &Account,
+        payment: Dated<Value>,
+    ) -> Result<Vec<Dated<Value>>, ApiError>;
+
+    /// The ids of the entries that one of those objects names.
+    fn entries_named_by(&self, object: &Value) -> Vec<String>;
 }
 
 impl Page<Dated<String>> {

@@ -20,9 +20,9 @@ mod square;
 mod standard;
 mod stripe;
 
-pub use api::{Api, ApiSpec, ListedEvent, Listing};
+pub use api::{Api, ApiSpec, BalanceApi, ListedEvent, Listing};
 pub use content::{Account, PAYMENT_REFERENCE, Pointer};
-pub use provider::Provider;
+pub use provider::{Provider, iso_decimals};
 pub use reader::{Fetched, ParsedEvent, Reader};
 pub use registry::{PROVIDERS, named, standard_scheme};
 pub use relay::Relay;

@@ -50,6 +50,16 @@ pub trait Provider: Send + Sync {
         &NoQuirks
     }
 
+    /// Whether its money is booked.
+    fn has_ledger(&self) -> bool {
+        false
+    }
+
+    /// How many digits of its amounts in this currency come after the point.
+    fn decimals(&self, currency: &str) -> u16 {
+        iso_decimals(currency)
+    }
+
     /// The body that it wants with a 200, if ours will not do.
     fn acknowledgement(&self) -> Option<&'static str> {
         None
@@ -63,6 +73,12 @@ pub trait Provider: Send + Sync {
     fn api(&self) -> Option<&'static ApiSpec> {
         None
     }
+}
+
+/// By ISO 4217. Nearly every currency that it does not list has two.
+pub fn iso_decimals(currency: &str) -> u16 {
+    let listed = iso_currency::Currency::from_code(&currency.to_uppercase());
+    listed.and_then(|currency| currency.exponent()).unwrap_or(2)
 }
 
 /// An endpoint that sends a type beginning with one of `given` also needs `types`.

@@ -222,6 +222,8 @@ impl ParsedEvent<'_> {
 
     fn has_long_name(&self) -> bool {
         let names = self.mentioned().flat_map(|one| [one.kind, one.id]);
+        let entries = self.content.snapshots.iter().flat_map(|one| &one.state.balance);
+        let names = names.chain(entries.filter_map(|entry| Some(entry.about.as_ref()?.1.as_str())));
         names.chain([&*self.content.account.id]).any(|name| name.len() > ID_BYTES_MAX)
     }
 }

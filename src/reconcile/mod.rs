@@ -1,12 +1,15 @@
 //! Heals what never arrived. Whatever it finds becomes a row in `events`, like any webhook.
 
 mod backfill;
+mod balance;
+mod breaks;
 mod differences;
 mod events;
 mod fetch;
 mod lines;
 mod objects;
 mod pass;
+mod payouts;
 mod run;
 mod upstream;
 

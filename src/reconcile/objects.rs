@@ -6,7 +6,7 @@ use anyhow::Result;
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
-use super::pass::{Job, Pass, await_workers};
+use super::pass::{FAILURES_MAX, Job, Pass, await_workers};
 use crate::billing::{FetchReason, Timestamp};
 use crate::http::api_client::ApiError;
 use crate::providers::{Account, Pointer};
@@ -14,8 +14,6 @@ use crate::store::sweeps::{self, Concern, Sweep, SweepKey};
 
 const LISTED_PER_COMMIT: i64 = 2000;
 const RETRIEVALS_PER_COMMIT: i64 = 10;
-/// After this many failed retrievals in a row, the API is taken to be down.
-const FAILURES_MAX: usize = 3;
 /// `reconcile` starts afresh rather than trust the first half of a sweep older than this.
 const RESUMABLE_FOR: Duration = Duration::from_hours(1);
 
@@ -152,18 +150,5 @@ impl Pass<'_> {
             self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await?;
         }
         first_error.map_or(Ok(()), |error| Err(error.into()))
-    }
-
-    /// The allowance is shared with the user's application, which gets the other half.
-    async fn must_pause(&mut self, account: &Account, job: Job) -> Result<bool> {
-        if job != Job::Scheduled {
-            return Ok(false);
-        }
-        let (reads, payments) =
-            sweeps::usage(self.pool, &self.source.name, !account.id.is_empty()).await?;
-        let allowance = self.upstream.api.allowance(payments);
-        let spent = allowance.is_some_and(|allowance| reads >= allowance / 2);
-        self.paused |= spent;
-        Ok(spent)
     }
 }

@@ -9,18 +9,21 @@ use tokio::time::sleep;
 
 use super::upstream::Upstream;
 use crate::config::{Reconciliation, Source};
+use crate::providers::Account;
 use crate::server::context::{Context, POLL_EVERY};
 use crate::store::inbox::{self, Arrival};
 use crate::store::sweeps::{self, Lease, SweepKey};
 use crate::store::{self, Pool, Tx, queue};
 
 pub(super) const LEASE_LOST: &str = "another replica has taken over the lease";
+/// After this many failed retrievals in a row, the API is taken to be down.
+pub(super) const FAILURES_MAX: usize = 3;
 /// With no event applied for this long, no worker is running.
 const STALLED_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Job {
-    /// The event sweep, and the object sweep if it is due and within the allowance.
+    /// The event sweep, and each other sweep if it is due and within the allowance.
     Scheduled,
     Reconcile,
     Backfill,
@@ -34,6 +37,8 @@ pub struct Summary {
     pub differences: u64,
     /// Stored objects that the API does not know. They are left as they are.
     pub not_found: u64,
+    /// Payments that were read again, because the ledger differed from the balance.
+    pub payments_fetched: u64,
     pub requests: i64,
 }
 
@@ -92,6 +97,19 @@ impl<'a> Pass<'a> {
         self.context.events_stored.notify_one();
         self.show_progress();
         Ok(stored as u64)
+    }
+
+    /// The allowance is shared with the user's application, which gets the other half.
+    pub(super) async fn must_pause(&mut self, account: &Account, job: Job) -> Result<bool> {
+        if job != Job::Scheduled {
+            return Ok(false);
+        }
+        let (reads, payments) =
+            sweeps::usage(self.pool, &self.source.name, !account.id.is_empty()).await?;
+        let allowance = self.upstream.api.allowance(payments);
+        let spent = allowance.is_some_and(|allowance| reads >= allowance / 2);
+        self.paused |= spent;
+        Ok(spent)
     }
 
     pub(super) fn show_progress(&self) {

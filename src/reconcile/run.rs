@@ -13,6 +13,7 @@ use crate::store::{self, Pool, accounts};
 
 const PAUSED: &str =
     "the object sweep is paused: half of the API's read allowance for 30 days is used";
+const BALANCE_PAUSED: &str = "the object sweep is paused, and so is the balance sweep: half of the API's read allowance for 30 days is used";
 const NO_ACCOUNT: &str =
     "an organization's key reads the accounts that events have named, and none has; set `account`";
 
@@ -31,12 +32,11 @@ impl Pass<'_> {
         let ours =
             failure.and_then(|error| error.downcast_ref()).is_some_and(store::Error::is_outage);
         let error = failure.map(|error| one_line(&format!("{error:#}")));
-        let verdict = Verdict {
-            succeeded: error.is_none(),
-            remark: error.as_deref().or(self.paused.then_some(PAUSED)),
-        };
-        if self.paused {
-            warn!(source = self.source.name, "{PAUSED}");
+        let paused =
+            self.paused.then_some(if self.settings.balance { BALANCE_PAUSED } else { PAUSED });
+        let verdict = Verdict { succeeded: error.is_none(), remark: error.as_deref().or(paused) };
+        if let Some(paused) = paused {
+            warn!(source = self.source.name, "{paused}");
         }
         let counts = ended.is_some() && job != Job::Backfill && !ours;
         let reads = self.upstream.client.take_reads();
@@ -107,6 +107,17 @@ impl Pass<'_> {
     }
 
     async fn cover(&mut self, account: &Account, job: Job) -> Result<()> {
+        match self.cover_objects(account, job).await {
+            Err(error) if error.downcast_ref().is_none_or(ApiError::is_lasting) => Err(error),
+            // One object that cannot be read must not keep the balance from being read.
+            covered => {
+                let proved = self.sweep_balance(account, job).await;
+                covered.and(proved)
+            }
+        }
+    }
+
+    async fn cover_objects(&mut self, account: &Account, job: Job) -> Result<()> {
         if job == Job::Backfill {
             return self.backfill(account).await;
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::lines::MissingLines;
-use crate::billing::{FetchReason, NewEvent, Origin, Snapshot};
+use crate::billing::{BalanceEntry, FetchReason, NewEvent, Origin, Snapshot};
 use crate::config::{Reconciliation, Source};
 use crate::http::api_client::{ApiClient, ApiError, Dated};
 use crate::payload::{ID_BYTES_MAX, hash_id};
@@ -75,6 +75,10 @@ impl Upstream {
 }
 
 impl Found {
+    pub fn balance_entries(&self) -> impl Iterator<Item = &BalanceEntry> {
+        self.snapshots.iter().flatten().flat_map(|snapshot| &snapshot.state.balance)
+    }
+
     /// Makes it a `fetched` event.
     pub fn into_arrival(self, source: &str, reason: FetchReason) -> Arrival {
         let Self {

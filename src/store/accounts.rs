@@ -70,7 +70,8 @@ pub async fn all_set_aside(pool: &Pool) -> Result<Vec<SetAside>> {
 
 pub async fn set_own(pool: &Pool, source: &str, id: &str) -> Result<()> {
     let update = query(
-        "UPDATE tallyhook.sources SET account = $2 WHERE source = $1 AND account IS DISTINCT FROM $2",
+        "WITH unread AS (DELETE FROM tallyhook.balance_periods WHERE source = $1 AND account = $2)
+         UPDATE tallyhook.sources SET account = $2 WHERE source = $1 AND account IS DISTINCT FROM $2",
     );
     pool.execute(update.bind(source).bind(id)).await.map(drop)
 }

@@ -24,12 +24,13 @@ macro_rules! files {
 /// By name. Never edit one that has been released.
 const MIGRATIONS: &[(&str, &str)] = files!("migrations":
     "0001_events", "0002_billing", "0003_effects", "0004_reconciliation",
-    "0005_operations", "0006_comments", "0007_formats_and_lanes", "0008_access_and_consumers", "0009_indexes"
+    "0005_operations", "0006_comments", "0007_formats_and_lanes", "0008_access_and_consumers", "0009_books",
+    "0010_indexes"
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("sql":
     "retire", "arguments", "identity", "accounts", "queue", "state", "outbox", "handlers", "queues", "dead_letters", "history", "users",
-    "purchases", "plans", "access", "announcements", "second_chances", "health", "alerts", "erasure", "roles", "comments"
+    "purchases", "plans", "access", "announcements", "second_chances", "books", "health", "alerts", "erasure", "roles", "comments"
 );
 /// Rises with each release that changes `sql/`, so that an older binary leaves newer ones alone.
 const REVISION: i32 = 2;

@@ -133,7 +133,8 @@ async fn hot_statements_keep_to_their_indexes() {
     check_all(&pool, "fresh statistics").await;
 
     // The usual case: the last ANALYZE saw an empty queue, and then a backlog came.
-    run("TRUNCATE tallyhook.events, tallyhook.processed_events, tallyhook.stored_objects, tallyhook.ledger, tallyhook.ledger_groups, tallyhook.outbox;
+    run("ALTER TABLE tallyhook.ledger DISABLE TRIGGER never_emptied;
+         TRUNCATE tallyhook.events, tallyhook.processed_events, tallyhook.stored_objects, tallyhook.ledger, tallyhook.ledger_groups, tallyhook.outbox;
          INSERT INTO tallyhook.events (id, source, event_id, type, object_id, status)
          SELECT -n, 's', 'old' || n, 't', 'old' || n, 'processed' FROM generate_series(1, 5000) n;
          INSERT INTO tallyhook.outbox (destination, message_id, event_row, status)

@@ -8,7 +8,7 @@ use sqlx::query;
 use sqlx::types::Json;
 
 use super::rows::column;
-use super::{Result, Tx};
+use super::{Result, Tx, balance};
 use crate::billing::{Entry, FORMAT, Key, Object, Standing, Writes};
 
 /// A smaller ledger group is worked out from its members each time.
@@ -64,7 +64,7 @@ pub async fn save(tx: &mut Tx<'_>, writes: &Writes, summarised: &HashSet<Key>) -
             tx.execute(upsert.bind(FORMAT).bind(summary)).await?;
         }
     }
-    Ok(())
+    balance::save(tx, &writes.balance).await
 }
 
 /// Each entry comes with the id of the event that led to it.

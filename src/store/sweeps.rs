@@ -105,6 +105,7 @@ pub enum Sweep {
     Events,
     Objects,
     Backfill,
+    Balance,
 }
 
 impl Sweep {
@@ -113,6 +114,7 @@ impl Sweep {
             Self::Events => "events",
             Self::Objects => "objects",
             Self::Backfill => "backfill",
+            Self::Balance => "balance",
         }
     }
 }

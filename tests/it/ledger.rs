@@ -91,5 +91,7 @@ async fn entries_are_dated_when_the_money_moved_and_never_change() {
          ch_TEST|dispute|-900|eur|35\nch_TEST|dispute_fee|-1500|eur|35\nre_lone|refund|-70|usd|10",
     )
     .await;
-    assert_has(&app.try_sql("DELETE FROM ledger").await.unwrap_err(), "append-only");
+    for change in ["DELETE FROM ledger", "UPDATE ledger SET amount = 1", "TRUNCATE ledger"] {
+        assert_has(&app.try_sql(change).await.unwrap_err(), "append-only");
+    }
 }

@@ -34,7 +34,7 @@ async fn a_migration_that_waits_for_a_reader_holds_up_nobody() {
 async fn an_index_is_built_while_others_write_and_again_if_it_was_interrupted() {
     let database = Database::migrated("").await;
     drop(database.replica(&[]).await);
-    database.sql("DELETE FROM migrations WHERE version = 9; DROP INDEX events_untried").await;
+    database.sql("DELETE FROM migrations WHERE version = 10; DROP INDEX events_untried").await;
     let writer = database
         .hold("INSERT INTO events (source, event_id, type) VALUES ('other', 'e', 't')")
         .await;

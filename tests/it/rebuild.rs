@@ -28,7 +28,7 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
         "0 objects would change, 0 ledger entries",
     );
     app.witness("*").await;
-    app.sql("TRUNCATE stored_objects, ledger").await;
+    app.sql("ALTER TABLE ledger DISABLE TRIGGER never_emptied; TRUNCATE stored_objects, stored_balance, ledger").await;
 
     assert_has(&app.run(&["rebuild", "--dry-run"]).await.failure(), ": missing");
     app.check("SELECT count(*) FROM objects", "0").await;

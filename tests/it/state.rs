@@ -221,7 +221,7 @@ async fn every_public_relation_and_column_has_a_comment() {
     let app = App::start("").await;
     let public = "FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND attnum > 0
         WHERE relnamespace = 'tallyhook'::regnamespace AND obj_description(c.oid) IS NOT NULL";
-    app.check(&format!("SELECT count(DISTINCT relname) {public}"), "38").await;
+    app.check(&format!("SELECT count(DISTINCT relname) {public}"), "41").await;
     app.check(
         &format!("SELECT relname, attname {public} AND col_description(c.oid, attnum) IS NULL"),
         "",

@@ -15,6 +15,7 @@ tests:
       - {series: 'tallyhook_alert{name="missing_events",source="s"}', values: '_x60 1x60'}
       - {series: 'tallyhook_alert{name="mixed_modes",source="s"}', values: '_x60 1x60'}
       - {series: 'tallyhook_alert{name="unclaimed",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="ledger_break",source="s"}', values: '_x60 1x60'}
     promql_expr_test:
       - {expr: 'count(ALERTS)', eval_time: 55m, exp_samples: []}
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 115m, exp_samples: [{labels: '{}', value: 11}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 115m, exp_samples: [{labels: '{}', value: 12}]}

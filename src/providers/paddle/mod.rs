@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod balance;
 mod objects;
 
 use serde_json::Value;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Need, Provider, RelayRules, Request};
-use crate::billing::{Kind, Object, Rules, Snapshot, Standing, State, Timestamp};
+use crate::billing::{BalanceEntry, Kind, Object, Rules, Snapshot, Standing, State, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
 use crate::payload::fields::{Fields, Shallow, required};
@@ -106,6 +107,10 @@ impl Provider for Paddle {
         &Paddle
     }
 
+    fn has_ledger(&self) -> bool {
+        true
+    }
+
     fn relay(&self) -> Option<RelayRules> {
         // The SDK for Node checks only the last `h1`, and the one for Go refuses a second.
         Some(RelayRules { takes_many_signatures: false, as_webhook: with_notification_id })
@@ -119,6 +124,14 @@ impl Provider for Paddle {
 impl Rules for Paddle {
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
         access::standing(kind, state)
+    }
+
+    /// A row that was erased under format 1 has only its money left.
+    fn balance_entries(&self, state: &State) -> Vec<BalanceEntry> {
+        match state.balance.is_empty() {
+            true => BalanceEntry::from_money(state),
+            false => state.balance.clone(),
+        }
     }
 
     /// A transaction is `paid` for only a moment, so `completed` often arrives first.

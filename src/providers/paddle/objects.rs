@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::access;
+use super::{access, balance};
 use crate::billing::{EntryKind, Item, Money, Movement, Snapshot, State, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, compact, required};
@@ -52,12 +52,13 @@ pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapsh
             vec![snapshot(entity, status != "canceled", subscription(object, common))]
         }
         "transaction" => {
-            let (invoice, payment) = transaction(object, common)?;
+            let (invoice, mut payment) = transaction(object, common)?;
             let captured_at = object
                 .list("payments")
                 .iter()
                 .filter_map(|attempt| attempt.time("captured_at"))
                 .max();
+            payment.balance = balance::of_transaction(object, &payment, captured_at);
             // Drafts and ready ones are mostly abandoned checkouts, which never end.
             let in_progress = matches!(status, "billed" | "paid" | "past_due");
             vec![
@@ -66,9 +67,11 @@ pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapsh
             ]
         }
         "adjustment" => {
-            let (kind, state) = adjustment(object, common)?;
+            let (kind, mut state) = adjustment(object, common)?;
+            state.balance = balance::of_adjustment(object, &state);
             vec![snapshot(kind, status == "pending_approval", state)]
         }
+        "payout" => vec![snapshot(entity, false, balance::payout(object, common))],
         other => vec![snapshot(other, false, common)],
     })
 }
@@ -129,7 +132,7 @@ fn transaction(object: &Value, common: State) -> Result<(State, State), Unreadab
         amount_captured: Some(captured),
         failure_code: latest.and_then(|attempt| attempt.text("error_code")).filter(|_| !paid),
         invoice_id: object.id("id"),
-        money: Some(Money::Payment { captured, refunded: 0, released: 0, release_known: false }),
+        money: Some(Money::payment(captured, 0)),
         ..common
     };
     Ok((invoice, payment))

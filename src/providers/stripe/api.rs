@@ -7,14 +7,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::access;
+use super::{access, balance};
 use crate::billing::{Key, Kind, Timestamp};
 use crate::http::api_client::{
     ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
 };
 use crate::http::id_pages::IdPages;
 use crate::payload::fields::Fields;
-use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
+use crate::providers::api::{Api, ApiSpec, BalanceApi, ListedEvent, Listing, Page};
 use crate::providers::content::{Account, Pointer};
 use axum::http::StatusCode;
 use chrono::Utc;
@@ -26,6 +26,7 @@ pub const SPEC: ApiSpec = ApiSpec {
     livemode_of_key: |key| {
         key.split('_').find_map(|part| matches!(part, "live" | "test").then_some(part == "live"))
     },
+    has_balance: true,
     connect: |client, _, own| Box::new(StripeApi { client, own: own.map(String::from) }),
 };
 
@@ -55,6 +56,7 @@ const RESOURCES: &[(&str, &[&str], &str)] = &[
 
 /// Kinds that have no table of their own, and so are read only when a row is uncertain.
 const RETRIEVED_ONLY: &[(&str, &[&str], &str)] = &[
+    ("balance_transaction", &[], "/v1/balance_transactions"),
     ("credit_note", &[], "/v1/credit_notes"),
     ("invoice_payment", &[], "/v1/invoice_payments"),
     ("payment_method", &[], "/v1/payment_methods"),
@@ -72,7 +74,7 @@ fn account_refused_on(refusal: &str) -> Option<String> {
     Some(refusal.split_once("on account '")?.1.split_once('\'')?.0.into())
 }
 
-struct StripeApi {
+pub(super) struct StripeApi {
     client: Arc<ApiClient>,
     /// The setting `account`.
     own: Option<String>,
@@ -104,7 +106,7 @@ impl StripeApi {
         (!context.is_empty()).then_some(("stripe-context", context))
     }
 
-    fn get(&self, account: &Account, path: String) -> ApiRequest {
+    pub(super) fn get(&self, account: &Account, path: String) -> ApiRequest {
         let mut headers = vec![
             ("authorization", format!("Bearer {}", self.client.key())),
             ("stripe-version", VERSION.into()),
@@ -127,8 +129,10 @@ impl StripeApi {
         })
     }
 
-    /// A subscription embeds only its first items. This replaces them with the whole list.
-    async fn complete(&self, account: &Account, object: &mut Dated<Value>) -> Result<(), ApiError> {
+    /// Makes an object what we store. A subscription embeds only its first items, so this replaces
+    /// them with the whole list.
+    async fn prepare(&self, account: &Account, object: &mut Dated<Value>) -> Result<(), ApiError> {
+        balance::drop_personal_fields(&mut object.value);
         let truncated =
             object.value["object"] == "subscription" && object.value.at("items.has_more") == true;
         let Some(id) = object.value.id("id").filter(|_| truncated).as_deref().and_then(escaped)
@@ -186,7 +190,7 @@ impl StripeApi {
     }
 
     /// Up to `EMBEDDED_ITEMS_MAX` items, in the shape of one page.
-    async fn whole_list(&self, request: &ApiRequest) -> Result<Dated<Value>, ApiError> {
+    pub(super) async fn whole_list(&self, request: &ApiRequest) -> Result<Dated<Value>, ApiError> {
         let mut first = self.client.call(request, diagnose).await?.parse(request)?;
         let mut items = first.value.list("data").to_vec();
         let last_id = items.last().and_then(|item| item.text("id"));
@@ -278,7 +282,7 @@ impl Api for StripeApi {
     ) -> Result<Page<Dated<Value>>, ApiError> {
         let mut page = self.page(&self.get(account, listing.into()), page).await?;
         for object in &mut page.items {
-            self.complete(account, object).await?;
+            self.prepare(account, object).await?;
         }
         Ok(page)
     }
@@ -298,8 +302,12 @@ impl Api for StripeApi {
         let Some(mut object) = found.filter(|object| !object.value.is_null()) else {
             return Ok(None);
         };
-        self.complete(account, &mut object).await?;
+        self.prepare(account, &mut object).await?;
         Ok(Some(object))
+    }
+
+    fn balance(&self) -> Option<&dyn BalanceApi> {
+        Some(self)
     }
 
     fn livemode_of(&self, object: &Value) -> Option<bool> {

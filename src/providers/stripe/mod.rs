@@ -2,8 +2,11 @@
 
 mod access;
 mod api;
+mod balance;
+mod balance_api;
 mod endings;
 mod evidence;
+mod failed_refunds;
 mod lines;
 mod money;
 mod objects;
@@ -15,7 +18,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{Account, EventContent, Lineage, Pointer, Twin};
-use super::provider::{Envelope, Need, Provider, RelayRules, Request};
+use super::provider::{Envelope, Need, Provider, RelayRules, Request, iso_decimals};
 use crate::billing::{Extent, Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
@@ -144,6 +147,19 @@ impl Provider for Stripe {
 
     fn rules(&self) -> &'static dyn Rules {
         &rules::StripeRules
+    }
+
+    fn has_ledger(&self) -> bool {
+        true
+    }
+
+    fn decimals(&self, currency: &str) -> u16 {
+        match currency {
+            // These lost their decimals, and Stripe's amounts still end in 00.
+            "isk" | "ugx" => 2,
+            "mga" => 0,
+            _ => iso_decimals(currency),
+        }
     }
 
     fn relay(&self) -> Option<RelayRules> {

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::failed_refunds;
 use super::occasion::Occasion;
-use super::release;
+use super::release::{self, Release};
 use crate::billing::{EntryKind, Money, Movement, Snapshot};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, required};
@@ -17,7 +18,7 @@ pub fn read(
         "payment" => charge(snapshot, object, occasion)?,
         "refund" => Money::Refund {
             amount: required(unsigned(object, "amount")?, "amount")?,
-            returned: object["status"] == "failed" || object["status"] == "canceled",
+            returned: failed_refunds::has_failed(object),
         },
         "dispute" => Money::Movements(dispute(object)?),
         _ => return Ok(()),
@@ -56,11 +57,15 @@ fn charge(
     snapshot.captured_at = (occasion.event_type == "charge.captured").then_some(occasion.as_of);
 
     let refunded = unsigned(object, "amount_refunded")?.unwrap_or(0);
-    let mut money = release::split(snapshot, captured, refunded, occasion);
-    if let (Money::Payment { captured, .. }, false) = (&mut money, succeeded) {
-        *captured = 0;
-    }
-    Ok(money)
+    let Release { released, is_known } =
+        release::read(snapshot, object, captured, refunded, occasion);
+    Ok(Money::Payment {
+        captured: if succeeded { captured } else { 0 },
+        refunded: refunded - released,
+        released,
+        release_known: is_known,
+        failed: failed_refunds::still_counted(snapshot, object, refunded),
+    })
 }
 
 fn dispute(object: &Value) -> Result<Vec<Movement>, Unreadable> {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::occasion::Occasion;
-use super::{access, endings, evidence, lines, money};
+use super::{access, balance, endings, evidence, lines, money};
 use crate::billing::{Extent, Item, Snapshot, State};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, compact};
@@ -166,6 +166,13 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             currency,
             reference: object.text("client_reference_id"),
             product_id: object.id("metadata.product_id"),
+            ..common
+        },
+        "balance_transaction" => balance::state(object)?,
+        "payout" => State {
+            currency,
+            amount: object["amount"].as_i64(),
+            arrives_at: object.time("arrival_date"),
             ..common
         },
         _ => common,

@@ -1,7 +1,7 @@
 //! Stripe's quirks, where they bend the common rules.
 
 use super::endings::keep_ending;
-use super::release;
+use super::{failed_refunds, release};
 use crate::billing::{Kind, Payment, Refunds, Rules, Snapshot, Standing, State};
 
 pub struct StripeRules;
@@ -9,13 +9,15 @@ pub struct StripeRules;
 impl Rules for StripeRules {
     fn carry_over(&self, snapshot: &Snapshot, state: &mut State, stored: &State) {
         keep_ending(&snapshot.kind, state, stored);
-        keep_invoice(state, stored);
+        keep_links(state, stored);
         release::carry_over(snapshot, state, stored);
+        failed_refunds::carry_over(snapshot, state, stored);
     }
 
     fn absorb(&self, snapshot: &Snapshot, state: &mut State) -> bool {
-        keep_invoice(state, &snapshot.state);
+        keep_links(state, &snapshot.state);
         release::absorb(snapshot, state);
+        failed_refunds::absorb(state, &snapshot.state);
         keep_ending(&snapshot.kind, state, &snapshot.state)
     }
 
@@ -41,9 +43,13 @@ impl Rules for StripeRules {
 }
 
 /// From basil a charge does not name its invoice, so a fetch would clear what an event had said.
-fn keep_invoice(state: &mut State, other: &State) {
+/// Nor does a balance transaction name its payout.
+fn keep_links(state: &mut State, other: &State) {
     if state.invoice_id.is_none() {
         state.invoice_id.clone_from(&other.invoice_id);
+    }
+    if state.payout_id.is_none() {
+        state.payout_id.clone_from(&other.payout_id);
     }
 }
 

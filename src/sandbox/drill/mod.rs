@@ -39,12 +39,14 @@ pub async fn rehearse(
     judge("restart", "Does a restart lose nothing?", scenes::restart(rig).await);
     judge("dropped", "Does a dropped webhook lose nothing?", scenes::dropped(rig).await);
     judge("record", "Is every event on record?", scenes::record(rig).await);
-    // It is played before the handlers are judged, and listed after, where it moves no other verdict.
+    // These are played before the handlers are judged, and listed after, where they move no other verdict.
     let access = scenes::access(rig).await;
+    let books = scenes::books(rig).await;
     if !scripts.is_empty() {
         judge("handlers", "Do your handlers hold up?", scenes::handlers(rig).await);
     }
     judge("access", "Does each user have just the access that they paid for?", access);
+    judge("books", "Does the money add up, though some of it raised no event?", books);
 
     Ok(verdicts)
 }

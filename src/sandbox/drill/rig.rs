@@ -22,6 +22,7 @@ use crate::store;
 /// Has no API key, so that no fetch can hide a wrong row.
 pub const SOURCE: &str = "stripe";
 pub const HEALED_SOURCE: &str = "stripe_with_api";
+pub const PROVED_SOURCE: &str = "stripe_with_balance";
 const SECRET: &str = "whsec_drill";
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -31,6 +32,8 @@ pub struct Rig {
     pub database: PgPool,
     pub postgres: Postgres,
     pub api: FakeApi,
+    /// That of `PROVED_SOURCE`, which is another account.
+    pub proved_api: FakeApi,
     pub scheme: Box<dyn Scheme>,
     pub rng: fastrand::Rng,
     /// The body of each event that got a 2xx, by id.
@@ -44,6 +47,7 @@ impl Rig {
     /// `scripts` are the user's SQL files, by name.
     pub async fn start(seed: u32, scripts: &[(String, String)]) -> Result<Self> {
         let (postgres, api) = (Postgres::throwaway().await?, FakeApi::start(Processor::Stripe)?);
+        let proved_api = FakeApi::start(Processor::Stripe)?;
         let (url, config) = (postgres.url("postgres"), NamedTempFile::new()?);
         let settings = format!(
             r#"
@@ -56,12 +60,20 @@ impl Rig {
             provider = "stripe"
             secrets = ["{SECRET}"]
             since = "2020-01-01T00:00:00Z"
-            api_key = "{}"
+            api_key = "{key}"
             api_url = "{}"
             reconcile = {{ grace = "2h", requests_per_second = 1000 }}
+            [sources.{PROVED_SOURCE}]
+            provider = "stripe"
+            secrets = ["{SECRET}"]
+            since = "2020-01-01T00:00:00Z"
+            api_key = "{key}"
+            api_url = "{}"
+            reconcile = {{ grace = "2h", requests_per_second = 1000, balance = true }}
             "#,
-            FakeApi::KEY,
-            api.url
+            api.url,
+            proved_api.url,
+            key = FakeApi::KEY,
         );
         std::fs::write(&config, settings)?;
         let server = Replica::start(command(&config)?.arg("serve")).await?;
@@ -80,6 +92,7 @@ impl Rig {
             database,
             postgres,
             api,
+            proved_api,
             scheme: scheme("stripe", SECRET)?,
             rng: fastrand::Rng::with_seed(seed.into()),
             acknowledged: BTreeMap::new(),
@@ -129,11 +142,11 @@ impl Rig {
         Ok(())
     }
 
-    pub async fn reconcile(&self) -> Result<()> {
+    pub async fn reconcile(&self, source: &str) -> Result<()> {
         let mut reconcile = command(&self.config)?;
         reconcile
-            .arg("reconcile")
-            .env(format!("TALLYHOOK_SOURCES__{HEALED_SOURCE}__RECONCILE__GRACE"), "0s");
+            .args(["reconcile", "--source", source])
+            .env(format!("TALLYHOOK_SOURCES__{source}__RECONCILE__GRACE"), "0s");
         let output = reconcile.output().await?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(())

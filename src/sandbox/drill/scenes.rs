@@ -7,10 +7,10 @@ use chrono::Utc;
 use futures_util::future::join_all;
 use sqlx::{query, query_as, query_scalar, raw_sql};
 
-use super::rig::{HEALED_SOURCE, Rig, SOURCE};
+use super::rig::{HEALED_SOURCE, PROVED_SOURCE, Rig, SOURCE};
 use super::verdict::Finding;
 use crate::http::sender::Answer;
-use crate::sandbox::sample::{AccessTruth, Event, History};
+use crate::sandbox::sample::{AccessTruth, Event, Generator, History, Processor};
 use crate::sandbox::signing::scheme;
 use crate::signature::Signed;
 
@@ -177,7 +177,7 @@ pub async fn dropped(rig: &mut Rig) -> Result<Finding> {
         history.events.iter().filter(|_| rig.rng.f64() > 0.3).cloned().collect();
     rig.deliver(HEALED_SOURCE, &delivered).await?;
     rig.drain().await?;
-    rig.reconcile().await?;
+    rig.reconcile(HEALED_SOURCE).await?;
     let dropped = history.events.len() - delivered.len();
     let recovered =
         "SELECT count(*) FROM tallyhook.events WHERE origin = 'recovered' AND event_id = ANY ($1)";
@@ -220,6 +220,34 @@ pub async fn access(rig: &mut Rig) -> Result<Finding> {
     finding.misses.extend(audit.misses.into_iter().take(20));
     // The user's handlers have now had announcements too.
     rig.drain().await.map(|()| finding)
+}
+
+/// Some money events are in no webhook and in no list, so only the balance can tell of them.
+pub async fn books(rig: &mut Rig) -> Result<Finding> {
+    let (first, counts_failed_refunds) = (rig.rng.u64(..1 << 60), rig.rng.bool());
+    let generator =
+        Generator { counts_failed_refunds, full_size: false, ..Generator::new(Processor::Stripe) };
+    let (mut history, mut finding) = (generator.play(first..first + 200), Finding::default());
+    history.pay_out();
+    finding.count("money_events_never_raised", history.lose_money_events(0.05, &mut rig.rng));
+    rig.proved_api.load("", &history);
+    rig.rng.shuffle(&mut history.events);
+    rig.deliver(PROVED_SOURCE, &history.events).await?;
+    rig.drain().await?;
+    rig.reconcile(PROVED_SOURCE).await?;
+    rig.drain().await?;
+    let audit = history.audit_books(&rig.database, PROVED_SOURCE, "").await?;
+    let automatic = history.collection("payouts").filter(|payout| payout["automatic"] == true);
+    let tied = query_scalar::<_, i64>("SELECT count(*) FROM tallyhook.payouts WHERE ties_out");
+    finding.count("balance_entries", history.collection("balance_transactions").count());
+    finding.expect(
+        "automatic_payouts_tied_out",
+        tied.fetch_one(&rig.database).await? as usize,
+        automatic.count(),
+    );
+    finding.count("wrong", audit.misses.len());
+    finding.misses.extend(audit.misses.into_iter().take(20));
+    Ok(finding)
 }
 
 pub async fn handlers(rig: &mut Rig) -> Result<Finding> {

@@ -104,11 +104,15 @@ impl FakeApi {
         self.put(account, &Resource { collection: "events", created: event.at, value });
     }
 
-    /// Adds an object, or replaces it. One of `line_items` has the id of its `order`.
+    /// Adds an object, or replaces it. One of `line_items` has the id of its `order`, and a balance
+    /// transaction that of its `_payout`, which the API does not show.
     pub fn put(&self, account: &str, Resource { collection, created, value }: &Resource) {
         let id = value["id"].as_str().or(value["event_id"].as_str()).unwrap_or_default().to_owned();
-        let marks = ["status", "deleted", "active", "subscription", "customer"]
+        let marks = ["status", "deleted", "active", "subscription", "customer", "charge"]
             .map(|key| (key, value[key].clone()));
+        let mut value = value.clone();
+        let payout = value.as_object_mut().and_then(|fields| fields.remove("_payout"));
+        let marks = marks.into_iter().chain([("payout", payout.unwrap_or_default())]);
         let mut books = self.books.lock().unwrap();
         let collection =
             books.collections.entry((account.into(), (*collection).into())).or_default();
@@ -117,7 +121,7 @@ impl FakeApi {
             None => collection,
         };
         let created = *collection.created.entry(id.clone()).or_insert(*created);
-        let item = Item { marks: marks.into_iter().collect(), json: value.to_string() };
+        let item = Item { marks: marks.collect(), json: value.to_string() };
         collection.items.insert((created, id), item);
     }
 
@@ -268,7 +272,7 @@ fn is_shown(is_stripe: bool, name: &str, marks: &Value, parameters: &Parameters)
     by_status
         && marks["deleted"] != true
         && (!is_stripe || name != "prices" || (marks["active"] == false) == inactive)
-        && ["subscription", "customer"]
+        && ["subscription", "customer", "charge", "payout"]
             .iter()
             .all(|key| parameters.get(*key).is_none_or(|id| marks[key] == **id))
 }

@@ -4,6 +4,7 @@
 mod access;
 mod api;
 mod audit;
+mod books;
 mod grants;
 mod paddle;
 #[cfg(test)]
@@ -49,6 +50,8 @@ pub struct Generator {
     pub tie_share: f64,
     /// With every field that the processor sends, rather than only those that matter.
     pub full_size: bool,
+    /// A Stripe charge goes on counting a refund that has failed. Stripe does not say whether it does.
+    pub counts_failed_refunds: bool,
 }
 
 #[derive(Clone)]
@@ -91,6 +94,7 @@ impl Generator {
             gap_max: Duration::from_secs(10),
             tie_share: 0.5,
             full_size: true,
+            counts_failed_refunds: false,
         }
     }
 

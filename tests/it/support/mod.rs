@@ -1,4 +1,5 @@
 mod app;
+mod balance;
 mod events;
 mod link;
 mod receiver;
@@ -7,6 +8,7 @@ mod shop;
 pub use std::time::{Duration, Instant};
 
 pub use app::{App, Database, Ran, SECRET, TOKEN};
+pub use balance::*;
 pub use events::*;
 pub use futures_util::future::join_all;
 pub use link::Link;

@@ -1,5 +1,6 @@
 //! A Stripe account: what happens to one customer, and the events that Stripe raises for it.
 
+mod balance;
 mod bulk;
 mod payments;
 mod render;

@@ -22,7 +22,7 @@ impl Account {
         merge(&mut metadata, json!({"order_id": order, "product_id": product}));
         let mut checkout = json!({
             "customer_id": self.customer, "mode": "payment", "reference": order,
-            "metadata": metadata, "status": "expired", "amount": amount, "currency": "usd",
+            "metadata": metadata, "status": "expired", "amount": amount, "currency": self.currency(),
         });
         if self.chance(0.1) {
             self.open("cs_test", "checkout", checkout, "checkout.session.expired");
@@ -34,7 +34,7 @@ impl Account {
             return;
         }
         let facts = json!({
-            "customer_id": self.customer, "status": "requires_payment_method", "currency": "usd",
+            "customer_id": self.customer, "status": "requires_payment_method", "currency": self.currency(),
             "amount": amount,
         });
         let intent = &self.open("pi", "payment_intent", facts, "payment_intent.created");
@@ -52,6 +52,7 @@ impl Account {
             if self.chance(0.3) {
                 let failed = json!({"status": "failed", "failure_code": "insufficient_funds", "amount_captured": 0});
                 self.change(charge, failed, "charge.failed");
+                self.transact_for(charge, "failure_balance_transaction", "charge_failure", -amount);
                 // A bank takes days to refuse, and the intent then starts over.
                 self.pause();
                 let again = json!({"status": "requires_payment_method"});
@@ -99,18 +100,18 @@ impl Account {
         let facts = self.facts[id].clone();
         let [charge, product_id] =
             ["_charge", "_product"].map(|fact| facts[fact].as_str().unwrap_or_default());
-        let taken = |kind: &str| {
-            -self.history.truth.ledger.get(&(charge.into(), kind.into())).unwrap_or(&0)
-        };
+        let refunded =
+            -self.history.truth.ledger.get(&(charge.into(), "refund".into())).unwrap_or(&0);
+        let disputed = self.number(charge, "_disputed");
         let (amount, captured) =
             (self.number(id, "amount"), self.number(charge, "amount_captured"));
-        let status = match (taken("refund"), taken("dispute")) {
+        let status = match (refunded, disputed) {
             _ if captured == 0 => "failed",
             (refunded, _) if refunded == captured => "refunded",
             (_, 1..) => "disputed",
             _ => "paid",
         };
-        let returned = taken("refund") + taken("dispute");
+        let returned = refunded + disputed;
         let paid_at = facts["_paid_at"].as_i64().filter(|_| status != "failed");
         self.expect_sale(Sale {
             id: format!("{id}:1"),
@@ -137,13 +138,16 @@ impl Account {
         };
         let (failed, held) = (status == "failed", status == "authorised");
         let facts = json!({
-            "customer_id": self.customer, "currency": "usd", "amount": amount,
+            "customer_id": self.customer, "currency": self.currency(), "amount": amount,
             "status": if held { "succeeded" } else { status }, "payment_intent_id": intent,
             "amount_captured": if failed || held { 0 } else { amount }, "_captured": !failed && !held,
             "failure_code": failed.then_some("card_declined"), "_refunded": 0, "_invoice": invoice,
         });
         let event_type = format!("charge.{}", if held { "succeeded" } else { status });
         let id = self.open("ch", "payment", facts, &event_type);
+        if !failed && !held {
+            self.transact_for(&id, "balance_transaction", "charge", amount);
+        }
         if status == "succeeded" {
             self.book(&id, "payment", amount);
         }
@@ -158,9 +162,9 @@ impl Account {
         }
         // The version of the call that captures decides, and it need not be the endpoint's.
         let call_is_old = (self.version < Version::Basil) != self.chance(0.3);
-        if released > 0 && call_is_old {
+        let release = (released > 0 && call_is_old).then(|| self.make_refund(charge, released));
+        if release.is_some() {
             changes["_refunded"] = json!(released);
-            self.make_refund(charge, released);
         }
         self.change(
             charge,
@@ -168,6 +172,19 @@ impl Account {
             if captured > 0 { "charge.captured" } else { "charge.expired" },
         );
         self.book(charge, "payment", captured);
+        match release {
+            _ if captured == 0 => {}
+            Some(refund) => {
+                self.transact_for(charge, "balance_transaction", "charge", captured + released);
+                self.transact_for(
+                    &refund,
+                    "balance_transaction",
+                    "partial_capture_reversal",
+                    -released,
+                );
+            }
+            None => self.transact_for(charge, "balance_transaction", "charge", captured),
+        }
     }
 
     pub(super) fn take_back(&mut self, charge: &str) {
@@ -180,12 +197,13 @@ impl Account {
     }
 
     fn make_refund(&mut self, charge: &str, amount: i64) -> String {
-        let facts = json!({"payment_id": charge, "status": "succeeded", "currency": "usd", "amount": amount});
+        let facts = json!({"payment_id": charge, "status": "succeeded", "currency": self.currency(), "amount": amount});
         self.make("re", "refund", facts)
     }
 
     fn refund(&mut self, charge: &str, amount: i64) {
         let (id, before) = (&self.make_refund(charge, amount), self.number(charge, "_refunded"));
+        self.transact_for(id, "balance_transaction", "refund", -amount);
         let has_events = self.version == Version::Basil;
         if has_events {
             self.raise(id, "refund.created", None);
@@ -195,8 +213,17 @@ impl Account {
         if self.chance(0.2) {
             let event_type = if has_events { "refund.failed" } else { "charge.refund.updated" };
             self.change(id, json!({"status": "failed"}), event_type);
-            self.set(charge, json!({"_refunded": before}));
+            self.transact_for(id, "failure_balance_transaction", "refund_failure", amount);
             self.book(charge, "refund", amount);
+            if self.generator.counts_failed_refunds {
+                self.pause();
+                return self.change(
+                    charge,
+                    json!({"metadata": {"failed_refund": id}}),
+                    "charge.updated",
+                );
+            }
+            self.set(charge, json!({"_refunded": before}));
             if !has_events {
                 // Within one second, nothing could say whether the charge still counted it.
                 self.pause();
@@ -207,7 +234,7 @@ impl Account {
     fn dispute(&mut self, charge: &str, amount: i64) {
         let inquiry = self.chance(0.3);
         let facts = json!({
-            "payment_id": charge, "currency": "usd", "amount": amount, "_transactions": [],
+            "payment_id": charge, "currency": self.currency(), "amount": amount, "_transactions": [],
             "status": if inquiry { "warning_needs_response" } else { "needs_response" },
         });
         let id = &self.open("du", "dispute", facts, "charge.dispute.created");
@@ -230,14 +257,15 @@ impl Account {
     fn move_disputed(&mut self, id: &str, charge: &str, amount: i64, fee: i64, event_type: &str) {
         let mut transactions =
             self.facts[id]["_transactions"].as_array().cloned().unwrap_or_default();
-        transactions.push(json!({
-            "id": format!("txn_{}", self.token(24)), "object": "balance_transaction", "source": id,
-            "amount": amount, "fee": fee, "net": amount - fee, "currency": "usd", "type": "adjustment",
-            "reporting_category": if amount < 0 { "dispute" } else { "dispute_reversal" },
-            "created": self.now.timestamp(),
-        }));
-        self.change(id, json!({"_transactions": transactions}), event_type);
-        self.book(charge, "dispute", amount);
+        let category = if amount < 0 { "dispute" } else { "dispute_reversal" };
+        let mut transaction = self.transact(id, category, amount, fee);
+        transaction["description"].take();
+        // The ledger has a dispute in the balance's currency.
+        self.book(charge, "dispute", transaction["amount"].as_i64().unwrap_or_default());
         self.book(charge, "dispute_fee", -fee);
+        transactions.push(transaction);
+        let disputed = self.number(charge, "_disputed") - amount;
+        self.set(charge, json!({"_disputed": disputed}));
+        self.change(id, json!({"_transactions": transactions}), event_type);
     }
 }

@@ -16,6 +16,11 @@ impl Account {
                 object[name] = value.clone();
             }
         }
+        for name in ["balance_transaction", "failure_balance_transaction"] {
+            if let Some(id) = facts.get(format!("_{name}")) {
+                object[name] = id.clone();
+            }
+        }
         if kind != "refund" {
             object["livemode"] = json!(false);
         }

@@ -126,7 +126,7 @@ impl Account {
     fn bill(&mut self, subscription: &str) -> String {
         let facts = json!({
             "customer_id": self.customer, "subscription_id": subscription, "status": "draft",
-            "currency": "usd", "amount_due": self.number(subscription, "_monthly"), "amount_paid": 0,
+            "currency": self.currency(), "amount_due": self.number(subscription, "_monthly"), "amount_paid": 0,
             "attempt_count": 0, "next_attempt_at": null,
         });
         let id = self.open("in", "invoice", facts, "invoice.created");

@@ -62,3 +62,6 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_object
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS audit_by_object ON tallyhook.audit_log ((details ->> 'object_id'))
     WHERE details ->> 'object_id' IS NOT NULL;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS payouts_by_source ON tallyhook.stored_objects (source, account)
+    WHERE kind = 'payout';
