@@ -1,4 +1,20 @@
--- The processor's own balance, and what it takes to prove the ledger against it. No table is rewritten.
+-- The processor's own balance, what it takes to prove the ledger against it, and what more processors
+-- need. No table is rewritten.
+
+ALTER TABLE tallyhook.sources
+    -- `billing::Books`. Null if its money is not booked.
+    ADD books jsonb,
+    -- The settings that change what is derived from its events, as they are and as they were last rebuilt.
+    ADD reading text,
+    ADD rebuilt_reading text;
+
+-- The body that each signed transmission id came with, where a signature could also fit another body.
+CREATE TABLE tallyhook.transmissions (
+    id text NOT NULL,
+    source text NOT NULL,
+    body_hash bytea NOT NULL,
+    PRIMARY KEY (id, source)
+);
 
 CREATE TRIGGER never_emptied BEFORE TRUNCATE ON tallyhook.ledger
     FOR EACH STATEMENT EXECUTE FUNCTION tallyhook.refuse_ledger_change();

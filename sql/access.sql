@@ -16,6 +16,9 @@ DECLARE
     failing_since timestamptz;
     policy_grace interval;
     own_state text;
+    lacks_interval boolean := o.state ? 'lacks_interval';
+    paid_until timestamptz := o.state ->> 'paid_until';
+    price jsonb;
 BEGIN
     IF o.standing = 'entitled' THEN
         RETURN QUERY SELECT o.id, NULL, ARRAY(SELECT jsonb_array_elements_text(o.state -> 'features')),
@@ -31,6 +34,18 @@ BEGIN
         RETURN;
     END IF;
 
+    -- A subscription that names only its price takes its product, and its interval, from the price's row.
+    IF o.state #> '{items,0,product_id}' = 'null' THEN
+        SELECT p.state INTO price FROM tallyhook.objects_by_ids p
+        WHERE (p.id, p.source, p.kind, p.account, p.livemode)
+            = (o.state #>> '{items,0,price_id}', o.source, 'price', o.account, o.livemode);
+    END IF;
+    IF lacks_interval AND price ->> 'interval' IN ('day', 'week', 'month', 'year') THEN
+        lacks_interval := false;
+        paid_until := (o.state ->> 'current_period_start')::timestamptz
+            + least(coalesce((price ->> 'interval_count')::bigint, 1), 1000) * ('1 ' || (price ->> 'interval'))::interval;
+    END IF;
+
     own_state := o.standing;
     IF o.standing IN ('failing', 'paused') THEN
         run := tallyhook.start_of_run(o.id, o.source, o.account, o.livemode, o.standing);
@@ -40,23 +55,25 @@ BEGIN
         own_state := CASE WHEN ends_at IS NULL THEN o.standing ELSE 'leaving' END;
     WHEN 'failing' THEN
         own_state := 'grace';
-        failing_since := coalesce(run.at, o.as_of);
+        failing_since := coalesce((o.state ->> 'failing_since')::timestamptz, run.at, o.as_of);
         SELECT grace INTO policy_grace FROM tallyhook.stored_policy WHERE only_row;
     WHEN 'paused' THEN
         ends_at := least(ends_at, coalesce(run.period_end, period_end));
     WHEN 'suspended' THEN
         own_state := 'paused';
-        ends_at := NULL;
+        ends_at := paid_until;
     ELSE
-        ends_at := NULL;
+        ends_at := CASE WHEN paid_until > coalesce((o.state ->> 'ended_at')::timestamptz, '-infinity') THEN paid_until END;
+        own_state := CASE WHEN ends_at IS NULL THEN o.standing ELSE 'leaving' END;
     END CASE;
     RETURN QUERY
-    SELECT o.id, p.name, coalesce(p.features, '{}'), item.product_id, item.price_id, item.quantity, own_state,
+    SELECT o.id, p.name, coalesce(p.features, '{}'), product.id, item.price_id, item.quantity, own_state,
         least(ends_at, failing_since + coalesce(p.grace, policy_grace)),
-        (o.standing IN ('trial', 'active') AND period_end + interval '3 days' <= now()
+        lacks_interval OR (o.standing IN ('trial', 'active') AND period_end + interval '3 days' <= now()
             AND (ends_at IS NULL OR ends_at > period_end)) IS TRUE
     FROM jsonb_to_recordset(o.state -> 'items') item(product_id text, price_id text, quantity bigint)
-    LEFT JOIN tallyhook.stored_plans p ON p.products && tallyhook.sold_as(o.source, item.product_id, item.price_id);
+    CROSS JOIN coalesce(item.product_id, CASE WHEN item.price_id = o.state #>> '{items,0,price_id}' THEN price ->> 'product_id' END) product(id)
+    LEFT JOIN tallyhook.stored_plans p ON p.products && tallyhook.sold_as(o.source, product.id, item.price_id);
 END $$;
 
 -- `grants`, and a row of the kind `entitlements` for each of the processor's own lists of features.

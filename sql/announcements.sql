@@ -29,19 +29,21 @@ BEGIN
         END IF;
         RETURN QUERY SELECT * FROM tallyhook.holders
         WHERE (id = ANY (ids) OR invoice_id = ANY (ids) OR payment_intent_id = ANY (intents))
-            AND kind IN ('checkout', 'invoice') AND source = of_source;
+            -- A subscription takes its user from the order that started it.
+            AND (kind IN ('checkout', 'invoice') OR kind = 'subscription' AND invoice_id = ANY (ids)) AND source = of_source;
     END IF;
 END $$;
 
--- While this holds, a product that the checkout only names in its metadata may yet be corrected.
+-- While this holds, a product that the checkout only names in its metadata may yet be corrected, or the
+-- order may turn out to be a subscription's.
 CREATE OR REPLACE FUNCTION tallyhook.awaits_lines(o tallyhook.holders) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN EXISTS (
+    RETURN (tallyhook.may_recur(o) OR EXISTS (
         SELECT FROM tallyhook.fetches WHERE (source, account, id) = (o.source, o.account, tallyhook.lines_id(o.id))
         UNION ALL
         SELECT FROM tallyhook.events
         WHERE object_id = tallyhook.lines_id(o.id) AND source || '' = o.source AND status IS NOT DISTINCT FROM 'pending'
-    ) AND NOT (tallyhook.listed_lines(o)).is_whole;
+    )) AND NOT (tallyhook.listed_lines(o)).is_whole;
 END $$;
 
 -- For each plan of a user, all their grants of it as one. The one that lasts longest gives the state.
@@ -87,7 +89,7 @@ BEGIN
             SELECT ctid FROM tallyhook.notices ORDER BY silent, number LIMIT notices_max))
         RETURNING n AS cause, n.*
     ), reached AS (
-        SELECT h AS holder, coalesce(h.invoice_id, h.id) AS id, h.source, h.account, h.livemode,
+        SELECT h AS holder, CASE h.kind WHEN 'subscription' THEN h.id ELSE coalesce(h.invoice_id, h.id) END AS id, h.source, h.account, h.livemode,
             h.kind <> 'subscription' AS is_order, t.cause, t.number, t.silent, t.has_lines, t.became_paid
         FROM (
             SELECT DISTINCT ON (source, kind, id) source, kind, id, cause, number, silent OR kind = 'line_items' AS silent,

@@ -1,7 +1,22 @@
 -- The processor's own balance and payouts, and where the ledger disagrees with them.
 
+-- Where several objects report the same money, the ledger stands in for the balance. Each entry takes its
+-- share of its payment's fee and tax.
+CREATE OR REPLACE VIEW tallyhook.ledger_as_balance AS
+SELECT l.source, l.account, l.livemode, 'ledger:' || l.id AS id, l.kind AS category, l.amount AS gross,
+    CASE WHEN l.kind = 'payment' THEN round(share * (costs ->> 'fee')::bigint)::bigint
+        WHEN l.kind = 'refund' AND costs -> 'refunds_are_free' = 'true' THEN 0 END AS fee,
+    CASE WHEN s.books -> 'keeps_tax' = 'true' THEN round(share * (costs ->> 'tax')::bigint)::bigint ELSE 0 END AS tax,
+    l.currency, l.effective_at, l.payment_id, p.customer_id
+FROM tallyhook.sources s JOIN tallyhook.ledger l USING (source)
+LEFT JOIN tallyhook.stored_objects p
+    ON (p.id, p.source, p.kind, p.account, p.livemode) = (l.payment_id, l.source, 'payment', coalesce(l.account, ''), l.livemode),
+LATERAL (SELECT p.state -> 'costs', l.amount / nullif((p.state #>> '{costs,of}')::numeric, 0)) paid(costs, share)
+-- The second condition spares a scan of the ledger where there is no such source.
+WHERE s.books ->> 'entries' = 'ledger' AND EXISTS (SELECT FROM tallyhook.sources WHERE books ->> 'entries' = 'ledger');
+
 -- An entry names only its own object, which may arrive later, so its payment and customer are joined.
--- The two halves let a filter on either column use an index.
+-- The first two parts let a filter on either column use an index.
 CREATE OR REPLACE VIEW tallyhook.balance_entries AS
 SELECT e.source, nullif(e.account, '') AS account, e.livemode, e.id, e.category, e.gross, e.fee, e.tax,
     e.gross - e.fee - e.tax AS net, e.currency, e.effective_at, p.payment_id, p.customer_id, e.payout_id,
@@ -19,7 +34,11 @@ SELECT e.source, nullif(e.account, ''), e.livemode, e.id, e.category, e.gross, e
     e.type, e.object_id, e.exchange_rate
 FROM tallyhook.stored_balance e LEFT JOIN tallyhook.stored_objects p
     ON (p.id, p.source, p.kind, p.account, p.livemode) = (e.object_id, e.source, 'payment', e.account, e.livemode)
-WHERE e.object_kind = 'payment';
+WHERE e.object_kind = 'payment'
+UNION ALL
+SELECT source, account, livemode, id, category, gross, fee, tax, gross - fee - tax, currency, effective_at, payment_id,
+    customer_id, NULL::text, category, payment_id, NULL::numeric
+FROM tallyhook.ledger_as_balance;
 
 CREATE OR REPLACE VIEW tallyhook.payouts AS
 SELECT o.source, nullif(o.account, '') AS account, o.livemode, o.id, o.state ->> 'status' AS status,
@@ -57,7 +76,10 @@ BEGIN
         SELECT read_from, read_through, read_through - interval '1 hour' AS complete_through FROM tallyhook.balance_periods
         WHERE (source, account, livemode) = (of_source, of_account, of_livemode)
     ), objects AS MATERIALIZED (
-        SELECT kind, id, state ->> 'currency' AS currency, settled, (memory ->> 'created_at')::timestamptz AS created_at FROM (
+        SELECT kind, id, state ->> 'currency' AS currency, (memory ->> 'created_at')::timestamptz AS created_at,
+            -- Money that has just stopped being pending has yet to show in the balance.
+            NOT settled OR jsonb_array_length(memory -> 'statuses') > 1 AND as_of > (SELECT complete_through FROM period) AS is_moving
+        FROM (
             SELECT * FROM tallyhook.objects_by_ids WHERE id = of_payment
             UNION ALL SELECT * FROM tallyhook.objects_by_ids WHERE payment_id = of_payment
         ) o WHERE (source, account, livemode) = (of_source, of_account, of_livemode) AND kind IN ('payment', 'refund', 'dispute')
@@ -97,7 +119,7 @@ BEGIN
         -- An object that is not stored is worth fetching, even if its money has come back.
         WHEN abs(t.ours - t.theirs) <= coalesce(rounding, 0) THEN CASE WHEN is_unknown THEN 'unsure' ELSE 'agrees' END
         WHEN t.ours - t.theirs = ANY (recent_sums) OR EXISTS (
-            SELECT FROM objects o WHERE NOT o.settled AND o.kind = t.kind AND o.kind <> 'dispute') THEN 'in_flight'
+            SELECT FROM objects o WHERE o.is_moving AND o.kind = t.kind AND o.kind <> 'dispute') THEN 'in_flight'
         WHEN rounding IS NOT NULL OR EXISTS (
             SELECT FROM objects o, period WHERE o.created_at < read_from AND starts_with(t.kind, o.kind)) THEN 'unsure'
         ELSE 'break'
@@ -146,10 +168,11 @@ END $$;
 
 -- What may keep each source's books from being whole.
 CREATE OR REPLACE VIEW tallyhook.book_sources AS
-SELECT source, provider,
+SELECT source, provider, books, since,
     (SELECT count(*) FROM tallyhook.events e WHERE e.source = s.source AND status = 'pending')
         + (SELECT count(*) FROM tallyhook.dead_letters d WHERE d.source = s.source AND outbox_id IS NULL) AS unapplied_events,
-    EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.format < 2) AS is_rebuilding
+    EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.format < 2)
+        OR reading IS NOT NULL AND reading IS DISTINCT FROM rebuilt_reading AS is_rebuilding
 FROM tallyhook.sources s;
 
 CREATE OR REPLACE VIEW tallyhook.book_accounts AS

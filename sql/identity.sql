@@ -12,6 +12,10 @@ RETURN one = other OR (
 CREATE OR REPLACE FUNCTION tallyhook.lines_id(order_id text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN order_id || '/line_items';
 
+-- Whether a row only shows another object as an invoice or a payment. It goes wherever that object goes.
+CREATE OR REPLACE FUNCTION tallyhook.is_alias(kind text, memory jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN kind IN ('invoice', 'payment') AND memory ? 'derived_from';
+
 -- The kinds that are known to have this id.
 CREATE OR REPLACE FUNCTION tallyhook.kinds_with(of_source text, of_id text) RETURNS text[]
 LANGUAGE sql STABLE
@@ -22,6 +26,7 @@ RETURN ARRAY(
     UNION SELECT 'customer'
     WHERE EXISTS (SELECT FROM tallyhook.stored_objects WHERE source = of_source AND customer_id = of_id)
         OR EXISTS (SELECT FROM tallyhook.events WHERE source = of_source AND customer_id = of_id)
+    EXCEPT SELECT kind FROM tallyhook.stored_objects WHERE source = of_source AND id = of_id AND tallyhook.is_alias(kind, memory)
     ORDER BY 1);
 
 -- What somebody means by an id. Unless they name the kind, a customer's id means the customer.
@@ -52,7 +57,8 @@ BEGIN ATOMIC
         tallyhook.same_kind(of_id, of_kind, coalesce(object_kind, ''))
         -- No worker has read it yet, or none ever will. It counts where the number is not shared.
         OR object_kind IS NULL AND (status = 'pending' OR payload IS NULL) AND ARRAY[of_kind] = ARRAY(
-            SELECT DISTINCT kind FROM tallyhook.stored_objects WHERE source = of_source AND id = of_id))
+            SELECT DISTINCT kind FROM tallyhook.stored_objects
+            WHERE source = of_source AND id = of_id AND NOT tallyhook.is_alias(kind, memory)))
     UNION ALL
     SELECT event_row FROM tallyhook.events_under(of_source, of_kind, of_id);
 END;
@@ -77,6 +83,11 @@ BEGIN ATOMIC
             WHERE o.source = of_source AND o.payment_intent_id = f.id AND tallyhook.same_kind(f.id, f.kind, 'payment_intent')
             UNION ALL SELECT o.kind, o.id FROM tallyhook.stored_objects o
             WHERE o.source = of_source AND o.payment_id = f.id AND tallyhook.same_kind(f.id, f.kind, 'payment')
+            UNION ALL
+            -- The same object as an invoice and as a payment.
+            SELECT o.kind, o.id FROM tallyhook.stored_objects o
+            WHERE o.source = of_source AND o.id IN (f.id, f.kind || '_' || f.id) AND o.kind IN ('invoice', 'payment')
+                AND o.memory ->> 'derived_from' = f.kind
             UNION ALL
             -- A checkout can know the customer though its payment does not.
             SELECT 'payment_intent', o.payment_intent_id FROM tallyhook.stored_objects o

@@ -8,6 +8,18 @@ RETURN EXISTS (SELECT FROM tallyhook.events WHERE source || '' = of_source AND o
 CREATE OR REPLACE FUNCTION tallyhook.listed_lines(o tallyhook.holders, OUT lines jsonb, OUT is_whole boolean)
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
+    -- Some processors' orders do not say that they belong to a subscription. The subscription or its invoice does.
+    IF EXISTS (
+        SELECT FROM (
+            SELECT source, account, livemode FROM tallyhook.objects_by_ids WHERE invoice_id = o.id AND kind = 'subscription'
+            UNION ALL SELECT source, account, livemode FROM tallyhook.objects_by_ids
+            WHERE payment_intent_id = o.id AND kind = 'invoice' AND subscription_id || '' IS NOT NULL
+        ) named WHERE (source, account, livemode) = (o.source, o.account, o.livemode)
+    ) THEN
+        lines := '[]';
+        is_whole := true;
+        RETURN;
+    END IF;
     SELECT coalesce(state -> 'lines', '[]'), NOT state ? 'more_lines' INTO lines, is_whole FROM tallyhook.objects_by_ids
     WHERE id = ANY (ARRAY[tallyhook.lines_id(o.id), tallyhook.lines_id(o.invoice_id), o.id, o.invoice_id])
         AND (source, account, livemode) = (o.source, o.account, o.livemode)
@@ -22,6 +34,17 @@ BEGIN
     ELSIF lines = '[]' AND NOT is_whole THEN
         lines := '[{}]';
     END IF;
+END $$;
+
+-- Whether a subscription may yet name an order as its start. Webhooks that are late by more than this
+-- are no longer retried by the one processor whose orders do not say.
+CREATE OR REPLACE FUNCTION tallyhook.may_recur(o tallyhook.holders) RETURNS boolean
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN o.state ? 'may_recur' AND (
+        SELECT min(processed_at) > now() - interval '4 minutes' FROM tallyhook.events
+        WHERE object_id = o.id AND source || '' = o.source AND object_kind = o.memory ->> 'derived_from'
+    ) IS TRUE;
 END $$;
 
 -- The payments of an order, the newest that did not fail first. A refund can name one that has not arrived.
@@ -140,7 +163,7 @@ BEGIN
             WHEN returned > 0 AND returned >= amount AND named IS NOT NULL THEN 'refunded'
             ELSE 'paid' END,
         CASE WHEN order_status = 'paid' THEN coalesce(order_paid_at, (o.memory ->> 'created_at')::timestamptz, o.as_of) END,
-        NOT listed.is_whole AND NOT o.state ? 'product_id'
+        NOT listed.is_whole AND (NOT o.state ? 'product_id' OR tallyhook.may_recur(o))
     FROM shares ORDER BY place;
 END $$;
 

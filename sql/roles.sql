@@ -45,7 +45,7 @@ BEGIN
                 tallyhook.subject_of TO %1$s;
             -- `tallyhook report` reads these.
             GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
-                tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.book_accounts TO %1$s
+                tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'support';
         EXECUTE format($sql$

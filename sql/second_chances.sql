@@ -147,7 +147,7 @@ BEGIN
                 WITH ORDINALITY listed(status, place)
             WHERE NOT o.state ? 'deleted'
         ) t(type, place)
-        WHERE o.kind = %L $sql$,
+        WHERE o.kind = %L AND NOT o.memory ? 'derived_from' $sql$,
         (SELECT string_agg(format('v.%I', attname), ', ') FROM pg_attribute
             WHERE attrelid = shown AND attnum > 0 AND attname NOT IN ('source', 'account', 'livemode', 'data')),
         shown, CASE WHEN own_view IS NULL THEN 'AND v.kind = o.kind' END, of_kind);

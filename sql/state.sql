@@ -10,7 +10,8 @@ SELECT source, nullif(account, '') AS account, livemode, kind, id,
     undecided OR (
         -- Not EXISTS, which the planner may turn into one scan of all doubts.
         SELECT max(d.occurred_at) >= o.as_of FROM tallyhook.doubts d
-        WHERE d.object_id = o.id AND d.source = o.source AND d.object_kind IN ('', o.kind)
+        WHERE d.object_id = o.id AND d.source = o.source AND d.object_kind IN ('', o.kind,
+            CASE WHEN o.kind IN ('invoice', 'payment') THEN o.memory ->> 'derived_from' END)
     ) IS TRUE AS uncertain,
     data::jsonb AS data,
     state, customer_id, subscription_id, payment_id, payment_intent_id, email, reference,

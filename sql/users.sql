@@ -35,7 +35,7 @@ BEGIN
             SELECT id, kind, source, account, livemode, uncertain FROM tallyhook.object_columns
             WHERE id = ANY (payments || o.id) OR payment_id = ANY (payments) OFFSET 0
         ) near
-        WHERE (id <> o.id OR kind IN (o.kind, 'payment')) AND uncertain
+        WHERE (id <> o.id OR kind = o.kind OR kind = 'payment' AND payments IS NOT NULL) AND uncertain
             AND (source, coalesce(account, ''), livemode) = (o.source, o.account, o.livemode));
 END $$;
 

@@ -116,7 +116,13 @@ fn apply_snapshot<'a>(
     let mut change = announce(rules, before, &mut guarded, snapshot, other_data, report.origin);
 
     let mut after = guarded.object;
-    if !key.kind.is_announced() {
+    let standing = after.guard_state.standing;
+    let is_new_standing = before.is_none_or(|row| row.guard_state.standing != standing);
+    let mut became_paid =
+        standing == Some(Standing::Paid) && (is_new_standing || !change.became.is_empty());
+    let mut wants_lines = after.lacks_lines() && change.changed;
+    let is_announced = key.kind.is_announced() && snapshot.derived_from.is_none();
+    if !is_announced {
         change = Change::default();
     }
     let mut is_silent = false;
@@ -124,16 +130,21 @@ fn apply_snapshot<'a>(
         report.fetch
         && key.kind.is_announced()
     {
-        if before.is_none() && is_preexisting(&after, report.since) {
-            (after.guard_state.silent_until, change) = (Some(read_by), Change::default());
-            is_silent = true;
-        } else if before.is_none_or(|before| !guard::agrees(before, &after.state)) {
+        is_silent = match snapshot.derived_from {
+            Some(_) => imports_its_object(mirror, report),
+            None => before.is_none() && is_preexisting(&after, report.since),
+        };
+        if is_silent {
+            (change, became_paid, wants_lines) = (Change::default(), false, false);
+            // A partial snapshot has no time that would tell a late event from a later one.
+            if before.is_none() && snapshot.extent != Extent::Partial {
+                after.guard_state.silent_until = Some(read_by);
+            }
+        } else if is_announced && before.is_none_or(|before| !guard::agrees(before, &after.state)) {
             applied.drift.push(Drift { before: before.cloned(), after: after.clone() });
         }
     }
-    if after.lacks_lines() && change.changed {
-        applied.wanted_lines.push(key.of_lines());
-    }
+    applied.wanted_lines.extend(wants_lines.then(|| key.of_lines()));
     debug_assert!(after.version > 0, "a row's first version is 1");
     applied.refetches.extend(refetch(report, snapshot, rank, &after));
     let cause = Cause { snapshot, first_sight: before.is_none(), fetched: report.fetch.is_some() };
@@ -142,14 +153,21 @@ fn apply_snapshot<'a>(
     applied.writes.sightings.extend(Sighting::of(rules, key, snapshot, report.event_row));
     let mut notices = applied.writes.claim(before, &after);
     if let Some(own) = notices.first_mut() {
-        own.became_paid =
-            after.guard_state.standing == Some(Standing::Paid) && !change.became.is_empty();
+        own.became_paid = became_paid;
     }
     match is_silent {
         true => applied.writes.notices.extend(notices),
         false => applied.notices.extend(notices),
     }
     applied.subjects.push(Subject { object: after, change });
+}
+
+/// Whether the object that the report is about is new to us, and from before its source's `since`.
+fn imports_its_object(mirror: &Mirror, report: &Report) -> bool {
+    report.snapshots.first().is_some_and(|(key, snapshot)| {
+        mirror.current(key).is_none()
+            && snapshot.created_at.zip(report.since).is_some_and(|(at, since)| at < since)
+    })
 }
 
 /// The winner's `data`, unless the row already holds it.
@@ -160,13 +178,16 @@ fn new_data(row: &mut Object, winner: &Snapshot) -> Option<String> {
 
 fn refetch(report: &Report, snapshot: &Snapshot, rank: Ordering, row: &Object) -> Option<Refetch> {
     let if_uncertain = match report.fetch {
+        // The object that it comes from is fetched, or a sweep will find the one that it only names.
+        _ if snapshot.derived_from.is_some() => return None,
         // The fetch lost to an event that was made while it was under way, and may be the newer.
         Some(fetch) if rank.is_lt() => {
             let differs = guard::state_after(report.rules, Some(row), snapshot) != row.state;
             (row.as_of <= fetch.read_by && differs && !row.state.deleted).then_some(false)?
         }
-        // Fetching again would give the same truncated list.
-        Some(_) => (row.ambiguous && snapshot.extent != Extent::Truncated).then_some(true)?,
+        // Fetching again would give the same truncated list, or leave the same thing unclear.
+        Some(_) if snapshot.extent == Extent::Truncated || row.state.unclear => return None,
+        Some(_) => row.ambiguous.then_some(true)?,
         None => (row.ambiguous && rank.is_ge()).then_some(true)?,
     };
     Some(Refetch { key: row.key.clone(), after: row.as_of, if_uncertain })

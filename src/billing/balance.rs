@@ -1,8 +1,9 @@
 //! The processor's own account of the money: what each change of its balance was, and what it cost.
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{EntryKind, Kind, Money, Object, Rules, State, Timestamp};
+use super::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,7 +29,7 @@ pub struct BalanceEntry {
     pub tax: Option<i64>,
     pub currency: String,
     /// `None` stands for the time of the object's snapshot.
-    pub at: Option<Timestamp>,
+    pub at: Option<DateTime<Utc>>,
     /// The object whose money moved, if that is not the one that states the entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub about: Option<(Kind, String)>,
@@ -42,59 +43,25 @@ pub struct BalanceEntry {
 
 impl BalanceEntry {
     /// With its fee and its tax unknown.
-    pub fn new(category: Category, gross: i64, currency: String, at: Option<Timestamp>) -> Self {
+    pub fn new(
+        category: Category,
+        gross: i64,
+        currency: String,
+        at: Option<DateTime<Utc>>,
+    ) -> Self {
         let (fee, tax, about, r#type, exchange_rate) = Default::default();
         Self { category, gross, fee, tax, currency, at, about, r#type, exchange_rate }
     }
-
-    /// As much of an object's entries as its part in the ledger tells.
-    pub fn from_money(state: &State) -> Vec<Self> {
-        match (&state.money, &state.currency) {
-            (Some(Money::Payment { captured: captured @ 1.., .. }), Some(currency)) => {
-                vec![Self::new(Category::Payment, *captured, currency.clone(), None)]
-            }
-            (Some(Money::Movements(movements)), _) => (movements.iter())
-                .filter_map(|one| {
-                    let category = match one.kind {
-                        EntryKind::Payment => Category::Payment,
-                        EntryKind::Refund => Category::Refund,
-                        EntryKind::Dispute => Category::Dispute,
-                        EntryKind::DisputeFee => return None,
-                    };
-                    Some(Self::new(category, one.amount, one.currency.clone(), one.at))
-                })
-                .collect(),
-            _ => Vec::new(),
-        }
-    }
 }
 
-/// A row of `stored_balance`, less the key of the object that states it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct BalanceRow {
-    #[serde(flatten)]
-    entry: BalanceEntry,
-    effective_at: Timestamp,
-    object_kind: Kind,
-    object_id: Option<String>,
-    payout_id: Option<String>,
-}
-
-impl BalanceRow {
-    pub fn all_of(rules: &dyn Rules, Object { key, state, as_of, .. }: &Object) -> Vec<Self> {
-        let row = |mut entry: BalanceEntry| {
-            let own = (key.kind != Kind::balance_transaction())
-                .then(|| (key.kind.clone(), key.id.clone()));
-            let (object_kind, object_id) = entry.about.take().or(own).unzip();
-            let is_payout = entry.category == Category::Payout && entry.gross < 0;
-            Self {
-                effective_at: entry.at.unwrap_or(*as_of),
-                payout_id: state.payout_id.clone().or(object_id.clone().filter(|_| is_payout)),
-                object_kind: object_kind.unwrap_or_default(),
-                object_id,
-                entry,
-            }
-        };
-        rules.balance_entries(state).into_iter().map(row).collect()
-    }
+/// What a payment cost, where the ledger stands in for the balance. Its refunds and disputes give
+/// back the same share of the tax. This is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Costs {
+    /// The amount that `fee` and `tax` are part of.
+    pub of: i64,
+    pub fee: Option<i64>,
+    pub tax: Option<i64>,
+    /// A refund neither costs a fee nor gives one back. Otherwise that is not known.
+    pub refunds_are_free: bool,
 }

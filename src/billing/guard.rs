@@ -72,8 +72,12 @@ pub fn advance<'a>(
     // This comes first, so that whichever snapshot wins has it to carry over.
     let mut stored = stored.cloned();
     let has_news = stored.as_mut().is_some_and(|row| rules.absorb(snapshot, &mut row.state));
+    let has_learnt = stored.as_mut().is_some_and(|row| learn(rules, row, snapshot));
     let mut guarded = match (stored.as_ref().map(|row| rank(snapshot, row)), stored) {
         (Some(Ordering::Less), Some(object)) => Guarded { object, winner: None, stale: true },
+        (Some(Ordering::Equal), Some(object)) if snapshot.extent == Extent::Partial => {
+            Guarded { object, winner: None, stale: true }
+        }
         (Some(Ordering::Equal), Some(stored)) => resolve_tie(rules, &stored, incoming, tied),
         (_, stored) => {
             let mut object = row_from(rules, key, stored.as_ref(), snapshot);
@@ -81,18 +85,36 @@ pub fn advance<'a>(
             Guarded { object, winner: Some(snapshot), stale: false }
         }
     };
-    // These facts hold whichever snapshot wins.
+    // These hold whichever snapshot wins.
+    guarded.stale &= !has_learnt;
+    guarded.object.ambiguous |= guarded.object.state.unclear;
     let Object { guard_state, terminal, state, .. } = &mut guarded.object;
     if has_news {
         (*terminal, guarded.stale) = (*terminal || !snapshot.in_progress, false);
     }
-    if let Some(Money::Refund { returned: true, .. }) = snapshot.state.money {
-        guard_state.returned_at = guard_state.returned_at.into_iter().chain([snapshot.as_of]).min();
-    }
     guard_state.created_at = guard_state.created_at.max(snapshot.created_at);
     interpret(rules, &key.kind, state, guard_state);
-    note_payment(rules, guard_state, snapshot);
+    note_times(rules, guard_state, snapshot);
     guarded
+}
+
+/// Adds to a row the facts of a snapshot, and the fields that a partial one has and the row lacks.
+/// Returns whether that changed it.
+pub fn learn(rules: &dyn Rules, row: &mut Object, snapshot: &Snapshot) -> bool {
+    let mut state = match snapshot.extent {
+        Extent::Partial => row.state.completed_by(&snapshot.state),
+        _ if snapshot.state.facts.is_empty() => return false,
+        _ => row.state.clone(),
+    };
+    state.facts.merge(&snapshot.state.facts);
+    rules.fold(&row.key.kind, &mut state);
+    if state == row.state {
+        return false;
+    }
+    row.ambiguous = row.ambiguous && !row.state.unclear || state.unclear;
+    row.state = state;
+    interpret(rules, &row.key.kind, &row.state, &mut row.guard_state);
+    true
 }
 
 /// Writes down, for SQL to read, what the provider makes of the state.
@@ -102,7 +124,11 @@ fn interpret(rules: &dyn Rules, kind: &Kind, state: &State, guard_state: &mut Gu
     guard_state.standing = rules.standing(kind, state);
 }
 
-fn note_payment(rules: &dyn Rules, guard_state: &mut GuardState, snapshot: &Snapshot) {
+/// Keeps the earliest sight of a refund as failed, and of an order as paid.
+fn note_times(rules: &dyn Rules, guard_state: &mut GuardState, snapshot: &Snapshot) {
+    if let Some(Money::Refund { returned: true, .. }) = snapshot.state.money {
+        guard_state.returned_at = guard_state.returned_at.into_iter().chain([snapshot.as_of]).min();
+    }
     if rules.standing(&snapshot.kind, &snapshot.state) == Some(Standing::Paid) {
         guard_state.paid_at = guard_state.paid_at.into_iter().chain(snapshot.captured_at).min();
     }
@@ -121,6 +147,7 @@ fn row_from(rules: &dyn Rules, key: &Key, stored: Option<&Object>, snapshot: &Sn
         guard_state: GuardState {
             sequence: snapshot.sequence,
             evidence: Evidence { previous: None, ..snapshot.evidence.clone() },
+            derived_from: snapshot.derived_from.clone(),
             lacks_fields: false,
             ..kept
         },
@@ -174,9 +201,11 @@ fn resolve_tie<'a>(
 /// The state that `snapshot` stands for, once its gaps are filled from the stored row.
 pub fn state_after(rules: &dyn Rules, stored: Option<&Object>, snapshot: &Snapshot) -> State {
     let mut state = snapshot.state.clone();
-    if let Some(Object { state: known, .. }) = stored {
+    if let Some(row @ Object { state: known, .. }) = stored {
         match snapshot.extent {
             Extent::Whole => {}
+            Extent::Partial if rank(snapshot, row).is_gt() => state = state.completed_by(known),
+            Extent::Partial => state = known.completed_by(&state),
             Extent::Tombstone => state = State { deleted: true, ..known.clone() },
             // Absence from a truncated list proves nothing, so nobody loses access over it.
             Extent::Truncated => {
@@ -190,8 +219,11 @@ pub fn state_after(rules: &dyn Rules, stored: Option<&Object>, snapshot: &Snapsh
             }
         }
         state.unknown.clone_from(&known.unknown);
+        state.facts.merge(&snapshot.state.facts);
+        state.facts.merge(&known.facts);
         rules.carry_over(snapshot, &mut state, known);
     }
+    rules.fold(&snapshot.kind, &mut state);
     state.items.sort();
     state.features.sort();
     state.features.dedup();
@@ -219,7 +251,7 @@ pub fn refreshed(rules: &dyn Rules, stored: &Object, reread: Option<&Snapshot>) 
         Some(snapshot) => {
             object.state = state_after(rules, Some(stored), snapshot).filled_from(&stored.state);
             object.guard_state.created_at = stored.guard_state.created_at.max(snapshot.created_at);
-            note_payment(rules, &mut object.guard_state, snapshot);
+            note_times(rules, &mut object.guard_state, snapshot);
         }
         None => object.guard_state.lacks_fields |= stored.guard_state.format < FORMAT,
     }

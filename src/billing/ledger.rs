@@ -1,5 +1,6 @@
 //! What a payment's ledger entries should total, and the entries that get them there.
 
+use super::kind::Kind;
 use super::ledger_group::{LedgerGroup, Totals};
 use super::object::Key;
 use super::rules::Rules;
@@ -82,9 +83,16 @@ fn effective_at(kind: EntryKind, amount: i64, cause: &Cause) -> Timestamp {
             if let Some(at) = snapshot.captured_at.filter(|_| capture) {
                 return at;
             }
+            if let Some(at) = snapshot.refunded_at.filter(|_| kind == EntryKind::Refund) {
+                return at;
+            }
             first_sight && (capture || fetched)
         }
-        _ => amount < 0,
+        _ => match snapshot.refunded_at {
+            Some(at) => return at,
+            // A subscription that carries its order's refund was not made when that was.
+            None => amount < 0 && snapshot.kind != Kind::Subscription,
+        },
     };
     snapshot.created_at.filter(|_| at_creation).unwrap_or(snapshot.as_of)
 }

@@ -43,7 +43,7 @@ pub struct Refunds {
     /// Of the refunds that stand: their sum, and their amounts in rising order.
     pub(super) totals: Totals,
     amounts: Vec<i64>,
-    pub returned: Vec<ReturnedRefund>,
+    returned: Vec<ReturnedRefund>,
 }
 
 /// A refund that failed or was canceled.
@@ -57,6 +57,14 @@ pub struct ReturnedRefund {
 impl Refunds {
     pub fn total(&self, currency: &str) -> i64 {
         self.totals.get(EntryKind::Refund, currency)
+    }
+
+    /// The refunds that a payment which was seen at this time may count, though they have failed since.
+    pub fn failed_since(&self, seen_at: Timestamp) -> i64 {
+        let was_standing = |refund: &&ReturnedRefund| {
+            refund.created_at <= Some(seen_at) && refund.returned_at >= Some(seen_at)
+        };
+        self.returned.iter().filter(was_standing).map(|refund| refund.amount).sum()
     }
 
     pub fn has_amount(&self, amount: i64) -> bool {

@@ -3,9 +3,12 @@
 
 mod apply;
 mod balance;
+mod balance_row;
+mod books;
 mod change;
 mod claim;
 mod event;
+mod facts;
 pub mod guard;
 mod identity;
 mod kind;
@@ -23,10 +26,13 @@ mod state;
 mod tie;
 
 pub use apply::{Applied, Report, Subject, apply, is_preexisting};
-pub use balance::{BalanceEntry, BalanceRow, Category};
+pub use balance::{BalanceEntry, Category, Costs};
+pub use balance_row::BalanceRow;
+pub use books::{Books, Entries};
 pub use change::Change;
 pub use claim::Claim;
 pub use event::{Fetch, FetchReason, FormerId, NewEvent, Origin, Outcome};
+pub use facts::Facts;
 pub use identity::Identity;
 pub use kind::Kind;
 pub use ledger::{Cause, Entry};

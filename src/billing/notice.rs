@@ -44,6 +44,9 @@ impl Notice {
             _ => state.invoice_id.as_ref().map(|id| ("order", id)),
         };
         let mut about = Vec::from_iter(own);
+        // The order that started a subscription turns out to be no purchase.
+        let first_order = state.invoice_id.as_ref().filter(|_| key.kind == Kind::Subscription);
+        about.extend(first_order.map(|id| ("order", id)));
         for claim in claims {
             if !about.contains(&(claim.kind, &claim.id)) {
                 about.push((claim.kind, &claim.id));

@@ -76,6 +76,9 @@ pub struct GuardState {
     /// The statuses that its own proves it to have been through, for `catch_up`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub implied_statuses: Vec<String>,
+    /// The kind of the object from which it was derived, if it has no snapshot of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub derived_from: Option<Kind>,
     /// The row is from an older format and had been erased, so newer fields could not be derived.
     /// The next snapshot fills them in, and that is not a change.
     #[serde(skip_serializing_if = "is_default")]
@@ -104,6 +107,7 @@ impl Default for GuardState {
             paid_at: None,
             standing: None,
             implied_statuses: Vec::new(),
+            derived_from: None,
             lacks_fields: false,
             unknown: Map::new(),
         }

@@ -7,9 +7,13 @@ use super::snapshot::Snapshot;
 use super::standing::Standing;
 use super::state::State;
 
-/// A processor that reports operations rather than states makes a snapshot of each operation, and
-/// collects them in both `carry_over` and `absorb`, so that their order does not matter.
+/// A processor that reports operations rather than states makes a partial snapshot of each, with the
+/// operation among its facts, and adds them up in `fold`.
 pub trait Rules: Send + Sync {
+    /// Sets the fields that follow from `state.facts`. It runs again whenever those grow, so it must
+    /// set each such field every time.
+    fn fold(&self, _kind: &Kind, _state: &mut State) {}
+
     /// `state` is about to replace `stored`. Keeps in it what `snapshot` could not know.
     fn carry_over(&self, _snapshot: &Snapshot, _state: &mut State, _stored: &State) {}
 

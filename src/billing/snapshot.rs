@@ -1,7 +1,7 @@
 //! One object, as one event reports it.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::kind::Kind;
 use super::state::{State, Timestamp, is_default};
@@ -20,6 +20,10 @@ pub struct Snapshot {
     pub in_progress: bool,
     /// When a payment was captured or an order paid, where the snapshot or its event says so.
     pub captured_at: Option<Timestamp>,
+    /// When a payment's `refunded` last grew, where it says so.
+    pub refunded_at: Option<Timestamp>,
+    /// The kind of the object from which we derived it. Only that object's changes are announced.
+    pub derived_from: Option<Kind>,
     /// A subscription just before the event, where the event says so.
     pub previous_state: Option<Box<State>>,
     pub evidence: Evidence,
@@ -38,6 +42,22 @@ pub enum Extent {
     Truncated,
     /// It says nothing but that the object was deleted.
     Tombstone,
+    /// It has some facts and some fields, and says nothing about the others.
+    Partial,
+}
+
+impl Snapshot {
+    /// The same object as another kind, as when an order is also an invoice and a payment.
+    pub fn as_kind(&self, kind: Kind, id: String, state: State) -> Self {
+        let derived_from = Some(self.kind.clone());
+        Self { kind, id, state, derived_from, in_progress: false, ..self.clone() }
+    }
+
+    /// What it tells about another object. Having no time, that never outranks the object's own snapshots.
+    pub fn about_other(&self, kind: Kind, id: String, state: State) -> Self {
+        let (data, derived_from) = (json!({"id": id}).to_string(), Some(self.kind.clone()));
+        Self { kind, id, state, data, derived_from, extent: Extent::Partial, ..Self::default() }
+    }
 }
 
 /// What a provider can tell about a snapshot's place among others of the same timestamp.

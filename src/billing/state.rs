@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{BalanceEntry, Identity, Kind};
+use super::{BalanceEntry, Category, Costs, Facts, Identity, Kind};
 
 pub type Timestamp = DateTime<Utc>;
 
@@ -102,6 +102,25 @@ pub struct State {
     /// When a payout is expected in the bank.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arrives_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub costs: Option<Costs>,
+    /// When a subscription's payments began to fail, if its provider knows better than its history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failing_since: Option<Timestamp>,
+    /// How long a subscription that has ended or is suspended still gives access.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paid_until: Option<Timestamp>,
+    /// `paid_until` is a guess, which its price's interval from `current_period_start` replaces.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_interval: bool,
+    /// An order that does not say whether it starts a subscription.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_recur: bool,
+    /// The provider cannot tell what the events mean, so the row is `uncertain`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unclear: bool,
+    #[serde(skip_serializing_if = "Facts::is_empty")]
+    pub facts: Facts,
     /// Fields that a later release wrote. They are kept as they are.
     #[serde(flatten)]
     pub unknown: Map<String, Value>,
@@ -143,6 +162,36 @@ impl State {
             fields.extend(own);
         }
         serde_json::from_value(fields).expect("each field came from a state")
+    }
+
+    /// The same, and with the keys of `other`'s metadata that its own lacks.
+    pub fn completed_by(&self, other: &Self) -> Self {
+        let metadata = other.metadata.clone().into_iter().chain(self.metadata.clone()).collect();
+        Self { metadata, ..self.filled_from(other) }
+    }
+
+    /// As much of its balance entries as its part in the ledger tells.
+    pub fn balance_from_money(&self) -> Vec<BalanceEntry> {
+        match (&self.money, &self.currency) {
+            (Some(Money::Payment { captured: captured @ 1.., .. }), Some(currency)) => {
+                vec![BalanceEntry::new(Category::Payment, *captured, currency.clone(), None)]
+            }
+            (Some(Money::Refund { amount: amount @ 1.., returned: false }), Some(currency)) => {
+                vec![BalanceEntry::new(Category::Refund, -amount, currency.clone(), None)]
+            }
+            (Some(Money::Movements(movements)), _) => (movements.iter())
+                .filter_map(|one| {
+                    let category = match one.kind {
+                        EntryKind::Payment => Category::Payment,
+                        EntryKind::Refund => Category::Refund,
+                        EntryKind::Dispute => Category::Dispute,
+                        EntryKind::DisputeFee => return None,
+                    };
+                    Some(BalanceEntry::new(category, one.amount, one.currency.clone(), one.at))
+                })
+                .collect(),
+            _ => Vec::new(),
+        }
     }
 }
 

@@ -39,6 +39,9 @@ pub async fn run(config: &Config) -> Result<()> {
     }
     for (name, source) in &config.sources {
         let subject = format!("source {name}");
+        if let Some(advice) = source.provider().advice(&source.reader.options) {
+            say(&format!("warn  {subject}: {advice}"));
+        }
         match &source.reconciliation {
             Some(settings) => {
                 api(
@@ -111,7 +114,15 @@ async fn api(subject: &str, api: &dyn Api, reads_balance: bool, report: &mut Rep
     for listing in [None].into_iter().chain(listings.iter().map(Some)) {
         let error = match listing {
             None => api.list_events(&account, last_minute(), None).await.err(),
-            Some(listing) => api.list(&account, listing, None).await.err(),
+            Some(listing) => match api.list(&account, listing, None).await {
+                Err(error) if error.is_refusal() && api.is_optional(listing) => {
+                    say(&one_line(&format!(
+                        "warn  {subject}: a backfill will go without a list: {error}"
+                    )));
+                    None
+                }
+                page => page.err(),
+            },
         };
         let others_may_work = matches!(error, None | Some(ApiError::Forbidden { .. }));
         error.into_iter().for_each(|error| report.add(subject, Err(error.into())));

@@ -9,10 +9,14 @@ use serde_json::json;
 use super::output::{say, say_json};
 use crate::payload::one_line;
 use crate::sandbox::drill::{self, Verdict};
+use crate::sandbox::sample::Processor;
 use crate::server::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The processor whose events are played
+    #[arg(long, value_enum, value_name = "NAME", default_value = "stripe", ignore_case = true)]
+    provider: Processor,
     /// Repeat the histories and the faults of an earlier drill [default: a new seed]
     #[arg(long)]
     seed: Option<u32>,
@@ -32,7 +36,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
 }
 
-async fn rehearse(Arguments { seed, sql, json: as_json }: Arguments) -> Result<()> {
+async fn rehearse(Arguments { provider, seed, sql, json: as_json }: Arguments) -> Result<()> {
     let (seed, started) = (seed.unwrap_or_else(|| fastrand::u32(..1_000_000)), Instant::now());
     let read = |file: &PathBuf| {
         let text = std::fs::read_to_string(file)
@@ -48,7 +52,7 @@ async fn rehearse(Arguments { seed, sql, json: as_json }: Arguments) -> Result<(
             show(verdict)
         }
     };
-    let verdicts = drill::rehearse(seed, &scripts, report).await?;
+    let verdicts = drill::rehearse(provider, seed, &scripts, report).await?;
 
     let failed: Vec<_> =
         verdicts.iter().filter(|verdict| !verdict.passed).map(|verdict| verdict.name).collect();

@@ -47,6 +47,7 @@ pub async fn run(config: &Config, arguments: Arguments) -> Result<()> {
         None => Sender::to(address, &source.name)?,
     };
     let (scheme, mut failed) = (source.scheme()?, 0);
+    scheme.prepare_to_sign()?;
     for file in &arguments.files {
         let sign = |body| sender::sign(&*scheme, arguments.id.as_deref(), body);
         let (acknowledged, result) =

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::checks::{check_name, choice};
 use super::settings::{self, SPAN_MAX, Text, span_or};
-use crate::billing::Timestamp;
+use crate::billing::{Entries, Timestamp};
 use crate::http::client::check_url;
 use crate::providers::{self, ApiSpec, PROVIDERS, Provider, Reader};
 use crate::signature::{Credentials, Options, Scheme};
@@ -47,13 +47,21 @@ impl Source {
 
         if settings.reconcile.as_ref().is_some_and(|reconcile| reconcile.balance == Some(true)) {
             ensure!(
-                provider.api().is_some_and(|spec| spec.has_balance),
+                provider.books(&options).is_some_and(|books| books.entries == Entries::Api),
                 "provider {provider_name} cannot honour `reconcile.balance`; its fees come from its events"
             );
             ensure!(settings.api_key.is_some(), "`reconcile.balance` needs an `api_key`");
         }
         let api = provider.api().zip(settings.api_key.map(|key| key.0));
-        let key_livemode = api.as_ref().and_then(|(spec, key)| (spec.livemode_of_key)(key));
+        let client_id = options.get("client_id");
+        ensure!(
+            api.as_ref().is_none_or(|(spec, key)| !spec.needs_client_id
+                || client_id.is_some()
+                || key.contains(':')),
+            "`client_id` is missing: it is the id that goes with the secret in `api_key`"
+        );
+        let key_livemode =
+            api.as_ref().and_then(|(spec, key)| (spec.livemode_of_key)(client_id.unwrap_or(key)));
         let modes = settings.livemode.zip(key_livemode);
         ensure!(
             modes.is_none_or(|(set, of_key)| set == of_key),
@@ -83,6 +91,7 @@ impl Source {
             credentials: Credentials {
                 secrets: settings.secrets.0,
                 tolerance,
+                is_test: settings.livemode == Some(false),
                 options: options.clone(),
             },
             reader: Reader {

@@ -185,6 +185,14 @@ impl ApiClient {
         }
     }
 
+    pub async fn read(
+        &self,
+        request: &ApiRequest,
+        diagnose: fn(&ErrorReply) -> Diagnosis,
+    ) -> Result<Dated<Value>, ApiError> {
+        self.call(request, diagnose).await?.parse(request)
+    }
+
     /// Reads one object. `None` if the processor does not know it.
     pub async fn retrieve(
         &self,

@@ -29,9 +29,12 @@ impl Answer {
 }
 
 /// Where the id travels in a header, the same body gets the same id, and so is a duplicate.
+pub fn id_for(body: &[u8]) -> String {
+    hash_id(body).replace("sha256:", "msg_")[..36].into()
+}
+
 pub fn sign(scheme: &dyn Scheme, id: Option<&str>, body: Vec<u8>) -> Result<Signed> {
-    let derived = hash_id(&body).replace("sha256:", "msg_");
-    scheme.sign(id.unwrap_or(&derived[..36]), body, Utc::now().timestamp())
+    scheme.sign(&id.map_or_else(|| id_for(&body), String::from), body, Utc::now().timestamp())
 }
 
 #[derive(Clone)]

@@ -11,6 +11,7 @@ use tracing::{debug, warn};
 use super::refusal::Refusal;
 use crate::http::body::MemoryPermit;
 use crate::server::context::Context;
+use crate::signature::Rejection;
 use crate::store::inbox::{self, Arrival};
 use crate::store::{self, Plans, Pool};
 
@@ -22,6 +23,7 @@ const BATCH_BYTES_MAX: usize = 4 << 20;
 
 pub struct Committer {
     waiting: mpsc::Sender<Waiting>,
+    writers: Arc<Writers>,
     timeout: Duration,
 }
 
@@ -53,7 +55,22 @@ impl Committer {
                 }
             });
         }
-        Self { waiting: sender, timeout }
+        Self { waiting: sender, writers, timeout }
+    }
+
+    /// Refuses a transmission id that has come with another body.
+    pub async fn bind(
+        &self,
+        source: &str,
+        transmission_id: &str,
+        body: &[u8],
+    ) -> Result<(), Refusal> {
+        let bound = inbox::bind_transmission(&self.writers.pool, source, transmission_id, body);
+        match timeout(self.timeout, bound).await {
+            Ok(Ok(true)) => Ok(()),
+            Ok(Ok(false)) => Err(Refusal::Signature(Rejection::Reused)),
+            _ => Err(Refusal::Unavailable),
+        }
     }
 
     /// Returns how many of the events were new, once they are durable.

@@ -76,15 +76,13 @@ impl Ingest {
         let bytes_max = self.context.config.server.max_body_bytes;
         let (body, permit) = self.budget.read(body, bytes_max).await.map_err(Refusal::Body)?;
         let started = Instant::now();
-        let verified = Verified::check(
-            source,
-            &*self.schemes[&source.name],
-            &head.headers,
-            body,
-            Utc::now().timestamp(),
-        )
-        .await;
-        let arrival = verified.map_err(Refusal::Signature)?.into_arrival();
+        let (scheme, now) = (&*self.schemes[&source.name], Utc::now().timestamp());
+        let verified = Verified::check(source, scheme, &head.headers, body, now).await;
+        let verified = verified.map_err(Refusal::Signature)?;
+        if let Some(id) = scheme.transmission_id(&head.headers) {
+            self.committer.bind(&source.name, id, verified.body()).await?;
+        }
+        let arrival = verified.into_arrival();
 
         // The processor stops resending once it sees a 2xx, so the commit comes first.
         let events = arrival.events.len();

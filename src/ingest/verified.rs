@@ -27,6 +27,10 @@ impl<'a> Verified<'a> {
         Ok(Self { source, headers, body })
     }
 
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
     pub fn into_arrival(self) -> Arrival {
         let events = providers::unpack(self.source.provider(), self.headers, &self.body);
         Arrival::new(&self.source.name, Origin::Webhook, events, self.body)

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::derive::{Derived, DerivedRow};
-use crate::billing::{FORMAT, Key, Object, Snapshot, guard};
+use crate::billing::{Extent, FORMAT, Key, Object, Rules, Snapshot, guard};
 use crate::providers::Reader;
 use crate::store::load::Loaded;
 use crate::store::{Result, Tx, rebuild};
@@ -26,13 +26,41 @@ pub struct Comparison<'a> {
 
 impl Comparison<'_> {
     pub async fn targets(&self, tx: &mut Tx<'_>) -> Result<Vec<Target>> {
-        let stored = &self.stored.mirror.objects;
+        let (stored, rules) = (&self.stored.mirror.objects, self.reader.provider.rules());
         let mut targets = Vec::new();
         for (key, row) in stored {
             match self.derived.rows.get(key).filter(|derived| self.replaces(derived, row)) {
-                Some(derived) => targets.push(from_events(derived, Some(row))),
-                None if self.ids.contains(&key.id) => targets.push(self.reread(tx, row).await?),
-                None => {}
+                Some(derived) => targets.push(from_events(rules, derived, Some(row))),
+                None => {
+                    let mut target = match self.ids.contains(&key.id) {
+                        true => Some(self.reread(tx, row).await?),
+                        false => None,
+                    };
+                    // Events that lose to the row may still add to its facts.
+                    let erased = |derived: &&DerivedRow| self.is_erased(key, derived);
+                    if let Some(derived) = self
+                        .derived
+                        .rows
+                        .get(key)
+                        .filter(|one| !erased(one) && !one.object.state.facts.is_empty())
+                    {
+                        let snapshot = Snapshot {
+                            state: derived.object.state.clone(),
+                            ..derived.snapshot.clone()
+                        };
+                        let unchanged = || Target {
+                            object: row.clone(),
+                            data: None,
+                            snapshot: snapshot.clone(),
+                        };
+                        guard::learn(
+                            rules,
+                            &mut target.get_or_insert_with(unchanged).object,
+                            &snapshot,
+                        );
+                    }
+                    targets.extend(target);
+                }
             }
         }
         // An event that does not state its mode takes the source's, which may have changed since.
@@ -43,7 +71,7 @@ impl Comparison<'_> {
         targets.extend(
             missing
                 .filter(|(key, row)| !self.is_erased(key, row))
-                .map(|(_, row)| from_events(row, None)),
+                .map(|(_, row)| from_events(rules, row, None)),
         );
         Ok(targets)
     }
@@ -71,7 +99,7 @@ impl Comparison<'_> {
             Some(data) => Some(data.clone()),
             None => rebuild::data(tx, key).await?,
         };
-        let snapshot = self.reader.reread(stored, data.as_deref());
+        let snapshot = self.reader.reread(stored, data.as_deref()).into_iter().next();
         let mut object = guard::refreshed(self.reader.provider.rules(), stored, snapshot.as_ref());
         object.guard_state.format = FORMAT;
         object.guard_state.lacks_fields &= snapshot.is_none();
@@ -87,7 +115,7 @@ impl Comparison<'_> {
 }
 
 /// What the row has announced, and what other objects' events have shown, is not in its own events.
-fn from_events(derived: &DerivedRow, stored: Option<&Object>) -> Target {
+fn from_events(rules: &dyn Rules, derived: &DerivedRow, stored: Option<&Object>) -> Target {
     let (mut object, mut data) = (derived.object.clone(), derived.data.clone());
     object.version = stored.map_or(1, |stored| stored.version);
     if let Some(stored) = stored {
@@ -102,6 +130,12 @@ fn from_events(derived: &DerivedRow, stored: Option<&Object>) -> Target {
         new.unknown.clone_from(&old.unknown);
         object.state.unknown.clone_from(&stored.state.unknown);
         data.take_if(|_| new.data_hash == old.data_hash);
+        let (state, extent) = (stored.state.clone(), derived.snapshot.extent);
+        guard::learn(rules, &mut object, &Snapshot { state, extent, ..Snapshot::default() });
     }
-    Target { object, data, snapshot: derived.snapshot.clone() }
+    let mut snapshot = derived.snapshot.clone();
+    if snapshot.extent == Extent::Partial {
+        snapshot.state = object.state.clone();
+    }
+    Target { object, data, snapshot }
 }

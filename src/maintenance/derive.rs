@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::billing::{self, Key, Mirror, Object, Sighting, Snapshot};
+use crate::billing::guard::{self, Candidate};
+use crate::billing::{self, Extent, Key, Mirror, Object, Sighting, Snapshot};
 use crate::providers::Reader;
 use crate::store::events::{self, Event};
+use crate::store::load::{self, LoadKeys};
 use crate::store::{Result, Tx, accounts, rebuild};
 
 const EVENTS_PER_READ: usize = 128;
@@ -63,7 +65,48 @@ impl Derived {
         let (events, mentioned) = (derived.events, Vec::from_iter(mentions.keys().cloned()));
         derived.mentions = mentions;
         derived.add(tx, reader, &mentioned, usize::MAX, |_, _| ()).await?;
+        derived.add_from_data(tx, reader, &ids[..derived.ids]).await?;
         Ok(Self { events, ..derived })
+    }
+
+    /// Where an object's events are gone, whatever is derived from it comes from its row's `data`.
+    async fn add_from_data(
+        &mut self,
+        tx: &mut Tx<'_>,
+        reader: &Reader,
+        ids: &[String],
+    ) -> Result<()> {
+        let lacking = ids.iter().filter(|id| !self.complete.contains_key(*id));
+        let objects = Vec::from_iter(lacking.map(|id| (reader.source.as_str(), id.as_str())));
+        if objects.is_empty() {
+            return Ok(());
+        }
+        let stored =
+            load::load(tx, &LoadKeys { objects, all_data: true, ..LoadKeys::default() }).await?;
+        for (from, row) in &stored.mirror.objects {
+            // Its own event stands behind what is derived, so that a tie with that event is seen.
+            let event_row = row.guard_state.tied_events.last().copied().unwrap_or_default();
+            let snapshots = reader.reread(row, stored.data.get(from).map(String::as_str));
+            for snapshot in snapshots.into_iter().skip(1) {
+                let key =
+                    Key { kind: snapshot.kind.clone(), id: snapshot.id.clone(), ..from.clone() };
+                let (rules, known) = (reader.provider.rules(), self.rows.get_mut(&key));
+                let incoming = Candidate { event_row, snapshot: &snapshot };
+                match known {
+                    Some(known) if guard::rank(&snapshot, &known.object).is_le() => {
+                        guard::learn(rules, &mut known.object, &snapshot);
+                    }
+                    known => {
+                        let before = known.map(|known| &known.object);
+                        let mut object = guard::advance(rules, &key, before, incoming, &[]).object;
+                        object.ambiguous |= row.ambiguous && snapshot.extent != Extent::Partial;
+                        let data = Some(snapshot.data.clone());
+                        self.rows.insert(key, DerivedRow { object, data, snapshot });
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Under the objects' locks, forgets that a history was complete if a worker has added to it.

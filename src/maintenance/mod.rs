@@ -184,6 +184,7 @@ impl Maintenance {
     async fn rebuild_outdated(&self) -> Result<()> {
         for source in self.context.config.sources.values() {
             rebuild::rebuild_outdated(&self.context, &self.slow_pool, source).await?;
+            rebuild::rebuild_if_read_otherwise(&self.context, &self.slow_pool, source).await?;
         }
         Ok(())
     }

@@ -107,3 +107,19 @@ pub async fn rebuild_outdated(context: &Context, pool: &Pool, source: &Source) -
     }
     Ok(())
 }
+
+/// Rebuilds a whole source, if a setting has changed what is derived from its events.
+pub async fn rebuild_if_read_otherwise(
+    context: &Context,
+    pool: &Pool,
+    source: &Source,
+) -> Result<()> {
+    let Some(reading) = source.provider().reading(&source.reader.options) else { return Ok(()) };
+    if rebuild::is_due(pool, &source.name, &reading).await?
+        && (Rebuild { context, pool, source, dry_run: false }).run(drop).await?
+    {
+        rebuild::note_reading(pool, &source.name, &reading).await?;
+        info!(source = source.name, "Rebuilt the source for its new settings");
+    }
+    Ok(())
+}

@@ -80,6 +80,26 @@ pub trait Fields {
         checked_amount(self.at(path), self.at(path).as_i64(), path)
     }
 
+    /// Minor units that cannot be negative.
+    fn unsigned_amount(&self, path: &str) -> Result<Option<i64>, Unreadable> {
+        match self.amount(path)? {
+            Some(..0) => Err(Unreadable(format!("field `{path}` is negative"))),
+            amount => Ok(amount),
+        }
+    }
+
+    /// Minor units, from major units in quotes, such as `"10.5"`. Nothing is ever rounded.
+    fn decimal_amount(&self, path: &str, decimals: u16) -> Result<Option<i64>, Unreadable> {
+        let minor_units = self.at(path).as_str().and_then(|text| {
+            let (whole, part) = text.split_once('.').unwrap_or((text, "0"));
+            let (part, width) = (part.trim_end_matches('0'), usize::from(decimals));
+            let is_exact =
+                part.len() <= width && whole.ends_with(|digit: char| digit.is_ascii_digit());
+            format!("{whole}{part:0<width$}").parse().ok().filter(|_| is_exact)
+        });
+        checked_amount(self.at(path), minor_units, path)
+    }
+
     /// Minor units, as an integer that may be in quotes.
     fn quoted_amount(&self, path: &str) -> Result<Option<i64>, Unreadable> {
         let value = self.at(path);

@@ -21,10 +21,10 @@ pub struct ApiSpec {
     pub test_url: &'static str,
     /// The default pace, which leaves the user's application most of the processor's limit.
     pub requests_per_second: f64,
-    /// The mode that a key's prefix gives away.
+    /// Whether `api_key` is the secret that goes with the setting `client_id`.
+    pub needs_client_id: bool,
+    /// The mode that the prefix of a key, or of its client id, gives away.
     pub livemode_of_key: fn(&str) -> Option<bool>,
-    /// Whether it has a [`BalanceApi`].
-    pub has_balance: bool,
     pub connect: Connect,
 }
 

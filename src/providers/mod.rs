@@ -4,6 +4,7 @@
 
 mod api;
 mod content;
+mod fetched;
 mod provider;
 mod reader;
 mod registry;
@@ -14,7 +15,9 @@ mod adyen;
 mod gocardless;
 mod lemonsqueezy;
 mod paddle;
+mod paypal;
 mod paystack;
+mod polar;
 mod razorpay;
 mod square;
 mod standard;

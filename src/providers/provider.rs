@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
-use crate::billing::{FormerId, NoQuirks, Object, Rules, Snapshot, Timestamp};
+use crate::billing::{Books, FormerId, NoQuirks, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::plain_snapshot;
 use crate::signature::{Credentials, Options, Scheme};
@@ -36,9 +36,21 @@ pub trait Provider: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Reads a stored row's `data` again, when the event that brought it is gone.
-    fn reread(&self, stored: &Object, data: Value) -> Option<Snapshot> {
-        Some(plain_snapshot(stored.key.kind.as_str(), stored.key.id.clone(), stored.as_of, &data))
+    /// Reads a stored row's `data` again, when the event that brought it is gone. The row's own
+    /// snapshot comes first, and then any that are derived from it.
+    fn reread(&self, stored: &Object, data: Value) -> Option<Vec<Snapshot>> {
+        let (kind, id) = (stored.key.kind.as_str(), stored.key.id.clone());
+        Some(vec![plain_snapshot(kind, id, stored.as_of, &data)])
+    }
+
+    /// The settings that change what is derived from its events. When they change, the source is rebuilt.
+    fn reading(&self, _options: &Options) -> Option<String> {
+        None
+    }
+
+    /// What `check` is to say about the settings.
+    fn advice(&self, _options: &Options) -> Option<&'static str> {
+        None
     }
 
     /// The events that an endpoint must send if it sends certain others.
@@ -50,9 +62,9 @@ pub trait Provider: Send + Sync {
         &NoQuirks
     }
 
-    /// Whether its money is booked.
-    fn has_ledger(&self) -> bool {
-        false
+    /// `None` if its money is not booked.
+    fn books(&self, _options: &Options) -> Option<Books> {
+        None
     }
 
     /// How many digits of its amounts in this currency come after the point.

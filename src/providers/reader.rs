@@ -118,6 +118,7 @@ impl Reader {
         }
         let mut seen = HashSet::new();
         content.snapshots.retain(|one| seen.insert((one.kind.clone(), one.id.clone())));
+        self.fold(&mut content.snapshots);
         parsed.content = content;
         match parsed.has_long_name() {
             true => Err(Unreadable(format!("an id or a kind is over {ID_BYTES_MAX} bytes"))),
@@ -125,9 +126,18 @@ impl Reader {
         }
     }
 
-    /// A stored row's `data`, as today's release reads it.
-    pub fn reread(&self, stored: &Object, data: Option<&str>) -> Option<Snapshot> {
-        self.provider.reread(stored, serde_json::from_str(data?).ok()?)
+    /// A stored row's `data`, as today's release reads it. The row's own snapshot comes first.
+    pub fn reread(&self, stored: &Object, data: Option<&str>) -> Vec<Snapshot> {
+        let data = data.filter(|_| stored.guard_state.derived_from.is_none());
+        let data = data.and_then(|data| serde_json::from_str(data).ok());
+        let mut snapshots =
+            data.and_then(|data| self.provider.reread(stored, data)).unwrap_or_default();
+        self.fold(&mut snapshots);
+        snapshots
+    }
+
+    fn fold(&self, snapshots: &mut [Snapshot]) {
+        snapshots.iter_mut().for_each(|one| self.provider.rules().fold(&one.kind, &mut one.state));
     }
 
     /// Reads again each of this source's rows in `mirror` that is of an older format.
@@ -137,7 +147,7 @@ impl Reader {
                 let reread = self.reread(stored, data.get(key).map(String::as_str));
                 mirror.refreshed.insert(
                     key.clone(),
-                    guard::refreshed(self.provider.rules(), stored, reread.as_ref()),
+                    guard::refreshed(self.provider.rules(), stored, reread.first()),
                 );
             }
         }

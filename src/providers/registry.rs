@@ -2,20 +2,22 @@
 
 use super::provider::Provider;
 use super::{
-    adyen, gocardless, lemonsqueezy, paddle, paystack, razorpay, square, standard, stripe,
+    adyen, gocardless, lemonsqueezy, paddle, paypal, paystack, polar, razorpay, square, standard,
+    stripe,
 };
 use crate::signature::{Credentials, Scheme};
 
 pub const PROVIDERS: &[(&str, &dyn Provider)] = &[
     ("stripe", &stripe::Stripe),
     ("paddle", &paddle::Paddle),
+    ("paypal", &paypal::PayPal),
     ("adyen", &adyen::Adyen),
     ("square", &square::Square),
     ("razorpay", &razorpay::Razorpay),
     ("gocardless", &gocardless::GoCardless),
     ("lemonsqueezy", &lemonsqueezy::LemonSqueezy),
     ("paystack", &paystack::Paystack),
-    ("polar", &standard::Vendor::Polar),
+    ("polar", &polar::Polar),
     ("standard_webhooks", &standard::Vendor::Any),
     ("svix", &standard::Vendor::Svix),
     ("dodo", &standard::Vendor::Dodo),

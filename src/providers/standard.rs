@@ -11,14 +11,14 @@ use serde_json::Value;
 
 use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
-use crate::billing::{Kind, NoQuirks, Rules, Timestamp};
+use crate::billing::{Kind, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, customer_of, plain_snapshot, required};
 use crate::signature::{
     Algorithm, Credentials, Keys, Options, Rejection, Scheme, Signed, check_age, header,
 };
 
-const STANDARD_HEADERS: [&str; 3] = ["webhook-id", "webhook-timestamp", "webhook-signature"];
+pub const STANDARD_HEADERS: [&str; 3] = ["webhook-id", "webhook-timestamp", "webhook-signature"];
 const SVIX_HEADERS: [&str; 3] = ["svix-id", "svix-timestamp", "svix-signature"];
 const SECRET_ENCODING: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
@@ -32,7 +32,6 @@ pub enum Vendor {
     Any,
     Svix,
     Dodo,
-    Polar,
 }
 
 impl Vendor {
@@ -45,15 +44,6 @@ impl Vendor {
                 let id = kind.as_ref().and_then(|kind| event["data"][format!("{kind}_id")].id(""));
                 (kind, id, event.time("data.updated_at"))
             }
-            Self::Polar => {
-                let kind =
-                    event["type"].as_str().and_then(|name| Some(name.split_once('.')?.0.into()));
-                (
-                    kind,
-                    event.id("data.id"),
-                    event.time("data.modified_at").or(event.time("data.created_at")),
-                )
-            }
             Self::Any | Self::Svix => (None, event.id("data.id"), None),
         }
     }
@@ -65,27 +55,14 @@ impl Provider for Vendor {
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-        let mut keys = Vec::new();
-        for secret in &credentials.secrets {
-            let decoded =
-                SECRET_ENCODING.decode(secret.strip_prefix("whsec_").unwrap_or(secret)).ok();
-            let decoded = decoded.filter(|key| !key.is_empty());
-            if *self == Self::Polar {
-                // Polar signs with the secret's text, and its SDKs accept the standard key too.
-                keys.push(secret.clone().into());
-                keys.extend(decoded);
-            } else {
-                keys.push(
-                    decoded
-                        .context("a secret is not base64, with or without `whsec_` before it")?,
-                );
-            }
-        }
-        Ok(Box::new(StandardScheme {
-            names: if *self == Self::Svix { SVIX_HEADERS } else { STANDARD_HEADERS },
-            keys: Keys::new(Algorithm::Sha256Base64, keys),
-            tolerance: credentials.tolerance,
-        }))
+        let keys =
+            credentials.secrets.iter().map(|secret| decode_secret(secret)).collect::<Option<_>>();
+        let keys = keys.context("a secret is not base64, with or without `whsec_` before it")?;
+        Ok(scheme(
+            if *self == Self::Svix { SVIX_HEADERS } else { STANDARD_HEADERS },
+            keys,
+            credentials,
+        ))
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
@@ -127,21 +104,21 @@ impl Provider for Vendor {
         }
         Ok(content)
     }
-
-    fn rules(&self) -> &'static dyn Rules {
-        if *self == Self::Polar { &PolarRules } else { &NoQuirks }
-    }
 }
 
-struct PolarRules;
+pub fn decode_secret(secret: &str) -> Option<Vec<u8>> {
+    let key = SECRET_ENCODING.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
+    key.ok().filter(|key| !key.is_empty())
+}
 
-impl Rules for PolarRules {
-    fn implied_statuses(&self, kind: &Kind, status: &str) -> &'static [&'static str] {
-        match (kind.as_str(), status) {
-            ("order", "refunded" | "partially_refunded") => &["paid"],
-            _ => &[],
-        }
-    }
+/// `names` are those of the headers that it signs with.
+pub fn scheme(
+    names: [&'static str; 3],
+    keys: Vec<Vec<u8>>,
+    credentials: &Credentials,
+) -> Box<dyn Scheme> {
+    let keys = Keys::new(Algorithm::Sha256Base64, keys);
+    Box::new(StandardScheme { names, keys, tolerance: credentials.tolerance })
 }
 
 /// One choice serves both the verifier and the envelope, so the stored id is the signed one.

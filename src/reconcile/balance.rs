@@ -135,7 +135,11 @@ impl BalanceSweep<'_, '_> {
         }
         let (entries_from, payouts_from) = match self.cursor.listed {
             Some((from, through)) if from <= wanted_from && !reads_all => {
-                let newest = self.cursor.newest_entry.unwrap_or(from);
+                // Somebody who asks for a sweep may be looking for an entry that came very late.
+                let newest = match self.job {
+                    Job::Scheduled => through,
+                    _ => self.cursor.newest_entry.unwrap_or(from),
+                };
                 (from.max(newest - ENTRIES_OVERLAP), from.max(through - PAYOUTS_OVERLAP))
             }
             _ => (wanted_from, wanted_from),

@@ -87,6 +87,8 @@ impl BalanceSweep<'_, '_> {
             objects.push(part);
         }
         if let Some(payment) = named {
+            // If this fails, its other refunds and disputes are not to fail over it again.
+            seen_ids.insert(payment_id.clone());
             objects.extend(self.api.complete_money(self.account, payment).await?);
         }
         let entries = objects.iter().flat_map(|object| self.api.entries_named_by(&object.value));

@@ -74,6 +74,8 @@ pub async fn register_sources(config: &Config) -> Result<()> {
             provider: source.provider_name,
             since: source.since,
             reconcile_every: source.reconciliation.as_ref().map(|settings| settings.events_every),
+            books: source.provider().books(&source.reader.options),
+            reading: source.provider().reading(&source.reader.options),
         };
         schema::register(&pool, registration).await?;
         if let Some(account) = &source.account {

@@ -17,6 +17,8 @@ use subtle::ConstantTimeEq;
 pub struct Credentials {
     pub secrets: Vec<String>,
     pub tolerance: Duration,
+    /// The source takes test events only.
+    pub is_test: bool,
     pub options: Options,
 }
 
@@ -32,6 +34,16 @@ pub trait Scheme: Send + Sync {
         body: &[u8],
         now_unix: i64,
     ) -> Result<(), Rejection>;
+
+    /// Where a signature could also fit another body, the signed id that only one body may use.
+    fn transmission_id<'a>(&self, _headers: &'a HeaderMap) -> Option<&'a str> {
+        None
+    }
+
+    /// Starts whatever a server needs in order to verify what `sign` makes.
+    fn prepare_to_sign(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Signs as the processor would. `id` is for schemes that carry the event's id in a header.
     fn sign(&self, id: &str, body: Vec<u8>, now_unix: i64) -> Result<Signed>;
@@ -50,6 +62,8 @@ pub enum Rejection {
     Malformed,
     #[error("the signature matches none of this source's secrets")]
     Mismatch,
+    #[error("the signature has already been used with another body")]
+    Reused,
     #[error("the signature's timestamp is older than the tolerance")]
     Stale,
     #[error("the signature's timestamp is further in the future than the tolerance")]
@@ -66,7 +80,7 @@ impl Rejection {
         match self {
             Self::Missing => "missing_signature",
             Self::Malformed => "malformed_signature",
-            Self::Mismatch => "wrong_signature",
+            Self::Mismatch | Self::Reused => "wrong_signature",
             Self::Stale => "stale_timestamp",
             Self::Future => "future_timestamp",
             Self::Credentials => "wrong_credentials",

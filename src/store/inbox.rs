@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use sqlx::query;
 
 use super::rows::column;
-use super::{Result, Tx};
+use super::{Pool, Result, Tx};
 use crate::billing::NewEvent;
 use crate::billing::Origin;
 
@@ -144,4 +144,14 @@ pub async fn known(tx: &mut Tx<'_>, source: &str, event_ids: &[&str]) -> Result<
         "SELECT ARRAY(SELECT event_id FROM tallyhook.events WHERE event_id = ANY ($2) AND source = $1)",
     );
     tx.value(select.bind(source).bind(event_ids)).await
+}
+
+/// Ties a transmission id to the first body that it comes with. Returns whether that is this one.
+pub async fn bind_transmission(pool: &Pool, source: &str, id: &str, body: &[u8]) -> Result<bool> {
+    let upsert = query(
+        "INSERT INTO tallyhook.transmissions AS t VALUES ($1, $2, $3)
+         ON CONFLICT (id, source) DO UPDATE SET body_hash = t.body_hash RETURNING body_hash = $3",
+    );
+    let upsert = upsert.bind(id).bind(source).bind(Sha256::digest(body).to_vec());
+    Ok(pool.value(upsert).await?.unwrap_or(false))
 }

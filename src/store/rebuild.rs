@@ -120,3 +120,16 @@ pub async fn mark_done(tx: &mut Tx<'_>, source: &str, ids: &[String]) -> Result<
     );
     tx.execute(update.bind(source).bind(ids).bind(FORMAT)).await.map(drop)
 }
+
+/// Whether the source is now read in this way, and has not been rebuilt so.
+pub async fn is_due(pool: &Pool, source: &str, reading: &str) -> Result<bool> {
+    let select = query(
+        "SELECT true FROM tallyhook.sources WHERE source = $1 AND reading = $2 AND rebuilt_reading IS DISTINCT FROM $2",
+    );
+    Ok(pool.value(select.bind(source).bind(reading)).await?.unwrap_or(false))
+}
+
+pub async fn note_reading(pool: &Pool, source: &str, reading: &str) -> Result<()> {
+    let update = query("UPDATE tallyhook.sources SET rebuilt_reading = $2 WHERE source = $1");
+    pool.execute(update.bind(source).bind(reading)).await.map(drop)
+}

@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, query};
 use super::pool::Query;
 use super::rows::row;
 use super::{Pool, Result, Tx};
-use crate::billing::Timestamp;
+use crate::billing::{Books, Timestamp};
 
 /// With more unproved money than this in the month, the sweep is behind, and breaks are not counted.
 const UNPROVED_MAX: i64 = 2000;
@@ -47,6 +47,8 @@ row! {
     pub struct Source {
         pub source: String,
         pub provider: String,
+        pub books: Option<Json<Books>>,
+        pub since: Timestamp,
         pub unapplied_events: i64,
         pub is_rebuilding: bool,
     }
@@ -140,11 +142,12 @@ pub async fn sums(pool: &Pool, scope: &Scope) -> Result<Vec<Sum>> {
     let ledger = sums(format!(
         "{LEDGER} WHERE {IN_MONTH} AND {stands_in} AND EXISTS (SELECT FROM tallyhook.book_accounts WHERE {stands_in})"
     ));
+    let derived = sums(format!("tallyhook.ledger_as_balance WHERE {IN_MONTH}"));
     // `OFFSET 0` has the balance's condition tested on its sums, and not on each entry.
     let select = format!(
         "SELECT to_json(s) FROM (
              SELECT *, false AS is_from_ledger FROM ({balance} OFFSET 0) b WHERE NOT {stands_in}
-             UNION ALL SELECT *, true FROM {ledger} l) s"
+             UNION ALL SELECT *, false FROM {derived} d UNION ALL SELECT *, true FROM {ledger} l) s"
     );
     pool.documents(scope.query(select)).await
 }

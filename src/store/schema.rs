@@ -7,7 +7,7 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::query;
 
 use super::{Error, Plans, Pool, migrate};
-use crate::billing::Timestamp;
+use crate::billing::{Books, Timestamp};
 
 /// A database that starts beside us gets this long.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
@@ -84,20 +84,26 @@ pub struct Registration<'a> {
     pub provider: &'a str,
     pub since: Option<Timestamp>,
     pub reconcile_every: Option<Duration>,
+    pub books: Option<Books>,
+    pub reading: Option<String>,
 }
 
 /// Records a source. Unless given, `since` is its first start.
 pub async fn register(pool: &Pool, source: Registration<'_>) -> Result<()> {
     let upsert = query(
-        "INSERT INTO tallyhook.sources AS s (source, provider, since, reconcile_every)
-         VALUES ($1, $2, coalesce($3, date_trunc('second', now())), make_interval(secs => $4))
+        "INSERT INTO tallyhook.sources AS s (source, provider, since, reconcile_every, books, reading, rebuilt_reading)
+         VALUES ($1, $2, coalesce($3, date_trunc('second', now())), make_interval(secs => $4), $5, $6, $6)
          ON CONFLICT (source) DO UPDATE SET since = coalesce($3, s.since), reconcile_every = excluded.reconcile_every,
              provider = CASE WHEN s.last_received_at IS NULL THEN excluded.provider ELSE s.provider END,
+             (books, reading) = (
+                 SELECT CASE WHEN is_its THEN excluded.books ELSE s.books END, CASE WHEN is_its THEN $6 ELSE s.reading END
+                 FROM (SELECT s.provider = $2 OR s.last_received_at IS NULL) p(is_its)),
              reconcile_error = CASE WHEN $4 IS NOT NULL THEN s.reconcile_error END
          RETURNING provider",
     );
     let every = source.reconcile_every.map(|every| every.as_secs_f64());
     let upsert = upsert.bind(source.source).bind(source.provider).bind(source.since).bind(every);
+    let upsert = upsert.bind(source.books.map(sqlx::types::Json)).bind(&source.reading);
     let recorded: String = pool.value(upsert).await?.unwrap_or_default();
     ensure!(
         recorded == source.provider,

@@ -259,3 +259,20 @@ txn_2|payment|12000||2000||eur|txn_2|ctm_1";
         events.reverse();
     }
 }
+
+#[tokio::test]
+async fn tax_that_stripe_withholds_is_no_fee_and_paddles_earnings_may_be_negative() {
+    let (app, api) = App::with_balance(&source("paddle")).await;
+    let parts = json!({"fee_details": [{"type": "stripe_fee", "amount": 500}, {"type": "withheld_tax", "amount": 2000}]});
+    put_transactions(&api, [with(transaction("txn_1", "ch_1", "charge", 12_000, 2500), parts)]);
+    let mut sale = paddle_sale("txn_2", "completed");
+    sale["details"]["payout_totals"] = json!({"grand_total": "60", "tax": "10", "fee": "53", "earnings": "-3", "currency_code": "USD"});
+    send_all(&app.server, "paddle", encode([paddle_event("transaction.completed", 1, sale)])).await;
+    app.reconcile().await;
+    app.drain().await;
+    app.check(
+        "SELECT gross, fee, tax, net FROM balance_entries ORDER BY id",
+        "12000|500|2000|9500\n60|53|10|-3",
+    )
+    .await;
+}

@@ -217,3 +217,46 @@ async fn a_payment_with_more_refunds_than_one_fetch_lists_is_healed() {
     app.check(BREAKS, "").await;
     assert!(summary["requests"].as_u64() < Some(300), "{summary}");
 }
+
+#[tokio::test]
+async fn a_debit_that_has_just_failed_is_no_break() {
+    let (app, api) = App::with_balance("").await;
+    app.apply(&[&event("evt_1", "charge.pending", 0, charge(json!({"status": "pending"})))]).await;
+    put_transactions(&api, [transaction("txn_1", "ch_1", "charge", 1000, 8)]);
+    app.reconcile().await;
+    app.apply(&[&event(
+        "evt_2",
+        "charge.failed",
+        now() - EPOCH,
+        charge(json!({"status": "failed"})),
+    )])
+    .await;
+    app.check(BREAKS, "").await;
+    app.sql("UPDATE balance_periods SET read_through = read_through + interval '2 hours'").await;
+    app.check(BREAKS, "ch_1|payment|usd|0|1000").await;
+}
+
+#[tokio::test]
+async fn a_payment_that_cannot_be_read_holds_up_no_other() {
+    let (app, api) = App::with_balance("").await;
+    for (id, second) in [("ch_1", 0), ("ch_2", 60)] {
+        put(&api, "", "charges", charge(json!({"id": id})));
+        let entry = transaction(&format!("txn_{id}"), id, "charge", 1000, 59);
+        put_transactions(&api, [with(entry, json!({"created": EPOCH + second}))]);
+    }
+    for number in 1..=4 {
+        put(&api, "", "refunds", refund_object(number, 1, json!({})));
+        put_transactions(
+            &api,
+            [transaction(&format!("txn_{number}"), &format!("re_{number}"), "refund", -1, 0)],
+        );
+    }
+    let is_bad = |call: &tallyhook::internal::Call| {
+        call.parameters.get("charge").is_some_and(|id| id == "ch_1")
+    };
+    api.twist(move |call| {
+        is_bad(call).then_some(Twist::Refuse(500, &[("stripe-should-retry", "false")]))
+    });
+    app.run(&["reconcile"]).await.failure();
+    app.check("SELECT payment_id FROM ledger WHERE kind = 'payment'", "ch_2").await;
+}

@@ -45,7 +45,7 @@ async fn an_index_is_built_while_others_write_and_again_if_it_was_interrupted() 
         database.store([signup(1)]).await;
         database.sql(&format!("SELECT pg_cancel_backend(pid) {building}")).await;
     };
-    assert_has(&tokio::join!(database.run(&["migrate"]), interrupt).0.failure(), "0009_indexes");
+    assert_has(&tokio::join!(database.run(&["migrate"]), interrupt).0.failure(), "0010_indexes");
     let valid = "SELECT indisvalid FROM pg_index WHERE indexrelid = 'events_untried'::regclass";
     database.check(valid, "f").await;
     writer.rollback().await.unwrap();

@@ -267,3 +267,74 @@ async fn dev_works_from_installed_copies() {
         assert!(dev.wait().await.unwrap().success());
     }
 }
+
+#[tokio::test]
+#[ignore = "needs TALLYHOOK_CORPUS"]
+async fn corpus_of_paypal_has_13_real_signatures_and_gives_no_dead_letter() {
+    use crate::paypal::{NAME, StandIn, certificate};
+    let files = corpus("webhook-samples");
+    let key = std::fs::read_to_string(
+        files[0].ancestors().nth(4).unwrap().join("paypal-2023-public-key.pem"),
+    )
+    .unwrap();
+    let stand_in = StandIn::start(&certificate(
+        &rcgen::SubjectPublicKeyInfo::from_pem(&key).unwrap(),
+        NAME,
+        2200,
+    ))
+    .await;
+    let app = App::start(&stand_in.settings("WEBHOOK_ID")).await;
+    let (shop, mut verified) = (Seller::start(Processor::PayPal, "").await, 0);
+    for (number, file) in files.iter().enumerate() {
+        // Node keeps the keys in their order, which is the one that PayPal signed.
+        let compact = "process.stdout.write(JSON.stringify(JSON.parse(require('fs').readFileSync(process.argv[1])).body))";
+        let body = Ran::of(Command::new("node").args(["-e", compact]).arg(file)).await.success();
+        let headers = parse(&std::fs::read_to_string(file).unwrap())["headers"].take();
+        let signed =
+            headers.as_object().unwrap().iter().filter(|(name, _)| name.starts_with("paypal-"));
+        let request =
+            http().post(format!("http://{}/webhooks/paypal", app.server.public)).body(body.clone());
+        let (status, _) =
+            answer(signed.fold(request, |request, (name, value)| {
+                request.header(name, value.as_str().unwrap())
+            }))
+            .await;
+        assert!(matches!(status, 200 | 400));
+        verified += usize::from(status == 200);
+        // Their ids repeat.
+        shop.hear(&[&with(parse(&body), json!({"id": format!("WH-{number}")}))]).await;
+    }
+    assert_eq!((verified, files.len()), (13, 16));
+    shop.check("SELECT type, last_error FROM dead_letters", "").await;
+    shop.check("SELECT kind, amount FROM ledger", "payment|48").await;
+}
+
+#[tokio::test]
+#[ignore = "needs TALLYHOOK_CORPUS"]
+async fn corpus_of_square_razorpay_and_adyen_is_read_in_depth_with_no_dead_letter() {
+    for (processor, folder) in [
+        (Processor::Square, "connect-api-specification"),
+        (Processor::Razorpay, "razorpay-python"),
+        (Processor::Adyen, "adyen-openapi"),
+        (Processor::Adyen, "adyen-java-api-library"),
+    ] {
+        let shop = Seller::start(processor, "").await;
+        for (number, file) in corpus(folder).iter().enumerate() {
+            let json = parse(&std::fs::read_to_string(file).unwrap());
+            let wrap = |entity: &Value| {
+                let kind = entity["entity"].as_str().unwrap_or("dispute");
+                json!({"event": format!("{kind}.updated"), "created_at": EPOCH + number as i64, "payload": {kind: {"entity": entity}}})
+            };
+            let events = match (processor, json["items"].as_array()) {
+                // Their ids repeat.
+                (Processor::Square, _) => vec![with(json, json!({"event_id": number.to_string()}))],
+                (Processor::Razorpay, Some(items)) => items.iter().map(wrap).collect(),
+                (Processor::Razorpay, None) if json["entity"] != "event" => vec![wrap(&json)],
+                _ => vec![json],
+            };
+            shop.hear(&Vec::from_iter(&events)).await;
+        }
+        shop.check("SELECT type, last_error FROM dead_letters", "").await;
+        shop.check("SELECT count(*) > 0 FROM ledger", "t").await;
+    }
+}

@@ -174,7 +174,11 @@ async fn snapshots_with_a_clock_or_a_version_are_guarded() {
             };
             vector.send(&app, None, &body).await;
         }
-        assert_eq!(app.sql("SELECT id, status FROM objects").await, "o_1|newer", "{provider}");
+        assert_eq!(
+            app.sql("SELECT DISTINCT id, status FROM objects").await,
+            "o_1|newer",
+            "{provider}"
+        );
     }
 }
 

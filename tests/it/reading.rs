@@ -213,7 +213,7 @@ async fn lemon_squeezy_keeps_custom_data_and_a_refunded_order_was_paid() {
         app.drain().await;
     }
     app.check(
-        "SELECT id, status, metadata ->> 'user_id' FROM objects ORDER BY id",
+        "SELECT id, status, metadata ->> 'user_id' FROM objects WHERE kind = 'order' ORDER BY id",
         "1|refunded|7\n2|refunded|7",
     )
     .await;
@@ -231,7 +231,7 @@ async fn a_razorpay_payment_never_moves_backwards() {
         send_all(&app.server, "razorpay", encode([event])).await;
         app.drain().await;
     }
-    app.check("SELECT status FROM objects", "captured").await;
+    app.check("SELECT status FROM payments", "captured").await;
 }
 
 #[tokio::test]

@@ -62,7 +62,10 @@ stripe,,usd,10.00,2.00,3.00,16.29,0.00,0.00,-11.29,5.00,
 
 #[tokio::test]
 async fn what_is_not_known_is_never_zero() {
-    let app = App::start(&(source("paddle") + &source("paystack"))).await;
+    let app = App::start(
+        &(source("paddle") + &source("paystack") + "sources.paddle.since = '2026-01-01T00:00:00Z'"),
+    )
+    .await;
     app.apply(&[&with(
         event("evt_1", "charge.succeeded", 0, charge(json!({}))),
         json!({"livemode": true}),
@@ -79,11 +82,14 @@ async fn what_is_not_known_is_never_zero() {
     for line in [
         "paddle,,eur,120.00,0.00,0.00,unknown,20.00,0.00,unknown,0.00,Entries whose fee is not known: 1.",
         "paddle,,usd,132.00,0.00,0.00,7.10,22.00,0.00,102.90,0.00,\n",
-        "stripe,,usd,10.00,0.00,0.00,unknown,0.00,unknown,unknown,unknown,\"These figures are the ledger's",
+        "stripe,,usd,10.00,0.00,0.00,unknown,0.00,unknown,unknown,unknown,\"The balance has not been read",
         "paystack,,,unknown,unknown,unknown,unknown,unknown,unknown,unknown,unknown,\"No ledger is kept",
     ] {
         assert_has(&csv, line);
     }
+    let earlier = app.run(&["report", "--month", "2025-12", "--entries"]).await;
+    assert_has(&earlier.err, "stripe: The balance has not been read");
+    assert_has(&earlier.err, "paddle: It has been heard only from 2026-01-01");
     assert_has(&report(&app, &[]).await, "paystack: No ledger is kept");
     let json = parse(&report(&app, &["--json"]).await);
     assert_eq!(json["sources_without_ledger"], json!(["paystack"]));

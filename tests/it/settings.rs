@@ -21,7 +21,8 @@ async fn a_wrong_setting_stops_start_up_and_is_named() {
         (source("adyen"), "not hexadecimal"),
         (source("square"), "`url` is missing"),
         (source("svix").replace(SECRET, "whsec_not base64!"), "not base64"),
-        (source("razorpay") + "sources.razorpay.api_key = 'k'", "cannot honour `api_key`"),
+        (source("paystack") + "sources.paystack.api_key = 'k'", "cannot honour `api_key`"),
+        (source("razorpay") + "sources.razorpay.api_key = 'k'", "`client_id` is missing"),
         (
             source("paystack") + &destination("secrets = 'k', format = 'relay'"),
             "cannot honour `format",

@@ -49,12 +49,17 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
     database.configure(&settings(&receiver, ""));
     // All that is not about the events which are still to be applied.
     database.sql("CREATE TABLE waiting AS SELECT event_id, object_id FROM events WHERE status = 'pending'").await;
+    // These sources gain rows and money, and keep what they had.
+    database.sql("CREATE TABLE deepened AS SELECT source FROM sources WHERE provider IN ('lemonsqueezy', 'polar', 'square', 'razorpay');
+        CREATE TABLE known AS SELECT source, kind, id FROM objects JOIN deepened USING (source)").await;
     let finished = async || {
         let parts = [
-            "SELECT (to_jsonb(o) - 'created_at')::text FROM objects o WHERE id NOT IN (SELECT object_id FROM waiting)",
-            "SELECT l::text FROM ledger l WHERE event_id NOT IN (SELECT event_id FROM waiting)",
+            "SELECT (to_jsonb(o) - 'created_at')::text FROM objects o
+             WHERE id NOT IN (SELECT object_id FROM waiting) AND source NOT IN (TABLE deepened)",
+            "SELECT concat_ws(' ', source, kind, id, status, data) FROM objects JOIN known USING (source, kind, id)",
+            "SELECT l::text FROM ledger l WHERE event_id NOT IN (SELECT event_id FROM waiting) AND source NOT IN (TABLE deepened)",
             "SELECT m::text FROM messages m WHERE event_id NOT IN (SELECT event_id FROM waiting)",
-            "SELECT p::text FROM paying p WHERE id NOT IN (SELECT object_id FROM waiting)",
+            "SELECT p::text FROM paying p WHERE id NOT IN (SELECT object_id FROM waiting) AND source NOT IN (TABLE deepened)",
             "SELECT concat(event_id, status, md5(raw_body(id))) FROM events WHERE event_id NOT IN (SELECT event_id FROM waiting)",
             "SELECT concat(id, last_error) FROM trouble",
             "SELECT d::text FROM drift d",
@@ -74,6 +79,9 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
     let server = database.replica(&[]).await;
     database.until("SELECT sum(rebuilding), sum(pending) FROM health", "0|0").await;
     assert_same_lines(&finished().await, &before);
+    database
+        .check("SELECT amount, currency FROM ledger WHERE source = 'square_9'", "1999|usd")
+        .await;
     assert_has(&database.run(&["rebuild", "--dry-run"]).await.success(), "0 objects would change");
     database
         .check(

@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::cells::{major_units, spreadsheet_text, write_csv};
-use super::{Format, Report, notes};
+use super::{Format, Report, totals};
 use crate::cli::output::safe_json;
 use crate::payload::one_line;
-use crate::store::report::{self, Entries, Entry};
+use crate::store::report::{Entries, Entry};
 
 const HEADER: [&str; 14] = [
     "effective_at",
@@ -30,8 +30,7 @@ const HEADER: [&str; 14] = [
 
 pub async fn print(report: &Report<'_>, format: Format) -> Result<()> {
     // They go apart from the entries, which a program may be reading.
-    let periods = report::periods(report.pool, &report.scope).await?;
-    for note in notes::on_sources(report).into_iter().chain(notes::on_periods(report, &periods)) {
+    for note in totals::notes(report).await? {
         eprintln!("note: {note}");
     }
     let mut entries = Entries::open(report.pool, &report.scope).await?;

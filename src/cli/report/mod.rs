@@ -9,7 +9,9 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use chrono::{Datelike, NaiveDate};
+use sqlx::types::Json;
 
+use crate::billing::Entries;
 use crate::providers::{self, Provider, iso_decimals};
 use crate::store::Pool;
 use crate::store::report::{self, Scope, Source};
@@ -60,6 +62,11 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
+    fn has_payouts(&self, source: &str) -> bool {
+        let books = self.sources.iter().find(|one| one.source == source).and_then(|one| one.books);
+        books.is_some_and(|books| books.has_payouts)
+    }
+
     fn decimals(&self, source: &str, currency: &str) -> u16 {
         let provider = self.providers.get(source);
         provider.map_or_else(|| iso_decimals(currency), |provider| provider.decimals(currency))
@@ -71,13 +78,18 @@ pub async fn run(pool: &Pool, arguments: Arguments) -> Result<()> {
     let month = report::month(pool, first_day, timezone.trim()).await?.with_context(|| {
         format!("there is no time zone named `{timezone}`; use a name such as UTC or Europe/Berlin")
     })?;
-    let sources = report::sources(pool).await?;
+    let mut sources = report::sources(pool).await?;
     let providers: HashMap<_, _> = (sources.iter())
         .filter_map(|one| Some((one.source.clone(), providers::named(&one.provider)?)))
         .collect();
-    let with_balance_api = (providers.iter())
-        .filter(|(_, provider)| provider.api().is_some_and(|spec| spec.has_balance))
-        .map(|(source, _)| source.clone())
+    for source in sources.iter_mut().filter(|source| source.books.is_none()) {
+        // No server of this release has started with it yet.
+        let provider = providers.get(&source.source);
+        source.books = provider.and_then(|provider| provider.books(&Default::default())).map(Json);
+    }
+    let with_balance_api = (sources.iter())
+        .filter(|one| one.books.is_some_and(|books| books.entries == Entries::Api))
+        .map(|one| one.source.clone())
         .collect();
     let scope = Scope { month, livemode: !test, with_balance_api };
     let report =

@@ -64,11 +64,13 @@ pub fn on_sources(report: &Report) -> Vec<Note> {
     let mut notes = Vec::new();
     for source in &report.sources {
         let mut add = |code, text| notes.push(Note::new(&source.source, None, code, text));
-        if !report.providers.get(&source.source).is_some_and(|provider| provider.has_ledger()) {
+        if source.books.is_none() {
             let provider = &source.provider;
             add(
                 NO_LEDGER,
-                format!("No ledger is kept for {provider}, so its money is not in this report."),
+                format!(
+                    "No ledger is kept for this source of {provider}, so its money is not in this report."
+                ),
             );
             continue;
         }
@@ -91,6 +93,26 @@ pub fn on_sources(report: &Report) -> Vec<Note> {
 pub fn on_periods(report: &Report, periods: &[Period]) -> Vec<Note> {
     let (mut notes, month) = (Vec::new(), &report.scope.month);
     let time = |time: Timestamp| time.format("%F %R UTC");
+    for source in report.sources.iter().filter(|source| source.books.is_some()) {
+        let name = &source.source;
+        if periods.iter().any(|period| period.source == *name && period.account.is_empty()) {
+            continue;
+        }
+        let mut add = |code, text| notes.push(Note::new(name, None, code, text));
+        if report.scope.with_balance_api.contains(name) {
+            let text = "The balance has not been read for this month, so only the ledger is shown. \
+                Set `reconcile.balance`, and run `tallyhook backfill`.";
+            notes.push(Note::new(name, Some(""), "not_read", text.into()));
+        } else if source.since > month.from {
+            let since = time(source.since);
+            add(
+                "since",
+                format!(
+                    "It has been heard only from {since}. Earlier money is here only after a backfill."
+                ),
+            );
+        }
+    }
     for Period { source, account, read_from, read_through } in periods {
         let mut add = |code, text| notes.push(Note::new(source, Some(account), code, text));
         if *read_from > month.from {

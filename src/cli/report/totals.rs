@@ -83,9 +83,9 @@ impl Total {
     fn note_on_fees(&self) -> Option<Note> {
         let (count, known) = (self.unknown_fees, major_units(Some(self.known_fees), self.decimals));
         let text = match self.basis {
-            "ledger" => "These figures are the ledger's, which has no processing fees or payouts. \
-                Set `reconcile.balance`, and run `tallyhook backfill`."
-                .into(),
+            "ledger" => {
+                "These figures are the ledger's, which has no processing fees or payouts.".into()
+            }
             _ => {
                 format!("Entries whose fee is not known: {count}. The other fees come to {known}.")
             }
@@ -145,6 +145,7 @@ impl<'a> Books<'a> {
                 ..Total::default()
             };
             total.add_up(&sums);
+            total.payouts.take_if(|_| !report.has_payouts(source));
             notes.extend(total.note_on_fees());
             totals.push(total);
         }
@@ -238,4 +239,8 @@ pub async fn print(report: &Report<'_>, format: Format) -> Result<()> {
         Format::Csv => books.write_csv(out),
         Format::Json => Ok(writeln!(out, "{}", safe_json(&serde_json::to_string_pretty(&books)?))?),
     }
+}
+
+pub async fn notes(report: &Report<'_>) -> Result<Vec<Note>> {
+    Ok(Books::read(report).await?.notes)
 }

@@ -24,7 +24,7 @@ pub const SPEC: ApiSpec = ApiSpec {
     livemode_of_key: |key| {
         key.split('_').find_map(|part| matches!(part, "live" | "sdbx").then_some(part == "live"))
     },
-    has_balance: false,
+    needs_client_id: false,
     connect: |client, _, _| Box::new(PaddleApi(client)),
 };
 

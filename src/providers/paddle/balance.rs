@@ -18,7 +18,8 @@ impl Totals<'_> {
 
     /// The earnings are what is paid out, so the tax takes any rounding and any credit's share.
     fn tax(&self, gross: i64) -> Option<i64> {
-        let rest = self.get("fee").zip(self.get("earnings")).map(|(fee, net)| gross - fee - net);
+        let earnings = self.0.quoted_amount("earnings").ok().flatten();
+        let rest = self.get("fee").zip(earnings).map(|(fee, net)| gross - fee - net);
         rest.filter(|rest| *rest >= 0).or(self.get("grand_total_tax")).or(self.get("tax"))
     }
 }
@@ -41,7 +42,7 @@ pub fn of_transaction(
         let (fee, tax) = (totals.get("fee"), totals.tax(entry.gross));
         BalanceEntry { fee, tax, at, exchange_rate, ..entry }
     };
-    BalanceEntry::from_money(payment).into_iter().map(entry).collect()
+    payment.balance_from_money().into_iter().map(entry).collect()
 }
 
 pub fn of_adjustment(adjustment: &Value, state: &State) -> Vec<BalanceEntry> {
@@ -60,7 +61,7 @@ pub fn of_adjustment(adjustment: &Value, state: &State) -> Vec<BalanceEntry> {
             ..entry
         }
     };
-    BalanceEntry::from_money(state).into_iter().map(entry).collect()
+    state.balance_from_money().into_iter().map(entry).collect()
 }
 
 /// Converts an entry if `holder` has payout totals, and returns the totals that it is then in.

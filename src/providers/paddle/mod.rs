@@ -10,7 +10,9 @@ use serde_json::Value;
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Need, Provider, RelayRules, Request};
-use crate::billing::{BalanceEntry, Kind, Object, Rules, Snapshot, Standing, State, Timestamp};
+use crate::billing::{
+    BalanceEntry, Books, Entries, Kind, Object, Rules, Snapshot, Standing, State, Timestamp,
+};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
 use crate::payload::fields::{Fields, Shallow, required};
@@ -93,22 +95,24 @@ impl Provider for Paddle {
         }
     }
 
-    fn reread(&self, stored: &Object, data: Value) -> Option<Snapshot> {
+    fn reread(&self, stored: &Object, data: Value) -> Option<Vec<Snapshot>> {
         let kind = &stored.key.kind;
         let entity = match kind {
             Kind::Invoice | Kind::Payment => "transaction",
             Kind::Refund | Kind::Dispute => "adjustment",
             other => other.as_str(),
         };
-        objects::read(entity, &data, stored.as_of).ok()?.into_iter().find(|one| one.kind == *kind)
+        let mut snapshots = objects::read(entity, &data, stored.as_of).ok()?;
+        snapshots.retain(|one| one.kind == *kind);
+        Some(snapshots)
     }
 
     fn rules(&self) -> &'static dyn Rules {
         &Paddle
     }
 
-    fn has_ledger(&self) -> bool {
-        true
+    fn books(&self, _: &Options) -> Option<Books> {
+        Some(Books { entries: Entries::Objects, keeps_tax: true, has_payouts: true })
     }
 
     fn relay(&self) -> Option<RelayRules> {
@@ -129,7 +133,7 @@ impl Rules for Paddle {
     /// A row that was erased under format 1 has only its money left.
     fn balance_entries(&self, state: &State) -> Vec<BalanceEntry> {
         match state.balance.is_empty() {
-            true => BalanceEntry::from_money(state),
+            true => state.balance_from_money(),
             false => state.balance.clone(),
         }
     }

@@ -26,7 +26,7 @@ pub const SPEC: ApiSpec = ApiSpec {
     livemode_of_key: |key| {
         key.split('_').find_map(|part| matches!(part, "live" | "test").then_some(part == "live"))
     },
-    has_balance: true,
+    needs_client_id: false,
     connect: |client, _, own| Box::new(StripeApi { client, own: own.map(String::from) }),
 };
 
@@ -191,7 +191,7 @@ impl StripeApi {
 
     /// Up to `EMBEDDED_ITEMS_MAX` items, in the shape of one page.
     pub(super) async fn whole_list(&self, request: &ApiRequest) -> Result<Dated<Value>, ApiError> {
-        let mut first = self.client.call(request, diagnose).await?.parse(request)?;
+        let mut first = self.client.read(request, diagnose).await?;
         let mut items = first.value.list("data").to_vec();
         let last_id = items.last().and_then(|item| item.text("id"));
         let mut after = last_id.filter(|_| first.value["has_more"] == true);

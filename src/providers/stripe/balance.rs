@@ -19,10 +19,16 @@ pub fn state(transaction: &Value) -> Result<State, Unreadable> {
         Category::Fee => (0, Some(fee.unwrap_or(0) - amount)),
         _ => (amount, fee),
     };
+    // Stripe counts the tax that it remits for a seller among its fees.
+    let withheld =
+        transaction.list("fee_details").iter().filter(|part| part["type"] == "withheld_tax");
+    let tax = withheld.map(|part| part.amount("amount")).try_fold(0_i64, |sum, amount| {
+        amount.map(|amount| sum.saturating_add(amount.unwrap_or(0)))
+    })?;
     let rate = transaction["exchange_rate"].as_f64().filter(|rate| *rate > 0.0);
     let entry = BalanceEntry {
-        fee,
-        tax: Some(0),
+        fee: fee.map(|fee| fee.saturating_sub(tax)),
+        tax: Some(tax),
         about: transaction.id("source").map(|id| (kind_of(&id), id)),
         r#type: transaction.text("type"),
         exchange_rate: rate.map(|rate| rate.to_string()),

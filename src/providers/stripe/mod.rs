@@ -19,7 +19,7 @@ use serde_json::Value;
 use super::api::ApiSpec;
 use super::content::{Account, EventContent, Lineage, Pointer, Twin};
 use super::provider::{Envelope, Need, Provider, RelayRules, Request, iso_decimals};
-use crate::billing::{Extent, Kind, Object, Rules, Snapshot, Timestamp};
+use crate::billing::{Books, Entries, Extent, Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
 use crate::payload::fields::{Fields, required};
@@ -139,18 +139,18 @@ impl Provider for Stripe {
         objects::read(object, Value::Null, &Occasion { event_type: "", api_version: None, as_of })
     }
 
-    fn reread(&self, stored: &Object, data: Value) -> Option<Snapshot> {
+    fn reread(&self, stored: &Object, data: Value) -> Option<Vec<Snapshot>> {
         let mut snapshot = self.read_object(data, stored.as_of).ok()?.into_iter().next()?;
         rules::keep_what_the_event_said(&mut snapshot.state, &stored.key.kind, &stored.state);
-        Some(snapshot)
+        Some(vec![snapshot])
     }
 
     fn rules(&self) -> &'static dyn Rules {
         &rules::StripeRules
     }
 
-    fn has_ledger(&self) -> bool {
-        true
+    fn books(&self, _: &Options) -> Option<Books> {
+        Some(Books { entries: Entries::Api, keeps_tax: false, has_payouts: true })
     }
 
     fn decimals(&self, currency: &str) -> u16 {

@@ -17,7 +17,7 @@ pub fn read(
     let money = match snapshot.kind.as_str() {
         "payment" => charge(snapshot, object, occasion)?,
         "refund" => Money::Refund {
-            amount: required(unsigned(object, "amount")?, "amount")?,
+            amount: required(object.unsigned_amount("amount")?, "amount")?,
             returned: failed_refunds::has_failed(object),
         },
         "dispute" => Money::Movements(dispute(object)?),
@@ -30,24 +30,17 @@ pub fn read(
     Ok(())
 }
 
-fn unsigned(object: &Value, field: &str) -> Result<Option<i64>, Unreadable> {
-    match object.amount(field)? {
-        Some(..0) => Err(Unreadable(format!("field `{field}` is negative"))),
-        amount => Ok(amount),
-    }
-}
-
 fn charge(
     snapshot: &mut Snapshot,
     object: &Value,
     occasion: &Occasion,
 ) -> Result<Money, Unreadable> {
-    let amount = unsigned(object, "amount")?;
+    let amount = object.unsigned_amount("amount")?;
     let succeeded = match object["status"].as_str() {
         Some(status) => matches!(status, "succeeded" | "paid"),
         None => object["paid"] == true,
     };
-    let captured = match unsigned(object, "amount_captured")? {
+    let captured = match object.unsigned_amount("amount_captured")? {
         Some(captured) => captured,
         None if object["captured"] == false || !succeeded => 0,
         // `amount_captured` dates from 2020.
@@ -56,7 +49,7 @@ fn charge(
     snapshot.state.amount_captured = Some(captured);
     snapshot.captured_at = (occasion.event_type == "charge.captured").then_some(occasion.as_of);
 
-    let refunded = unsigned(object, "amount_refunded")?.unwrap_or(0);
+    let refunded = object.unsigned_amount("amount_refunded")?.unwrap_or(0);
     let Release { released, is_known } =
         release::read(snapshot, object, captured, refunded, occasion);
     Ok(Money::Payment {

@@ -32,12 +32,7 @@ impl Rules for StripeRules {
         }
         // Before basil, capturing 700 of 1,000 makes a refund object of 300, and no money moves.
         let release = if refunds.has_amount(payment.released) { payment.released } else { 0 };
-        // A charge's `amount_refunded` still counts a refund that failed after the charge was seen.
-        let seen_at = Some(payment.as_of);
-        let failed_since: i64 = (refunds.returned.iter())
-            .filter(|refund| refund.created_at <= seen_at && refund.returned_at >= seen_at)
-            .map(|refund| refund.amount)
-            .sum();
+        let failed_since = refunds.failed_since(payment.as_of);
         (refunds.total(&payment.currency) - release).max(payment.refunded - failed_since)
     }
 }

@@ -7,6 +7,7 @@ mod verdict;
 
 use anyhow::Result;
 
+use super::sample::Processor;
 use rig::Rig;
 use verdict::Finding;
 pub use verdict::Verdict;
@@ -14,11 +15,12 @@ pub use verdict::Verdict;
 /// Plays every scene, and gives `report` each verdict as it is reached. `scripts` are the user's
 /// SQL files, by name.
 pub async fn rehearse(
+    processor: Processor,
     seed: u32,
     scripts: &[(String, String)],
     report: impl Fn(&Verdict),
 ) -> Result<Vec<Verdict>> {
-    let rig = &mut Rig::start(seed, scripts).await?;
+    let rig = &mut Rig::start(processor, seed, scripts).await?;
     let mut verdicts = Vec::new();
     let mut judge = |name, question, finding: Result<Finding>| {
         let broke = |error| Finding { misses: vec![format!("{error:#}")], ..Finding::default() };
@@ -37,16 +39,21 @@ pub async fn rehearse(
     );
     judge("forgery", "Is a forgery refused?", scenes::forgery(rig).await);
     judge("restart", "Does a restart lose nothing?", scenes::restart(rig).await);
-    judge("dropped", "Does a dropped webhook lose nothing?", scenes::dropped(rig).await);
+    if processor.sells() {
+        judge("dropped", "Does a dropped webhook lose nothing?", scenes::dropped(rig).await);
+    }
     judge("record", "Is every event on record?", scenes::record(rig).await);
     // These are played before the handlers are judged, and listed after, where they move no other verdict.
-    let access = scenes::access(rig).await;
-    let books = scenes::books(rig).await;
+    let access = if processor.sells() { Some(scenes::access(rig).await) } else { None };
+    let books = if processor == Processor::Stripe { Some(scenes::books(rig).await) } else { None };
     if !scripts.is_empty() {
         judge("handlers", "Do your handlers hold up?", scenes::handlers(rig).await);
     }
-    judge("access", "Does each user have just the access that they paid for?", access);
-    judge("books", "Does the money add up, though some of it raised no event?", books);
-
+    if let Some(finding) = access {
+        judge("access", "Does each user have just the access that they paid for?", finding);
+    }
+    if let Some(finding) = books {
+        judge("books", "Does the money add up, though some of it raised no event?", finding);
+    }
     Ok(verdicts)
 }

@@ -11,19 +11,12 @@ use sqlx::{
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
-use crate::http::sender::{Answer, Sender};
+use crate::http::sender::{self, Answer, Sender};
 use crate::sandbox::Postgres;
 use crate::sandbox::replica::{self, Replica};
-use crate::sandbox::sample::{Event, FakeApi, Generator, History, Processor};
-use crate::sandbox::signing::scheme;
-use crate::signature::Scheme;
+use crate::sandbox::sample::{Endpoint, Event, FakeApi, Generator, History, Processor};
 use crate::store;
 
-/// Has no API key, so that no fetch can hide a wrong row.
-pub const SOURCE: &str = "stripe";
-pub const HEALED_SOURCE: &str = "stripe_with_api";
-pub const PROVED_SOURCE: &str = "stripe_with_balance";
-const SECRET: &str = "whsec_drill";
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -32,9 +25,14 @@ pub struct Rig {
     pub database: PgPool,
     pub postgres: Postgres,
     pub api: FakeApi,
-    /// That of `PROVED_SOURCE`, which is another account.
+    /// That of `proved_source`, which is another account.
     pub proved_api: FakeApi,
-    pub scheme: Box<dyn Scheme>,
+    pub endpoint: Endpoint,
+    /// Named after the provider. It has no API key, so that no fetch can hide a wrong row.
+    pub source: &'static str,
+    pub healed_source: String,
+    /// Stripe's only. It reads the balance too.
+    pub proved_source: String,
     pub rng: fastrand::Rng,
     /// The body of each event that got a 2xx, by id.
     pub acknowledged: BTreeMap<String, Vec<u8>>,
@@ -45,35 +43,39 @@ pub struct Rig {
 
 impl Rig {
     /// `scripts` are the user's SQL files, by name.
-    pub async fn start(seed: u32, scripts: &[(String, String)]) -> Result<Self> {
-        let (postgres, api) = (Postgres::throwaway().await?, FakeApi::start(Processor::Stripe)?);
-        let proved_api = FakeApi::start(Processor::Stripe)?;
+    pub async fn start(
+        processor: Processor,
+        seed: u32,
+        scripts: &[(String, String)],
+    ) -> Result<Self> {
+        let (postgres, endpoint) = (Postgres::throwaway().await?, Endpoint::open(processor)?);
+        let (api, proved_api) = (FakeApi::start(processor)?, FakeApi::start(processor)?);
         let (url, config) = (postgres.url("postgres"), NamedTempFile::new()?);
-        let settings = format!(
+        let source = processor.name();
+        let [healed_source, proved_source] =
+            ["api", "balance"].map(|part| format!("{source}_with_{part}"));
+        let mut settings = format!(
             r#"
             database.url = "{url}"
             server = {{ listen = "127.0.0.1:0", drain = "0s" }}
             admin.listen = "127.0.0.1:0"
             worker = {{ max_attempts = 3, retry_base = "20ms", handler_timeout = "5s" }}
-            sources.{SOURCE} = {{ provider = "stripe", secrets = ["{SECRET}"], since = "2020-01-01T00:00:00Z" }}
-            [sources.{HEALED_SOURCE}]
-            provider = "stripe"
-            secrets = ["{SECRET}"]
-            since = "2020-01-01T00:00:00Z"
-            api_key = "{key}"
-            api_url = "{}"
-            reconcile = {{ grace = "2h", requests_per_second = 1000 }}
-            [sources.{PROVED_SOURCE}]
-            provider = "stripe"
-            secrets = ["{SECRET}"]
-            since = "2020-01-01T00:00:00Z"
-            api_key = "{key}"
-            api_url = "{}"
-            reconcile = {{ grace = "2h", requests_per_second = 1000, balance = true }}
-            "#,
-            api.url,
-            proved_api.url,
-            key = FakeApi::KEY,
+            {}"#,
+            endpoint.settings(source)
+        );
+        let with_api = |source: &str, api: &FakeApi, balance: bool| {
+            let reconcile =
+                format!("{{ grace = '2h', requests_per_second = 1000, balance = {balance} }}");
+            format!(
+                "{}sources.{source}.api_key = '{}'\nsources.{source}.api_url = '{}'\nsources.{source}.reconcile = {reconcile}\n",
+                endpoint.settings(source),
+                FakeApi::KEY,
+                api.url
+            )
+        };
+        settings.extend(processor.sells().then(|| with_api(&healed_source, &api, false)));
+        settings.extend(
+            (processor == Processor::Stripe).then(|| with_api(&proved_source, &proved_api, true)),
         );
         std::fs::write(&config, settings)?;
         let server = Replica::start(command(&config)?.arg("serve")).await?;
@@ -93,7 +95,10 @@ impl Rig {
             postgres,
             api,
             proved_api,
-            scheme: scheme("stripe", SECRET)?,
+            endpoint,
+            source,
+            healed_source,
+            proved_source,
             rng: fastrand::Rng::with_seed(seed.into()),
             acknowledged: BTreeMap::new(),
             failed_handlers: BTreeMap::new(),
@@ -103,7 +108,7 @@ impl Rig {
 
     pub fn history(&mut self, customers: u64) -> History {
         let first = self.rng.u64(..1 << 60);
-        Generator::new(Processor::Stripe).play(first..first + customers)
+        Generator::new(self.endpoint.processor).play(first..first + customers)
     }
 
     pub fn sender(&self, source: &str) -> Result<Sender> {
@@ -112,14 +117,21 @@ impl Rig {
 
     pub async fn deliver(&mut self, source: &str, events: &[Event]) -> Result<Vec<Answer>> {
         let bodies = events.iter().map(Event::bytes).collect();
-        let answers = self.sender(source)?.send_all(&*self.scheme, bodies, 16).await;
+        let answers = self.sender(source)?.send_all(&*self.endpoint.scheme, bodies, 16).await;
         self.note(events, &answers);
         Ok(answers)
     }
 
     pub fn note(&mut self, events: &[Event], answers: &[Answer]) {
         let stored = events.iter().zip(answers).filter(|(_, answer)| answer.is_acknowledgement());
-        self.acknowledged.extend(stored.map(|(event, _)| (event.id.clone(), event.bytes())));
+        // A signature may be inside the body.
+        let sent = |event: &Event| {
+            sender::sign(&*self.endpoint.scheme, None, event.bytes()).map(|signed| signed.body)
+        };
+        let bodies = Vec::from_iter(
+            stored.map(|(event, _)| (event.id.clone(), sent(event).unwrap_or_default())),
+        );
+        self.acknowledged.extend(bodies);
     }
 
     /// Sends again whatever got no 2xx, as a processor does. Returns how many that was.
@@ -133,7 +145,7 @@ impl Rig {
                 return Ok(count);
             }
             ensure!(started.elapsed() < DRAIN_TIMEOUT, "the server did not recover");
-            self.deliver(SOURCE, &owed).await?;
+            self.deliver(self.source, &owed).await?;
         }
     }
 

@@ -7,11 +7,10 @@ use chrono::Utc;
 use futures_util::future::join_all;
 use sqlx::{query, query_as, query_scalar, raw_sql};
 
-use super::rig::{HEALED_SOURCE, PROVED_SOURCE, Rig, SOURCE};
+use super::rig::Rig;
 use super::verdict::Finding;
-use crate::http::sender::Answer;
+use crate::http::sender::{self, Answer};
 use crate::sandbox::sample::{AccessTruth, Event, Generator, History, Processor};
-use crate::sandbox::signing::scheme;
 use crate::signature::Signed;
 
 const STORED: &str = "SELECT count(*) FROM tallyhook.events WHERE event_id = ANY ($1)";
@@ -48,28 +47,33 @@ pub async fn duplicates(rig: &mut Rig) -> Result<Finding> {
     let (history, mut finding) = (rig.history(15), Finding::default());
     let twice: Vec<Event> =
         history.events.iter().flat_map(|event| [event.clone(), event.clone()]).collect();
-    let mut answers = rig.deliver(SOURCE, &twice).await?;
+    let mut answers = rig.deliver(rig.source, &twice).await?;
     rig.drain().await?;
-    answers.extend(rig.deliver(SOURCE, &history.events).await?);
+    answers.extend(rig.deliver(rig.source, &history.events).await?);
     finding.expect("requests_acknowledged", acknowledged(&answers), answers.len());
-    let as_new = answers.iter().filter(|answer| answer.text.contains("stored")).count();
+    // A processor that wants an answer of its own is not told which were new.
+    let as_new = match answers.iter().filter(|answer| answer.text.contains("stored")).count() {
+        0 => rig.count(STORED, &history.events).await?,
+        told => told,
+    };
     finding.expect("taken_as_new", as_new, history.events.len());
-    audit(rig, SOURCE, &history, &mut finding).await?;
+    audit(rig, rig.source, &history, &mut finding).await?;
     Ok(finding)
 }
 
 pub async fn order(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(60), Finding::default());
     rig.rng.shuffle(&mut history.events);
-    let answers = rig.deliver(SOURCE, &history.events).await?;
+    let answers = rig.deliver(rig.source, &history.events).await?;
     finding.expect("events_shuffled", acknowledged(&answers), answers.len());
-    audit(rig, SOURCE, &history, &mut finding).await?;
+    audit(rig, rig.source, &history, &mut finding).await?;
     Ok(finding)
 }
 
 /// A handler fails for some events, and then the database is down for others.
 pub async fn failure(rig: &mut Rig) -> Result<Finding> {
-    let (history, mut finding) = (rig.history(10), Finding::default());
+    let (history, mut finding) =
+        (rig.history(if rig.endpoint.processor.sells() { 10 } else { 30 }), Finding::default());
     let (early, late) = history.events.split_at(history.events.len() - 10);
     let poisoned: Vec<Event> = early.iter().step_by(15).cloned().collect();
     let ids: Vec<&str> = poisoned.iter().map(|event| event.id.as_str()).collect();
@@ -77,7 +81,7 @@ pub async fn failure(rig: &mut Rig) -> Result<Finding> {
         .bind(ids)
         .execute(&rig.database)
         .await?;
-    rig.deliver(SOURCE, early).await?;
+    rig.deliver(rig.source, early).await?;
     rig.drain().await?;
     let dead = "SELECT count(*) FROM tallyhook.dead_letters WHERE event_id = ANY ($1)";
     finding.expect("dead_letters", rig.count(dead, early).await?, poisoned.len());
@@ -87,11 +91,11 @@ pub async fn failure(rig: &mut Rig) -> Result<Finding> {
     rig.drain().await?;
 
     rig.postgres.crash()?;
-    let answers = rig.deliver(SOURCE, late).await;
+    let answers = rig.deliver(rig.source, late).await;
     rig.postgres.start()?;
     finding.expect("refused_in_an_outage", late.len() - acknowledged(&answers?), late.len());
     rig.redeliver(late).await?;
-    audit(rig, SOURCE, &history, &mut finding).await?;
+    audit(rig, rig.source, &history, &mut finding).await?;
     Ok(finding)
 }
 
@@ -104,7 +108,7 @@ pub async fn slow_handler(rig: &mut Rig) -> Result<Finding> {
     // The second round includes duplicates of the events that are stuck.
     for events in [&history.events[..1], &history.events] {
         let started = Instant::now();
-        answers.extend(rig.deliver(SOURCE, events).await?);
+        answers.extend(rig.deliver(rig.source, events).await?);
         slowest = slowest.max(started.elapsed());
         while started.elapsed() < ACKNOWLEDGEMENT_MAX
             && !query_scalar(stuck).fetch_one(&rig.database).await?
@@ -119,24 +123,29 @@ pub async fn slow_handler(rig: &mut Rig) -> Result<Finding> {
         finding.misses.push(format!("the answers took {slowest:.1?}"));
     }
     rig.redeliver(&history.events).await?;
-    audit(rig, SOURCE, &history, &mut finding).await?;
+    audit(rig, rig.source, &history, &mut finding).await?;
     Ok(finding)
 }
 
 pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
     let (history, mut finding) = (rig.history(3), Finding::default());
-    let (guessed, now) = (scheme("stripe", "whsec_guessed")?, Utc::now().timestamp());
+    let (guessed, scheme, now) =
+        (rig.endpoint.forger()?, &rig.endpoint.scheme, Utc::now().timestamp());
     let mut forgeries = Vec::new();
     for body in history.events.iter().take(20).map(Event::bytes) {
-        forgeries.extend([
-            guessed.sign("", body.clone(), now)?,
-            rig.scheme.sign("", body.clone(), now - 3600)?,
-            rig.scheme.sign("", body.clone(), now + 3600)?,
-            Signed { body: [&body[..], b" "].concat(), ..rig.scheme.sign("", body.clone(), now)? },
-            Signed { body, headers: Vec::new() },
-        ]);
+        let (id, mut edited) = (sender::id_for(&body), scheme.sign("edited", body.clone(), now)?);
+        // Adyen signs only some fields, and that reference is one of them.
+        edited.body = (String::from_utf8(edited.body)?.replace("order-1", "order-2") + " ").into();
+        forgeries.extend([guessed.sign(&id, body.clone(), now)?, edited]);
+        if rig.endpoint.processor.signs_the_time() {
+            forgeries.extend([
+                scheme.sign(&id, body.clone(), now - 3600)?,
+                scheme.sign(&id, body.clone(), now + 3600)?,
+            ]);
+        }
+        forgeries.push(Signed { body, headers: Vec::new() });
     }
-    let sender = rig.sender(SOURCE)?;
+    let sender = rig.sender(rig.source)?;
     let answers = join_all(forgeries.into_iter().map(|forgery| sender.post(forgery))).await;
     finding.count("forged_stale_or_unsigned", answers.len());
     finding.expect(
@@ -151,7 +160,8 @@ pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
 pub async fn restart(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(30), Finding::default());
     rig.rng.shuffle(&mut history.events);
-    let (sender, bodies) = (rig.sender(SOURCE)?, history.events.iter().map(Event::bytes).collect());
+    let (sender, bodies) =
+        (rig.sender(rig.source)?, history.events.iter().map(Event::bytes).collect());
     let ids: Vec<&str> = history.events.iter().map(|event| event.id.as_str()).collect();
     let (database, server, started) = (&rig.database, &mut rig.server, Instant::now());
     let kill_midway = async {
@@ -161,29 +171,33 @@ pub async fn restart(rig: &mut Rig) -> Result<Finding> {
         {}
         server.kill().await;
     };
-    let (answers, ()) = tokio::join!(sender.send_all(&*rig.scheme, bodies, 16), kill_midway);
+    let (answers, ()) =
+        tokio::join!(sender.send_all(&*rig.endpoint.scheme, bodies, 16), kill_midway);
     rig.note(&history.events, &answers);
     rig.restart().await?;
     finding.count("acknowledged_before_the_kill", acknowledged(&answers));
     finding.count("sent_again", rig.redeliver(&history.events).await?);
-    audit(rig, SOURCE, &history, &mut finding).await?;
+    audit(rig, rig.source, &history, &mut finding).await?;
     Ok(finding)
 }
 
 pub async fn dropped(rig: &mut Rig) -> Result<Finding> {
-    let (history, mut finding) = (rig.history(20), Finding::default());
+    let (mut history, mut finding) = (rig.history(20), Finding::default());
     rig.api.load("", &history);
-    let delivered: Vec<Event> =
-        history.events.iter().filter(|_| rig.rng.f64() > 0.3).cloned().collect();
-    rig.deliver(HEALED_SOURCE, &delivered).await?;
+    let (source, delivered) = (&rig.healed_source.clone(), history.surviving(0.3, &mut rig.rng));
+    rig.deliver(source, &delivered).await?;
     rig.drain().await?;
-    rig.reconcile(HEALED_SOURCE).await?;
+    rig.reconcile(source).await?;
     let dropped = history.events.len() - delivered.len();
     let recovered =
         "SELECT count(*) FROM tallyhook.events WHERE origin = 'recovered' AND event_id = ANY ($1)";
     finding.count("dropped", dropped);
-    finding.expect("recovered", rig.count(recovered, &history.events).await?, dropped);
-    audit(rig, HEALED_SOURCE, &history, &mut finding).await?;
+    // With no list of events, the objects are healed and the lost events stay unheard.
+    match rig.endpoint.processor.lists_events() {
+        true => finding.expect("recovered", rig.count(recovered, &history.events).await?, dropped),
+        false => history.events = delivered,
+    }
+    audit(rig, source, &history, &mut finding).await?;
     Ok(finding)
 }
 
@@ -203,14 +217,14 @@ pub async fn record(rig: &mut Rig) -> Result<Finding> {
 /// Shuffled and repeated events, with a kill halfway.
 pub async fn access(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(60), Finding::default());
-    AccessTruth::prepare(&mut *rig.database.acquire().await?).await?;
+    AccessTruth::prepare_for(rig.endpoint.processor, &mut *rig.database.acquire().await?).await?;
     history.events.extend_from_within(..history.events.len() / 5);
     rig.rng.shuffle(&mut history.events);
     let (early, late) = history.events.split_at(history.events.len() / 2);
-    rig.deliver(SOURCE, early).await?;
+    rig.deliver(rig.source, early).await?;
     rig.server.kill().await;
     rig.restart().await?;
-    rig.deliver(SOURCE, late).await?;
+    rig.deliver(rig.source, late).await?;
     rig.redeliver(&history.events).await?;
     rig.drain().await?;
     let audit = history.truth.access.audit(&mut *rig.database.acquire().await?).await?;
@@ -228,15 +242,16 @@ pub async fn books(rig: &mut Rig) -> Result<Finding> {
     let generator =
         Generator { counts_failed_refunds, full_size: false, ..Generator::new(Processor::Stripe) };
     let (mut history, mut finding) = (generator.play(first..first + 200), Finding::default());
+    let source = &rig.proved_source.clone();
     history.pay_out();
     finding.count("money_events_never_raised", history.lose_money_events(0.05, &mut rig.rng));
     rig.proved_api.load("", &history);
     rig.rng.shuffle(&mut history.events);
-    rig.deliver(PROVED_SOURCE, &history.events).await?;
+    rig.deliver(source, &history.events).await?;
     rig.drain().await?;
-    rig.reconcile(PROVED_SOURCE).await?;
+    rig.reconcile(source).await?;
     rig.drain().await?;
-    let audit = history.audit_books(&rig.database, PROVED_SOURCE, "").await?;
+    let audit = history.audit_books(&rig.database, source, "").await?;
     let automatic = history.collection("payouts").filter(|payout| payout["automatic"] == true);
     let tied = query_scalar::<_, i64>("SELECT count(*) FROM tallyhook.payouts WHERE ties_out");
     finding.count("balance_entries", history.collection("balance_transactions").count());

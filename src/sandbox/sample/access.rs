@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use sqlx::types::Json;
 use sqlx::{PgConnection, query_as, query_scalar, raw_sql};
 
+use super::Processor;
 use super::audit::{Audit, same};
 
 /// How long the messages may take to catch up with the views.
@@ -17,6 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct AccessTruth {
     /// Some columns of `grants`, by id. A purchase also has some of `purchases`.
     pub grants: BTreeMap<String, Value>,
+    /// The orders that look like purchases, and are not.
+    pub no_purchases: Vec<String>,
 }
 
 impl AccessTruth {
@@ -25,13 +28,31 @@ impl AccessTruth {
         raw_sql(include_str!("access.sql")).execute(database).await.map(drop)
     }
 
+    /// The same, for one processor. Stripe's sample references are not users, and the others' are.
+    pub async fn prepare_for(
+        processor: Processor,
+        database: &mut PgConnection,
+    ) -> sqlx::Result<()> {
+        Self::prepare(database).await?;
+        if processor != Processor::Stripe {
+            raw_sql("SELECT tallyhook.set_policy(user_keys => '{metadata.user_id,reference}')")
+                .execute(database)
+                .await?;
+        }
+        Ok(())
+    }
+
     pub fn extend(&mut self, other: Self) {
         self.grants.extend(other.grants);
+        self.no_purchases.extend(other.no_purchases);
     }
 
     /// Compares the views, `can` at every time that matters, and the messages.
     pub async fn audit(&self, database: &mut PgConnection) -> sqlx::Result<Audit> {
         let mut audit = Audit { rows: self.grants.len(), ..Audit::default() };
+        // An order that may be a subscription's is held back for some minutes, which this skips.
+        let age = "UPDATE tallyhook.events SET processed_at = processed_at - interval '5 minutes' WHERE object_kind = 'order'";
+        raw_sql(age).execute(&mut *database).await?;
         let doubtful = self.compare_rows(database, &mut audit).await?;
         self.compare_answers(database, &doubtful, &mut audit).await?;
         let started = Instant::now();
@@ -57,7 +78,14 @@ impl AccessTruth {
         let mut rows = BTreeMap::<_, Vec<_>>::new();
         found.into_iter().for_each(|(id, row)| rows.entry(id).or_default().push(row.0));
         let select = "SELECT object_id FROM tallyhook.events WHERE status = 'dead' AND object_id IS NOT NULL";
-        let dead: Vec<String> = query_scalar(select).fetch_all(database).await?;
+        let dead: Vec<String> = query_scalar(select).fetch_all(&mut *database).await?;
+
+        let select = "SELECT id FROM tallyhook.purchases WHERE order_id = ANY ($1)";
+        let unwanted: Vec<String> =
+            query_scalar(select).bind(&self.no_purchases).fetch_all(&mut *database).await?;
+        audit.misses.extend(
+            unwanted.iter().map(|id| format!("{id} is a subscription's payment, and no purchase")),
+        );
 
         let mut doubtful = BTreeSet::new();
         for (id, expected) in &self.grants {

@@ -2,11 +2,11 @@
 -- the grace of `starter` and a `pass` run out around now. `grants.rs` has the same figures.
 
 SELECT tallyhook.set_policy(user_keys => '{metadata.user_id}', test_mode => true);
-SELECT tallyhook.define_plan('starter', '{prod_starter,pro_starter}', grace => '3560 seconds');
-SELECT tallyhook.define_plan('pro', '{prod_pro,pro_pro}', '{export}', grace => '7 days');
-SELECT tallyhook.define_plan('team', '{prod_team,pro_team}', '{export,sso}', grace => '7 days');
-SELECT tallyhook.define_plan('lifetime', '{prod_lifetime,pro_lifetime}', '{export}');
-SELECT tallyhook.define_plan('pass', '{prod_pass,pro_pass}', lasts => '3590 seconds');
+SELECT tallyhook.define_plan('starter', '{prod_starter,pro_starter,plan_starter,101}', grace => '3560 seconds');
+SELECT tallyhook.define_plan('pro', '{prod_pro,pro_pro,plan_pro,102}', '{export}', grace => '7 days');
+SELECT tallyhook.define_plan('team', '{prod_team,pro_team,plan_team,103}', '{export,sso}', grace => '7 days');
+SELECT tallyhook.define_plan('lifetime', '{prod_lifetime,pro_lifetime,104}', '{export}');
+SELECT tallyhook.define_plan('pass', '{prod_pass,pro_pass,105}', lasts => '3590 seconds');
 
 CREATE SCHEMA tallyhook_sample;
 -- What was there before is not announced as new.

@@ -12,6 +12,7 @@ use chrono::{DateTime, SubsecRound};
 use serde_json::{Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::vendors::{self, Period, Request, Shelves};
 use super::{Event, History, Processor, Resource};
 use crate::billing::Timestamp;
 use crate::http::listener;
@@ -25,6 +26,8 @@ pub struct Call {
     pub path: String,
     pub parameters: Parameters,
     pub headers: HeaderMap,
+    /// Null unless it is JSON.
+    pub body: Value,
 }
 
 /// How one call goes wrong.
@@ -100,6 +103,9 @@ impl FakeApi {
     /// Lists an event, at its own time however late this is.
     pub fn publish(&self, account: &str, event: &Event) {
         let mut value = event.body.clone();
+        if !matches!(self.books.lock().unwrap().processor, Processor::Stripe | Processor::Paddle) {
+            value = json!({"id": event.id, "body": value});
+        }
         value.as_object_mut().map(|body| body.remove("notification_id"));
         self.put(account, &Resource { collection: "events", created: event.at, value });
     }
@@ -107,7 +113,12 @@ impl FakeApi {
     /// Adds an object, or replaces it. One of `line_items` has the id of its `order`, and a balance
     /// transaction that of its `_payout`, which the API does not show.
     pub fn put(&self, account: &str, Resource { collection, created, value }: &Resource) {
-        let id = value["id"].as_str().or(value["event_id"].as_str()).unwrap_or_default().to_owned();
+        let id = value["id"]
+            .as_str()
+            .or(value["event_id"].as_str())
+            .or(value["dispute_id"].as_str())
+            .unwrap_or_default()
+            .to_owned();
         let marks = ["status", "deleted", "active", "subscription", "customer", "charge"]
             .map(|key| (key, value[key].clone()));
         let mut value = value.clone();
@@ -139,8 +150,14 @@ async fn answer(
     Query(parameters): Query<Parameters>,
     uri: Uri,
     headers: HeaderMap,
+    body: String,
 ) -> Response {
-    let call = Call { path: uri.path().into(), parameters, headers };
+    let call = Call {
+        path: uri.path().into(),
+        parameters,
+        headers,
+        body: serde_json::from_str(&body).unwrap_or_default(),
+    };
     let (twist, reply) = {
         let mut books = books.lock().unwrap();
         books.calls.push(call.clone());
@@ -165,6 +182,23 @@ async fn answer(
 
 impl Books {
     fn read(&self, call: &Call) -> Result<String, Refusal> {
+        if !matches!(self.processor, Processor::Stripe | Processor::Paddle) {
+            let (authorization, body) = (call.headers.get("authorization"), &call.body);
+            let authorization =
+                authorization.and_then(|value| value.to_str().ok()).unwrap_or_default();
+            let Call { path, parameters, .. } = call;
+            let request = Request {
+                path,
+                parameters,
+                body,
+                authorization,
+                key: FakeApi::KEY,
+                number: self.calls.len(),
+            };
+            return vendors::answer(self.processor, self, &request)
+                .map(|reply| reply.to_string())
+                .map_err(|status| (status, "refused"));
+        }
         let header = |name| call.headers.get(name).and_then(|value| value.to_str().ok());
         let has_key = |key| header("authorization") == Some(&format!("Bearer {key}"));
         if has_key(FakeApi::ORGANIZATION_KEY) && header("stripe-context").is_none() {
@@ -206,6 +240,26 @@ impl Books {
             collection.created.get(id).ok_or((StatusCode::NOT_FOUND, "resource_missing"))?;
         let json = &collection.items[&(*created, id.into())].json;
         Ok(if is_stripe { json.clone() } else { format!(r#"{{"data":{json}}}"#) })
+    }
+}
+
+impl Shelves for Books {
+    fn one(&self, name: &str, id: &str) -> Option<Value> {
+        let collection = self.collections.get(&(String::new(), name.into()))?;
+        serde_json::from_str(&collection.items[&(*collection.created.get(id)?, id.into())].json)
+            .ok()
+    }
+
+    fn page(&self, name: &str, made: Period, skip: usize, size: usize) -> (Vec<Value>, usize) {
+        let collection = self.collections.get(&(String::new(), name.into()));
+        let items = collection.into_iter().flat_map(|collection| collection.items.iter().rev());
+        let items = Vec::from_iter(items.filter(|((created, _), _)| made.contains(created)));
+        let page = items
+            .iter()
+            .skip(skip)
+            .take(size)
+            .filter_map(|(_, item)| serde_json::from_str(&item.json).ok());
+        (page.collect(), items.len())
     }
 }
 

@@ -65,6 +65,21 @@ impl Story {
         self.history.truth.access.grants.insert(id.into(), grant);
     }
 
+    /// For `grace`, `time` is when the failure began. Otherwise it is when access ends, if it does.
+    pub fn expect_grant(
+        &mut self,
+        id: &str,
+        plan: &str,
+        quantity: i64,
+        state: &str,
+        time: Option<i64>,
+    ) {
+        let grace = if plan == "starter" { STARTER_GRACE } else { GRACE };
+        let until = time.map(|time| if state == "grace" { time + grace } else { time });
+        let grant = json!({"user_id": self.owner(), "plan": plan, "quantity": quantity, "state": state, "until": until});
+        self.history.truth.access.grants.insert(id.into(), grant);
+    }
+
     pub fn expect_sale(&mut self, sale: Sale) {
         let plan = plan_of(sale.product_id);
         let state = match sale.status {
@@ -89,6 +104,18 @@ impl Story {
     }
 }
 
+/// Where products are numbered, the first of these is 101. `access.sql` has the same numbers.
+const NUMBERED: [&str; 6] = ["starter", "pro", "team", "lifetime", "pass", "credits"];
+
+pub fn number_of(name: &str) -> usize {
+    101 + NUMBERED.iter().position(|known| *known == name).unwrap_or_default()
+}
+
 fn plan_of(product_id: &str) -> Option<&str> {
-    product_id.split_once('_').map(|(_, name)| name).filter(|name| *name != "credits")
+    let numbered = || NUMBERED.get(product_id.parse::<usize>().ok()?.checked_sub(101)?).copied();
+    product_id
+        .split_once('_')
+        .map(|(_, name)| name)
+        .or_else(numbered)
+        .filter(|name| *name != "credits")
 }

@@ -1,4 +1,4 @@
-//! Sample traffic: small models of a Stripe and a Paddle account, which play out billing
+//! Sample traffic: a small model of an account at each processor. They play out billing
 //! histories and know the true end state without asking our own rules.
 
 mod access;
@@ -7,38 +7,29 @@ mod audit;
 mod books;
 mod grants;
 mod paddle;
+mod processor;
 #[cfg(test)]
 mod properties;
 mod story;
 mod stripe;
 mod truth;
+mod vendors;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use axum::http::HeaderMap;
 use chrono::Utc;
 use serde_json::Value;
 
-use crate::billing::Timestamp;
+use crate::billing::{NewEvent, Timestamp};
+use crate::http::sender;
+use crate::providers;
 pub use access::AccessTruth;
 pub use api::{Call, FakeApi, Twist};
 pub use audit::Audit;
+pub use processor::{Endpoint, Processor};
 pub use truth::Truth;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Processor {
-    Stripe,
-    Paddle,
-}
-
-impl Processor {
-    /// Its name as a `provider`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Stripe => "stripe",
-            Self::Paddle => "paddle",
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Generator {
@@ -67,6 +58,16 @@ impl Event {
     pub fn bytes(&self) -> Vec<u8> {
         format!("{:#}", self.body).into()
     }
+
+    /// What ingest makes of it.
+    fn stored_as(&self, processor: Processor) -> NewEvent {
+        let (bytes, mut headers) = (self.bytes(), HeaderMap::new());
+        for name in ["webhook-signature", "webhook-id", "x-razorpay-event-id"] {
+            headers.insert(name, sender::id_for(&bytes).parse().expect("it is plain text"));
+        }
+        let provider = providers::named(processor.name()).expect("each has a provider");
+        providers::unpack(provider, &headers, &bytes).remove(0)
+    }
 }
 
 /// An object as the read API shows it in the end.
@@ -83,6 +84,10 @@ pub struct History {
     pub events: Vec<Event>,
     pub resources: Vec<Resource>,
     pub truth: Truth,
+    /// The ids of the events that hold something which no API gives.
+    pub irreplaceable: HashSet<String>,
+    /// The ids of the payments and subscriptions of which a backfill cannot learn everything.
+    pub only_in_events: Vec<String>,
 }
 
 impl Generator {
@@ -106,11 +111,23 @@ impl Generator {
             let one = match self.processor {
                 Processor::Stripe => stripe::play(story),
                 Processor::Paddle => paddle::play(story),
+                _ => vendors::play(story),
             };
             all.events.extend(one.events);
             all.resources.extend(one.resources);
             all.truth.extend(one.truth);
+            all.irreplaceable.extend(one.irreplaceable);
+            all.only_in_events.extend(one.only_in_events);
         }
         all
+    }
+}
+
+impl History {
+    /// The events that arrive if a share of them is lost, in so far as an API can make up for that.
+    pub fn surviving(&self, share_lost: f64, rng: &mut fastrand::Rng) -> Vec<Event> {
+        let arrives =
+            |event: &&Event| rng.f64() > share_lost || self.irreplaceable.contains(&event.id);
+        self.events.iter().filter(arrives).cloned().collect()
     }
 }

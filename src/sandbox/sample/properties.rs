@@ -31,12 +31,16 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
     let reader = Reader {
         source: processor.name().into(),
         provider: providers::named(processor.name()).unwrap(),
-        options: BTreeMap::new(),
+        options: processor.options(),
         only_livemode: None,
         default_livemode: false,
     };
     let read = |event: &super::Event| {
-        reader.read(Origin::Webhook, None, &serde_json::to_string(&event.body).unwrap()).unwrap()
+        let payload = match processor {
+            Processor::Adyen => event.stored_as(processor).payload.unwrap(),
+            _ => serde_json::to_string(&event.body).unwrap(),
+        };
+        reader.read(Origin::Webhook, None, &payload).unwrap()
     };
     let parsed: Vec<ParsedEvent> = events.iter().map(read).collect();
     let kept: Vec<bool> = parsed
@@ -69,7 +73,10 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
                 entry.amount;
         }
         for subject in applied.subjects {
-            listener.hear(&subject.object, &subject.change, seed);
+            // What one object tells about another is not announced.
+            if matches!(processor, Processor::Stripe | Processor::Paddle | Processor::Adyen) {
+                listener.hear(&subject.object, &subject.change, seed);
+            }
         }
         assert!(applied.drift.is_empty(), "seed {seed}: a webhook is never drift");
     }
@@ -146,6 +153,16 @@ fn no_stripe_history_is_silently_wrong_and_few_are_uncertain() {
 #[test]
 fn no_paddle_history_is_wrong_or_uncertain() {
     assert_eq!(check(Variant::Ours, Processor::Paddle, 5000), 0);
+}
+
+#[test]
+fn no_history_of_the_other_processors_is_silently_wrong_and_few_are_uncertain() {
+    use Processor::{Adyen, LemonSqueezy, PayPal, Polar, Razorpay, Square};
+    for processor in [PayPal, LemonSqueezy, Polar, Square, Razorpay, Adyen] {
+        print!("{processor:?} ");
+        assert!(check(Variant::Ours, processor, 2000) < 300);
+        check(Variant::Pruned(100), processor, 300);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What both models need: a seeded clock, ids, and the facts about one customer's objects.
+//! What every model needs: a seeded clock, ids, and the facts about one customer's objects.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,7 @@ const TRADES: [&str; 5] = ["Bakery", "Studio", "Labs", "Cycles", "Press"];
 
 pub struct Story {
     pub generator: Generator,
+    pub seed: u64,
     pub rng: fastrand::Rng,
     pub now: Timestamp,
     /// By id. A key is a column of the object's view, unless it begins with `_`. Times are Unix.
@@ -32,6 +33,7 @@ impl Story {
         let now = generator.start.trunc_subsecs(0);
         Self {
             generator,
+            seed,
             rng: rng.fork(),
             now,
             facts: BTreeMap::new(),

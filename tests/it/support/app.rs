@@ -216,7 +216,11 @@ impl Database {
             let claimed = self
                 .sql(&format!("SELECT message FROM claim('{queue}', 1000) WHERE ack(receipt)"))
                 .await;
-            if claimed.is_empty() {
+            // A claim also passes over a message that the server has locked for a moment.
+            let is_drained = format!(
+                "SELECT count(*) = 0 FROM next_due('queue', '{queue}', 10000) WHERE NOT is_behind(id, subject)"
+            );
+            if claimed.is_empty() && self.sql(&is_drained).await == "t" {
                 return messages;
             }
             messages.extend(claimed.lines().map(super::parse));

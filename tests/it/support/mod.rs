@@ -3,6 +3,7 @@ mod balance;
 mod events;
 mod link;
 mod receiver;
+mod seller;
 mod shop;
 
 pub use std::time::{Duration, Instant};
@@ -13,12 +14,14 @@ pub use events::*;
 pub use futures_util::future::join_all;
 pub use link::Link;
 pub use receiver::{Receiver, Reply};
+pub use seller::Seller;
 pub use serde_json::{Value, json};
 pub use shop::*;
 pub use tallyhook::internal::replica::Replica;
 pub use tallyhook::internal::sender::{self, Sender};
 pub use tallyhook::internal::{
-    AccessTruth, Event, FakeApi, Generator, History, Processor, Signed, Twist, scheme, scheme_at,
+    AccessTruth, Endpoint, Event, FakeApi, Generator, History, Processor, Signed, Twist, scheme,
+    scheme_at,
 };
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");

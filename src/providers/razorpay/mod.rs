@@ -1,20 +1,30 @@
 //! Razorpay. Its only clock is the envelope's, in whole seconds.
 
+mod api;
+mod objects;
+
 use serde_json::Value;
 
+use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
 use super::provider::{Envelope, Provider, Request};
-use crate::billing::{Kind, Rules, Snapshot, State};
-use crate::payload::fields::{Fields, customer_of, plain_snapshot, step};
+use crate::billing::{
+    Books, Entries, Kind, Object, Payment, Refunds, Rules, Snapshot, Standing, State, Timestamp,
+};
+use crate::payload::fields::{Fields, customer_of, step};
 use crate::payload::{ID_BYTES_MAX, Unreadable, hash_id};
 use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme, header};
+use objects::PAYMENT_STATUSES;
 
 const ID_HEADER: &str = "x-razorpay-event-id";
-const PAYMENT_STATUSES: &[&[&str]] = &[&["created"], &["authorized"], &["captured"], &["refunded"]];
 
 pub struct Razorpay;
 
 impl Provider for Razorpay {
+    fn settings(&self) -> &'static [&'static str] {
+        &["livemode", "client_id"]
+    }
+
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
         let scheme = BodyScheme::new("x-razorpay-signature", Algorithm::Sha256Hex, credentials);
         Ok(Box::new(BodyScheme { id_header: Some(ID_HEADER), ..scheme }))
@@ -59,27 +69,30 @@ impl Provider for Razorpay {
     }
 
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
-        let snapshot = |(kind, entity): (&str, &Value)| {
-            let mut snapshot =
-                plain_snapshot(kind, entity.id("id")?, event.time("created_at")?, entity);
-            let scale: &[&[&str]] = match kind {
-                "payment" => PAYMENT_STATUSES,
-                "refund" => &[&["pending"], &["processed", "failed"]],
-                "subscription" => &[
-                    &["created"],
-                    &["authenticated"],
-                    &["active", "pending", "halted", "paused"],
-                    &["cancelled", "completed", "expired"],
-                ],
-                _ => &[],
-            };
-            snapshot.evidence.steps = vec![step(entity["status"].as_str(), scale)];
-            Some(snapshot)
-        };
-        Ok(EventContent {
-            snapshots: entities(&event).into_iter().filter_map(snapshot).collect(),
-            ..EventContent::default()
-        })
+        let read = |as_of| objects::read(&entities(&event), as_of);
+        let snapshots = event.time("created_at").map(read).transpose()?.unwrap_or_default();
+        Ok(EventContent { snapshots, ..EventContent::default() })
+    }
+
+    fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
+        let kind = object["kind"].as_str().unwrap_or_default();
+        match object.id("id").filter(|_| Kind::from(kind) == Kind::lines()) {
+            Some(id) => Ok(vec![super::fetched::lines_snapshot(id, as_of, None)]),
+            None => objects::read(&[(kind, &object["data"])], as_of),
+        }
+    }
+
+    fn reread(&self, stored: &Object, data: Value) -> Option<Vec<Snapshot>> {
+        (stored.key.kind != Kind::lines()).then_some(())?;
+        objects::read(&[(stored.key.kind.as_str(), &data)], stored.as_of).ok()
+    }
+
+    fn books(&self, _: &Options) -> Option<Books> {
+        Some(Books { entries: Entries::Ledger, keeps_tax: false, has_payouts: false })
+    }
+
+    fn api(&self) -> Option<&'static ApiSpec> {
+        Some(&api::SPEC)
     }
 
     fn rules(&self) -> &'static dyn Rules {
@@ -88,6 +101,34 @@ impl Provider for Razorpay {
 }
 
 impl Rules for Razorpay {
+    fn fold(&self, kind: &Kind, state: &mut State) {
+        if *kind == Kind::Payment {
+            objects::fold_payment(state);
+        }
+    }
+
+    fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
+        let is_chargeback = !matches!(state.mode.as_deref(), Some("fraud" | "retrieval"));
+        Some(match (kind, state.status.as_deref()?) {
+            (Kind::Subscription, "created") => Standing::Pending,
+            (Kind::Subscription, "authenticated") => Standing::Trial,
+            (Kind::Subscription, "active") => Standing::Active,
+            (Kind::Subscription, "pending") => Standing::Failing,
+            (Kind::Subscription, "paused") => Standing::Suspended,
+            (Kind::Subscription, _) => Standing::Ended,
+            (Kind::Checkout, "paid") => Standing::Paid,
+            (Kind::Invoice, "paid") if !state.lines.is_empty() => Standing::Paid,
+            (Kind::Dispute, "open" | "under_review") if is_chargeback => Standing::Disputed,
+            (Kind::Dispute, "lost") => Standing::Disputed,
+            _ => return None,
+        })
+    }
+
+    /// An authorisation that is never captured is refunded by itself, and no money has moved.
+    fn refunded(&self, payment: &Payment, refunds: &Refunds) -> i64 {
+        if payment.captured == 0 { 0 } else { refunds.total(&payment.currency) }
+    }
+
     fn carry_over(&self, snapshot: &Snapshot, state: &mut State, stored: &State) {
         keep_progress(&snapshot.kind, state, stored);
     }

@@ -1,0 +1,120 @@
+//! Adyen's signatures, which are inside each item, and cover eight of its fields.
+
+use anyhow::{Context, anyhow, ensure};
+use async_trait::async_trait;
+use axum::http::HeaderMap;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
+
+use crate::payload::fields::{Fields, Shallow};
+use crate::signature::{Algorithm, Credentials, Keys, Rejection, Scheme, Signed, header};
+
+pub const ITEMS: &str = "notificationItems";
+pub const ITEM: &str = "NotificationRequestItem";
+/// Adyen's other webhooks have no items, and sign the whole body into this header.
+const BODY_SIGNATURE: &str = "hmacsignature";
+
+pub fn build(credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
+    let keys: Result<_, _> = credentials.secrets.iter().map(hex::decode).collect();
+    let keys =
+        keys.map_err(|_| anyhow!("a secret is not hexadecimal, as Adyen's HMAC keys are"))?;
+    let basic_auth = credentials.options.get("basic_auth");
+    ensure!(basic_auth.is_none_or(|pair| pair.contains(':')), "`basic_auth` must be user:password");
+    Ok(Box::new(AdyenScheme {
+        keys: Keys::new(Algorithm::Sha256Base64, keys),
+        authorization: basic_auth.map(|pair| format!("Basic {}", STANDARD.encode(pair))),
+    }))
+}
+
+pub fn signed_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// The eight fields that Adyen signs, joined by colons with nothing escaped.
+fn signed_string(item: &Shallow) -> Result<String, Rejection> {
+    let amount = item.child("amount");
+    let fields = [
+        (item, "pspReference"),
+        (item, "originalReference"),
+        (item, "merchantAccountCode"),
+        (item, "merchantReference"),
+        (&amount, "value"),
+        (&amount, "currency"),
+        (item, "eventCode"),
+        (item, "success"),
+    ];
+    let mut texts = Vec::new();
+    for (holder, key) in fields {
+        let text = signed_text(&holder.scalar(key));
+        // Either would let one signature stand for other values than those signed.
+        let nested = holder.raw(key).is_some_and(|raw| raw.starts_with(['{', '[']));
+        if nested || text.contains(':') && key != "merchantReference" {
+            return Err(Rejection::Malformed);
+        }
+        texts.push(text);
+    }
+    Ok(texts.join(":"))
+}
+
+struct AdyenScheme {
+    keys: Keys,
+    authorization: Option<String>,
+}
+
+#[async_trait]
+impl Scheme for AdyenScheme {
+    async fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<(), Rejection> {
+        if let Some(expected) = &self.authorization {
+            let offered = header(headers, "authorization").unwrap_or_default();
+            if !bool::from(expected.as_bytes().ct_eq(offered.as_bytes())) {
+                return Err(Rejection::Credentials);
+            }
+        }
+        let json = crate::payload::json::clean(body).map(|json| json.text).unwrap_or_default();
+        let request = Shallow::parse(&json).unwrap_or_default();
+        if request.raw(ITEMS).is_none() {
+            // An item's signature must not pass for a body's, and its signed string is never JSON.
+            let signature = header(headers, BODY_SIGNATURE)?;
+            return if json.starts_with('{') {
+                self.keys.verify(&[body], &[signature])
+            } else {
+                Err(Rejection::Malformed)
+            };
+        }
+        let items = request.elements(ITEMS).map_err(|_| Rejection::Malformed)?;
+        if items.is_empty() {
+            return Err(Rejection::Missing);
+        }
+        items.iter().try_for_each(|wrapper| {
+            let item = Shallow::parse(wrapper.get()).map_err(|_| Rejection::Malformed)?.child(ITEM);
+            let signature = item.child("additionalData").scalar("hmacSignature");
+            let signature = signature.as_str().ok_or(Rejection::Missing)?;
+            self.keys.verify(&[signed_string(&item)?.as_bytes()], &[signature])
+        })
+    }
+
+    fn sign(&self, _: &str, body: Vec<u8>, _: i64) -> anyhow::Result<Signed> {
+        let mut headers =
+            Vec::from_iter(self.authorization.clone().map(|value| ("authorization", value)));
+        let mut request: Value = serde_json::from_str(&crate::payload::json::clean(&body)?.text)?;
+        let Some(items) = request.get_mut(ITEMS).and_then(Value::as_array_mut) else {
+            headers.push((BODY_SIGNATURE, self.keys.sign(&[&body]).swap_remove(0)));
+            return Ok(Signed { headers, body });
+        };
+        for wrapper in items {
+            let item = wrapper.get_mut(ITEM).context("an item has no NotificationRequestItem")?;
+            let signed = signed_string(&Shallow::parse(&item.to_string())?)?;
+            let mut additional = item.map("additionalData");
+            additional
+                .insert("hmacSignature".into(), json!(self.keys.sign(&[signed.as_bytes()])[0]));
+            item["additionalData"] = additional.into();
+        }
+        Ok(Signed { headers, body: request.to_string().into() })
+    }
+}

@@ -1,0 +1,45 @@
+//! What the APIs of several processors share.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::billing::{Kind, Line, Snapshot, State, Timestamp};
+use crate::http::api_client::{ApiClient, Dated};
+use crate::payload::fields::{Fields, compact};
+use crate::signature::Options;
+
+/// An object that does not say what kind it is, as it is stored in a `fetched` event.
+pub fn labelled(kind: &str, id: Option<String>, data: Value) -> Value {
+    json!({"kind": kind, "id": id, "data": data})
+}
+
+/// The objects in a reply's list, each labelled.
+pub fn labelled_list(reply: &Dated<Value>, list: &str, kind: &str) -> Vec<Dated<Value>> {
+    let label = |object: &Value| reply.with(labelled(kind, object.id("id"), object.clone()));
+    reply.value.list(list).iter().map(label).collect()
+}
+
+/// What a fetch gives if the API cannot tell an order's lines, so that they are not asked for again.
+pub fn no_lines(lines_id: &str) -> Dated<Value> {
+    let value = labelled(Kind::lines().as_str(), Some(lines_id.into()), Value::Null);
+    let now = chrono::Utc::now();
+    Dated { value, as_of: now, read_by: now }
+}
+
+/// An order's lines, as an object of their own. With `None` it tells nothing.
+pub fn lines_snapshot(id: String, as_of: Timestamp, lines: Option<Vec<Line>>) -> Snapshot {
+    let (more_lines, lines) = (lines.is_none(), lines.unwrap_or_default());
+    let data = compact(&json!({"id": id, "lines": lines}));
+    let state = State { lines, more_lines, ..State::default() };
+    Snapshot { kind: Kind::lines(), id, as_of, state, data, ..Snapshot::default() }
+}
+
+/// The `Authorization` header for a client id and its secret. The key may hold both, with a colon between.
+pub fn basic_authorization(client: &ApiClient, options: &Options) -> String {
+    let pair = match options.get("client_id") {
+        Some(id) => format!("{id}:{}", client.key()),
+        None => client.key().into(),
+    };
+    format!("Basic {}", STANDARD.encode(pair))
+}

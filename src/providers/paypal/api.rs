@@ -1,0 +1,96 @@
+//! PayPal's read API.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use axum::http::HeaderMap;
+use serde_json::Value;
+
+use super::backfill;
+use super::client::{Client, next_query};
+use crate::billing::{Kind, Timestamp};
+use crate::http::api_client::{ApiError, Dated};
+use crate::payload::fields::Fields;
+use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
+use crate::providers::content::{Account, Pointer};
+
+pub const SPEC: ApiSpec = ApiSpec {
+    live_url: "https://api-m.paypal.com",
+    test_url: "https://api-m.sandbox.paypal.com",
+    // PayPal publishes no limit.
+    requests_per_second: 2.0,
+    needs_client_id: true,
+    livemode_of_key: |_| None,
+    connect: |client, options, _| Box::new(Client::new(client, options)),
+};
+
+const EVENTS: &str = "/v1/notifications/webhooks-events";
+
+#[async_trait]
+impl Api for Client {
+    fn event_retention(&self) -> Option<Duration> {
+        Some(Duration::from_hours(30 * 24))
+    }
+
+    async fn list_events(
+        &self,
+        _: &Account,
+        period: RangeInclusive<Timestamp>,
+        page: Option<&str>,
+    ) -> Result<Page<ListedEvent>, ApiError> {
+        let [from, to] =
+            [period.start(), period.end()].map(|time| time.format("%FT%TZ").to_string());
+        let first = format!("page_size=100&start_time={from}&end_time={to}");
+        let reply = self.get(&format!("{EVENTS}?{}", page.unwrap_or(&first))).await?.value;
+        let event =
+            |event: &Value| ListedEvent { headers: HeaderMap::new(), body: event.to_string() };
+        Ok(Page {
+            items: reply.list("events").iter().map(event).collect(),
+            next: next_query(&reply),
+        })
+    }
+
+    /// Subscriptions are retrieved one by one, since their list has less than their events.
+    fn swept_listings(&self) -> Vec<Listing> {
+        vec![backfill::PLANS.into()]
+    }
+
+    fn all_listings(&self) -> Vec<Listing> {
+        backfill::LISTINGS.map(String::from).into()
+    }
+
+    fn is_optional(&self, listing: &str) -> bool {
+        listing != backfill::PLANS
+    }
+
+    async fn list(
+        &self,
+        _: &Account,
+        listing: &str,
+        page: Option<&str>,
+    ) -> Result<Page<Dated<Value>>, ApiError> {
+        backfill::list(self, listing, page).await
+    }
+
+    async fn retrieve(
+        &self,
+        _: &Account,
+        pointer: &Pointer,
+    ) -> Result<Option<Dated<Value>>, ApiError> {
+        let id = &pointer.id;
+        match pointer.kind.as_ref().map_or("", Kind::as_str) {
+            "line_items" => self.lines(id).await.map(Some),
+            // An id does not say which of the two it is.
+            "payment" => match self.resource("sale", id).await? {
+                Some(sale) if sale.value.id("data.billing_agreement_id").is_some() => {
+                    Ok(Some(sale))
+                }
+                sale => Ok(self.resource("capture", id).await?.or(sale)),
+            },
+            "checkout" => self.resource("order", id).await,
+            "price" => self.resource("plan", id).await,
+            same => self.resource(same, id).await,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The money in PayPal's sales, captures, refunds and reversals. Amounts are decimal text in major units.
+
+use serde_json::Value;
+
+use super::subscriptions;
+use crate::billing::{BalanceEntry, EntryKind, Kind, Money, Movement, Snapshot, State};
+use crate::payload::Unreadable;
+use crate::payload::fields::{Fields, required, step};
+use crate::providers::provider::iso_decimals;
+
+/// The fact that makes a checkout paid.
+pub const CAPTURED: &str = "captured";
+const STATUSES: &[&[&str]] = &[
+    &["pending"],
+    &["completed", "denied", "declined", "failed", "cancelled"],
+    &["partially_refunded"],
+    &["refunded", "reversed"],
+];
+
+/// In minor units, with no sign, since PayPal's signs vary. The first API version has other names.
+pub fn read(holder: &Value, path: &str) -> Result<Option<(i64, String)>, Unreadable> {
+    let money = holder.at(path);
+    let Some(field) = ["value", "total"].into_iter().find(|field| !money[field].is_null()) else {
+        return Ok(None);
+    };
+    let currency = money.currency("currency_code").or(money.currency("currency"));
+    let currency = required(currency, &format!("{path}.currency_code"))?;
+    let amount = holder.decimal_amount(&format!("{path}.{field}"), iso_decimals(&currency))?;
+    Ok(amount.map(|amount| (amount.abs(), currency)))
+}
+
+/// The id at the end of the link to a resource's parent, if that is in this collection.
+fn parent_in(resource: &Value, collection: &str) -> Option<String> {
+    let links = resource.list("links").iter().filter(|link| link["rel"] == "up");
+    let mut parents = links.filter_map(|link| link["href"].as_str()?.rsplit_once('/'));
+    parents.find(|(path, _)| path.ends_with(collection)).map(|(_, id)| id.into())
+}
+
+pub fn order_of(capture: &Value) -> Option<String> {
+    capture
+        .id("supplementary_data.related_ids.order_id")
+        .or_else(|| parent_in(capture, "/checkout/orders"))
+}
+
+/// The payment that a refund, a reversal or a dispute is of.
+pub fn payment_of(r#type: &str, resource: &Value) -> Option<String> {
+    let named = || resource.id("sale_id").or_else(|| parent_in(resource, "/captures"));
+    match r#type {
+        "refund" => named(),
+        "reversal" => named().or(resource.id("id")),
+        "dispute" => resource.list("disputed_transactions").first()?.id("seller_transaction_id"),
+        _ => None,
+    }
+}
+
+/// Sets what every kind of money has, and returns its amount and its status in lower case.
+fn begin(resource: &Value, own: &mut Snapshot) -> Result<(i64, String), Unreadable> {
+    let (amount, currency) = required(read(resource, "amount")?, "amount")?;
+    (own.state.amount, own.state.currency) = (Some(amount), Some(currency));
+    let status = own.state.status.as_deref().unwrap_or_default().to_lowercase();
+    own.evidence.steps = vec![step(Some(&status), STATUSES)];
+    own.in_progress = status == "pending";
+    Ok((amount, status))
+}
+
+/// `sign` is positive if PayPal keeps the fee that is at one of `paths`.
+fn add_entry(resource: &Value, paths: [&str; 2], sign: i64, own: &mut Snapshot) {
+    let fee = paths.iter().find_map(|path| read(resource, path).ok().flatten());
+    let fee = fee
+        .filter(|(_, currency)| Some(currency) == own.state.currency.as_ref())
+        .map(|(fee, _)| sign * fee);
+    let entry = |entry: BalanceEntry| BalanceEntry {
+        fee,
+        tax: Some(0),
+        at: entry.at.or(own.created_at),
+        ..entry
+    };
+    own.state.balance = own.state.balance_from_money().into_iter().map(entry).collect();
+}
+
+/// Returns what a payment that has come tells its subscription or its order.
+pub fn payment(
+    r#type: &str,
+    resource: &Value,
+    own: &mut Snapshot,
+) -> Result<Option<Snapshot>, Unreadable> {
+    let (amount, status) = begin(resource, own)?;
+    let has_come = matches!(&*status, "completed" | "partially_refunded" | "refunded" | "reversed");
+    let captured = if has_come { amount } else { 0 };
+    let state = &mut own.state;
+    (state.amount_captured, state.money) = (Some(captured), Some(Money::payment(captured, 0)));
+    state.reference = resource.text("custom_id").or(resource.text("custom"));
+    (state.subscription_id, state.payment_intent_id) =
+        (resource.id("billing_agreement_id"), order_of(resource));
+    own.captured_at = own.created_at;
+    add_entry(resource, ["seller_receivable_breakdown.paypal_fee", "transaction_fee"], 1, own);
+    Ok(match r#type {
+        _ if !has_come => None,
+        "sale" => subscriptions::told_by(own),
+        _ => own.state.payment_intent_id.clone().map(|order_id| paid_order(own, order_id)),
+    })
+}
+
+fn paid_order(capture: &Snapshot, id: String) -> Snapshot {
+    let State { amount, currency, reference, payment_intent_id, .. } = capture.state.clone();
+    let mode = Some("payment".into());
+    let mut state =
+        State { amount, currency, reference, payment_intent_id, mode, ..State::default() };
+    state.facts.note(CAPTURED, [1]);
+    Snapshot { captured_at: capture.captured_at, ..capture.about_other(Kind::Checkout, id, state) }
+}
+
+/// A reversal is how a lost dispute takes its money.
+pub fn taken_back(r#type: &str, resource: &Value, own: &mut Snapshot) -> Result<(), Unreadable> {
+    let (amount, status) = begin(resource, own)?;
+    own.state.payment_id = payment_of(r#type, resource);
+    own.state.money = Some(match r#type {
+        "refund" => Money::Refund {
+            amount: if status == "completed" { amount } else { 0 },
+            returned: false,
+        },
+        _ => {
+            own.state.status = Some("reversed".into());
+            // Where it is the sale itself, its creation is the sale's.
+            let at = resource.time("update_time").max(own.created_at);
+            let currency = own.state.currency.clone().unwrap_or_default();
+            Money::Movements(vec![Movement {
+                kind: EntryKind::Dispute,
+                amount: -amount,
+                currency,
+                at,
+            }])
+        }
+    });
+    // A reversal's own figure would leave out the fee for the dispute.
+    let paths = ["seller_payable_breakdown.paypal_fee", "refund_from_transaction_fee"];
+    add_entry(if r#type == "refund" { resource } else { &Value::Null }, paths, -1, own);
+    Ok(())
+}
+
+/// It books nothing, since a case that is lost also shows as a reversal or a refund.
+pub fn dispute(resource: &Value, own: &mut Snapshot) -> Result<(), Unreadable> {
+    (own.state.amount, own.state.currency) = read(resource, "dispute_amount")?.unzip();
+    own.state.payment_id = payment_of("dispute", resource);
+    own.in_progress = resource["status"] != "RESOLVED";
+    Ok(())
+}

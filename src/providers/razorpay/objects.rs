@@ -1,0 +1,190 @@
+//! Razorpay's entities as neutral snapshots.
+
+use serde_json::Value;
+
+use crate::billing::{
+    Costs, EntryKind, Item, Kind, Line, Money, Movement, Snapshot, State, Timestamp,
+};
+use crate::payload::Unreadable;
+use crate::payload::fields::{Fields, plain_snapshot, step};
+
+pub const PAYMENT_STATUSES: &[&[&str]] =
+    &[&["created"], &["authorized"], &["captured"], &["refunded"]];
+const REFUND_STATUSES: &[&[&str]] = &[&["pending"], &["processed", "failed"]];
+const SUBSCRIPTION_STATUSES: &[&[&str]] = &[
+    &["created"],
+    &["authenticated"],
+    &["active", "pending", "halted", "paused"],
+    &["cancelled", "completed", "expired"],
+];
+/// A payment's facts. Its copy in a later event may show none of them.
+const CAPTURED: &str = "captured";
+const FEE: &str = "fee";
+const SUBSCRIPTION: &str = "subscription:";
+
+/// `entities` are all those of one event, by kind.
+pub fn read(entities: &[(&str, &Value)], as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
+    let beside = |wanted| {
+        entities.iter().find(|(kind, _)| *kind == wanted).map_or(&Value::Null, |one| one.1)
+    };
+    let (mut snapshots, mut derived) = (Vec::new(), Vec::new());
+    for &(kind, entity) in entities {
+        let Some(id) = entity.id("id") else { continue };
+        let mut own = plain_snapshot(kind, id, as_of, entity);
+        let status = entity["status"].as_str();
+        match kind {
+            "subscription" => subscription(entity, &mut own),
+            "invoice" => invoice(entity, &mut own)?,
+            "payment" => {
+                payment(entity, beside("subscription").id("id"), &mut own)?;
+                derived.extend(checkout(&own, [beside("order"), beside("payment_link")]));
+            }
+            "refund" => {
+                let amount =
+                    if status == Some("processed") { money(entity, "amount")? } else { Some(0) };
+                own.state.money = amount.map(|amount| Money::Refund { amount, returned: false });
+                own.state.unclear = amount.is_none();
+                own.evidence.steps = vec![step(status, REFUND_STATUSES)];
+                own.in_progress = status == Some("pending");
+            }
+            "dispute" => dispute(entity, &mut own)?,
+            _ => {}
+        }
+        snapshots.push(own);
+    }
+    snapshots.extend(derived);
+    Ok(snapshots)
+}
+
+/// `None` unless it has a currency too.
+fn money(entity: &Value, field: &str) -> Result<Option<i64>, Unreadable> {
+    Ok(entity.unsigned_amount(field)?.filter(|_| entity["currency"].is_string()))
+}
+
+fn subscription(entity: &Value, own: &mut Snapshot) {
+    let (state, status) = (&mut own.state, entity["status"].as_str());
+    state.current_period_start = entity.time("current_start");
+    state.current_period_end = entity.time("current_end");
+    state.trial_end = entity.time("start_at").filter(|_| status == Some("authenticated"));
+    state.paused = Some(status == Some("paused"));
+    state.ended_at = entity.time("ended_at");
+    // It is completed by its last charge, which pays for one more period.
+    if status == Some("completed") {
+        state.paid_until = state.current_period_end;
+    }
+    let quantity = entity["quantity"].as_i64().or(Some(1));
+    state.items = vec![Item { price_id: entity.id("plan_id"), product_id: None, quantity }];
+    let place = step(status, SUBSCRIPTION_STATUSES);
+    own.evidence.steps = vec![place, entity["paid_count"].as_i64()];
+    own.in_progress = place != Some(3);
+}
+
+fn invoice(entity: &Value, own: &mut Snapshot) -> Result<(), Unreadable> {
+    let state = &mut own.state;
+    state.subscription_id = entity.id("subscription_id");
+    (state.amount_due, state.amount_paid) =
+        (entity.unsigned_amount("amount")?, entity.unsigned_amount("amount_paid")?);
+    // An event may leave `subscription_id` out, so only a null one says that there is none.
+    if entity.get("subscription_id").is_some_and(Value::is_null) {
+        let line = |item: &Value| Line {
+            product_id: item.id("item_id"),
+            quantity: item["quantity"].as_i64(),
+            amount: item["gross_amount"].as_i64(),
+            ..Line::default()
+        };
+        let items = entity.list("line_items").iter().filter(|item| item["type"] != "plan");
+        state.lines = items.map(line).collect();
+    }
+    own.captured_at = entity.time("paid_at");
+    Ok(())
+}
+
+fn payment(
+    entity: &Value,
+    subscription_id: Option<String>,
+    own: &mut Snapshot,
+) -> Result<(), Unreadable> {
+    let (state, status) = (&mut own.state, entity["status"].as_str());
+    state.invoice_id = entity.id("invoice_id");
+    state.payment_intent_id = entity.id("order_id").or(Some(own.id.clone()));
+    state.failure_code = entity.text("error_code");
+    // `refunded` alone proves no capture.
+    if status == Some("captured") || entity["captured"] == true || entity["captured"] == "1" {
+        // An amount that is missing loses to any that is given.
+        state.facts.note(CAPTURED, [money(entity, "amount")?.unwrap_or(-1)]);
+        // It includes the tax on the fee. That of a foreign payment is in rupees.
+        let fee = entity.unsigned_amount("fee")?.filter(|_| entity["base_currency"].is_null());
+        fee.into_iter().for_each(|fee| state.facts.note(FEE, [fee]));
+    }
+    subscription_id.into_iter().for_each(|id| state.facts.note(format!("{SUBSCRIPTION}{id}"), [1]));
+    own.evidence.steps = vec![step(status, PAYMENT_STATUSES)];
+    own.in_progress = status == Some("authorized");
+    Ok(())
+}
+
+pub fn fold_payment(state: &mut State) {
+    let captured = state.facts.get(CAPTURED).map(|[amount]| amount);
+    // A payment that has failed can still be captured, and its events can be stamped out of order.
+    if captured.is_some() && state.status.as_deref() != Some("refunded") {
+        (state.status, state.failure_code) = (Some("captured".into()), None);
+    }
+    state.amount_captured = Some(captured.unwrap_or(0)).filter(|amount| *amount >= 0);
+    state.unclear = state.amount_captured.is_none();
+    state.money = Some(Money::payment(state.amount_captured.unwrap_or(0), 0));
+    let fee = state.facts.get(FEE).map(|[fee]| fee);
+    state.costs = captured.map(|of| Costs { of, fee, ..Costs::default() });
+    state.subscription_id = state.facts.under::<1>(SUBSCRIPTION).next().map(|(id, _)| id.into());
+}
+
+/// A captured payment with no invoice is a sale. It names no product, unless its notes do.
+fn checkout(payment: &Snapshot, holders_of_notes: [&Value; 2]) -> Option<Snapshot> {
+    let State {
+        customer_id,
+        currency,
+        amount,
+        payment_intent_id,
+        mut metadata,
+        invoice_id,
+        facts,
+        ..
+    } = payment.state.clone();
+    if facts.get::<1>(CAPTURED).is_none()
+        || invoice_id.is_some()
+        || facts.under::<1>(SUBSCRIPTION).next().is_some()
+    {
+        return None;
+    }
+    metadata.extend(holders_of_notes.iter().flat_map(|holder| holder.map("notes")));
+    let (id, product_id) =
+        (payment_intent_id.clone()?, metadata.get("product_id").and_then(|id| id.id("")));
+    let mut state = State {
+        customer_id,
+        currency,
+        amount,
+        payment_intent_id,
+        metadata,
+        product_id,
+        ..State::default()
+    };
+    (state.status, state.mode) = (Some("paid".into()), Some("payment".into()));
+    let (created_at, captured_at) = (payment.created_at, payment.created_at);
+    Some(Snapshot { created_at, captured_at, ..payment.about_other(Kind::Checkout, id, state) })
+}
+
+/// `amount_deducted` is 0 until it is lost.
+fn dispute(entity: &Value, own: &mut Snapshot) -> Result<(), Unreadable> {
+    let (state, status) = (&mut own.state, entity["status"].as_str().unwrap_or_default());
+    let deducted = money(entity, "amount_deducted")?;
+    let movement = |(amount, currency): (i64, String)| Movement {
+        kind: EntryKind::Dispute,
+        amount: -amount,
+        currency,
+        at: None,
+    };
+    state.money =
+        Some(Money::Movements(Vec::from_iter(deducted.zip(state.currency.clone()).map(movement))));
+    state.unclear = status == "lost" && deducted.is_none();
+    state.mode = entity.text("phase");
+    own.in_progress = matches!(status, "open" | "under_review");
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! The places where a processor's events say something other than they seem to.
+
+use crate::support::*;
+
+const GRANTS: &str = "SELECT kind, state, (until AT TIME ZONE 'UTC')::date, uncertain FROM grants WHERE user_id = '42' ORDER BY 1";
+const TOTALS: &str =
+    "SELECT kind, sum(amount) FROM ledger GROUP BY 1 HAVING sum(amount) <> 0 ORDER BY 1";
+
+fn lemon(name: &str, r#type: &str, id: &str, attributes: Value) -> Value {
+    let common = json!({"customer_id": 5, "test_mode": true, "created_at": "2026-01-01T00:00:00Z", "updated_at": "2026-01-01T00:00:00Z"});
+    json!({"meta": {"event_name": name, "custom_data": {"user_id": 42}}, "data": {"type": r#type, "id": id, "attributes": with(common, attributes)}})
+}
+
+fn lemon_order(id: &str) -> Value {
+    let item = json!({"product_id": 7, "variant_id": 77});
+    lemon(
+        "order_created",
+        "orders",
+        id,
+        json!({"status": "paid", "total": 1200, "tax": 200, "currency": "USD", "first_order_item": item}),
+    )
+}
+
+#[tokio::test]
+async fn a_lemon_squeezy_order_that_starts_a_subscription_is_never_announced_as_a_purchase() {
+    let shop = Seller::start(Processor::LemonSqueezy, "").await;
+    shop.sql("SELECT define_plan('pro', '{lemonsqueezy:77}')").await;
+    shop.witness("tallyhook.purchase.*, became.*").await;
+    shop.hear(&[&lemon_order("5"), &lemon_order("6")]).await;
+    shop.settle().await;
+    shop.check(GRANTS, "purchase|owned||t\npurchase|owned||t").await;
+
+    let expired = json!({"status": "expired", "order_id": 5, "product_id": 7, "variant_id": 77});
+    shop.hear(&[&lemon("subscription_expired", "subscriptions", "6", expired)]).await;
+    shop.sql("UPDATE events SET processed_at = processed_at - interval '5 minutes'").await;
+    let told = "SELECT message ->> 'type', message #>> '{object,id}' FROM seen ORDER BY n";
+    shop.until(told, "became.order.paid|5\nbecame.order.paid|6\nbecame.subscription.expired|6\ntallyhook.purchase.paid|6:1").await;
+    shop.check(GRANTS, "purchase|owned||f\nsubscription|ended||f").await;
+    shop.check(
+        "SELECT DISTINCT gross, fee, tax, net, customer_id FROM balance_entries",
+        "1200||200||5",
+    )
+    .await;
+
+    // One order's erasure reaches its copies, and not the subscription that has its number.
+    shop.sql("SELECT erase('lemonsqueezy', '6', 'order')").await;
+    shop.check(
+        "SELECT kind FROM objects WHERE id = '6' AND data IS NULL ORDER BY 1",
+        "invoice\norder\npayment",
+    )
+    .await;
+}
+
+fn paypal(name: &str, day: &str, resource: Value) -> Value {
+    json!({"id": format!("WH-{name}-{day}"), "event_type": name, "create_time": format!("2099-{day}T12:00:00Z"), "resource": resource})
+}
+
+#[tokio::test]
+async fn a_cancelled_paypal_subscription_lasts_as_long_as_it_is_paid_for_or_says_that_it_guesses() {
+    let shop = Seller::start(Processor::PayPal, "").await;
+    shop.sql("SELECT define_plan('pro', '{PROD-1}')").await;
+    let subscription = json!({
+        "id": "I-1", "status": "CANCELLED", "plan_id": "P-1", "custom_id": "42", "status_update_time": "2099-03-20T00:00:00Z",
+        "billing_info": {"last_payment": {"time": "2099-03-15T10:00:00Z"}},
+    });
+    shop.hear(&[&paypal("BILLING.SUBSCRIPTION.CANCELLED", "03-20", subscription)]).await;
+    shop.check(GRANTS, "subscription|leaving|2099-04-15|t").await;
+    let cycle = json!({"tenure_type": "REGULAR", "frequency": {"interval_unit": "YEAR", "interval_count": 1}});
+    let plan = json!({"id": "P-1", "product_id": "PROD-1", "billing_cycles": [cycle]});
+    shop.hear(&[&paypal("BILLING.PLAN.CREATED", "01-01", plan)]).await;
+    shop.check(GRANTS, "subscription|leaving|2100-03-15|f").await;
+    shop.check("SELECT can('42', 'pro', '2100-03-14'), can('42', 'pro', '2100-03-16')", "t|f")
+        .await;
+}
+
+#[tokio::test]
+async fn paypals_amounts_are_exact_or_a_dead_letter() {
+    let shop = Seller::start(Processor::PayPal, "").await;
+    let amounts = [
+        ("0.1", "USD"),
+        ("19.990", "USD"),
+        ("1200", "JPY"),
+        ("300", "HUF"),
+        ("1.005", "USD"),
+        ("1e3", "USD"),
+        (".5", "USD"),
+        ("1.-5", "USD"),
+    ];
+    for (number, (total, currency)) in amounts.into_iter().enumerate() {
+        let sale = json!({"id": format!("S{number}"), "state": "completed", "amount": {"total": total, "currency": currency}});
+        shop.hear(&[&paypal("PAYMENT.SALE.COMPLETED", &format!("01-1{number}"), sale)]).await;
+    }
+    shop.check("SELECT amount FROM ledger ORDER BY id", "10\n1999\n1200\n30000").await;
+    shop.check("SELECT count(*) FROM dead_letters WHERE last_error LIKE '%amount.total%'", "4")
+        .await;
+}
+
+#[tokio::test]
+async fn polars_tax_and_balance_count_and_only_a_lost_dispute_does() {
+    let api = FakeApi::start(Processor::Polar).unwrap();
+    let shop = Seller::start(Processor::Polar, &api_settings("polar", &api)).await;
+    let order = json!({
+        "id": "o-1", "status": "paid", "paid": true, "currency": "usd", "total_amount": 1200, "tax_amount": 200, "due_amount": 600,
+        "platform_fee_amount": 64, "platform_fee_currency": "usd", "product_id": "p-1", "customer": {"external_id": "42"},
+        "created_at": "2026-01-01T00:00:00Z",
+    });
+    shop.hear(&[&json!({"type": "order.paid", "data": order})]).await;
+    shop.check(GRANTS, "purchase|owned||f").await;
+    for status in ["prevented", "won", "lost"] {
+        let dispute = json!({"id": status, "status": status, "order_id": "o-1", "amount": 500, "tax_amount": 100, "currency": "usd"});
+        put(&api, "", "disputes", dispute);
+    }
+    shop.reconcile().await;
+    shop.check(
+        "SELECT category, gross, fee, tax FROM balance_entries ORDER BY 2",
+        "dispute|-600||-100\npayment|600|64|100",
+    )
+    .await;
+    shop.check(GRANTS, "purchase|disputed||f").await;
+}
+
+#[tokio::test]
+async fn squares_cash_is_in_the_ledger_and_not_in_its_balance() {
+    let shop = Seller::start(Processor::Square, "").await;
+    for tender in ["CARD", "CASH"] {
+        let money = |amount| json!({"amount": amount, "currency": "USD"});
+        let payment = json!({
+            "id": tender, "status": "COMPLETED", "source_type": tender, "amount_money": money(1000), "total_money": money(1100),
+            "processing_fee": [{"amount_money": money(62)}, {"amount_money": money(-2)}], "updated_at": "2026-01-01T00:00:00Z",
+        });
+        shop.hear(&[&json!({"event_id": tender, "type": "payment.updated", "data": {"type": "payment", "object": {"payment": payment}}})]).await;
+    }
+    shop.check(TOTALS, "payment|2200").await;
+    shop.check("SELECT id, gross, fee, net FROM balance_entries", "CARD|1100|60|1040").await;
+}
+
+fn adyen(code: &str, reference: &str, second: u8, more: Value) -> Value {
+    let item = json!({
+        "eventCode": code, "pspReference": reference, "success": "true", "eventDate": format!("2026-01-01T00:00:0{second}Z"),
+        "amount": {"value": 1000, "currency": "ISK"}, "originalReference": (reference != "P1").then_some("P1"),
+    });
+    json!({"live": "false", "notificationItems": [{"NotificationRequestItem": with(item, more)}]})
+}
+
+#[tokio::test]
+async fn adyen_has_a_ledger_only_once_it_is_told_how_payments_are_captured() {
+    let mut shop = Seller::start(Processor::Adyen, "").await;
+    let plain: String = shop
+        .endpoint
+        .settings("adyen")
+        .lines()
+        .filter(|line| !line.contains("capture"))
+        .map(|line| format!("{line}\n"))
+        .collect();
+    shop.app.restart(&plain).await;
+    shop.witness("became.*, changed.*").await;
+    shop.hear(&[
+        &adyen("REFUND", "R1", 2, json!({"amount": {"value": 300, "currency": "ISK"}})),
+        &adyen("AUTHORISATION", "P1", 1, json!({})),
+    ])
+    .await;
+    shop.check("SELECT count(*) FROM objects", "0").await;
+    assert_has(&shop.run(&["check"]).await.success(), "warn  source adyen: `capture` is not set");
+    let report = async |shop: &Seller| {
+        shop.run(&["report", "--test", "--month", "2026-01", "--csv"]).await.success()
+    };
+    assert_has(&report(&shop).await, "No ledger is kept");
+
+    for (capture, totals) in [("manual", "refund|-300"), ("Automatic", "payment|1000\nrefund|-300")]
+    {
+        shop.app.restart(&format!("{plain}sources.adyen.capture = '{capture}'")).await;
+        shop.until("SELECT sum(rebuilding) FROM health", "0").await;
+        shop.check(TOTALS, totals).await;
+    }
+    shop.check("SELECT count(*) FROM seen", "0").await;
+    assert_has(
+        &report(&shop).await,
+        "adyen,,isk,10.00,3.00,0.00,unknown,0.00,0.00,unknown,unknown",
+    );
+
+    // It may be recovered under the same reference, which would be taken for a duplicate.
+    shop.hear(&[&adyen("CAPTURE_FAILED", "C1", 3, json!({}))]).await;
+    shop.check("SELECT status, amount_captured, uncertain FROM payments", "capture_failed|0|t")
+        .await;
+    shop.hear(&[&adyen("CAPTURE", "C2", 4, json!({}))]).await;
+    shop.check("SELECT status, amount_captured, uncertain FROM payments", "captured|1000|f").await;
+}
+
+#[tokio::test]
+async fn a_payment_with_a_thousand_captures_in_one_second_adds_up() {
+    let shop = Seller::start(Processor::Adyen, "").await;
+    let capture = |number| {
+        adyen(
+            "CAPTURE",
+            &format!("C{number}"),
+            1,
+            json!({"amount": {"value": 1, "currency": "ISK"}}),
+        )
+    };
+    let events = (0..1000).map(capture).chain([adyen("AUTHORISATION", "P1", 0, json!({}))]);
+    shop.sender().send_all(&*shop.endpoint.scheme, encode(events), 8).await;
+    shop.drain().await;
+    shop.check(
+        "SELECT amount_captured, uncertain, (SELECT sum(amount) FROM ledger) FROM payments",
+        "1000|f|1000",
+    )
+    .await;
+}
