@@ -130,6 +130,10 @@ fn from_events(rules: &dyn Rules, derived: &DerivedRow, stored: Option<&Object>)
         new.unknown.clone_from(&old.unknown);
         object.state.unknown.clone_from(&stored.state.unknown);
         data.take_if(|_| new.data_hash == old.data_hash);
+        // A derived row has no events of its own, so only the newest that made it may have been read.
+        if old.derived_from.is_some() {
+            rules.carry_over(&derived.snapshot, &mut object.state, &stored.state);
+        }
         let (state, extent) = (stored.state.clone(), derived.snapshot.extent);
         guard::learn(rules, &mut object, &Snapshot { state, extent, ..Snapshot::default() });
     }

@@ -83,9 +83,11 @@ impl Pass<'_> {
             state.erase();
         }
         let has_ended = !stored.terminal && !snapshot.in_progress;
-        guard::rank(snapshot, stored).is_ge()
+        let is_newer = guard::rank(snapshot, stored).is_ge()
             && (!guard::agrees(stored, &state)
                 || has_ended
-                || stored.is_uncertain(loaded.newest_doubt(&key)))
+                || stored.is_uncertain(loaded.newest_doubt(&key)));
+        // Facts count whichever snapshot wins.
+        is_newer || state.facts != stored.state.facts
     }
 }

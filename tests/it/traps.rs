@@ -55,6 +55,47 @@ fn paypal(name: &str, day: &str, resource: Value) -> Value {
     json!({"id": format!("WH-{name}-{day}"), "event_type": name, "create_time": format!("2099-{day}T12:00:00Z"), "resource": resource})
 }
 
+fn lemon_invoice(id: &str, changes: Value) -> Value {
+    let invoice = json!({"status": "paid", "subscription_id": 9, "total": 1200, "currency": "USD", "billing_reason": "renewal"});
+    lemon("subscription_payment_success", "subscription-invoices", id, with(invoice, changes))
+}
+
+#[tokio::test]
+async fn a_sweep_finds_a_second_refund_that_shows_only_on_a_first_invoice() {
+    let api = FakeApi::start(Processor::LemonSqueezy).unwrap();
+    let shop = Seller::start(Processor::LemonSqueezy, &api_settings("lemonsqueezy", &api)).await;
+    let refunded = |amount: i64| {
+        let at = chrono::Utc::now() - Duration::from_secs(900 - amount as u64);
+        let changes = json!({"billing_reason": "initial", "status": "partial_refund", "refunded_amount": amount, "created_at": at, "updated_at": at});
+        lemon_invoice("70", changes)
+    };
+    let subscription = json!({"status": "active", "order_id": 5});
+    let subscription = lemon("subscription_created", "subscriptions", "9", subscription);
+    shop.hear(&[&lemon_order("5"), &subscription, &refunded(100)]).await;
+    put(&api, "", "subscription-invoices", refunded(300)["data"].take());
+    shop.run(&["reconcile", "--source", "lemonsqueezy"]).await.success();
+    shop.until(TOTALS, "payment|1200\nrefund|-300").await;
+}
+
+#[tokio::test]
+async fn a_rebuild_keeps_the_custom_data_of_a_renewals_payment() {
+    let shop = Seller::start(Processor::LemonSqueezy, "").await;
+    let mut refund =
+        lemon_invoice("70", json!({"status": "refunded", "updated_at": "2026-01-02T00:00:00Z"}));
+    refund["meta"]["custom_data"].take();
+    shop.hear(&[&lemon_invoice("70", json!({})), &refund]).await;
+    // These put the invoice and its payment into different transactions of the rebuild.
+    let others = encode((8000..8250).map(|id| lemon_order(&id.to_string())));
+    shop.sender().send_all(&*shop.endpoint.scheme, others, 8).await;
+    shop.drain().await;
+    shop.run(&["rebuild"]).await.success();
+    shop.check(
+        "SELECT metadata ->> 'user_id' FROM payments WHERE id = 'subscription_invoice_70'",
+        "42",
+    )
+    .await;
+}
+
 #[tokio::test]
 async fn a_cancelled_paypal_subscription_lasts_as_long_as_it_is_paid_for_or_says_that_it_guesses() {
     let shop = Seller::start(Processor::PayPal, "").await;
