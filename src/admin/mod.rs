@@ -16,10 +16,10 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
-use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 
 use crate::billing::Timestamp;
+use crate::config::DatabaseUrl;
 use crate::server::context::Context;
 use crate::store::{Plans, Pool};
 pub use probes::probes;
@@ -34,11 +34,7 @@ struct Admin {
     started_at: Timestamp,
 }
 
-pub fn router(
-    tasks: &mut JoinSet<()>,
-    context: Arc<Context>,
-    database: &PgConnectOptions,
-) -> Router {
+pub fn router(tasks: &mut JoinSet<()>, context: Arc<Context>, database: &DatabaseUrl) -> Router {
     let admin = Arc::new(Admin {
         context,
         pool: Pool::new(database, 3, TIMEOUT, Plans::Fresh),

@@ -8,13 +8,12 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use sqlx::postgres::PgConnectOptions;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::http::refusal;
 use crate::server::context::Context;
-use crate::store::{Plans, Pool, schema};
+use crate::store::intake::Intake;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// Anybody can ask, so askers share one question to the database.
@@ -22,30 +21,36 @@ const ANSWER_LIFE: Duration = Duration::from_millis(250);
 
 struct Probes {
     context: Arc<Context>,
-    pool: Pool,
+    intake: Arc<Intake>,
     answer: Mutex<Option<(Instant, bool)>>,
 }
 
-pub fn probes(context: Arc<Context>, database: &PgConnectOptions) -> Router {
-    let pool = Pool::new(database, 1, TIMEOUT, Plans::Fresh);
+pub fn probes(context: Arc<Context>, intake: Arc<Intake>) -> Router {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .with_state(Arc::new(Probes { context, pool, answer: Mutex::default() }))
+        .with_state(Arc::new(Probes { context, intake, answer: Mutex::default() }))
+}
+
+impl Probes {
+    async fn can_commit(self: Arc<Self>) -> bool {
+        let mut answer = self.answer.lock().await;
+        match *answer {
+            Some((at, can_commit)) if at.elapsed() < ANSWER_LIFE => can_commit,
+            _ => {
+                let probed = timeout(TIMEOUT, self.intake.probe()).await;
+                answer.insert((Instant::now(), matches!(probed, Ok(Ok(()))))).1
+            }
+        }
+    }
 }
 
 async fn ready(State(probes): State<Arc<Probes>>) -> Response {
     if probes.context.draining.is_cancelled() {
         return refusal(StatusCode::SERVICE_UNAVAILABLE, "draining", "this replica is stopping");
     }
-    let mut answer = probes.answer.lock().await;
-    let can_commit = match *answer {
-        Some((at, can_commit)) if at.elapsed() < ANSWER_LIFE => can_commit,
-        _ => {
-            let probed = timeout(TIMEOUT, schema::probe(&probes.pool)).await;
-            answer.insert((Instant::now(), matches!(probed, Ok(Ok(()))))).1
-        }
-    };
+    // An asker who hangs up must not cut a commit short, which would cost ingest its connection.
+    let can_commit = tokio::spawn(probes.can_commit()).await.unwrap_or(false);
     match can_commit {
         true => "ready\n".into_response(),
         false => refusal(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "cannot commit now"),

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
-use sqlx::postgres::PgConnectOptions;
 use tokio::sync::{Notify, watch};
 
 use super::Admin;
 use crate::billing::{Kind, Object};
+use crate::config::DatabaseUrl;
 use crate::server::context::POLL_EVERY;
 use crate::store::access::{self, Answer, MissingPart, Question};
 use crate::store::{self, Plans, Pool, Tx, fetches, joined, state};
@@ -58,7 +58,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(database: &PgConnectOptions) -> Self {
+    pub fn new(database: &DatabaseUrl) -> Self {
         Self {
             pool: Pool::new(database, 1, TIMEOUT, Plans::ByIndex),
             objects: Watchlist(Mutex::default()),

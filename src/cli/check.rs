@@ -12,6 +12,7 @@ use crate::http::api_client::ApiError;
 use crate::payload::one_line;
 use crate::providers::{Account, Api};
 use crate::reconcile::Upstream;
+use crate::store::intake::Intake;
 use crate::store::{Plans, Pool, alerts, operations, schema};
 
 #[derive(Default)]
@@ -34,6 +35,10 @@ pub async fn run(config: &Config) -> Result<()> {
     let (sources, destinations) = (config.sources.len(), config.destinations.len());
     let counted = format!("sources: {sources}, destinations: {destinations}");
     report.add("config", config.require_sources().map(|()| counted));
+    config
+        .ignored_parameters()
+        .iter()
+        .for_each(|sentence| say(&format!("warn  config: {sentence}")));
     if let Err(error) = database(config, &mut report).await {
         report.add("database", Err(error));
     }
@@ -71,7 +76,11 @@ async fn database(config: &Config, report: &mut Report) -> Result<()> {
         return Ok(());
     }
     let pool = Pool::new(config.database()?, 1, Duration::from_secs(10), Plans::Fresh);
-    schema::probe(&pool).await?;
+    let intake = Intake::new(config.database()?, config.timeouts.commit);
+    // After a commit that got no answer, the second try finds out whether a standby is the cause.
+    if intake.probe().await.is_err() {
+        intake.probe().await?;
+    }
     ensure!(
         schema::is_durable(&pool).await?,
         "`fsync` is off, so a crash can lose acknowledged events"

@@ -1,6 +1,7 @@
 //! Settings from a file and the environment, checked and made ready to use.
 
 mod checks;
+mod database_url;
 mod destination;
 mod settings;
 mod source;
@@ -11,10 +12,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use config::{Environment, File, FileFormat};
-use sqlx::postgres::PgConnectOptions;
 
 use crate::http::retry::RetryPolicy;
 use checks::{WAIT_MAX, choice, retries};
+pub use database_url::{DatabaseUrl, Wanted};
 pub use destination::{Destination, Format};
 use settings::{Settings, Text, Timeouts, span_or};
 pub use source::{Reconciliation, Source};
@@ -24,8 +25,8 @@ pub const FILE_VARIABLE: &str = "TALLYHOOK_CONFIG";
 
 /// A checked configuration.
 pub struct Config {
-    database: Option<PgConnectOptions>,
-    migrate_database: Option<PgConnectOptions>,
+    database: Option<DatabaseUrl>,
+    migrate_database: Option<DatabaseUrl>,
     pub(crate) server: settings::Server,
     pub(crate) admin: settings::Admin,
     pub(crate) retries: RetryPolicy,
@@ -169,8 +170,8 @@ impl Config {
                 .with_context(|| format!("in `destinations.{name}`"))
         });
         Ok(Self {
-            database: connect_options("database.url", database.url)?,
-            migrate_database: connect_options("database.migrate_url", database.migrate_url)?,
+            database: database_url("database.url", database.url)?,
+            migrate_database: database_url("database.migrate_url", database.migrate_url)?,
             retries: retries(
                 worker.max_attempts.unwrap_or(12),
                 span_or(worker.retry_base, 2),
@@ -191,14 +192,24 @@ impl Config {
         })
     }
 
-    pub(crate) fn database(&self) -> Result<&PgConnectOptions> {
+    pub(crate) fn database(&self) -> Result<&DatabaseUrl> {
         self.database
             .as_ref()
             .context("no database: set DATABASE_URL, or `database.url` in the config file")
     }
 
-    pub(crate) fn migrate_database(&self) -> Result<&PgConnectOptions> {
+    pub(crate) fn migrate_database(&self) -> Result<&DatabaseUrl> {
         self.migrate_database.as_ref().map_or_else(|| self.database(), Ok)
+    }
+
+    /// One sentence for each parameter of the URLs that has no effect.
+    pub(crate) fn ignored_parameters(&self) -> Vec<String> {
+        let urls = [("url", &self.database), ("migrate_url", &self.migrate_database)];
+        let sentences = urls.into_iter().flat_map(|(key, url)| {
+            let names = url.iter().flat_map(|url| &url.ignored);
+            names.map(move |name| format!("the parameter `{name}` of `database.{key}` is ignored"))
+        });
+        sentences.collect()
     }
 
     pub(crate) fn require_sources(&self) -> Result<()> {
@@ -230,12 +241,7 @@ impl Config {
     }
 }
 
-fn connect_options(key: &str, url: Option<Text>) -> Result<Option<PgConnectOptions>> {
-    let Some(Text(url)) = url else { return Ok(None) };
-    let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_lowercase());
-    ensure!(
-        matches!(scheme.as_deref(), Some("postgres" | "postgresql")),
-        "setting `{key}`: must begin with postgres://"
-    );
-    url.parse().map(Some).map_err(|error| anyhow!("setting `{key}`: {error}"))
+fn database_url(key: &str, url: Option<Text>) -> Result<Option<DatabaseUrl>> {
+    url.map(|Text(url)| url.parse().map_err(|error| anyhow!("setting `{key}`: {error}")))
+        .transpose()
 }

@@ -11,13 +11,12 @@ use anyhow::Context as _;
 use chrono::Utc;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::value::RawValue;
-use sqlx::postgres::PgConnectOptions;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tracing::{error, warn};
 
 use crate::billing::message::Message;
-use crate::config::{Destination, Format};
+use crate::config::{DatabaseUrl, Destination, Format};
 use crate::http::client as http;
 use crate::payload::one_line;
 use crate::providers::Relay;
@@ -57,7 +56,7 @@ struct Refused {
 pub fn spawn(
     tasks: &mut JoinSet<()>,
     context: &Arc<Context>,
-    database: &PgConnectOptions,
+    database: &DatabaseUrl,
 ) -> anyhow::Result<()> {
     let pool = Arc::new(Pool::new(database, CONNECTIONS, TIMEOUT, Plans::ByIndex));
     for (index, destination) in context.config.destinations.iter().enumerate() {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::postgres::PgConnectOptions;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, warn};
@@ -12,11 +11,11 @@ use super::refusal::Refusal;
 use crate::http::body::MemoryPermit;
 use crate::server::context::Context;
 use crate::signature::Rejection;
+use crate::store;
 use crate::store::inbox::{self, Arrival};
-use crate::store::{self, Plans, Pool};
+use crate::store::intake::{Intake, WRITERS};
 
-/// One writer fills while the other waits for the disk.
-const WRITERS: usize = 2;
+const KEEP_CONNECTION_EVERY: Duration = Duration::from_secs(1);
 const WAITING_MAX: usize = 4096;
 const BATCH_REQUESTS_MAX: usize = 256;
 const BATCH_BYTES_MAX: usize = 4 << 20;
@@ -36,17 +35,17 @@ struct Waiting {
 
 struct Writers {
     context: Arc<Context>,
-    pool: Pool,
+    intake: Arc<Intake>,
     waiting: Mutex<mpsc::Receiver<Waiting>>,
 }
 
 impl Committer {
     /// The writers have connections of their own, and end when the committer is dropped.
-    pub fn start(context: Arc<Context>, database: &PgConnectOptions) -> Self {
+    pub fn start(context: Arc<Context>, intake: Arc<Intake>) -> Self {
         let (sender, receiver) = mpsc::channel(WAITING_MAX);
         let timeout = context.config.timeouts.commit;
-        let pool = Pool::new(database, WRITERS, timeout, Plans::ByIndex);
-        let writers = Arc::new(Writers { context, pool, waiting: Mutex::new(receiver) });
+        tokio::spawn(keep_connection(context.clone(), intake.clone()));
+        let writers = Arc::new(Writers { context, intake, waiting: Mutex::new(receiver) });
         for _ in 0..WRITERS {
             let writers = writers.clone();
             tokio::spawn(async move {
@@ -65,7 +64,8 @@ impl Committer {
         transmission_id: &str,
         body: &[u8],
     ) -> Result<(), Refusal> {
-        let bound = inbox::bind_transmission(&self.writers.pool, source, transmission_id, body);
+        let bound =
+            inbox::bind_transmission(&self.writers.intake.pool, source, transmission_id, body);
         match timeout(self.timeout, bound).await {
             Ok(Ok(true)) => Ok(()),
             Ok(Ok(false)) => Err(Refusal::Signature(Rejection::Reused)),
@@ -79,6 +79,16 @@ impl Committer {
         let waiting = Waiting { arrival, _permit: permit, stored };
         self.waiting.try_send(waiting).map_err(|_| Refusal::Overloaded)?;
         timeout(self.timeout, receipt).await.ok().and_then(Result::ok).ok_or(Refusal::Unavailable)
+    }
+}
+
+async fn keep_connection(context: Arc<Context>, intake: Arc<Intake>) {
+    loop {
+        // A webhook that finds no connection reports why.
+        intake.pool.keep_one().await.ok();
+        if !context.rest(KEEP_CONNECTION_EVERY).await {
+            return;
+        }
     }
 }
 
@@ -122,16 +132,17 @@ impl Writers {
                     let half = group.split_off(group.len() / 2);
                     groups.extend([half, group]);
                 }
-                Err(error) => warn!(%error, requests = group.len(), "Cannot commit; answering 503"),
+                Err(error) => {
+                    self.intake.note_failure();
+                    warn!(%error, requests = group.len(), "Cannot commit; answering 503");
+                }
             }
         }
     }
 
     async fn insert(&self, group: &[Waiting]) -> store::Result<Vec<usize>> {
         let arrivals: Vec<&Arrival> = group.iter().map(|waiting| &waiting.arrival).collect();
-        let mut tx = self.pool.begin().await?;
-        let counts = inbox::insert(&mut tx, &arrivals).await?;
-        tx.commit().await?;
+        let counts = self.intake.commit(&arrivals).await?;
         self.context.events_stored.notify_one();
         Ok(counts)
     }

@@ -14,13 +14,13 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, post};
 use chrono::Utc;
-use sqlx::postgres::PgConnectOptions;
 
 use crate::config::Source;
 use crate::http::body::Budget;
 use crate::server::context::Context;
 use crate::server::metrics::UNKNOWN_SOURCE;
 use crate::signature::Scheme;
+use crate::store::intake::Intake;
 use commit::Committer;
 use refusal::Refusal;
 use verified::Verified;
@@ -35,11 +35,11 @@ struct Ingest {
     committer: Committer,
 }
 
-pub fn router(context: Arc<Context>, database: &PgConnectOptions) -> anyhow::Result<Router> {
+pub fn router(context: Arc<Context>, intake: Arc<Intake>) -> anyhow::Result<Router> {
     let scheme = |source: &Source| Ok((source.name.clone(), source.scheme()?));
     let schemes = context.config.sources.values().map(scheme).collect::<anyhow::Result<_>>()?;
     let budget = Budget::new(context.config.timeouts.request);
-    let committer = Committer::start(context.clone(), database);
+    let committer = Committer::start(context.clone(), intake);
     let ingest = Arc::new(Ingest { context, schemes, budget, committer });
     Ok(routes(post(receive)).with_state(ingest))
 }

@@ -10,10 +10,10 @@ pub mod rebuild;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 use tracing::warn;
 
+use crate::config::DatabaseUrl;
 use crate::server::context::{Context, POLL_EVERY};
 use crate::store::counts::{self, Count};
 use crate::store::{
@@ -64,7 +64,7 @@ impl Maintenance {
     pub fn start(
         tasks: &mut JoinSet<()>,
         context: Arc<Context>,
-        database: &PgConnectOptions,
+        database: &DatabaseUrl,
         is_worker: bool,
     ) -> Arc<Self> {
         let prune_every = context.config.retention.map_or(PRUNE_EVERY, |age| age.min(PRUNE_EVERY));

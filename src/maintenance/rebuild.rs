@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::PgConnectOptions;
 use tracing::{info, instrument};
 
 use super::chunk::{self, Rebuilt};
+use crate::config::DatabaseUrl;
 use crate::config::Source;
 use crate::server::context::{Context, POLL_EVERY};
 use crate::store::locks::{self, Lock};
@@ -17,7 +17,7 @@ const TIMEOUT: Duration = Duration::from_mins(5);
 /// Workers wait for the objects that a chunk holds, so it waits only briefly for anything else.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub fn pool(database: &PgConnectOptions) -> Pool {
+pub fn pool(database: &DatabaseUrl) -> Pool {
     Pool::new(database, 1, TIMEOUT, Plans::ByIndex).with_lock_timeout(LOCK_TIMEOUT)
 }
 

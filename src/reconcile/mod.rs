@@ -16,10 +16,10 @@ mod upstream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
+use crate::config::DatabaseUrl;
 use crate::server::context::Context;
 use crate::store::{Plans, Pool, sweeps};
 pub use pass::{Job, Pass, Summary, await_workers};
@@ -28,14 +28,14 @@ pub use upstream::Upstream;
 const LEASE_POLL: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(7);
 
-pub fn pool(database: &PgConnectOptions) -> Pool {
+pub fn pool(database: &DatabaseUrl) -> Pool {
     Pool::new(database, 3, TIMEOUT, Plans::ByIndex)
 }
 
 pub fn spawn(
     tasks: &mut JoinSet<()>,
     context: &Arc<Context>,
-    database: &PgConnectOptions,
+    database: &DatabaseUrl,
 ) -> anyhow::Result<()> {
     let pool = Arc::new(pool(database));
     for source in context.config.sources.values() {

@@ -34,18 +34,27 @@ pub struct Postgres {
 impl Postgres {
     /// Starts the server whose data is in `folder`, and makes one first if there is none.
     pub async fn kept(folder: &Path) -> Result<Self> {
-        Self::open(folder.into(), false).await
+        Self::open(folder.into(), false, None).await
     }
 
     /// Starts a new server, whose data goes when it does.
     pub async fn throwaway() -> Result<Self> {
+        Self::open_throwaway(None).await
+    }
+
+    /// Starts a throwaway server that streams from this one.
+    pub async fn standby(&self) -> Result<Self> {
+        Self::open_throwaway(Some(self)).await
+    }
+
+    async fn open_throwaway(primary: Option<&Self>) -> Result<Self> {
         let usual = std::env::temp_dir();
         let closed = Uid::effective().is_root() && closed_ancestor(&usual).is_some();
         let parent = if closed { "/tmp".into() } else { usual };
-        Self::open(parent.join(format!("tallyhook-{}", &random_token()[..12])), true).await
+        Self::open(parent.join(format!("tallyhook-{}", &random_token()[..12])), true, primary).await
     }
 
-    async fn open(folder: PathBuf, throwaway: bool) -> Result<Self> {
+    async fn open(folder: PathBuf, throwaway: bool, primary: Option<&Self>) -> Result<Self> {
         let major = fs::read_to_string(folder.join("data/PG_VERSION")).ok();
         let major = major.and_then(|text| text.trim().parse().ok());
         let programs = binaries::find(major, &default_folder().join("programs")).await?;
@@ -59,14 +68,16 @@ impl Postgres {
         }
         fs::set_permissions(&folder, PermissionsExt::from_mode(0o700))?;
         let read = |name| fs::read_to_string(folder.join(name)).ok();
-        let password = read("password").unwrap_or_else(random_token);
+        let password = primary.map(|primary| primary.password.clone()).or(read("password"));
+        let password = password.unwrap_or_else(random_token);
         let port = read("port").and_then(|text| text.parse().ok()).unwrap_or(fastrand::u16(PORTS));
         let mut postgres = Self { programs, folder, user, password, guardian: None, port };
         postgres.hand_over(&postgres.folder)?;
         postgres.guard(throwaway)?;
-        match major {
-            Some(_) => postgres.clear_leftovers()?,
-            None => postgres.initialise(throwaway)?,
+        match (major, primary) {
+            (Some(_), _) => postgres.clear_leftovers()?,
+            (None, None) => postgres.initialise(throwaway)?,
+            (None, Some(primary)) => postgres.copy(primary)?,
         }
         // Another process may take a free port before Postgres does.
         for tries_left in (0..3).rev() {
@@ -136,6 +147,22 @@ impl Postgres {
         Ok(fs::rename(unfinished, self.folder.join("data"))?)
     }
 
+    fn copy(&self, primary: &Self) -> Result<()> {
+        let mut backup = self.command(self.program("pg_basebackup"));
+        backup.args([
+            "--write-recovery-conf",
+            "--no-sync",
+            "--checkpoint=fast",
+            "-h",
+            "127.0.0.1",
+            "-U",
+            "postgres",
+        ]);
+        backup.args(["-p", &primary.port.to_string(), "-D"]).arg(self.folder.join("data"));
+        backup.env("PGPASSWORD", &self.password);
+        self.run(backup)
+    }
+
     /// After the guardian itself was killed, or the machine lost power.
     fn clear_leftovers(&self) -> Result<()> {
         let pid_file = self.folder.join("data/postmaster.pid");
@@ -171,6 +198,10 @@ impl Postgres {
     /// Ends every process without a checkpoint, so that the next start recovers from the WAL.
     pub fn crash(&self) -> Result<()> {
         self.control(&["stop", "-m", "immediate"])
+    }
+
+    pub fn promote(&self) -> Result<()> {
+        self.control(&["promote"])
     }
 
     fn control(&self, arguments: &[&str]) -> Result<()> {

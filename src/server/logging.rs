@@ -23,4 +23,8 @@ pub fn start_with(config: &Config, filter: &str) {
         true => logs.json().flatten_event(true).try_init(),
         false => logs.with_ansi(stderr().is_terminal()).try_init(),
     };
+    config
+        .ignored_parameters()
+        .iter()
+        .for_each(|sentence| tracing::warn!("In the config, {sentence}"));
 }

@@ -17,6 +17,7 @@ use super::signals::{Signals, Stop};
 use crate::config::Config;
 use crate::http::{listener, refusal};
 use crate::maintenance::Maintenance;
+use crate::store::intake::Intake;
 use crate::store::schema::{self, Registration};
 use crate::store::{Plans, Pool, accounts};
 use crate::worker::Handler;
@@ -114,12 +115,13 @@ impl Server {
             reconcile::spawn(&mut tasks, &context, &database)?;
         }
         let maintenance = Maintenance::start(&mut tasks, context.clone(), &database, is_worker);
+        let intake = Arc::new(Intake::new(&database, context.config.timeouts.commit));
         let webhooks = match options.role {
             Role::Worker => ingest::closed_router(context.clone()),
-            _ => ingest::router(context.clone(), &database)?,
+            _ => ingest::router(context.clone(), intake.clone())?,
         };
         let private = admin::router(&mut tasks, context.clone(), &database);
-        let probes = admin::probes(context.clone(), &database);
+        let probes = admin::probes(context.clone(), intake);
         for (socket, router) in [(public_listener, webhooks), (admin_listener, private)] {
             let router = (router.merge(probes.clone()))
                 .fallback(async || refusal(StatusCode::NOT_FOUND, "not_found", "no such route"));

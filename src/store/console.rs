@@ -35,8 +35,8 @@ async fn ask(pool: &Pool, sql: &str, arguments: &[&str]) -> Result<Answer> {
     Ok(Answer { sql: sql.replace("\n         ", "\n") + ";", rows })
 }
 
-/// Sixty bins that end now, for each source.
-pub async fn activity(pool: &Pool, bin_minutes: u32) -> Result<Answer> {
+/// Sixty bins that end now, for each of these sources.
+pub async fn activity(pool: &Pool, sources: &[&str], bin_minutes: u32) -> Result<Answer> {
     let sql = "SELECT source, bins_ago,
              sum(count) FILTER (WHERE measure = 'received') AS received,
              sum(count) FILTER (WHERE measure = 'failed') AS failed,
@@ -48,10 +48,11 @@ pub async fn activity(pool: &Pool, bin_minutes: u32) -> Result<Answer> {
                  SELECT source, measure, extract(epoch FROM lag) AS seconds, count,
                      floor(extract(epoch FROM now() - minute) / 60 / $1::int)::int AS bins_ago
                  FROM tallyhook.activity WHERE minute > now() - $1::int * interval '1 hour'
+                     AND source = ANY (string_to_array($2, ','))
              ) counts
              WINDOW bin AS (PARTITION BY source, bins_ago, measure)
          ) ranked GROUP BY 1, 2";
-    ask(pool, sql, &[&bin_minutes.to_string()]).await
+    ask(pool, sql, &[&bin_minutes.to_string(), &sources.join(",")]).await
 }
 
 #[derive(Default, Serialize, Deserialize)]

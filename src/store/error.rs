@@ -4,12 +4,19 @@ use sqlx::postgres::PgDatabaseError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const POOLER_ADVICE: &str = "A pooler in transaction mode must keep prepared statements: use PgBouncer 1.21 or later \
+    with `max_prepared_statements = 200`, or session mode, or a direct connection";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the database did not answer in time")]
     Silent,
     #[error("no database connection came free in time")]
     Busy,
+    #[error("no host of the database's URL is what its `target_session_attrs` asks for")]
+    NoSuchSession,
+    #[error("commits are waiting for a synchronous standby")]
+    StandbyAway,
     #[error("cannot connect to the database: {}", describe(.0))]
     Connect(sqlx::Error),
     #[error("{}", describe(.0))]
@@ -28,6 +35,9 @@ fn describe(error: &sqlx::Error) -> String {
         .as_database_error()
         .and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
     {
+        Some(error) if ["42P05", "26000"].contains(&error.code()) => {
+            format!("{} (SQLSTATE {}). {POOLER_ADVICE}", error.message(), error.code())
+        }
         Some(error) => format!("{} (SQLSTATE {})", error.message(), error.code()),
         None => error.to_string(),
     };
@@ -49,8 +59,17 @@ impl Error {
             Self::Sql(error) => {
                 matches!(error, sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_))
             }
-            Self::Silent | Self::Busy | Self::Connect(_) => true,
+            Self::Silent
+            | Self::Busy
+            | Self::NoSuchSession
+            | Self::StandbyAway
+            | Self::Connect(_) => true,
         }
+    }
+
+    /// The server has run out of disk, memory or connections. A statement's own limits are not meant.
+    pub fn is_exhaustion(&self) -> bool {
+        self.is(&["530", "531", "532", "533"])
     }
 
     /// It gave up waiting for a lock.

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha384};
-use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, query, query_scalar, raw_sql};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::locks::{self, Lock};
 use super::{Error, Plans, Pool, Tx, connect};
+use crate::config::DatabaseUrl;
 
 macro_rules! files {
     ($folder:literal: $($name:literal),*) => {
@@ -129,12 +129,12 @@ pub(super) async fn count_missing(tx: &mut Tx<'_>) -> Result<usize> {
     Ok(missing.migrations.len().max(missing.definitions.into()))
 }
 
-pub(super) async fn apply(options: &PgConnectOptions) -> Result<()> {
-    let pool = Pool::new(options, 1, TIMEOUT, Plans::Fresh).with_lock_timeout(LOCK_TIMEOUT);
+pub(super) async fn apply(url: &DatabaseUrl) -> Result<()> {
+    let pool = Pool::new(url, 1, TIMEOUT, Plans::Fresh).with_lock_timeout(LOCK_TIMEOUT);
     let mut warned: Option<Instant> = None;
     let all_steps = async {
         loop {
-            match step(&pool, options).await {
+            match step(&pool, url).await {
                 Ok(Progress::Done) => return Ok(()),
                 Ok(Progress::Made) => {}
                 Ok(Progress::NotOurTurn) => sleep(TURN_POLL).await,
@@ -169,10 +169,10 @@ async fn lock_holders(pool: &Pool) -> Option<Vec<i32>> {
     pool.value(select).await.ok()?
 }
 
-async fn step(pool: &Pool, options: &PgConnectOptions) -> Result<Progress> {
+async fn step(pool: &Pool, url: &DatabaseUrl) -> Result<Progress> {
     let mut tx = pool.begin().await?;
     let progress = match locks::try_take(&mut tx, Lock::Migrate).await? {
-        true => step_in_turn(&mut tx, options).await,
+        true => step_in_turn(&mut tx, url).await,
         false => Ok(Progress::NotOurTurn),
     };
     match progress {
@@ -183,13 +183,13 @@ async fn step(pool: &Pool, options: &PgConnectOptions) -> Result<Progress> {
     progress
 }
 
-async fn step_in_turn(tx: &mut Tx<'_>, options: &PgConnectOptions) -> Result<Progress> {
+async fn step_in_turn(tx: &mut Tx<'_>, url: &DatabaseUrl) -> Result<Progress> {
     let missing = find_missing(tx).await?;
     if missing.history {
         tx.script(CREATE_HISTORY.into()).await.context("cannot create the schema `tallyhook`")?;
     }
     if let Some(&migration) = missing.migrations.first() {
-        run(tx, options, migration)
+        run(tx, url, migration)
             .await
             .with_context(|| format!("in migration {}", migration.name))?;
     } else if missing.definitions {
@@ -205,7 +205,7 @@ async fn step_in_turn(tx: &mut Tx<'_>, options: &PgConnectOptions) -> Result<Pro
     Ok(Progress::Made)
 }
 
-async fn run(tx: &mut Tx<'_>, options: &PgConnectOptions, migration: Migration) -> Result<()> {
+async fn run(tx: &mut Tx<'_>, url: &DatabaseUrl, migration: Migration) -> Result<()> {
     let (Migration { version, name, sql }, started) = (migration, Instant::now());
     if !sql.starts_with("-- no-transaction") {
         tx.script(sql.into()).await?;
@@ -219,7 +219,7 @@ async fn run(tx: &mut Tx<'_>, options: &PgConnectOptions, migration: Migration) 
             TIMEOUT.as_millis()
         ))
         .await?;
-        build_indexes(options, sql).await?;
+        build_indexes(url, sql).await?;
     }
     let insert = query(
         "INSERT INTO tallyhook.migrations (version, description, success, checksum, execution_time)
@@ -235,8 +235,8 @@ async fn run(tx: &mut Tx<'_>, options: &PgConnectOptions, migration: Migration) 
 }
 
 /// Runs statements one by one, outside any transaction. None of them blocks reads or writes.
-async fn build_indexes(options: &PgConnectOptions, sql: &'static str) -> Result<(), Error> {
-    let mut connection = connect(options).await?;
+async fn build_indexes(url: &DatabaseUrl, sql: &'static str) -> Result<(), Error> {
+    let mut connection = connect(url).await?;
     // A build that was interrupted leaves an invalid index, which `IF NOT EXISTS` would accept.
     let leftovers: Vec<String> = query_scalar(
         "SELECT format('DROP INDEX CONCURRENTLY IF EXISTS tallyhook.%I', relname)

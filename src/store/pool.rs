@@ -4,21 +4,24 @@
 //! connection is reused only after its transaction has ended cleanly, and is closed otherwise.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::postgres::{PgArguments, PgConnectOptions, PgConnection, PgRow};
+use sqlx::postgres::{PgArguments, PgConnection, PgRow};
 use sqlx::types::Json;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, FromRow, Postgres};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use sqlx::{AssertSqlSafe, Connection, Executor, FromRow, Postgres, Row};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
+use super::connect::connect;
 use super::error::{Error, Result};
+use crate::config::DatabaseUrl;
 
 pub type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A connection that has rested this long must answer a ping, within as long again.
 const TRUSTED_REST: Duration = Duration::from_secs(1);
 /// How long after Postgres should have given up on a statement we give up on Postgres.
@@ -36,6 +39,8 @@ const INDEX_PLANS: &str = "SET LOCAL plan_cache_mode = force_generic_plan; SET L
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;";
 const FRESH_PLANS: &str = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;";
+const IS_STANDBY_AWAY: &str = "SELECT EXISTS (
+    SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < clock_timestamp() - interval '1 s')";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Plans {
@@ -45,9 +50,15 @@ pub enum Plans {
 }
 
 pub struct Pool {
-    options: PgConnectOptions,
+    url: DatabaseUrl,
     idle: Mutex<Vec<(PgConnection, Instant)>>,
+    size: usize,
     slots: Semaphore,
+    /// A connection has become idle.
+    returned: Notify,
+    /// A COMMIT got no answer, so its backend may still be there.
+    has_lost_commit: AtomicBool,
+    asking_about_standby: tokio::sync::Mutex<()>,
     timeout: Duration,
     /// All are local to the transaction, which is what a transaction pooler needs.
     settings: String,
@@ -55,7 +66,7 @@ pub struct Pool {
 
 impl Pool {
     /// `timeout` bounds each statement, and the wait for a free connection.
-    pub fn new(options: &PgConnectOptions, size: usize, timeout: Duration, plans: Plans) -> Self {
+    pub fn new(url: &DatabaseUrl, size: usize, timeout: Duration, plans: Plans) -> Self {
         let settings = format!(
             "{} SET LOCAL statement_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = {};
              SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';",
@@ -64,9 +75,13 @@ impl Pool {
             quiet_limit(timeout).as_millis(),
         );
         Self {
-            options: options.clone(),
+            url: url.clone(),
             idle: Mutex::default(),
+            size,
             slots: Semaphore::new(size),
+            returned: Notify::new(),
+            has_lost_commit: AtomicBool::new(false),
+            asking_about_standby: tokio::sync::Mutex::default(),
             timeout,
             settings,
         }
@@ -83,11 +98,63 @@ impl Pool {
         let slot = slot.map_err(|_| Error::Busy)?;
         let connection = match self.rested().await {
             Some(connection) => connection,
-            None => connect(&self.options).await?,
+            None => self.open_or_borrow().await?,
         };
         let mut tx = Tx { pool: self, connection, timeout: self.timeout, _slot: slot };
         tx.script(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", self.settings)).await?;
         Ok(tx)
+    }
+
+    /// Makes sure of one live connection, so that others who use up `max_connections` cannot shut us out.
+    pub async fn keep_one(&self) -> Result<()> {
+        let is_unused = self.slots.available_permits() == self.size;
+        if is_unused && let Ok(_slot) = self.slots.try_acquire() {
+            self.put_back(match self.rested().await {
+                Some(connection) => connection,
+                None => self.open().await?,
+            });
+        }
+        Ok(())
+    }
+
+    fn put_back(&self, connection: PgConnection) {
+        self.idle.lock().unwrap().push((connection, Instant::now()));
+        self.returned.notify_one();
+    }
+
+    /// If Postgres has no room for another connection, waits for one that is in use.
+    async fn open_or_borrow(&self) -> Result<PgConnection> {
+        let refusal = match self.open().await {
+            Err(error) if error.is(&["53300"]) => error,
+            opened => return opened,
+        };
+        let borrow = async {
+            loop {
+                let are_others_busy = self.slots.available_permits() + 1 < self.size;
+                match self.rested().await {
+                    None if are_others_busy => self.returned.notified().await,
+                    connection => return connection,
+                }
+            }
+        };
+        timeout(self.timeout, borrow).await.ok().flatten().ok_or(refusal)
+    }
+
+    /// A backend that waits for a synchronous standby does not notice that its client has left.
+    /// To replace each such connection would fill the server with them.
+    async fn open(&self) -> Result<PgConnection> {
+        if !self.has_lost_commit.load(Relaxed) {
+            return connect(&self.url).await;
+        }
+        let _turn = self.asking_about_standby.lock().await;
+        let mut connection = connect(&self.url).await?;
+        let asked = connection.fetch_one(sqlx::raw_sql(IS_STANDBY_AWAY));
+        if self.within(TRUSTED_REST, asked).await?.try_get(0)? {
+            timeout(GRACE, connection.close()).await.ok();
+            return Err(Error::StandbyAway);
+        }
+        self.has_lost_commit.store(false, Relaxed);
+        Ok(connection)
     }
 
     async fn rested(&self) -> Option<PgConnection> {
@@ -153,16 +220,6 @@ impl Pool {
 
 fn quiet_limit(timeout: Duration) -> Duration {
     QUIET_MAX.min(timeout + GRACE)
-}
-
-pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
-    let name = options.get_application_name().unwrap_or("tallyhook");
-    let options =
-        options.clone().application_name(name).extra_float_digits(None).disable_statement_logging();
-    timeout(CONNECT_TIMEOUT, options.connect())
-        .await
-        .map_err(|_| Error::Silent)?
-        .map_err(Error::Connect)
 }
 
 fn decode<T: for<'r> FromRow<'r, PgRow>>(rows: &[PgRow]) -> Result<Vec<T>> {
@@ -271,10 +328,21 @@ impl Tx<'_> {
 
     async fn end(mut self, verb: &str) -> Result<()> {
         self.timeout = self.pool.timeout;
+        let unanswered = RaiseOnDrop(&self.pool.has_lost_commit);
         self.script(verb.into()).await?;
+        std::mem::forget(unanswered);
         // Otherwise each connection would keep room for the largest body that it ever carried.
         self.connection.shrink_buffers();
-        self.pool.idle.lock().unwrap().push((self.connection, Instant::now()));
+        self.pool.put_back(self.connection);
         Ok(())
+    }
+}
+
+/// Also works when the caller stops waiting.
+struct RaiseOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for RaiseOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
     }
 }

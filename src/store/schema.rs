@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use sqlx::postgres::PgConnectOptions;
 use sqlx::query;
 
 use super::{Error, Plans, Pool, migrate};
 use crate::billing::{Books, Timestamp};
+use crate::config::DatabaseUrl;
 
 /// A database that starts beside us gets this long.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How many migrations the database lacks, once it is known to be usable.
-pub async fn missing(options: &PgConnectOptions) -> Result<usize> {
-    let pool = Pool::new(options, 1, Duration::from_secs(10), Plans::Fresh);
+pub async fn missing(url: &DatabaseUrl) -> Result<usize> {
+    let pool = Pool::new(url, 1, Duration::from_secs(10), Plans::Fresh);
     let started = std::time::Instant::now();
     let mut tx = loop {
         match pool.begin().await {
@@ -47,16 +47,16 @@ pub async fn missing(options: &PgConnectOptions) -> Result<usize> {
 }
 
 /// Returns how many migrations were missing. Replicas that start together take turns.
-pub async fn migrate(options: &PgConnectOptions) -> Result<usize> {
-    let missing = missing(options).await?;
+pub async fn migrate(url: &DatabaseUrl) -> Result<usize> {
+    let missing = missing(url).await?;
     if missing > 0 {
-        migrate::apply(options).await?;
+        migrate::apply(url).await?;
     }
     Ok(missing)
 }
 
-pub async fn require_current(options: &PgConnectOptions) -> Result<()> {
-    let missing = missing(options).await?;
+pub async fn require_current(url: &DatabaseUrl) -> Result<()> {
+    let missing = missing(url).await?;
     ensure!(
         missing == 0,
         "the database lacks {missing} of tallyhook's migrations; run `tallyhook migrate`"
@@ -65,8 +65,8 @@ pub async fn require_current(options: &PgConnectOptions) -> Result<()> {
 }
 
 /// Unlike `require_current`, any role may ask.
-pub async fn require_installed(options: &PgConnectOptions) -> Result<()> {
-    let pool = Pool::new(options, 1, Duration::from_secs(10), Plans::Fresh);
+pub async fn require_installed(url: &DatabaseUrl) -> Result<()> {
+    let pool = Pool::new(url, 1, Duration::from_secs(10), Plans::Fresh);
     let installed = pool.value(query("SELECT to_regnamespace('tallyhook') IS NOT NULL")).await?;
     ensure!(
         installed == Some(true),
@@ -112,11 +112,6 @@ pub async fn register(pool: &Pool, source: Registration<'_>) -> Result<()> {
         source.provider
     );
     Ok(())
-}
-
-/// Fails unless a write could commit.
-pub async fn probe(pool: &Pool) -> super::Result<()> {
-    pool.execute(query("DELETE FROM tallyhook.events WHERE false")).await.map(drop)
 }
 
 /// Each SQL handler's name and function, and whether this role can call it.

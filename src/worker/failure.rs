@@ -61,6 +61,9 @@ async fn is_to_blame(shared: &Shared, attempt: &Attempt, failed: &Failed) -> boo
     let doubtful = match &failed.fault {
         Fault::Busy | Fault::NoSlot | Fault::NewerFormat => return false,
         Fault::Database(error) if error.is_transient() => return false,
+        Fault::Handler { cause: Cause::Database(error), .. } if error.is_exhaustion() => {
+            return false;
+        }
         Fault::Handler { cause: Cause::Database(error), .. } if connection_lost => {
             // A shutdown ends a connection in the same words as `pg_terminate_backend` does.
             !(error.is(&["57P01"]) && handlers::stayed_up(&shared.spare, OUTAGE_REST * 10).await)

@@ -28,12 +28,11 @@ mod waiting;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::PgConnectOptions;
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::billing::message::Interest;
-use crate::config::{Config, Format};
+use crate::config::{Config, DatabaseUrl, Format};
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
 use crate::store::recipients::{self, Configured, RecipientKind};
 use crate::store::{self, Plans, Pool, queue};
@@ -46,7 +45,7 @@ const STRANDED_EVERY: Duration = Duration::from_millis(500);
 /// Records this worker's destinations, Rust handlers and retries, for the SQL functions that need them.
 pub async fn register(
     config: &Config,
-    database: &PgConnectOptions,
+    database: &DatabaseUrl,
     handlers: &[Box<dyn Handler>],
 ) -> store::Result<()> {
     let configured = |kind, name, Interest { pattern, livemode, sources }| Configured {
@@ -75,7 +74,7 @@ pub async fn register(
 pub fn spawn(
     tasks: &mut JoinSet<()>,
     context: Arc<Context>,
-    database: &PgConnectOptions,
+    database: &DatabaseUrl,
     handlers: Vec<Box<dyn Handler>>,
 ) {
     let shared = Arc::new(Shared::new(context, database, handlers));

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use sqlx::postgres::PgConnectOptions;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::fault::{Failed, Fault};
@@ -15,6 +14,7 @@ use super::messages::Subscribers;
 use super::recent::Recent;
 use super::scan_start::ScanStart;
 use super::supervisor::Supervisor;
+use crate::config::DatabaseUrl;
 use crate::server::context::Context;
 use crate::store::attempts::Attempt;
 use crate::store::lines::Woken;
@@ -61,7 +61,7 @@ pub struct Shared {
 impl Shared {
     pub fn new(
         context: Arc<Context>,
-        database: &PgConnectOptions,
+        database: &DatabaseUrl,
         handlers: Vec<Box<dyn Handler>>,
     ) -> Self {
         let timeout = context.config.timeouts.statement;

@@ -108,3 +108,23 @@ async fn empty_pages_say_what_to_do_next() {
         assert_has(&app.admin(path).await.1, advice);
     }
 }
+
+#[tokio::test]
+async fn many_sources_come_in_pages_with_the_failing_ones_first() {
+    let app = App::start("").await;
+    app.sql(
+        "INSERT INTO sources SELECT 'shop_' || n, 'stripe', now() FROM generate_series(100, 599) n",
+    )
+    .await;
+    app.apply(&[&json!("unreadable")]).await;
+    let page = async |path: &str| {
+        let request = http().get(format!("http://{}{path}", app.server.admin)).bearer_auth(TOKEN);
+        request.send().await.unwrap().text().await.unwrap()
+    };
+    let first = page("/").await;
+    for part in ["<h2>stripe</h2>", "<h2>shop_110</h2>", "Sources 1 to 12 of 501", "skip=12"] {
+        assert_has(&first, part);
+    }
+    assert!(!first.contains("<h2>shop_111</h2>"));
+    assert_has(&page("/?skip=492").await, "<h2>shop_599</h2>");
+}

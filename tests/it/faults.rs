@@ -6,21 +6,42 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, stream};
 
 use sqlx::{Connection, PgConnection};
+use tallyhook::internal::Postgres;
 
 use crate::support::*;
 
 /// Requests that must each be acknowledged before the next is sent.
 type Sequence = Vec<Vec<u8>>;
 
+/// What stands between the replicas and the primary, and behind it.
+struct Cluster {
+    pooler: Pooler,
+    standby: Postgres,
+}
+
+impl Cluster {
+    /// The standby takes over the primary's address, with only what it had been sent.
+    fn fail_over(&mut self, primary: &Postgres) -> anyhow::Result<()> {
+        primary.crash()?;
+        self.standby.stop()?;
+        self.standby.port = primary.port;
+        self.standby.start()?;
+        self.standby.promote()
+    }
+}
+
 /// Sends every body until it is acknowledged, with `faults` faults spread evenly over the first `total`.
+/// In a cluster, the last one is the loss of the primary.
 async fn storm(
     database: &Database,
+    mut cluster: Option<&mut Cluster>,
     seed: u64,
     sequences: impl Iterator<Item = Sequence>,
     total: usize,
     faults: usize,
 ) {
-    let (link, mut rng) = (Link::to(database).await, fastrand::Rng::with_seed(seed));
+    let port = cluster.as_ref().map_or(database.postgres.port, |cluster| cluster.pooler.port);
+    let (link, mut rng) = (Link::through(database, port).await, fastrand::Rng::with_seed(seed));
     database.configure(&format!(
         "database.url = '{}'\nworker.max_attempts = 50\nworker.handler_timeout = '3s'\nworker.retry_base = '200ms'
          worker.retry_max = '1s'\nretention.payloads = '2s'\n{SHORT_TIMEOUTS}",
@@ -52,6 +73,10 @@ async fn storm(
                 acknowledged.get() >= total * (2 * fault + 1) / (2 * faults + 2)
             })
             .await;
+            if let Some(cluster) = cluster.take_if(|_| fault + 1 == faults) {
+                cluster.fail_over(&database.postgres).unwrap();
+                break;
+            }
             match (fault + seed as usize) % 4 {
                 0 => {
                     let postgres = database.postgres.clone();
@@ -196,13 +221,25 @@ impl Expected {
     }
 }
 
-/// `FAULT_SEED`, `FAULT_EVENTS` and `FAULT_COUNT` make it another run, or a longer one.
 #[tokio::test]
 async fn every_acknowledged_event_takes_effect_once_through_faults() {
+    fault_run(migrated().await, None).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn every_acknowledged_event_takes_effect_once_through_a_pooler_and_a_promotion() {
+    let database = migrated().await;
+    let (pooler, standby) =
+        (Pooler::start(&database, 200).await, database.synchronous_standby().await);
+    fault_run(database, Some(&mut Cluster { pooler, standby })).await;
+}
+
+/// `FAULT_SEED`, `FAULT_EVENTS` and `FAULT_COUNT` make it another run, or a longer one.
+async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (seed, wanted, faults) =
         (setting("FAULT_SEED", 1) as u64, setting("FAULT_EVENTS", 2500), setting("FAULT_COUNT", 8));
-    let database = migrated().await;
     let record = "INSERT INTO seen (message) SELECT message -> 'event_id' WHERE message ->> 'type' = message #>> '{payload,type}'";
     database.handler("count_runs", "*", record).await;
     database.sql("CREATE TABLE told (object_id text, status text)").await;
@@ -228,7 +265,7 @@ async fn every_acknowledged_event_takes_effect_once_through_faults() {
     database.handler("produce", consumed, "INSERT INTO produced (id, object_id) VALUES (message ->> 'id', message #>> '{object,id}')").await;
     let kills = Cell::new(0);
     let play = async {
-        storm(&database, seed, waves.flatten(), wanted, faults).await;
+        storm(&database, cluster, seed, waves.flatten(), wanted, faults).await;
         database.configure("");
         let replica = database.replica(&[]).await;
         let (mut fewest, left) = (i64::MAX, "SELECT pending FROM queues");
@@ -298,7 +335,7 @@ async fn a_handler_that_is_not_idempotent_ships_each_order_once_through_faults()
     });
     let mut all = encode(reports);
     all.chunks_mut(50).for_each(|chunk| fastrand::Rng::with_seed(6).shuffle(chunk));
-    storm(&database, 2, all.into_iter().map(|body| vec![body]), 2000, 7).await;
+    storm(&database, None, 2, all.into_iter().map(|body| vec![body]), 2000, 7).await;
     database
         .check(
             "SELECT count(*), count(DISTINCT reference), (TABLE stock) FROM shipments",

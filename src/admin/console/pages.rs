@@ -15,12 +15,16 @@ use crate::store::alerts;
 use crate::store::console::{self, EventFilter, SCANNED_EVENTS_MAX};
 use crate::store::operations;
 
+/// Each has three plots of up to 120 bars.
+const PAGE_SOURCES: usize = 12;
+
 type Page = Result<Response, Problem>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Parameters {
     hours: u32,
+    skip: usize,
     q: String,
     source: String,
     id: String,
@@ -33,12 +37,17 @@ pub async fn overview(
     Query(parameters): Query<Parameters>,
 ) -> Page {
     let hours = parameters.hours.clamp(1, 24);
-    let activity = console::activity(&admin.pool, hours).await?;
-    let sources: Vec<_> = (operations::health(&admin.pool).await?.into_iter())
+    let mut health = operations::health(&admin.pool).await?;
+    health.sort_by_key(|row| row.dead == 0 && row.retrying == 0 && row.reconcile_error.is_none());
+    let (count, skipped) = (health.len(), parameters.skip.min(health.len()));
+    let shown = &health[skipped..count.min(skipped + PAGE_SOURCES)];
+    let names = Vec::from_iter(shown.iter().map(|row| row.source.as_str()));
+    let activity = console::activity(&admin.pool, &names, hours).await?;
+    let sources: Vec<_> = (shown.iter())
         .map(|row| json!({"plots": plots(&activity.rows, &row.source, hours), "health": row}))
         .collect();
     let values = json!({
-        "hours": hours, "sources": sources, "activity_sql": activity.sql,
+        "hours": hours, "sources": sources, "activity_sql": activity.sql, "skipped": skipped, "source_count": count,
         "alerts": alerts::list(&admin.pool).await?,
         "recipients": operations::recipient_health(&admin.pool).await?,
         "rejections": operations::rejections(&admin.pool).await?,

@@ -109,6 +109,19 @@ impl Database {
         std::fs::write(&self.config, text + settings).unwrap();
     }
 
+    pub fn url_at(&self, addresses: &str) -> String {
+        self.url.replace(&format!("127.0.0.1:{}", self.postgres.port), addresses)
+    }
+
+    /// Starts a standby, and makes every commit wait for it.
+    pub async fn synchronous_standby(&self) -> Postgres {
+        let standby = self.postgres.standby().await.unwrap();
+        self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+        self.sql("SELECT pg_reload_conf()").await;
+        self.until("SELECT sync_state FROM pg_stat_replication", "sync").await;
+        standby
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = replica::command(PROGRAM.as_ref(), self.config.path());
         command.args(arguments);

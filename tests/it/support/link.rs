@@ -22,8 +22,12 @@ pub struct Link {
 
 impl Link {
     pub async fn to(database: &Database) -> Self {
-        let (listener, port) =
-            (TcpListener::bind("127.0.0.1:0").await.unwrap(), database.postgres.port);
+        Self::through(database, database.postgres.port).await
+    }
+
+    /// To whatever stands in front of the database, on `port`.
+    pub async fn through(database: &Database, port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let own_port = listener.local_addr().unwrap().port();
         let (mode, watcher) = watch::channel(Mode::Plain);
         let accepting = tokio::spawn(async move {
@@ -31,7 +35,7 @@ impl Link {
                 tokio::spawn(carry(client, port, watcher.clone()));
             }
         });
-        let url = database.url.replace(&format!(":{port}/"), &format!(":{own_port}/"));
+        let url = database.url_at(&format!("127.0.0.1:{own_port}"));
         Self { url, mode, _accepting: AbortOnDropHandle::new(accepting) }
     }
 
