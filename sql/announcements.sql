@@ -29,8 +29,10 @@ BEGIN
         END IF;
         RETURN QUERY SELECT * FROM tallyhook.holders
         WHERE (id = ANY (ids) OR invoice_id = ANY (ids) OR payment_intent_id = ANY (intents))
-            -- A subscription takes its user from the order that started it.
-            AND (kind IN ('checkout', 'invoice') OR kind = 'subscription' AND invoice_id = ANY (ids)) AND source = of_source;
+            -- A subscription takes its user from the order that started it. That order's lines are no news
+            -- about it, so they would take in, without a message, a change whose own notice is still waiting.
+            AND (kind IN ('checkout', 'invoice') OR kind = 'subscription' AND invoice_id = ANY (ids) AND of_kind <> 'line_items')
+            AND source = of_source;
     END IF;
 END $$;
 

@@ -38,8 +38,11 @@ impl Probes {
         match *answer {
             Some((at, can_commit)) if at.elapsed() < ANSWER_LIFE => can_commit,
             _ => {
-                let probed = timeout(TIMEOUT, self.intake.probe()).await;
-                answer.insert((Instant::now(), matches!(probed, Ok(Ok(()))))).1
+                // To cut a slow commit short would cost ingest its connection.
+                let intake = self.intake.clone();
+                let probed =
+                    timeout(TIMEOUT, tokio::spawn(async move { intake.probe().await })).await;
+                answer.insert((Instant::now(), matches!(probed, Ok(Ok(Ok(())))))).1
             }
         }
     }
@@ -49,7 +52,7 @@ async fn ready(State(probes): State<Arc<Probes>>) -> Response {
     if probes.context.draining.is_cancelled() {
         return refusal(StatusCode::SERVICE_UNAVAILABLE, "draining", "this replica is stopping");
     }
-    // An asker who hangs up must not cut a commit short, which would cost ingest its connection.
+    // The answer is kept even if the asker hangs up, so hanging up starts no more probes.
     let can_commit = tokio::spawn(probes.can_commit()).await.unwrap_or(false);
     match can_commit {
         true => "ready\n".into_response(),

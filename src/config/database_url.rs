@@ -110,8 +110,10 @@ impl FromStr for DatabaseUrl {
             text.parse().ok().filter(|seconds| (1..=CONNECT_SECONDS_MAX).contains(seconds))
         });
         let name = parameters.take(&["fallback_application_name"]).unwrap_or("tallyhook".into());
-        let authorities =
-            parameters.take(&ROOT_CERTIFICATE).or(std::env::var("PGSSLROOTCERT").ok());
+        // sqlx reads a certificate that is given there in full.
+        let from_environment =
+            std::env::var("PGSSLROOTCERT").ok().filter(|text| !text.contains("-----BEGIN"));
+        let authorities = parameters.take(&ROOT_CERTIFICATE).or(from_environment);
         // These only allow what happens anyway.
         for name in ["channel_binding", "gssencmode"] {
             parameters

@@ -32,7 +32,13 @@ async fn find(url: &DatabaseUrl, wanted: Wanted) -> Result<PgConnection> {
         match timeout(url.connect_timeout, open(&url.hosts[at], wanted)).await {
             Ok(Ok(Some(connection))) => return Ok(connection),
             Ok(Ok(None)) => {}
-            Ok(Err(error)) => failure = Error::Connect(error),
+            Ok(Err(error)) => {
+                failure = Error::Connect(error);
+                // This is the host that fitted last, and the caller may have a connection to it already.
+                if keeps_to_host && at == first && failure.is(&["53300"]) {
+                    break;
+                }
+            }
             Err(_) => failure = Error::Silent,
         }
     }

@@ -69,7 +69,7 @@ impl Pool {
     pub fn new(url: &DatabaseUrl, size: usize, timeout: Duration, plans: Plans) -> Self {
         let settings = format!(
             "{} SET LOCAL statement_timeout = {}; SET LOCAL idle_in_transaction_session_timeout = {};
-             SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';",
+             SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') IN ('off', 'local');",
             if plans == Plans::ByIndex { INDEX_PLANS } else { FRESH_PLANS },
             timeout.as_millis(),
             quiet_limit(timeout).as_millis(),

@@ -83,16 +83,18 @@ async fn connections_that_turn_read_only_are_discarded() {
 
 #[tokio::test]
 async fn commits_are_synchronous_whatever_the_default() {
-    let database = Database::new("").await;
-    let name = database.sql("SELECT current_database()").await;
-    database.sql(&format!("ALTER DATABASE {name} SET synchronous_commit = off")).await;
-    let app = database.serve().await;
-    for table in ["events", "processed_events"] {
-        app.sql(&format!(
-            "ALTER TABLE {table} ADD mode text DEFAULT current_setting('synchronous_commit')"
-        ))
-        .await;
+    for default in ["off", "local"] {
+        let database = Database::new("").await;
+        let name = database.sql("SELECT current_database()").await;
+        database.sql(&format!("ALTER DATABASE {name} SET synchronous_commit = {default}")).await;
+        let app = database.serve().await;
+        for table in ["events", "processed_events"] {
+            app.sql(&format!(
+                "ALTER TABLE {table} ADD mode text DEFAULT current_setting('synchronous_commit')"
+            ))
+            .await;
+        }
+        app.apply(&[&signup(1)]).await;
+        app.check("SELECT e.mode, p.mode FROM events e, processed_events p", "on|on").await;
     }
-    app.apply(&[&signup(1)]).await;
-    app.check("SELECT e.mode, p.mode FROM events e, processed_events p", "on|on").await;
 }

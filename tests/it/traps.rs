@@ -55,6 +55,29 @@ fn paypal(name: &str, day: &str, resource: Value) -> Value {
     json!({"id": format!("WH-{name}-{day}"), "event_type": name, "create_time": format!("2099-{day}T12:00:00Z"), "resource": resource})
 }
 
+#[tokio::test]
+async fn the_lines_of_its_order_do_not_swallow_a_subscriptions_message() {
+    let shop = Seller::start(Processor::LemonSqueezy, "").await;
+    shop.sql("SELECT define_plan('pro', '{lemonsqueezy:77}')").await;
+    shop.witness("tallyhook.access.*").await;
+    let subscription = json!({"status": "active", "order_id": 5, "variant_id": 77});
+    let subscription = lemon("subscription_created", "subscriptions", "9", subscription);
+    shop.hear(&[&subscription, &lemon_order("5")]).await;
+    shop.settle().await;
+    // As under a backlog: the access is not announced yet, and its notice is in a later batch.
+    shop.sql(
+        "SELECT lock_announcer(); DELETE FROM announced_access;
+         SELECT notice('lemonsqueezy', 'line_items', lines_id('5')); SELECT notice('lemonsqueezy', 'subscription', '9');
+         SELECT announce(1)",
+    )
+    .await;
+    shop.until(
+        "SELECT count(*) FROM seen WHERE message ->> 'type' = 'tallyhook.access.granted'",
+        "2",
+    )
+    .await;
+}
+
 fn lemon_invoice(id: &str, changes: Value) -> Value {
     let invoice = json!({"status": "paid", "subscription_id": 9, "total": 1200, "currency": "USD", "billing_reason": "renewal"});
     lemon("subscription_payment_success", "subscription-invoices", id, with(invoice, changes))
@@ -112,6 +135,87 @@ async fn a_cancelled_paypal_subscription_lasts_as_long_as_it_is_paid_for_or_says
     shop.check(GRANTS, "subscription|leaving|2100-03-15|f").await;
     shop.check("SELECT can('42', 'pro', '2100-03-14'), can('42', 'pro', '2100-03-16')", "t|f")
         .await;
+}
+
+#[tokio::test]
+async fn neither_a_suspension_nor_a_trial_lengthens_what_a_paypal_payment_buys() {
+    let at = |day: &str| format!("2099-{day}T10:00:00Z");
+    for (tenure, steps, until) in [
+        (
+            "REGULAR",
+            [("01-01", "01-01", "02-01"), ("06-10", "01-01", "07-01"), ("07-05", "07-01", "")],
+            "2099-08-01",
+        ),
+        (
+            "TRIAL",
+            [("01-01", "01-01", "01-08"), ("01-02", "01-01", "01-08"), ("01-10", "01-08", "")],
+            "2099-01-15",
+        ),
+    ] {
+        let shop = Seller::start(Processor::PayPal, "").await;
+        for (changed, paid, due) in steps {
+            let billing = json!({
+                "last_payment": {"time": at(paid)}, "next_billing_time": (!due.is_empty()).then(|| at(due)),
+                "cycle_executions": [{"tenure_type": tenure, "cycles_completed": 1}],
+            });
+            let status = if due.is_empty() { "CANCELLED" } else { "ACTIVE" };
+            let subscription = json!({"id": "I-1", "status": status, "plan_id": "P-1", "custom_id": "42", "status_update_time": at(changed), "billing_info": billing});
+            shop.hear(&[&paypal("BILLING.SUBSCRIPTION.UPDATED", changed, subscription)]).await;
+        }
+        shop.check(GRANTS, &format!("subscription|leaving|{until}|f")).await;
+    }
+}
+
+fn razorpay(name: &str, entities: &[(&str, &Value)]) -> Value {
+    let payload =
+        Value::from_iter(entities.iter().map(|(kind, entity)| (*kind, json!({"entity": entity}))));
+    json!({"event": name, "created_at": EPOCH, "contains": Vec::from_iter(entities.iter().map(|one| one.0)), "payload": payload})
+}
+
+#[tokio::test]
+async fn what_a_razorpay_buyer_owns_is_said_by_the_order_the_link_or_the_invoice() {
+    let shop = Seller::start(Processor::Razorpay, "").await;
+    for (id, kind, status) in [("1", "order", "paid"), ("2", "payment_link", "partially_paid")] {
+        let notes =
+            |product: &str| json!({"user_id": "42", "product_id": format!("{product}_{id}")});
+        let payment = json!({"id": format!("pay_{id}"), "status": "captured", "amount": 100, "currency": "INR", "order_id": format!("order_{id}"), "notes": notes("pro")});
+        let holder =
+            json!({"id": format!("{kind}_{id}"), "status": status, "notes": notes("basic")});
+        let told = razorpay(&format!("{kind}.{status}"), &[(kind, &holder), ("payment", &payment)]);
+        shop.hear(&[&razorpay("payment.captured", &[("payment", &payment)]), &told]).await;
+    }
+    let lines = json!([{"item_id": "item_3", "type": "invoice", "gross_amount": 100}]);
+    let invoice = json!({"id": "inv_3", "status": "paid", "amount": 100, "currency": "INR", "notes": {"user_id": "42"}, "line_items": lines});
+    shop.hear(&[&razorpay("invoice.paid", &[("invoice", &invoice)])]).await;
+    for _ in 0..2 {
+        shop.check(
+            "SELECT product_id, state FROM grants ORDER BY 1",
+            "basic_1|owned\nbasic_2|pending\nitem_3|owned",
+        )
+        .await;
+        shop.run(&["rebuild"]).await.success();
+    }
+}
+
+#[tokio::test]
+async fn a_square_invoice_that_is_first_seen_partly_refunded_was_bought() {
+    let shop = Seller::start(Processor::Square, "").await;
+    let money = json!({"amount": 900, "currency": "USD"});
+    let request = json!({"computed_amount_money": money, "total_completed_amount_money": money});
+    let invoice = json!({"id": "inv_1", "order_id": "o_1", "status": "PARTIALLY_REFUNDED", "version": 3, "updated_at": "2026-01-01T00:00:00Z", "payment_requests": [request]});
+    let data = json!({"type": "invoice", "id": "inv_1", "object": {"invoice": invoice}});
+    shop.hear(&[&json!({"event_id": "1", "type": "invoice.refunded", "created_at": "2026-01-01T00:00:00Z", "data": data})]).await;
+    shop.check("SELECT id FROM checkouts", "o_1").await;
+}
+
+#[tokio::test]
+async fn polars_credit_for_a_downgrade_moves_no_money() {
+    let (shop, at) = (Seller::start(Processor::Polar, "").await, "2026-01-01T00:00:00Z");
+    let order = json!({"id": "o_1", "status": "paid", "paid": true, "currency": "usd", "total_amount": -9000, "tax_amount": -900,
+        "due_amount": 0, "billing_reason": "subscription_update", "created_at": at, "modified_at": at});
+    shop.hear(&[&json!({"type": "order.paid", "timestamp": at, "data": order})]).await;
+    shop.check("SELECT amount_captured, uncertain FROM payments", "0|f").await;
+    shop.check(TOTALS, "").await;
 }
 
 #[tokio::test]

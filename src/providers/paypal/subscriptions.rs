@@ -12,6 +12,10 @@ const PAID_AT: &str = "paid_at";
 const DUE_AT: &str = "due_at";
 /// Before a plan's id: the longest time that has been seen from a regular payment to the next date.
 const GAP: &str = "gap:";
+/// The same during a trial.
+const TRIAL_GAP: &str = "trial_gap";
+/// Whether its trial is over, and the last payment that was known then.
+const TRIAL: &str = "trial";
 /// Before its time, each payment that failed.
 const FAILED: &str = "failed:";
 /// PayPal bills at 10:00 UTC, so a payment within this of a due date is the one that was due.
@@ -52,6 +56,12 @@ pub fn read(resource: &Value, event_type: &str, own: &mut Snapshot) {
     };
     let is_on_trial = completed("TRIAL").is_some() && completed("REGULAR").unwrap_or(0) == 0;
 
+    // After a suspension, the next date lies several periods after the last payment.
+    let has_skipped = resource
+        .time("status_update_time")
+        .zip(paid_at)
+        .is_some_and(|(changed, paid)| changed > paid + BILLING_SLACK);
+
     for (name, time) in [(PAID_AT, paid_at), (DUE_AT, due_at)] {
         time.into_iter().for_each(|time| state.facts.note(name, [time.timestamp()]));
     }
@@ -61,11 +71,18 @@ pub fn read(resource: &Value, event_type: &str, own: &mut Snapshot) {
     if let Some(gap) = due_at
         .zip(paid_at)
         .map(|(due, paid)| due - paid)
-        .filter(|gap| *gap > BILLING_SLACK && !is_on_trial)
+        .filter(|gap| *gap > BILLING_SLACK && !is_on_trial && !has_skipped)
     {
         state
             .facts
             .note(format!("{GAP}{}", plan_id.as_deref().unwrap_or_default()), [gap.num_seconds()]);
+    }
+    if let Some((due, paid)) = due_at.zip(paid_at).filter(|_| is_on_trial) {
+        state.facts.note(TRIAL_GAP, [(due - paid).num_seconds()]);
+    }
+    // Of two counts the larger stays, so one regular cycle ends the trial for good.
+    if completed("TRIAL").is_some() {
+        state.facts.note(TRIAL, [i64::from(!is_on_trial), paid_at.map_or(0, |at| at.timestamp())]);
     }
     state.reference = resource.text("custom_id");
     state.trial_end = due_at.filter(|_| is_on_trial);
@@ -92,7 +109,16 @@ pub fn fold(state: &mut State) {
     state.failing_since = failed_at.and_then(|at| Timestamp::from_timestamp(at, 0));
 
     let plan_id = state.items.first().and_then(|item| item.price_id.as_deref()).unwrap_or_default();
-    let gap = state.facts.get(&format!("{GAP}{plan_id}"));
+    let was_trial_payment = paid_at.is_some_and(|paid| {
+        state.facts.get(TRIAL).is_some_and(|[is_over, at]| {
+            is_over == 0 && paid.timestamp() <= at + BILLING_SLACK.num_seconds()
+        })
+    });
+    let gap = state.facts.get(&if was_trial_payment {
+        TRIAL_GAP.into()
+    } else {
+        format!("{GAP}{plan_id}")
+    });
     let period_end = match (paid_at, due_at) {
         (Some(paid), _) if due_at <= Some(paid + BILLING_SLACK) => {
             gap.and_then(|[gap]| one_period_after(paid, gap))
@@ -107,8 +133,10 @@ pub fn fold(state: &mut State) {
         .and_then(|paid| paid.checked_add_months(Months::new(1)))
         .filter(|_| period_end.is_none());
     state.paid_until = period_end.or(guess).filter(|_| has_stopped);
-    state.lacks_interval = has_stopped && guess.is_some();
-    state.unclear = state.status.is_none();
+    // The plan's interval is not the trial's, so nothing can settle that guess.
+    let is_guessed = has_stopped && guess.is_some();
+    state.lacks_interval = is_guessed && !was_trial_payment;
+    state.unclear = state.status.is_none() || is_guessed && was_trial_payment;
 }
 
 /// A gap is a whole number of months or of days, give or take the hour of billing.

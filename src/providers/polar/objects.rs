@@ -89,7 +89,8 @@ fn subscription(object: &Value, state: &mut State) {
 
 /// An order is also an invoice and a payment.
 fn order(object: &Value, order: &Snapshot) -> Result<[Snapshot; 2], Unreadable> {
-    let total = object.unsigned_amount("total_amount")?;
+    // A downgrade's total is below zero. It goes to the customer's balance, and no money moves.
+    let total = object.amount("total_amount")?;
     // The customer's balance may cover some of it.
     let applied = object.amount("applied_balance_amount")?.unwrap_or(0);
     let due = object.unsigned_amount("due_amount")?.or(total.map(|total| (total + applied).max(0)));
@@ -127,7 +128,7 @@ fn order(object: &Value, order: &Snapshot) -> Result<[Snapshot; 2], Unreadable> 
     let has_fee =
         object.currency("platform_fee_currency").is_some_and(|own| Some(own) == common.currency);
     let tax = object["tax_amount"].as_i64().zip(total).zip(due).map(|((tax, total), due)| {
-        (i128::from(tax) * i128::from(due.min(total)) / i128::from(total.max(1))) as i64
+        (i128::from(tax) * i128::from(due.min(total.max(0))) / i128::from(total.max(1))) as i64
     });
     let costs = Costs {
         of: due.unwrap_or(0),

@@ -117,6 +117,7 @@ impl Rules for Razorpay {
             (Kind::Subscription, "paused") => Standing::Suspended,
             (Kind::Subscription, _) => Standing::Ended,
             (Kind::Checkout, "paid") => Standing::Paid,
+            (Kind::Checkout, "open") => Standing::Pending,
             (Kind::Invoice, "paid") if !state.lines.is_empty() => Standing::Paid,
             (Kind::Dispute, "open" | "under_review") if is_chargeback => Standing::Disputed,
             (Kind::Dispute, "lost") => Standing::Disputed,

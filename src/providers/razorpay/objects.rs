@@ -84,16 +84,16 @@ fn invoice(entity: &Value, own: &mut Snapshot) -> Result<(), Unreadable> {
     state.subscription_id = entity.id("subscription_id");
     (state.amount_due, state.amount_paid) =
         (entity.unsigned_amount("amount")?, entity.unsigned_amount("amount_paid")?);
-    // An event may leave `subscription_id` out, so only a null one says that there is none.
-    if entity.get("subscription_id").is_some_and(Value::is_null) {
+    // An event may leave `subscription_id` out, but a subscription's invoice has a line for its plan.
+    let items = entity.list("line_items");
+    if state.subscription_id.is_none() && items.iter().all(|item| item["type"] != "plan") {
         let line = |item: &Value| Line {
             product_id: item.id("item_id"),
             quantity: item["quantity"].as_i64(),
             amount: item["gross_amount"].as_i64(),
             ..Line::default()
         };
-        let items = entity.list("line_items").iter().filter(|item| item["type"] != "plan");
-        state.lines = items.map(line).collect();
+        state.lines = items.iter().map(line).collect();
     }
     own.captured_at = entity.time("paid_at");
     Ok(())
@@ -166,9 +166,18 @@ fn checkout(payment: &Snapshot, holders_of_notes: [&Value; 2]) -> Option<Snapsho
         product_id,
         ..State::default()
     };
-    (state.status, state.mode) = (Some("paid".into()), Some("payment".into()));
-    let (created_at, captured_at) = (payment.created_at, payment.created_at);
-    Some(Snapshot { created_at, captured_at, ..payment.about_other(Kind::Checkout, id, state) })
+    let statuses =
+        Vec::from_iter(holders_of_notes.iter().filter_map(|holder| holder["status"].as_str()));
+    let is_paid = statuses.iter().all(|status| *status == "paid");
+    (state.status, state.mode) =
+        (Some(if is_paid { "paid" } else { "open" }.into()), Some("payment".into()));
+    let mut checkout = payment.about_other(Kind::Checkout, id, state);
+    (checkout.created_at, checkout.captured_at) = (payment.created_at, payment.created_at);
+    // The order or the link knows better than a payment alone, which has no time, what was sold and whether it is paid in full.
+    if !statuses.is_empty() {
+        checkout.as_of = payment.as_of;
+    }
+    Some(checkout)
 }
 
 /// `amount_deducted` is 0 until it is lost.

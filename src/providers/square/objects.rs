@@ -65,11 +65,11 @@ fn invoice(object: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unrea
     let status = object["status"].as_str().unwrap_or_default();
     own.in_progress =
         matches!(status, "SCHEDULED" | "UNPAID" | "PARTIALLY_PAID" | "PAYMENT_PENDING");
+    let is_paid = matches!(status, "PAID" | "REFUNDED")
+        || status == "PARTIALLY_REFUNDED" && own.state.amount_paid >= own.state.amount_due;
     Ok(match own.state.amount_due {
         _ if own.state.subscription_id.is_some() => subscriptions::told_by(own, object),
-        Some(amount) if matches!(status, "PAID" | "REFUNDED") => {
-            checkout(own, INVOICED.into(), amount)
-        }
+        Some(amount) if is_paid => checkout(own, INVOICED.into(), amount),
         _ => None,
     })
 }
