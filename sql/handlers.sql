@@ -1,6 +1,6 @@
 -- SQL handlers: adding, pausing and calling them.
 
--- The name goes through the catalog, so whatever `handlers.function` holds stays a name.
+-- Format 1 calls this. The name goes through the catalog, so whatever `handlers.function` holds stays a name.
 CREATE OR REPLACE FUNCTION tallyhook.run_handler(function text, message jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -8,23 +8,35 @@ BEGIN
 END $$;
 
 -- Calls each function with its message. An event's payload is passed once, however many messages
--- carry it. Whatever a handler sets is undone before the next.
+-- carry it. Each starts with the session's own settings, whatever the caller or a handler has set.
 CREATE OR REPLACE FUNCTION tallyhook.run_handlers(
-    functions text[], heads jsonb[], payload_numbers integer[], payloads jsonb[]
+    functions text[], heads text[], payload_numbers integer[], payloads text[]
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     statement_limit constant text := current_setting('statement_timeout');
     idle_limit constant text := current_setting('idle_in_transaction_session_timeout');
+    call record;
 BEGIN
-    FOR number IN 1 .. cardinality(functions) LOOP
-        PERFORM tallyhook.run_handler(
-            functions[number], heads[number] || jsonb_build_object('payload', payloads[payload_numbers[number]]));
+    RESET ALL;
+    FOR call IN
+        SELECT format('SELECT %s($1)', (function || '(jsonb)')::regprocedure::regproc) AS statement, head, payload_number
+        FROM unnest(functions, heads, payload_numbers) calls(function, head, payload_number)
+    LOOP
+        -- Joining them as `jsonb` would take the payload apart and build it again, twice.
+        EXECUTE call.statement USING
+            (left(call.head, -1) || ',"payload":' || coalesce(payloads[call.payload_number], 'null') || '}')::jsonb;
         RESET SESSION AUTHORIZATION;
         RESET ROLE;
         RESET ALL;
     END LOOP;
     PERFORM set_config('statement_timeout', statement_limit, true),
         set_config('idle_in_transaction_session_timeout', idle_limit, true);
+END $$;
+
+-- They would escape `statement_timeout` at COMMIT.
+CREATE OR REPLACE FUNCTION tallyhook.fire_deferred_triggers() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    SET CONSTRAINTS ALL IMMEDIATE;
 END $$;
 
 -- A cursor over this stays open while Rust handlers run. COMMIT would have to read it, and fails.

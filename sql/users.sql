@@ -125,6 +125,24 @@ BEGIN
     ), claim.user_id);
 END $$;
 
+-- For each object's key, what its description takes from other rows. It is volatile, so that it
+-- sees what the calling statement has written.
+CREATE OR REPLACE FUNCTION tallyhook.joined_columns(keys json) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT json_agg(json_build_array(k, coalesce(joined.columns, '{}')
+            || jsonb_build_object('user_id', tallyhook.user_of(k.source, k.account, k.livemode, k.kind, k.id))))
+        FROM json_to_recordset(keys) AS k(source text, account text, livemode boolean, kind text, id text) LEFT JOIN LATERAL (
+            SELECT jsonb_build_object('amount_refunded', amount_refunded, 'invoice_id', invoice_id) AS columns
+            FROM tallyhook.payments
+            WHERE k.kind = 'payment' AND (id, source, coalesce(account, ''), livemode) = (k.id, k.source, k.account, k.livemode)
+            UNION ALL
+            SELECT jsonb_build_object('payment_id', payment_id) FROM tallyhook.checkouts
+            WHERE k.kind = 'checkout' AND (id, source, coalesce(account, ''), livemode) = (k.id, k.source, k.account, k.livemode)
+            OFFSET 0 -- Keeps this an index look-up per object.
+        ) joined ON true);
+END $$;
+
 CREATE OR REPLACE FUNCTION tallyhook.checked_link_kind(source text, id text, kind text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN

@@ -6,7 +6,7 @@ use sqlx::{Connection, PgConnection};
 use tallyhook::internal::{Generator, Processor};
 
 use crate::client::{self, CONNECTIONS, quantile};
-use crate::stand::{PROGRAM, Stand};
+use crate::stand::Stand;
 use crate::{Bench, ROUNDS};
 
 const EVENTS: usize = 30_000;
@@ -94,18 +94,10 @@ impl Bench {
         }
     }
 
-    /// `BENCH_BASELINE` names another build, to be measured in turns with this one.
     pub async fn announcing(&mut self) {
-        let baseline = std::env::var("BENCH_BASELINE").ok();
-        let runs = [
-            ("The baseline", baseline.as_deref(), false),
-            ("No plans", Some(PROGRAM), false),
-            ("Plans and a consumer", Some(PROGRAM), true),
-        ];
-        for (name, program, is_announcing) in runs {
-            let Some(program) = program else { continue };
+        for (name, is_announcing) in [("No plans", false), ("Plans and a consumer", true)] {
             let mut stand = Stand::new(&self.postgres).await;
-            stand.serve_with(program, "all").await;
+            stand.serve("all").await;
             if is_announcing {
                 stand.run(&format!("{PLANS}; {CONSUMER}")).await;
             }

@@ -1,10 +1,11 @@
-//! `cargo bench` runs every part, and `cargo bench -- PART…` some. docs/performance.md has the method.
+//! `cargo bench` gives the headline figures, and `cargo bench -- PART…` others. docs/performance.md has the method.
 
 mod access;
 mod books;
 mod ceiling;
 mod client;
 mod consumers;
+mod distance;
 mod rates;
 mod report;
 mod scale;
@@ -13,86 +14,77 @@ mod traffic;
 
 use tallyhook::internal::Postgres;
 
-const PARTS: [&str; 13] = [
-    "peer",
-    "rates",
-    "latency",
-    "variations",
-    "ceiling",
-    "announcing",
-    "users",
-    "consumers",
-    "second_chances",
-    "books",
-    "history",
-    "backlog",
-    "snapshot",
-];
+/// `peer` adds the peer to the other parts.
+const HEADLINE: [&str; 7] =
+    ["peer", "end_to_end", "ingest", "handler", "replicas", "distance", "latency"];
+/// These and the headline take turns, round by round, so that a machine's moods hit all alike.
+const SHORT: [&str; 3] = ["variations", "ceiling", "announcing"];
+const LONG: [&str; 7] =
+    ["users", "consumers", "second_chances", "books", "history", "backlog", "snapshot"];
 const ROUNDS: usize = 5;
 
 pub struct Bench {
     postgres: Postgres,
     traffic: traffic::Traffic,
     report: report::Report,
+    has_peer: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let chosen: Vec<String> =
-        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    assert!(chosen.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
-    let wanted = |part: &str| chosen.is_empty() || chosen.iter().any(|one| one == part);
-    let peer = wanted("peer");
-    if peer {
-        let installed = std::process::Command::new("npm")
-            .args(["ci", "--silent"])
-            .current_dir(stand::PEER)
-            .status();
-        assert!(installed.is_ok_and(|status| status.success()), "the peer needs Node.js and npm");
+    let parts = [&HEADLINE[..], &SHORT, &LONG].concat();
+    let mut chosen = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    assert!(chosen.iter().all(|part| parts.contains(&&**part)), "the parts are {parts:?}");
+    if chosen.is_empty() {
+        chosen = HEADLINE.map(String::from).into();
+    }
+    let has_peer = chosen.iter().any(|part| part == "peer");
+    if has_peer {
+        stand::install_peer();
     }
 
     let (postgres, traffic) = (stand::postgres().await, traffic::Traffic::new());
-    let mut bench = Bench { postgres, traffic, report: report::Report::default() };
+    let mut bench = Bench { postgres, traffic, report: report::Report::default(), has_peer };
     bench.report.add("Mean body, bytes", bench.traffic.mean_bytes() as f64);
-    for part in ["rates", "latency", "variations", "ceiling", "announcing"]
-        .into_iter()
-        .filter(|part| wanted(part))
-    {
-        for _ in 0..ROUNDS {
-            match part {
-                "rates" => bench.rates(peer).await,
-                "latency" => bench.latency(peer).await,
-                "variations" => bench.variations(peer).await,
-                "announcing" => bench.announcing().await,
-                _ => bench.ceiling().await,
-            }
-        }
-    }
-    for part in ["users", "consumers", "second_chances", "books", "history", "backlog", "snapshot"]
-        .into_iter()
-        .filter(|part| wanted(part))
-    {
-        match part {
-            "users" => bench.look_ups().await,
-            "consumers" => bench.consumers().await,
-            "second_chances" => bench.second_chances().await,
-            "books" => bench.books().await,
-            "history" => bench.history().await,
-            "backlog" => bench.backlog().await,
-            _ => bench.snapshot().await,
-        }
+    let (long, short): (Vec<_>, Vec<_>) = chosen.iter().partition(|part| LONG.contains(&&***part));
+    let rounds = std::env::var("BENCH_ROUNDS").map_or(ROUNDS, |text| text.parse().unwrap());
+    for part in short.repeat(rounds).into_iter().chain(long) {
+        bench.run(part).await;
     }
 
-    let [theirs, ours, limit] = ["#b45309", "#2563eb", "#9ca3af"];
+    let [theirs, ours] = ["#b45309", "#2563eb"];
     let plot = bench.report.plot(&[
         (rates::PEER, theirs),
         (rates::WITH_HANDLER, ours),
         (rates::END_TO_END, ours),
-        (ceiling::PIPELINE, limit),
         (rates::INGEST, ours),
-        (ceiling::INSERTS, limit),
     ]);
     let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/speed.svg");
     std::fs::write(file, plot).unwrap();
     println!("{}\nThe plot is in {file}", bench.report.table());
+}
+
+impl Bench {
+    async fn run(&mut self, part: &str) {
+        match part {
+            "peer" => self.peer().await,
+            "end_to_end" => self.end_to_end().await,
+            "ingest" => self.ingest().await,
+            "handler" => self.with_handler().await,
+            "replicas" => self.replicas().await,
+            "distance" => self.distance().await,
+            "latency" => self.latency().await,
+            "variations" => self.variations().await,
+            "ceiling" => self.ceiling().await,
+            "announcing" => self.announcing().await,
+            "users" => self.look_ups().await,
+            "consumers" => self.consumers().await,
+            "second_chances" => self.second_chances().await,
+            "books" => self.books().await,
+            "history" => self.history().await,
+            "backlog" => self.backlog().await,
+            "snapshot" => self.snapshot().await,
+            _ => unreachable!("the parts were checked"),
+        }
+    }
 }

@@ -11,11 +11,14 @@ pub const END_TO_END: &str = "End to end, events/s";
 pub const WITH_HANDLER: &str = "End to end with a handler, events/s";
 pub const INGEST: &str = "Acknowledged, ingest only, events/s";
 
-const EVENTS: usize = 30_000;
+pub const EVENTS: usize = 30_000;
+/// About as many seconds of work as ours.
+pub const PEER_EVENTS: usize = 10_000;
 /// Sent first and not timed, so that Node has compiled its code and the pools are full.
 const WARM_UP: usize = 2000;
-const PACED_SECONDS: f64 = 10.0;
-const HANDLER: &str = "
+const BURST: usize = 8;
+const PACED_SECONDS: f64 = 4.0;
+pub const HANDLER: &str = "
     CREATE TABLE handled (event_id text, type text);
     CREATE FUNCTION note(message jsonb) RETURNS void LANGUAGE plpgsql AS
     $$ BEGIN INSERT INTO handled VALUES (message ->> 'event_id', message ->> 'type'); END $$;
@@ -28,6 +31,11 @@ impl Bench {
     async fn stand(&mut self, before: &str, roles: &[&str]) -> Stand {
         let mut stand = Stand::new(&self.postgres).await;
         stand.run(before).await;
+        self.warm(&mut stand, roles).await;
+        stand
+    }
+
+    pub async fn warm(&mut self, stand: &mut Stand, roles: &[&str]) {
         for role in roles {
             match *role {
                 "peer" => stand.serve_peer().await,
@@ -39,28 +47,26 @@ impl Bench {
         if roles.contains(&"all") {
             stand.drain().await;
         }
-        stand
     }
 
     /// Answers a second. The peer answers when its work is done.
-    async fn answered(&mut self, stand: &Stand, connections: usize, count: usize) -> f64 {
+    pub async fn answered(&mut self, stand: &Stand, connections: usize, count: usize) -> f64 {
         let (requests, started) = (self.traffic.take(count), Instant::now());
         client::send(&stand.addresses(), connections, None, requests.iter()).await;
         count as f64 / started.elapsed().as_secs_f64()
     }
 
-    pub async fn rates(&mut self, peer: bool) {
-        let mut peer_objects = None;
-        if peer {
-            let mut stand = self.stand("", &["peer"]).await;
-            let rate = self.answered(&stand, CONNECTIONS, EVENTS).await;
-            self.report.add(PEER, rate);
-            self.report.add("Peer, memory under load, MB", stand.megabytes("VmHWM"));
-            let rows = "SELECT count(*) FROM (SELECT id FROM stripe.subscriptions
-                UNION ALL SELECT id FROM stripe.invoices UNION ALL SELECT id FROM stripe.charges) objects";
-            peer_objects = Some(stand.number(rows).await as usize);
-        }
+    pub async fn peer(&mut self) {
+        let mut stand = self.stand("", &["peer"]).await;
+        let rate = self.answered(&stand, CONNECTIONS, PEER_EVENTS).await;
+        self.report.add(PEER, rate);
+        self.report.add("Peer, memory under load, MB", stand.megabytes("VmHWM"));
+        let objects = "(SELECT id FROM stripe.subscriptions
+            UNION ALL SELECT id FROM stripe.invoices UNION ALL SELECT id FROM stripe.charges) objects";
+        stand.confirm(objects, self.traffic.objects_made()).await;
+    }
 
+    pub async fn end_to_end(&mut self) {
         let mut stand = self.stand("", &["all"]).await;
         let sizes = ["pg_database_size('bench')", "pg_current_wal_lsn() - '0/0'"];
         let before = [stand.number(sizes[0]).await, stand.number(sizes[1]).await];
@@ -70,27 +76,39 @@ impl Bench {
         }
         self.report.add("Memory under load, MB", stand.megabytes("VmHWM"));
         stand.confirm("tallyhook.processed_events", WARM_UP + EVENTS).await;
-        if let Some(objects) = peer_objects {
-            stand.confirm("tallyhook.objects WHERE kind <> 'refund'", objects).await;
-        }
-        drop(stand);
+        stand
+            .confirm("tallyhook.objects WHERE kind <> 'refund'", self.traffic.objects_made())
+            .await;
+    }
 
+    pub async fn ingest(&mut self) {
         let mut stand = self.stand("", &["ingest"]).await;
         let rate = self.answered(&stand, CONNECTIONS, EVENTS).await;
         self.report.add(INGEST, rate);
         stand.confirm("tallyhook.events", WARM_UP + EVENTS).await;
-        drop(stand);
+    }
 
+    pub async fn with_handler(&mut self) {
         let mut stand = self.stand("", &["all"]).await;
         stand.run(HANDLER).await;
         self.report.add(WITH_HANDLER, stand.end_to_end(&self.traffic.take(EVENTS)).await);
         stand.confirm("handled", EVENTS).await;
     }
 
-    pub async fn latency(&mut self, peer: bool) {
+    /// Each object's events come in a burst, so that both replicas get some of them.
+    pub async fn replicas(&mut self) {
+        for (name, roles) in [("One replica", &["all"][..]), ("Two replicas", &["all"; 2])] {
+            let mut stand = self.stand("", roles).await;
+            let rate = stand.end_to_end(&self.traffic.take_bursts(EVENTS, BURST)).await;
+            self.report.add(&format!("{name}, {BURST} events for each object, events/s"), rate);
+            stand.confirm("tallyhook.processed_events", WARM_UP + EVENTS).await;
+        }
+    }
+
+    pub async fn latency(&mut self) {
         let pace = self.report.median(PEER).unwrap_or(1200.0) / 2.0;
         for (name, role) in [("Peer, acknowledgement", "peer"), ("Acknowledgement", "all")] {
-            if peer || role != "peer" {
+            if self.has_peer || role != "peer" {
                 let stand = self.stand("", &[role]).await;
                 let requests = self.traffic.take((pace * PACED_SECONDS) as usize);
                 let times =
@@ -112,8 +130,8 @@ impl Bench {
         self.report.add("Received to processed p99 at 100/s, ms", stand.number(p99).await * 1000.0);
     }
 
-    pub async fn variations(&mut self, peer: bool) {
-        if peer {
+    pub async fn variations(&mut self) {
+        if self.has_peer {
             for (name, before, connections) in
                 [("one connection", "", 1), ("2 ms commits", SLOW_COMMITS, CONNECTIONS)]
             {
@@ -127,15 +145,9 @@ impl Bench {
         self.report.add("One connection, events/s", rate);
         stand.drain().await;
         drop(stand);
-        for (name, before, roles) in
-            [("2 ms commits", SLOW_COMMITS, &["all"][..]), ("Two replicas", "", &["all"; 2])]
-        {
-            let mut stand = self.stand(before, roles).await;
-            self.report.add(
-                &format!("{name}, events/s"),
-                stand.end_to_end(&self.traffic.take(EVENTS)).await,
-            );
-            stand.confirm("tallyhook.processed_events", WARM_UP + EVENTS).await;
-        }
+        let mut stand = self.stand(SLOW_COMMITS, &["all"]).await;
+        let rate = stand.end_to_end(&self.traffic.take(EVENTS)).await;
+        self.report.add("2 ms commits, events/s", rate);
+        stand.confirm("tallyhook.processed_events", WARM_UP + EVENTS).await;
     }
 }

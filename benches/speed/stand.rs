@@ -12,7 +12,7 @@ use crate::client::{self, CONNECTIONS};
 use crate::traffic::SECRET;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
-pub const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peer");
+const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peer");
 const TOKEN: &str = "the-benchmarks-admin-token";
 
 pub struct Stand {
@@ -23,6 +23,12 @@ pub struct Stand {
 
 pub async fn run(connection: &mut PgConnection, sql: &str) -> Vec<sqlx::postgres::PgRow> {
     sqlx::raw_sql(AssertSqlSafe(sql.to_owned())).fetch_all(connection).await.unwrap()
+}
+
+pub fn install_peer() {
+    let installed =
+        std::process::Command::new("npm").args(["ci", "--silent"]).current_dir(PEER).status();
+    assert!(installed.is_ok_and(|status| status.success()), "the peer needs Node.js and npm");
 }
 
 /// Sized as a small production server would be. Durability is at its defaults.
@@ -50,12 +56,10 @@ impl Stand {
         Self { database: PgConnection::connect(&url).await.unwrap(), url, servers: Vec::new() }
     }
 
+    /// `BENCH_PROGRAM` names another build to measure.
     pub async fn serve(&mut self, role: &str) {
-        self.serve_with(PROGRAM, role).await;
-    }
-
-    pub async fn serve_with(&mut self, program: &str, role: &str) {
-        let mut command = self.command(program, role);
+        let mut command =
+            self.command(&std::env::var("BENCH_PROGRAM").unwrap_or(PROGRAM.into()), role);
         self.servers.push(Replica::start(&mut command).await.unwrap());
     }
 
@@ -113,7 +117,8 @@ impl Stand {
     /// Events a second, from the first request to the last event processed.
     pub async fn end_to_end(&mut self, requests: &[Vec<u8>]) -> f64 {
         let started = Instant::now();
-        client::send(&self.addresses(), CONNECTIONS, None, requests.iter()).await;
+        let connections = CONNECTIONS * self.servers.len();
+        client::send(&self.addresses(), connections, None, requests.iter()).await;
         self.drain().await;
         requests.len() as f64 / started.elapsed().as_secs_f64()
     }

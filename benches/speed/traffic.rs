@@ -1,5 +1,8 @@
 //! An endless supply of distinct, signed requests.
 
+use std::collections::HashSet;
+
+use serde_json::Value;
 use tallyhook::internal::{Generator, Processor, Scheme, scheme, sender};
 
 pub const SECRET: &str = "whsec_benchmark";
@@ -58,6 +61,31 @@ impl Traffic {
         (0..count).map(|_| self.request()).collect()
     }
 
+    /// The same number of requests, in runs of `burst` that each change one new object.
+    pub fn take_bursts(&mut self, count: usize, burst: usize) -> Vec<Vec<u8>> {
+        let mut requests = Vec::new();
+        for (template, object) in self.templates.iter().cycle().zip(0..count / burst) {
+            let mut event: Value = serde_json::from_slice(&template.body).unwrap();
+            event["data"]["object"]["id"] = format!("{}_{object}", object_id(&event)).into();
+            for step in 0..burst {
+                event["id"] = format!("evt_{:x}", fastrand::u128(..)).into();
+                event["created"] = (event["created"].as_i64().unwrap() + 1).into();
+                event["data"]["object"]["metadata"]["step"] = step.to_string().into();
+                requests.push(self.sign(serde_json::to_vec_pretty(&event).unwrap()));
+            }
+        }
+        requests
+    }
+
+    /// How many objects the requests since `rewind` were about.
+    pub fn objects_made(&self) -> usize {
+        let ids =
+            self.templates.iter().map(|one| object_id(&serde_json::from_slice(&one.body).unwrap()));
+        let (ids, lap) = (Vec::from_iter(ids.take(self.made)), self.templates.len());
+        HashSet::<_>::from_iter((0..self.made).map(|number| (number / lap, &ids[number % lap])))
+            .len()
+    }
+
     pub fn request(&mut self) -> Vec<u8> {
         let Template { body, id_ends } = &self.templates[self.made % self.templates.len()];
         let (mut body, lap) = (body.clone(), format!("{:04x}", self.made / self.templates.len()));
@@ -76,6 +104,10 @@ impl Traffic {
         );
         [head.into_bytes(), signed.body].concat()
     }
+}
+
+fn object_id(event: &Value) -> String {
+    event["data"]["object"]["id"].as_str().unwrap().into()
 }
 
 fn template(body: Vec<u8>) -> Template {

@@ -14,7 +14,7 @@ use crate::billing::{Kind, Object};
 use crate::config::DatabaseUrl;
 use crate::server::context::POLL_EVERY;
 use crate::store::access::{self, Answer, MissingPart, Question};
-use crate::store::{self, Plans, Pool, Tx, fetches, joined, state};
+use crate::store::{self, Merged, Plans, Pool, Tx, fetches, joined, state};
 
 pub const TIMEOUT: Duration = Duration::from_secs(2);
 /// A stream of new requests does not make the watcher query faster than this.
@@ -124,7 +124,9 @@ async fn find(tx: &mut Tx<'_>, ids: &[String]) -> store::Result<HashMap<String, 
         })
         .collect();
     let described = rows.iter_mut().map(|seen| (seen.object.key.clone(), &mut seen.description));
-    joined::fill(tx, described.collect()).await?;
+    let (described, mut merged) = (Vec::from_iter(described), Merged::default());
+    joined::ask(&mut merged, &described);
+    joined::fill(&merged.run(tx).await?, described)?;
     // A Paddle transaction, which is its checkout, is stored as an invoice and as a payment.
     let keys = rows.iter().map(|seen| &seen.object.key);
     let orders = Vec::from_iter(

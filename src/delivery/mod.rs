@@ -108,7 +108,8 @@ impl Dispatcher {
             let has_room = in_flight.len() < *concurrency;
             tokio::select! {
                 Some(ended) = in_flight.join_next() => delivered.extend(ended.ok().flatten()),
-                () = self.context.rest_until(queued, POLL_EVERY), if has_room => {}
+                () = queued, if has_room => {}
+                () = self.until_next_poll(), if has_room => {}
             }
             // Those that end within a moment are recorded together.
             let others = async {
@@ -122,6 +123,11 @@ impl Dispatcher {
         if let Err(error) = deliveries::claim(&self.pool, name, raw, &delivered, 0, lease).await {
             warn!(destination = name, %error, "Cannot record deliveries; they will be sent again");
         }
+    }
+
+    async fn until_next_poll(&self) {
+        self.context.rest(POLL_EVERY).await;
+        self.context.until(|pending| pending.for_destinations).await;
     }
 
     /// A failure is recorded here, and a success with the next claim.

@@ -66,10 +66,13 @@ impl Committer {
     ) -> Result<(), Refusal> {
         let bound =
             inbox::bind_transmission(&self.writers.intake.pool, source, transmission_id, body);
-        match timeout(self.timeout, bound).await {
-            Ok(Ok(true)) => Ok(()),
-            Ok(Ok(false)) => Err(Refusal::Signature(Rejection::Reused)),
-            _ => Err(Refusal::Unavailable),
+        match timeout(self.timeout, bound).await.unwrap_or(Err(store::Error::Silent)) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Refusal::Signature(Rejection::Reused)),
+            Err(error) => {
+                self.writers.report_failure(&error, 1);
+                Err(Refusal::Unavailable)
+            }
         }
     }
 
@@ -132,17 +135,19 @@ impl Writers {
                     let half = group.split_off(group.len() / 2);
                     groups.extend([half, group]);
                 }
-                Err(error) => {
-                    self.intake.note_failure();
-                    warn!(%error, requests = group.len(), "Cannot commit; answering 503");
-                }
+                Err(error) => self.report_failure(&error, group.len()),
             }
         }
     }
 
+    fn report_failure(&self, error: &store::Error, requests: usize) {
+        self.intake.note_failure();
+        warn!(%error, requests, "Cannot commit; answering 503");
+    }
+
     async fn insert(&self, group: &[Waiting]) -> store::Result<Vec<usize>> {
         let arrivals: Vec<&Arrival> = group.iter().map(|waiting| &waiting.arrival).collect();
-        let counts = self.intake.commit(&arrivals).await?;
+        let counts = inbox::commit(&self.intake.pool, &arrivals).await?;
         self.context.events_stored.notify_one();
         Ok(counts)
     }

@@ -12,7 +12,7 @@ use crate::billing::{
 use crate::providers::Reader;
 use crate::store::load::{self, LoadKeys, Loaded};
 use crate::store::locks::{self, lock_key};
-use crate::store::{Result, Tx, access, accounts, rebuild, state};
+use crate::store::{Merged, Result, Tx, access, accounts, rebuild, state};
 
 const LOCK_WAIT: Duration = Duration::from_millis(100);
 
@@ -157,7 +157,7 @@ async fn write(
     });
     let ids = targets.iter().map(|target| target.object.key.id.clone());
     let done = Vec::from_iter(ids.filter(|id| !derived.overtaken.contains(id)));
-    let mut writes = Writes::default();
+    let (mut writes, mut posted) = (Writes::default(), Vec::new());
     for Target { mut object, data, snapshot } in targets {
         let stored = mirror.objects.get(&object.key);
         let difference = Difference::between(stored, &object);
@@ -168,8 +168,7 @@ async fn write(
             let event_id =
                 rebuild::event_id(tx, object.guard_state.tied_events.last().copied()).await?;
             let event_id = event_id.as_deref().unwrap_or("rebuild");
-            state::post(tx, &Vec::from_iter(entries.iter().map(|entry| (entry.clone(), event_id))))
-                .await?;
+            posted.extend(entries.iter().map(|entry| (entry.clone(), event_id.to_owned())));
         }
         // Claims and balance entries are written afresh too, and nothing that a rebuild finds is announced.
         let notices = writes.claim(stored, &object);
@@ -191,8 +190,11 @@ async fn write(
         rebuilt.differences.extend(difference);
         rebuilt.entries.extend(entries);
     }
-    state::save(tx, &writes, &loaded.summarised).await?;
-    access::save(tx, &writes, false).await?;
+    let mut merged = Merged::default();
+    state::post(&mut merged, &posted);
+    state::save(&mut merged, &writes, &loaded.summarised);
+    access::save(&mut merged, &writes, false);
+    merged.run(tx).await?;
     rebuild::mark_done(tx, &reader.source, &done).await
 }
 

@@ -32,34 +32,11 @@ impl Comparison<'_> {
             match self.derived.rows.get(key).filter(|derived| self.replaces(derived, row)) {
                 Some(derived) => targets.push(from_events(rules, derived, Some(row))),
                 None => {
-                    let mut target = match self.ids.contains(&key.id) {
+                    let target = match self.ids.contains(&key.id) {
                         true => Some(self.reread(tx, row).await?),
                         false => None,
                     };
-                    // Events that lose to the row may still add to its facts.
-                    let erased = |derived: &&DerivedRow| self.is_erased(key, derived);
-                    if let Some(derived) = self
-                        .derived
-                        .rows
-                        .get(key)
-                        .filter(|one| !erased(one) && !one.object.state.facts.is_empty())
-                    {
-                        let snapshot = Snapshot {
-                            state: derived.object.state.clone(),
-                            ..derived.snapshot.clone()
-                        };
-                        let unchanged = || Target {
-                            object: row.clone(),
-                            data: None,
-                            snapshot: snapshot.clone(),
-                        };
-                        guard::learn(
-                            rules,
-                            &mut target.get_or_insert_with(unchanged).object,
-                            &snapshot,
-                        );
-                    }
-                    targets.extend(target);
+                    targets.extend(self.with_new_facts(row, target));
                 }
             }
         }
@@ -74,6 +51,24 @@ impl Comparison<'_> {
                 .map(|(_, row)| from_events(rules, row, None)),
         );
         Ok(targets)
+    }
+
+    /// Events that lose to the row may still add to its facts.
+    fn with_new_facts(&self, row: &Object, target: Option<Target>) -> Option<Target> {
+        let has_facts = |one: &&DerivedRow| {
+            !self.is_erased(&row.key, one) && !one.object.state.facts.is_empty()
+        };
+        let Some(derived) = self.derived.rows.get(&row.key).filter(has_facts) else {
+            return target;
+        };
+        let snapshot = Snapshot { state: derived.object.state.clone(), ..derived.snapshot.clone() };
+        let mut target = target.unwrap_or_else(|| Target {
+            object: row.clone(),
+            data: None,
+            snapshot: snapshot.clone(),
+        });
+        guard::learn(self.reader.provider.rules(), &mut target.object, &snapshot);
+        Some(target)
     }
 
     /// The events win if they are all that the row was made from, or if they are newer than it.

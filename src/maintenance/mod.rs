@@ -16,6 +16,7 @@ use tracing::warn;
 use crate::config::DatabaseUrl;
 use crate::server::context::{Context, POLL_EVERY};
 use crate::store::counts::{self, Count};
+use crate::store::pending::Pending;
 use crate::store::{
     Plans, Pool, Result, alerts, announcements, deliveries, erasure, recipients, retention,
 };
@@ -58,6 +59,19 @@ enum Job {
     NotifyQueues,
     ClearTheWay,
     Alerts,
+}
+
+impl Job {
+    fn may_have_work(self, pending: &Pending) -> bool {
+        match self {
+            Self::RepeatErasures => pending.erasures,
+            Self::NotifyQueues => pending.for_queues,
+            Self::ClearTheWay => {
+                pending.for_handlers || pending.for_queues || pending.for_destinations
+            }
+            _ => true,
+        }
+    }
 }
 
 impl Maintenance {
@@ -113,7 +127,9 @@ impl Maintenance {
             if let Some(error) = passed.err().filter(|error| !error.is_transient()) {
                 warn!(?job, %error, "Maintenance failed; the next pass will retry");
             }
-            if !self.context.rest(period).await {
+            if !(self.context.rest(period).await
+                && self.context.until(|pending| job.may_have_work(pending)).await)
+            {
                 return;
             }
         }

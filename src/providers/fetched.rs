@@ -4,10 +4,23 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use super::api::Listing;
 use crate::billing::{Kind, Line, Snapshot, State, Timestamp};
 use crate::http::api_client::{ApiClient, Dated};
 use crate::payload::fields::{Fields, compact};
 use crate::signature::Options;
+
+/// Before a kind, it names the listing of only its recent objects.
+pub const RECENT_PREFIX: &str = "recent ";
+
+/// The listings of these kinds for a sweep. Payments and refunds are too many to list whole each time.
+pub fn with_recent_money(kinds: &[&str]) -> Vec<Listing> {
+    let listing = |&kind: &&str| match kind {
+        "payment" | "refund" => format!("{RECENT_PREFIX}{kind}"),
+        _ => kind.into(),
+    };
+    kinds.iter().map(listing).collect()
+}
 
 /// An object that does not say what kind it is, as it is stored in a `fetched` event.
 pub fn labelled(kind: &str, id: Option<String>, data: Value) -> Value {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::server::metrics::Metrics;
+use crate::store::pending::Pending;
 
 /// How often an idle stage looks for work that another replica has made.
 pub const POLL_EVERY: Duration = Duration::from_millis(100);
@@ -19,6 +20,7 @@ pub struct Context {
     /// These wake-ups only cut the delay. Polling finds the same work.
     pub events_stored: Notify,
     pub deliveries_queued: Notify,
+    pub pending: watch::Sender<Pending>,
     /// Still serving, but no longer ready.
     pub draining: CancellationToken,
     /// Finishing the work in hand.
@@ -32,6 +34,7 @@ impl Context {
             config,
             events_stored: Notify::new(),
             deliveries_queued: Notify::new(),
+            pending: watch::Sender::new(Pending::UNKNOWN),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
         }
@@ -44,6 +47,14 @@ impl Context {
     /// Returns false if the process began to stop instead.
     pub async fn rest(&self, period: Duration) -> bool {
         self.stopping.run_until_cancelled(tokio::time::sleep(period)).await.is_some()
+    }
+
+    /// Waits until there may be some kind of work. Returns false if the process began to stop instead.
+    pub async fn until(&self, has_work: impl Fn(&Pending) -> bool) -> bool {
+        self.stopping
+            .run_until_cancelled(self.pending.subscribe().wait_for(has_work))
+            .await
+            .is_some()
     }
 
     /// Rests for `period`, or until `wake_up` comes.

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use aws_lc_rs::hmac;
 use axum::http::HeaderMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::{Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
 /// What a scheme is built from. Each takes the parts that it needs.
@@ -98,12 +97,16 @@ pub enum Algorithm {
 
 pub struct Keys {
     algorithm: Algorithm,
-    keys: Vec<Vec<u8>>,
+    keys: Vec<hmac::Key>,
 }
 
 impl Keys {
     pub fn new(algorithm: Algorithm, keys: Vec<Vec<u8>>) -> Self {
-        Self { algorithm, keys }
+        let hash = match algorithm {
+            Algorithm::Sha512Hex => hmac::HMAC_SHA512,
+            _ => hmac::HMAC_SHA256,
+        };
+        Self { algorithm, keys: keys.iter().map(|key| hmac::Key::new(hash, key)).collect() }
     }
 
     /// Keys that are the secrets' own text.
@@ -120,7 +123,7 @@ impl Keys {
             Algorithm::Sha256Base64 => STANDARD.encode(mac),
             _ => hex::encode(mac),
         };
-        self.keys.iter().map(|key| encode(self.mac(key, parts))).collect()
+        self.keys.iter().map(|key| encode(mac(key, parts))).collect()
     }
 
     /// Passes if any of `signatures` was made with any of the keys.
@@ -130,24 +133,18 @@ impl Keys {
             _ => hex::decode(signature).ok(),
         };
         let offered: Vec<Vec<u8>> = signatures.iter().filter_map(decode).collect();
-        let made_with = |key: &Vec<u8>| {
-            let expected = self.mac(key, parts);
-            offered.iter().any(|signature| expected.ct_eq(signature).into())
+        let made_with = |key| {
+            let expected = mac(key, parts);
+            offered.iter().any(|signature| expected.as_ref().ct_eq(signature).into())
         };
         if self.keys.iter().any(made_with) { Ok(()) } else { Err(Rejection::Mismatch) }
     }
+}
 
-    fn mac(&self, key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
-        fn run<M: Mac + KeyInit>(key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
-            let mut mac = M::new_from_slice(key).expect("HMAC takes a key of any length");
-            parts.iter().for_each(|part| mac.update(part));
-            mac.finalize().into_bytes().to_vec()
-        }
-        match self.algorithm {
-            Algorithm::Sha512Hex => run::<Hmac<Sha512>>(key, parts),
-            _ => run::<Hmac<Sha256>>(key, parts),
-        }
-    }
+fn mac(key: &hmac::Key, parts: &[&[u8]]) -> hmac::Tag {
+    let mut context = hmac::Context::with_key(key);
+    parts.iter().for_each(|part| context.update(part));
+    context.sign()
 }
 
 pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<&'a str, Rejection> {

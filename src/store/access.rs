@@ -5,72 +5,72 @@ use serde_json::{Value, json};
 use sqlx::query;
 use sqlx::types::Json;
 
-use super::rows::row;
-use super::{Result, Tx};
+use super::rows::{json_text, row};
+use super::{Merged, Result, Tx};
 use crate::billing::{Claim, Key, Writes};
 
-pub(super) const DROP_CLAIMS: &str = "
-    DELETE FROM tallyhook.user_claims WHERE ctid = ANY (ARRAY(
-        SELECT c.ctid
-        FROM jsonb_to_recordset($1) AS o(id text, source text, account text, livemode boolean, kind text), LATERAL (
-            SELECT ctid, * FROM tallyhook.user_claims WHERE id = o.id AND kind = o.kind AND checkout_id = '' AND key <> 'link'
-            UNION ALL
-            SELECT ctid, * FROM tallyhook.user_claims WHERE nullif(checkout_id, '') = o.id
-            OFFSET 0
-        ) c
-        WHERE (c.source, c.account, c.livemode) = (o.source, o.account, o.livemode)))";
-
-/// A sighting is written again by a rebuild, which may read its event better.
-const ADD: &str = "
-    WITH claimed AS (
+/// Counting the old claims has them deleted before the new ones go in.
+pub(super) const REPLACE_CLAIMS: &str = "
+    unclaimed AS (
+        DELETE FROM tallyhook.user_claims WHERE ctid = ANY (ARRAY(
+            SELECT c.ctid
+            FROM json_to_recordset($1::text::json) AS o(id text, source text, account text, livemode boolean, kind text), LATERAL (
+                SELECT ctid, * FROM tallyhook.user_claims WHERE id = o.id AND kind = o.kind AND checkout_id = '' AND key <> 'link'
+                UNION ALL
+                SELECT ctid, * FROM tallyhook.user_claims WHERE nullif(checkout_id, '') = o.id
+                OFFSET 0
+            ) c
+            WHERE (c.source, c.account, c.livemode) = (o.source, o.account, o.livemode)))
+        RETURNING 1
+    ), claimed AS (
         INSERT INTO tallyhook.user_claims
         SELECT c.id, o.source, c.kind, c.key, c.checkout_id, o.account, o.livemode, c.user_id
-        FROM json_to_recordset($1::json) AS o(source text, account text, livemode boolean, claims json),
+        FROM json_to_recordset($1::text::json) AS o(source text, account text, livemode boolean, claims json),
             json_to_recordset(claims) AS c(id text, kind text, key text, checkout_id text, user_id text)
-        ON CONFLICT DO NOTHING
-    ), sighted AS (
-        INSERT INTO tallyhook.sightings AS s
-        SELECT DISTINCT ON (id, at, event_row, source) * FROM json_to_recordset($2::json) AS new(id text, at timestamptz, event_row bigint, source text, account text,
-            livemode boolean, terms jsonb, standing text, period_end timestamptz, is_first boolean, serial text,
-            previous_terms jsonb, previous_standing text)
-        WHERE event_row <> 0 OR NOT EXISTS (
-            SELECT FROM tallyhook.sightings WHERE (subscription_id, at, source) = (new.id, new.at, new.source) OFFSET 0)
-        ON CONFLICT (subscription_id, at, event_row, source) DO UPDATE SET account = excluded.account, terms = excluded.terms,
-            standing = excluded.standing, period_end = excluded.period_end,
-            previous_terms = excluded.previous_terms, previous_standing = excluded.previous_standing
-        WHERE (s.terms, s.standing, s.account) IS DISTINCT FROM (excluded.terms, excluded.standing, excluded.account)
-    )
+        WHERE (SELECT count(*) FROM unclaimed) >= 0
+        ON CONFLICT DO NOTHING RETURNING 1
+    )";
+
+/// A sighting is written again by a rebuild, which may read its event better.
+const SIGHT: &str = "sighted AS (
+    INSERT INTO tallyhook.sightings AS s
+    SELECT DISTINCT ON (id, at, event_row, source) * FROM json_to_recordset($1::json) AS new(id text, at timestamptz,
+        event_row bigint, source text, account text, livemode boolean, terms jsonb, standing text, period_end timestamptz,
+        is_first boolean, serial text, previous_terms jsonb, previous_standing text)
+    WHERE event_row <> 0 OR NOT EXISTS (
+        SELECT FROM tallyhook.sightings WHERE (subscription_id, at, source) = (new.id, new.at, new.source) OFFSET 0)
+    ON CONFLICT (subscription_id, at, event_row, source) DO UPDATE SET account = excluded.account, terms = excluded.terms,
+        standing = excluded.standing, period_end = excluded.period_end,
+        previous_terms = excluded.previous_terms, previous_standing = excluded.previous_standing
+    WHERE (s.terms, s.standing, s.account) IS DISTINCT FROM (excluded.terms, excluded.standing, excluded.account))";
+
+const NOTE: &str = "noticed AS (
     INSERT INTO tallyhook.notices (silent, source, kind, id, became_paid, origin, event_id, occurred_at)
     SELECT origin IS NULL, source, kind, id, became_paid, coalesce(origin, 'fetched'), coalesce(event_id, ''),
         coalesce(occurred_at, now())
-    FROM json_to_recordset($3::json)
+    FROM json_to_recordset($1::json)
         AS n(source text, kind text, id text, became_paid boolean, origin text, event_id text, occurred_at timestamptz)
-    WHERE $4 OR (SELECT announcing FROM tallyhook.stored_policy WHERE only_row)";
+    WHERE $2 OR (SELECT announcing FROM tallyhook.stored_policy WHERE only_row))";
 
 /// `announcing` says that this replica wants announcements, even if the database does not know yet.
-pub async fn save(tx: &mut Tx<'_>, writes: &Writes, announcing: bool) -> Result<()> {
+pub fn save(merged: &mut Merged, writes: &Writes, announcing: bool) {
     let Writes { claims, sightings, notices, .. } = writes;
-    let replaced = claims.keys().map(|key| {
-        json!({
-            "id": key.id, "source": key.source, "account": key.account, "livemode": key.livemode,
-            "kind": Claim::kind_for(&key.kind),
-        })
-    });
-    tx.execute_for(DROP_CLAIMS, &Vec::from_iter(replaced)).await?;
-    if claims.is_empty() && sightings.is_empty() && notices.is_empty() {
-        return Ok(());
+    if !claims.is_empty() {
+        let replaced = claims.iter().map(|(key, claims)| {
+            json!({
+                "id": key.id, "source": key.source, "account": key.account, "livemode": key.livemode,
+                "kind": Claim::kind_for(&key.kind), "claims": claims,
+            })
+        });
+        merged.with(REPLACE_CLAIMS).bind(json_text(&Vec::from_iter(replaced)));
+        merged.select("(SELECT count(*) FROM claimed)");
     }
-    let claims = claims.iter().map(|(key, claims)| {
-        json!({"source": key.source, "account": key.account, "livemode": key.livemode, "claims": claims})
-    });
-    let insert =
-        query(ADD).bind(text(&Vec::from_iter(claims))).bind(text(sightings)).bind(text(notices));
-    tx.execute(insert.bind(announcing)).await.map(drop)
-}
-
-/// Postgres reads rows out of JSON text faster than it makes `jsonb` of it.
-fn text(rows: &impl Serialize) -> String {
-    serde_json::to_string(rows).expect("their keys are strings")
+    if !sightings.is_empty() {
+        merged.with(SIGHT).bind(json_text(sightings));
+    }
+    if !notices.is_empty() {
+        merged.with(NOTE).bind(json_text(notices)).bind(announcing);
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]

@@ -12,17 +12,8 @@ pub async fn start(pool: &Pool) -> Result<()> {
     pool.execute(query("SELECT tallyhook.start_announcing()")).await.map(drop)
 }
 
-pub(super) const IS_DUE: &str = "
-    SELECT (
-        must_recheck AND (recheck_after > pg_snapshot_xmin(pg_current_snapshot())) IS NOT TRUE
-        OR (SELECT true FROM tallyhook.notices ORDER BY silent, number LIMIT 1)
-        OR (SELECT true FROM tallyhook.announcements ORDER BY number LIMIT 1)
-        OR (SELECT min(due_at) FROM tallyhook.announced_access) <= now()
-        OR (SELECT min(due_at) FROM tallyhook.announced_holders) <= now()) IS TRUE
-    FROM tallyhook.stored_policy WHERE only_row";
-
 pub async fn is_due(pool: &Pool) -> Result<bool> {
-    Ok(pool.value(query(IS_DUE)).await?.unwrap_or(false))
+    Ok(pool.value(query("TABLE tallyhook.announcing_due")).await?.unwrap_or(false))
 }
 
 /// Returns how many notices it took.

@@ -7,7 +7,7 @@ use sqlx::query;
 
 use super::pool::Query;
 use super::rows::row;
-use super::{Pool, Result, Tx};
+use super::{Merged, Pool, Result, Tx};
 use crate::billing::{BalanceRow, Key, Timestamp};
 
 /// The balance of one account in one mode.
@@ -26,8 +26,8 @@ impl<'a> BalanceKey<'a> {
 }
 
 /// Every part sees the table as it was, so only money that is new or different becomes unproved.
-pub(super) const SAVE: &str = "
-    WITH holders AS (
+const SAVE: &str = "
+    holders AS (
         SELECT * FROM jsonb_to_recordset($1) AS h(id text, source text, kind text, account text, livemode boolean, rows jsonb)
     ), wanted AS (
         SELECT h.id, h.source, h.kind, h.account, h.livemode, e.* FROM holders h,
@@ -39,30 +39,31 @@ pub(super) const SAVE: &str = "
                 SELECT ctid, category FROM tallyhook.stored_balance
                 WHERE (id, source, kind, account, livemode) = (h.id, h.source, h.kind, h.account, h.livemode) OFFSET 0) e
             WHERE NOT h.rows @> jsonb_build_array(jsonb_build_object('category', e.category))))
-    ), saved AS (
+    ), entered AS (
         INSERT INTO tallyhook.stored_balance AS e SELECT * FROM wanted
         ON CONFLICT (id, source, kind, account, livemode, category) DO UPDATE
         SET effective_at = excluded.effective_at, gross = excluded.gross, fee = excluded.fee, tax = excluded.tax,
             currency = excluded.currency, object_kind = excluded.object_kind, object_id = excluded.object_id,
             payout_id = excluded.payout_id, type = excluded.type, exchange_rate = excluded.exchange_rate
         WHERE e IS DISTINCT FROM excluded
-    )
-    INSERT INTO tallyhook.unproved
-    SELECT source, account, livemode, effective_at, object_id
-    FROM wanted w JOIN tallyhook.balance_periods USING (source, account, livemode)
-    WHERE category IN ('payment', 'refund', 'dispute') AND object_id IS NOT NULL AND (
-        SELECT (gross, fee) IS NOT DISTINCT FROM (w.gross, w.fee) FROM tallyhook.stored_balance
-        WHERE (id, source, kind, account, livemode, category) = (w.id, w.source, w.kind, w.account, w.livemode, w.category)
-    ) IS NOT TRUE";
+    ), moved AS (
+        INSERT INTO tallyhook.unproved
+        SELECT source, account, livemode, effective_at, object_id
+        FROM wanted w JOIN tallyhook.balance_periods USING (source, account, livemode)
+        WHERE category IN ('payment', 'refund', 'dispute') AND object_id IS NOT NULL AND (
+            SELECT (gross, fee) IS NOT DISTINCT FROM (w.gross, w.fee) FROM tallyhook.stored_balance
+            WHERE (id, source, kind, account, livemode, category) = (w.id, w.source, w.kind, w.account, w.livemode, w.category)
+        ) IS NOT TRUE
+    )";
 
 /// Replaces the entries of these objects, which the caller has locked.
-pub async fn save(tx: &mut Tx<'_>, balance: &HashMap<Key, Vec<BalanceRow>>) -> Result<()> {
+pub fn save(merged: &mut Merged, balance: &HashMap<Key, Vec<BalanceRow>>) {
     let holders = balance.iter().map(|(key, rows)| {
         let mut holder = json!(key);
         holder["rows"] = json!(rows);
         holder
     });
-    tx.execute_for(SAVE, &Vec::from_iter(holders)).await
+    merged.with_rows(SAVE, &Vec::from_iter(holders));
 }
 
 /// From now on, money that moves in this balance or in its ledger is noted as unproved.

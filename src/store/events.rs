@@ -6,7 +6,7 @@ use sqlx::types::Json;
 use super::lines::Place;
 use super::links::{self, Links};
 use super::rows::{column, row};
-use super::{Result, Tx};
+use super::{Answer, Merged, Result, Tx};
 use crate::billing::{Origin, Outcome, Timestamp};
 
 row! {
@@ -41,23 +41,29 @@ impl Event {
     }
 }
 
+/// The columns of `Event` from a row `e`, but for its id, source, event id, object id and payload.
+macro_rules! event_columns {
+    () => {
+        "type AS event_type, occurred_at, account, to_json(origin) AS origin, last_error, failed_handler,
+         last_error IS NOT NULL OR replayed IS NOT NULL AS has_failed,
+         replayed IS NOT DISTINCT FROM 'even_if_overtaken' AS even_if_overtaken,
+         EXISTS (
+             SELECT FROM tallyhook.processed_events p WHERE p.event_id = e.event_id AND p.source = e.source OFFSET 0
+         ) AS done"
+    };
+}
+pub(super) use event_columns;
+
 /// The events with these ids, in the order given.
 pub async fn read(tx: &mut Tx<'_>, ids: &[i64]) -> Result<Vec<Event>> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let select = query(
-        "SELECT e.id, source, event_id, type AS event_type, object_id, occurred_at, account,
-             to_json(origin) AS origin, payload::text, last_error, failed_handler,
-             last_error IS NOT NULL OR replayed IS NOT NULL AS has_failed,
-             replayed IS NOT DISTINCT FROM 'even_if_overtaken' AS even_if_overtaken,
-             EXISTS (
-                 SELECT FROM tallyhook.processed_events p
-                 WHERE p.event_id = e.event_id AND p.source = e.source OFFSET 0
-             ) AS done
-         FROM unnest($1::bigint[]) wanted(id),
-             LATERAL (SELECT * FROM tallyhook.events WHERE id = wanted.id OFFSET 0) e",
-    );
+    let select = query(concat!(
+        "SELECT e.id, source, event_id, object_id, payload::text, ",
+        event_columns!(),
+        " FROM unnest($1::bigint[]) wanted(id), LATERAL (SELECT * FROM tallyhook.events WHERE id = wanted.id OFFSET 0) e"
+    ));
     tx.rows(select.bind(ids)).await
 }
 
@@ -94,7 +100,7 @@ pub struct Finished<'a> {
 
 /// The primary key of `processed_events` is the last line of defence against a second effect.
 pub(super) const FINISH: &str = "
-    WITH finished AS (
+    finished AS (
         UPDATE tallyhook.events e SET status = 'processed', last_error = NULL, failed_handler = NULL,
             leased = false, thin = e.thin OR f.thin,
             outcome = coalesce(f.outcome, e.outcome),
@@ -106,25 +112,33 @@ pub(super) const FINISH: &str = "
             LATERAL (SELECT ctid FROM tallyhook.events WHERE id = f.id OFFSET 0) found
         WHERE e.ctid = found.ctid
         RETURNING e.source, e.event_id, e.processed_at, f.outcome, f.twin_event_id
-    )
-    INSERT INTO tallyhook.processed_events (source, event_id, processed_at, twin_event_id)
-    SELECT source, event_id, processed_at, twin_event_id FROM finished WHERE outcome IS NOT NULL";
+    ), recorded AS (
+        INSERT INTO tallyhook.processed_events (source, event_id, processed_at, twin_event_id)
+        SELECT source, event_id, processed_at, twin_event_id FROM finished WHERE outcome IS NOT NULL RETURNING 1
+    )";
 
-pub async fn finish(tx: &mut Tx<'_>, finished: &[Finished<'_>]) -> Result<()> {
+/// `confirm_finished` must see the answer.
+pub fn finish(merged: &mut Merged, finished: &[Finished<'_>]) {
     if finished.is_empty() {
-        return Ok(());
+        return;
     }
-    let update = query(FINISH)
+    merged
+        .with(FINISH)
         .bind(column(finished, |f| f.event.id))
         .bind(column(finished, |f| f.outcome.map(Outcome::as_str)))
         .bind(column(finished, |f| f.links.as_ref()?.customer_id))
         .bind(column(finished, |f| f.twin_event_id))
         .bind(column(finished, |f| f.thin))
         .bind(column(finished, |f| f.links.as_ref().map(|links| links.object_kind)));
-    let recorded = tx.execute(update).await?;
+    merged.select("(SELECT count(*) FROM recorded) AS recorded");
+    links::record_others(merged, finished.iter().filter_map(|f| f.links.as_ref()).collect());
+}
+
+pub fn confirm_finished(answer: &Answer, finished: &[Finished<'_>]) -> Result<()> {
+    let recorded: i64 = answer.get("recorded")?.unwrap_or_default();
     let new = finished.iter().filter(|f| f.outcome.is_some()).count();
-    assert_eq!(recorded, new as u64, "every applied event is recorded exactly once");
-    links::record_others(tx, finished.iter().filter_map(|f| f.links.as_ref()).collect()).await
+    assert_eq!(recorded, new as i64, "every applied event is recorded exactly once");
+    Ok(())
 }
 
 /// These events describe what their thin twins, which came first, only pointed at.

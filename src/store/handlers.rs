@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use sqlx::query;
-use sqlx::types::Json;
 
 use super::locks::Backend;
-use super::rows::column;
+use super::rows::{column, json_text};
 use super::{Pool, Result, Tx};
 use crate::billing::message::Message;
 
@@ -17,8 +16,9 @@ pub struct SqlCall<'a> {
     pub payload: Option<&'a str>,
 }
 
-/// Calls each function with its message, in order.
-pub async fn run(tx: &mut Tx<'_>, calls: &[SqlCall<'_>]) -> Result<()> {
+/// Calls each function with its message, in order. After a transaction's last calls, the
+/// handlers' deferred triggers fire too.
+pub async fn run(tx: &mut Tx<'_>, calls: &[SqlCall<'_>], are_last: bool) -> Result<()> {
     let (mut payloads, mut numbers) = (Vec::new(), Vec::new());
     for call in calls {
         // One event's calls stand together.
@@ -27,10 +27,13 @@ pub async fn run(tx: &mut Tx<'_>, calls: &[SqlCall<'_>]) -> Result<()> {
         }
         numbers.push(payloads.len() as i32);
     }
-    let select = query("SELECT tallyhook.run_handlers($1, $2::jsonb[], $3, $4::text[]::jsonb[])")
-        .bind(column(calls, |call| call.function))
-        .bind(column(calls, |call| Json(call.head)));
-    tx.execute(select.bind(numbers).bind(payloads)).await.map(drop)
+    let select = query(
+        "SELECT tallyhook.run_handlers($1, $2::text[], $3, $4::text[]),
+             CASE WHEN $5 THEN tallyhook.fire_deferred_triggers() END",
+    )
+    .bind(column(calls, |call| call.function))
+    .bind(column(calls, |call| json_text(call.head)));
+    tx.execute(select.bind(numbers).bind(payloads).bind(are_last)).await.map(drop)
 }
 
 /// Whether the connection is still in the transaction that it was in. It fails if a handler has

@@ -1,10 +1,12 @@
 //! The one way in: new rows in `events`.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use sqlx::query;
 
+use super::pool::Query;
 use super::rows::column;
 use super::{Pool, Result, Tx};
 use crate::billing::NewEvent;
@@ -35,28 +37,7 @@ impl Arrival {
     }
 }
 
-/// `ON CONFLICT` alone would wait for a worker that is updating the duplicate, so known events are
-/// left out first. Ids follow the order of arrival. Rows go in by key, so that two replicas with
-/// the same events cannot deadlock.
-pub(super) const INSERT: &str = "INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
-        occurred_at, fingerprint, payload, last_error, alone)
-    SELECT id, source, origin, account, body_hash, event_id, type, object_id,
-        coalesce(occurred_at, now()), fingerprint, payload::json, unreadable,
-        tallyhook.must_isolate(payload)
-    FROM (
-        SELECT nextval('tallyhook.events_id_seq') AS id, new.*
-        FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::text[], $7::text[],
-            $8::timestamptz[], $9::text[], $10::text[], $11::text[])
-            AS new(source, origin, account, body_hash, event_id, type, object_id, occurred_at,
-                fingerprint, payload, unreadable)
-        WHERE NOT EXISTS (
-                SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source OFFSET 0)
-            AND (new.fingerprint IS NULL OR NOT EXISTS (
-                SELECT FROM tallyhook.events e WHERE e.fingerprint = new.fingerprint AND e.source = new.source OFFSET 0))
-    ) numbered
-    ORDER BY coalesce(fingerprint, event_id) COLLATE \"C\", source COLLATE \"C\", id
-    ON CONFLICT DO NOTHING
-    RETURNING source, event_id";
+pub(super) const STORE: &str = "SELECT * FROM tallyhook.store_events($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
 
 /// Without a payload to look in, the time tells two events of one former id apart.
 const FORMERLY_STORED: &str = "SELECT ARRAY(SELECT new.place
@@ -66,10 +47,9 @@ const FORMERLY_STORED: &str = "SELECT ARRAY(SELECT new.place
         SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source
             AND coalesce(strpos(e.payload::text, new.mark) > 0, e.occurred_at = new.occurred_at) OFFSET 0))";
 
-async fn drop_formerly_stored(
-    tx: &mut Tx<'_>,
-    rows: &mut Vec<(&Arrival, &NewEvent)>,
-) -> Result<()> {
+type Row<'a> = (&'a Arrival, &'a NewEvent);
+
+async fn drop_formerly_stored(tx: &mut Tx<'_>, rows: &mut Vec<Row<'_>>) -> Result<()> {
     let renamed =
         Vec::from_iter(rows.iter().zip(0_i64..).filter_map(|((arrival, event), place)| {
             Some((place, arrival.source.as_str(), event.former_id.as_ref()?, event.occurred_at))
@@ -91,51 +71,60 @@ async fn drop_formerly_stored(
 
 /// Stores the events that are new, and returns how many of each arrival were.
 pub async fn insert(tx: &mut Tx<'_>, arrivals: &[&Arrival]) -> Result<Vec<usize>> {
-    let mut rows: Vec<(&Arrival, &NewEvent)> = arrivals
+    let mut rows = rows_of(arrivals);
+    drop_formerly_stored(tx, &mut rows).await?;
+    // The transaction's own timeout bounds any wait.
+    Ok(count_new(arrivals, &tx.rows(store(arrivals, &rows, Duration::ZERO)).await?))
+}
+
+/// The same in a transaction of its own, and nearly always in one round trip.
+pub async fn commit(pool: &Pool, arrivals: &[&Arrival]) -> Result<Vec<usize>> {
+    let rows = rows_of(arrivals);
+    if rows.iter().all(|(_, event)| event.former_id.is_none()) {
+        return Ok(count_new(arrivals, &pool.call(store(arrivals, &rows, pool.timeout)).await?));
+    }
+    let mut tx = pool.begin().await?;
+    let counts = insert(&mut tx, arrivals).await?;
+    tx.commit().await.map(|()| counts)
+}
+
+fn rows_of<'a>(arrivals: &[&'a Arrival]) -> Vec<Row<'a>> {
+    arrivals
         .iter()
         .flat_map(|arrival| arrival.events.iter().map(move |event| (*arrival, event)))
-        .collect();
-    drop_formerly_stored(tx, &mut rows).await?;
-    let insert = query(INSERT)
-        .bind(column(&rows, |(arrival, _)| arrival.source.as_str()))
-        .bind(column(&rows, |(arrival, _)| arrival.origin.as_str()))
-        .bind(column(&rows, |(arrival, _)| arrival.account.as_deref()))
-        .bind(column(&rows, |(arrival, _)| arrival.body.as_ref().map(|(hash, _)| hash.as_slice())))
-        .bind(column(&rows, |(_, event)| event.event_id.as_str()))
-        .bind(column(&rows, |(_, event)| event.event_type.as_str()))
-        .bind(column(&rows, |(_, event)| event.object_id.as_deref()))
-        .bind(column(&rows, |(_, event)| event.occurred_at))
-        .bind(column(&rows, |(_, event)| event.fingerprint.as_deref()))
-        .bind(column(&rows, |(_, event)| event.payload.as_deref()))
-        .bind(column(&rows, |(_, event)| event.unreadable.as_deref()));
-    let inserted: Vec<(String, String)> = tx.rows(insert).await?;
+        .collect()
+}
 
-    let mut unclaimed: HashSet<(&str, &str)> =
-        inserted.iter().map(|(source, id)| (source.as_str(), id.as_str())).collect();
+fn store(arrivals: &[&Arrival], rows: &[Row], lock_timeout: Duration) -> Query<'static> {
+    let bodies = Vec::from_iter(arrivals.iter().filter_map(|arrival| arrival.body.as_ref()));
+    query(STORE)
+        .bind(column(rows, |(arrival, _)| arrival.source.as_str()))
+        .bind(column(rows, |(arrival, _)| arrival.origin.as_str()))
+        .bind(column(rows, |(arrival, _)| arrival.account.as_deref()))
+        .bind(column(rows, |(arrival, _)| arrival.body.as_ref().map(|(hash, _)| hash.as_slice())))
+        .bind(column(rows, |(_, event)| event.event_id.as_str()))
+        .bind(column(rows, |(_, event)| event.event_type.as_str()))
+        .bind(column(rows, |(_, event)| event.object_id.as_deref()))
+        .bind(column(rows, |(_, event)| event.occurred_at))
+        .bind(column(rows, |(_, event)| event.fingerprint.as_deref()))
+        .bind(column(rows, |(_, event)| event.payload.as_deref()))
+        .bind(column(rows, |(_, event)| event.unreadable.as_deref()))
+        .bind(column(&bodies, |(hash, _)| hash.as_slice()))
+        .bind(column(&bodies, |(_, bytes)| bytes.as_slice()))
+        .bind(lock_timeout.as_millis() as i64)
+}
+
+/// An event that came twice counts for the first arrival that has it.
+fn count_new(arrivals: &[&Arrival], stored: &[(String, String)]) -> Vec<usize> {
+    let mut uncounted: HashSet<(&str, &str)> =
+        stored.iter().map(|(source, id)| (source.as_str(), id.as_str())).collect();
     let mut counts = Vec::new();
-    for arrival in arrivals {
+    for Arrival { source, events, .. } in arrivals {
         counts.push(
-            arrival
-                .events
-                .iter()
-                .filter(|event| unclaimed.remove(&(&arrival.source, &event.event_id)))
-                .count(),
+            events.iter().filter(|event| uncounted.remove(&(source, &event.event_id))).count(),
         );
     }
-    let stored = arrivals.iter().zip(&counts).filter(|(_, count)| **count > 0);
-    let bodies: Vec<_> = stored.filter_map(|(arrival, _)| arrival.body.as_ref()).collect();
-    if !bodies.is_empty() {
-        let insert = query(
-            "INSERT INTO tallyhook.bodies SELECT * FROM unnest($1::bytea[], $2::bytea[]) ORDER BY 1 ON CONFLICT DO NOTHING",
-        );
-        tx.execute(
-            insert
-                .bind(column(&bodies, |body| &body.0[..]))
-                .bind(column(&bodies, |body| &body.1[..])),
-        )
-        .await?;
-    }
-    Ok(counts)
+    counts
 }
 
 /// Which of these event ids a source already has.

@@ -4,19 +4,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::inbox::{self, Arrival};
 use super::{Plans, Pool, Result};
 use crate::config::DatabaseUrl;
 
 /// One writer fills while the other waits for the disk.
 pub const WRITERS: usize = 2;
 
-/// A commit waits for the disk and for synchronous standbys only if its transaction wrote something.
-/// A row lock is written like any change, and once it is rolled back it leaves nothing behind.
-const WRITE_NOTHING: &str =
-    "SAVEPOINT trial; SELECT FROM tallyhook.retry_policy WHERE only_row FOR KEY SHARE;
-    ROLLBACK TO trial";
-/// Unlike a row lock, 64 KiB that do not compress need room on the disk.
+const WRITE_NOTHING: &str = "SELECT tallyhook.write_nothing()";
+/// Unlike that, 64 KiB that do not compress need room on the disk.
 const TRY_AN_EVENT: &str = "SAVEPOINT trial;
     INSERT INTO tallyhook.events (source, event_id, type, payload)
     SELECT '', gen_random_uuid(), '', to_json(string_agg(md5(random()::text), '')) FROM generate_series(1, 2048);
@@ -32,18 +27,6 @@ impl Intake {
     pub fn new(database: &DatabaseUrl, timeout: Duration) -> Self {
         let pool = Pool::new(database, WRITERS, timeout, Plans::ByIndex);
         Self { pool, is_in_doubt: AtomicBool::new(false) }
-    }
-
-    /// Returns how many events of each arrival were new, once all of them are durable.
-    pub async fn commit(&self, arrivals: &[&Arrival]) -> Result<Vec<usize>> {
-        let mut tx = self.pool.begin().await?;
-        let counts = inbox::insert(&mut tx, arrivals).await?;
-        // A known event may come from a commit that no standby ever confirmed. Ours comes after
-        // that one in the log, so to wait for ours is to wait for both.
-        if counts.iter().all(|stored| *stored == 0) {
-            tx.script(WRITE_NOTHING.into()).await?;
-        }
-        tx.commit().await.map(|()| counts)
     }
 
     pub fn note_failure(&self) {

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
 use sqlx::query;
+use sqlx::types::Json;
 
-use super::pool::Query;
 use super::queue::Due;
 use super::rows::{column, row};
-use super::{Pool, Result, Tx};
+use super::{Answer, Merged, Pool, Result, Tx};
 
 /// A place in an object's line.
 #[derive(Clone, Copy)]
@@ -51,7 +52,11 @@ pub async fn lock_followers(
     if tails.is_empty() {
         return Ok(Vec::new());
     }
-    tx.rows(at_places(LOCK_FOLLOWERS, tails).bind(count as i64)).await
+    let select = query(LOCK_FOLLOWERS)
+        .bind(column(tails, |place| place.source))
+        .bind(column(tails, |place| place.object_id))
+        .bind(column(tails, |place| place.id));
+    tx.rows(select.bind(count as i64)).await
 }
 
 /// A locked event that must wait its turn.
@@ -99,13 +104,14 @@ pub async fn park(tx: &mut Tx<'_>, events: &[Behind]) -> Result<Option<Duration>
 }
 
 row! {
+    #[derive(Deserialize)]
     pub struct Woken {
         pub isolated: bool,
         pub lane: Vec<String>,
     }
 }
 
-pub(super) const WAKE: &str = "
+pub(super) const WAKE: &str = "woken AS (
     UPDATE tallyhook.events SET next_attempt_at = clock_timestamp() WHERE ctid = ANY (ARRAY(
         SELECT parked.ctid FROM unnest($1::text[], $2::text[], $3::bigint[]) gone(source, object_id, id), LATERAL (
             SELECT location FROM tallyhook.untried u
@@ -115,17 +121,32 @@ pub(super) const WAKE: &str = "
             WHERE ctid = next.location AND NOT leased AND next_attempt_at > clock_timestamp()
             FOR NO KEY UPDATE SKIP LOCKED
         ) parked))
-    RETURNING alone AS isolated, coalesce(lane, '{}') AS lane";
+    RETURNING alone AS isolated, coalesce(lane, '{}') AS lane)";
 
-/// Makes due the events that follow these, which this transaction has locked and taken out of
-/// their lines.
-pub async fn wake(tx: &mut Tx<'_>, mut gone: Vec<Place<'_>>) -> Result<Vec<Woken>> {
+/// Makes due the events that follow these, which this transaction has locked and is taking out of
+/// their lines. `woken` reads the answer.
+pub fn wake(merged: &mut Merged, mut gone: Vec<Place<'_>>) {
     if gone.is_empty() {
-        return Ok(Vec::new());
+        return;
     }
     gone.sort_unstable_by_key(|place| (place.source, place.object_id, -place.id));
     gone.dedup_by_key(|place| (place.source, place.object_id));
-    tx.rows(at_places(WAKE, &gone)).await
+    merged
+        .with(WAKE)
+        .bind(column(&gone, |place| place.source))
+        .bind(column(&gone, |place| place.object_id))
+        .bind(column(&gone, |place| place.id))
+        .select("to_json(ARRAY(SELECT woken FROM woken)) AS woken");
+}
+
+pub fn woken(answer: &Answer) -> Result<Vec<Woken>> {
+    Ok(answer.get("woken")?.map(|Json(woken)| woken).unwrap_or_default())
+}
+
+pub async fn wake_now(tx: &mut Tx<'_>, gone: Vec<Place<'_>>) -> Result<Vec<Woken>> {
+    let mut merged = Merged::default();
+    wake(&mut merged, gone);
+    woken(&merged.run(tx).await?)
 }
 
 /// Wakes the sleepers that have nobody ahead of them: because format 1 applied the event before,
@@ -144,11 +165,4 @@ pub async fn wake_stranded(pool: &Pool) -> Result<Vec<Woken>> {
          RETURNING alone AS isolated, coalesce(lane, '{}') AS lane",
     );
     pool.rows(update).await
-}
-
-fn at_places<'q>(sql: &'static str, places: &[Place<'q>]) -> Query<'q> {
-    query(sql)
-        .bind(column(places, |place| place.source))
-        .bind(column(places, |place| place.object_id))
-        .bind(column(places, |place| place.id))
 }

@@ -3,7 +3,7 @@
 use sqlx::query;
 
 use super::rows::column;
-use super::{Result, Tx};
+use super::{Merged, Result, Tx};
 use crate::billing::{Identity, Key};
 
 pub struct Links<'a> {
@@ -45,29 +45,30 @@ pub async fn record(tx: &mut Tx<'_>, links: &[Links<'_>]) -> Result<()> {
         .bind(column(links, |one| one.object_kind))
         .bind(column(links, |one| one.customer_id));
     tx.execute(update).await?;
-    record_others(tx, links.iter().collect()).await
+    let mut others = Merged::default();
+    record_others(&mut others, links.iter().collect());
+    others.run(tx).await.map(drop)
 }
 
-pub(super) async fn record_others(tx: &mut Tx<'_>, links: Vec<&Links<'_>>) -> Result<()> {
+pub(super) fn record_others(merged: &mut Merged, links: Vec<&Links<'_>>) {
     let mut rows: Vec<(&Links, &Identity, bool)> = Vec::new();
     for one in links {
         rows.extend(one.parents.iter().map(|parent| (one, parent, true)));
         rows.extend(one.described.iter().map(|other| (one, other, false)));
     }
     if rows.is_empty() {
-        return Ok(());
+        return;
     }
-    let insert = query(
-        "INSERT INTO tallyhook.event_links (event_row, source, kind, id, is_parent)
-         SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[]) ON CONFLICT DO NOTHING",
-    );
-    let insert = insert
+    let insert = "linked AS (
+         INSERT INTO tallyhook.event_links (event_row, source, kind, id, is_parent)
+         SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[]) ON CONFLICT DO NOTHING)";
+    merged
+        .with(insert)
         .bind(column(&rows, |(event, ..)| event.event_row))
         .bind(column(&rows, |(event, ..)| event.source))
         .bind(column(&rows, |(_, object, _)| object.kind))
         .bind(column(&rows, |(_, object, _)| object.id))
         .bind(column(&rows, |(.., is_parent)| *is_parent));
-    tx.execute(insert).await.map(drop)
 }
 
 /// Hands the rebuild the objects of those events that format 1 found stale during a deploy. It left

@@ -7,7 +7,7 @@ use sqlx::query;
 
 use super::attempts::Failure;
 use super::recipients::{Recipient, RecipientKind};
-use super::{Result, Tx};
+use super::{Merged, Result, Tx};
 use crate::billing::Kind;
 use crate::billing::message::Message;
 
@@ -78,7 +78,7 @@ impl Owed {
 
 /// A change of status that is told now is no longer owed by an earlier event that failed on it.
 const RECORD: &str = "
-    WITH new AS (
+    new AS (
         SELECT head ->> 'id' AS id, * FROM jsonb_to_recordset($1) AS m(
             event_row bigint, head jsonb, recipients jsonb, overtaken boolean, news jsonb)
     ), queued AS (
@@ -103,15 +103,14 @@ const RECORD: &str = "
                         OR first_time AND (news -> 'first_time')::boolean)
                 OFFSET 0
             ) o WHERE news ->> 'became' IS NOT NULL))
-    )
-    INSERT INTO tallyhook.stored_messages (id, event_row, type, head)
-    SELECT id, event_row, head ->> 'type', head FROM new";
+    ), kept AS (
+        INSERT INTO tallyhook.stored_messages (id, event_row, type, head) SELECT id, event_row, head ->> 'type', head FROM new
+    )";
 
-pub async fn record(tx: &mut Tx<'_>, messages: &[Addressed]) -> Result<()> {
+pub fn record(merged: &mut Merged, messages: &[Addressed]) {
     if !messages.is_empty() {
-        tx.execute(query(RECORD).bind(sqlx::types::Json(messages)).bind(OVERTAKEN)).await?;
+        merged.with(RECORD).bind(sqlx::types::Json(messages)).bind(OVERTAKEN);
     }
-    Ok(())
 }
 
 pub async fn owe(tx: &mut Tx<'_>, owed: &[Owed]) -> Result<()> {

@@ -29,11 +29,12 @@ const MIGRATIONS: &[(&str, &str)] = files!("migrations":
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("sql":
-    "retire", "arguments", "identity", "accounts", "queue", "state", "outbox", "handlers", "queues", "dead_letters", "history", "users",
-    "purchases", "plans", "access", "announcements", "second_chances", "books", "health", "alerts", "erasure", "roles", "comments"
+    "retire", "arguments", "identity", "accounts", "queue", "intake", "state", "outbox", "handlers", "queues", "dead_letters", "history", "users",
+    "purchases", "plans", "access", "announcements", "second_chances", "books", "health", "alerts", "erasure", "pending",
+    "roles", "comments"
 );
 /// Rises with each release that changes `sql/`, so that an older binary leaves newer ones alone.
-const REVISION: i32 = 2;
+const REVISION: i32 = 3;
 
 const TIMEOUT: Duration = Duration::from_hours(1);
 /// Every other user of a table queues behind a migration that waits to lock it. This is how long

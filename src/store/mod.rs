@@ -32,9 +32,11 @@ pub mod lines;
 pub mod links;
 pub mod load;
 pub mod locks;
+mod merged;
 pub mod messages;
 pub mod migrate;
 pub mod operations;
+pub mod pending;
 #[cfg(all(test, feature = "sandbox"))]
 mod plans;
 mod pool;
@@ -47,8 +49,11 @@ mod rows;
 pub mod schema;
 pub mod state;
 pub mod sweeps;
+mod tx;
 pub mod waiting;
 
 pub use connect::connect;
 pub use error::{Error, Result};
-pub use pool::{GRACE, Plans, Pool, Tx};
+pub use merged::{Answer, Merged};
+pub use pool::{GRACE, Plans, Pool};
+pub use tx::Tx;

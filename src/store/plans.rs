@@ -7,8 +7,8 @@ use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, query};
 
 use super::{
-    Plans, Pool, access, announcements, deliveries, events, inbox, lines, load, queue, rebuild,
-    schema, state, sweeps, waiting,
+    Plans, Pool, access, deliveries, events, inbox, lines, load, pending, queue, rebuild, schema,
+    state, sweeps, waiting,
 };
 use crate::billing::FORMAT;
 use crate::sandbox::Postgres;
@@ -47,7 +47,7 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
     let groups = json!([with_kind("hot", "payment"), with_kind("p7", "payment")]);
     let place = "'{s,s}', '{hot,o57}', '{50002,57}'";
     vec![
-        ("insert", inbox::INSERT, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}'".into()),
+        ("insert", inbox::STORE, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}', '{}', '{}', 0".into()),
         ("claim a batch", queue::CLAIM_BATCH, "", "'{s}', NULL, 8".into()),
         ("claim the middle of a batch", queue::CLAIM_BATCH, "", "'{s}', now() - interval '1 day' + '50 s', 8".into()),
         ("claim an isolated event", queue::CLAIM_ISOLATED, "", "'{s}', NULL, 1, '{h1}', false".into()),
@@ -67,8 +67,8 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
         ("find a destination's next", "SELECT tallyhook.lock_next('destination', 'd', 2)", "", String::new()),
         ("claim after the commit", waiting::CLAIM, "(text, boolean)", "'h', true".into()),
         ("claim a waiting message", waiting::CLAIM, "(text, boolean)", "'h', false".into()),
-        ("replace claims", access::DROP_CLAIMS, "(jsonb)", format!("'{}'", json!([with_kind("o7", "order")]))),
-        ("look for announcements", announcements::IS_DUE, "", String::new()),
+        ("replace claims", access::REPLACE_CLAIMS, "(text)", format!("'{}'", json!([with_kind("o7", "order")]))),
+        ("look for work", pending::LOOK, "", String::new()),
         ("list open objects", sweeps::LIST_OPEN, "", "'s', '', 'o2', 8".into()),
         ("list outdated objects", rebuild::OUTDATED_IDS, "", "'s', 'o2', 8".into()),
     ]
@@ -80,8 +80,15 @@ async fn check_all(pool: &Pool, statistics: &str) {
         let mut tx = pool.begin().await.unwrap();
         // A function reads the catalog when it is first called.
         tx.script("SELECT tallyhook.lock_next('queue', '', 1), tallyhook.head_for('', false), tallyhook.is_behind(0, NULL)".into()).await.unwrap();
+        let is_merged_write = sql.split_whitespace().nth(1) == Some("AS");
+        let sql = if is_merged_write { format!("WITH {sql} SELECT") } else { sql.into() };
         tx.script(format!("PREPARE hot{types} AS {sql}")).await.expect(name);
         let arguments = if arguments.is_empty() { arguments } else { format!("({arguments})") };
+        if sql.contains("store_events") || sql.contains("pending_work") {
+            tx.script(format!("SAVEPOINT trial; EXECUTE hot{arguments}; ROLLBACK TO trial"))
+                .await
+                .unwrap();
+        }
         let explain = format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) EXECUTE hot{arguments}");
         let Json(plan): Json<Value> =
             tx.value(query(AssertSqlSafe(explain)).persistent(false)).await.expect(name);

@@ -1,4 +1,4 @@
-//! Connections and transactions, with a deadline on every call.
+//! Connections, with a deadline on every call.
 //!
 //! sqlx's pool pings on each release with no deadline, so a silent network pins its slots. Here a
 //! connection is reused only after its transaction has ended cleanly, and is closed otherwise.
@@ -8,16 +8,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::postgres::{PgArguments, PgConnection, PgRow};
 use sqlx::types::Json;
-use sqlx::{AssertSqlSafe, Connection, Executor, FromRow, Postgres, Row};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use sqlx::{Connection, Executor, FromRow, Postgres, Row};
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::connect::connect;
 use super::error::{Error, Result};
+use super::tx::{Tx, decode};
 use crate::config::DatabaseUrl;
 
 pub type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
@@ -29,8 +29,6 @@ pub const GRACE: Duration = Duration::from_secs(1);
 /// Postgres ends a transaction whose client has been quiet for a little over the pool's timeout,
 /// or for this long. That frees its locks.
 const QUIET_MAX: Duration = Duration::from_secs(8);
-/// Undoes what users' code has set. `RESET ALL` leaves the two roles alone.
-const RESET: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL;";
 
 /// The queue's tables swing between empty and huge faster than their statistics follow, and a
 /// plan made when they were empty would read them whole. So every table is read by an index, and
@@ -39,6 +37,8 @@ const INDEX_PLANS: &str = "SET LOCAL plan_cache_mode = force_generic_plan; SET L
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;";
 const FRESH_PLANS: &str = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;";
+const IS_READ_COMMITTED: &str =
+    "SELECT current_setting('transaction_isolation') = 'read committed'";
 const IS_STANDBY_AWAY: &str = "SELECT EXISTS (
     SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < clock_timestamp() - interval '1 s')";
 
@@ -57,11 +57,13 @@ pub struct Pool {
     /// A connection has become idle.
     returned: Notify,
     /// A COMMIT got no answer, so its backend may still be there.
-    has_lost_commit: AtomicBool,
+    pub(super) has_lost_commit: AtomicBool,
+    /// The isolation level of a statement outside any transaction, as last seen.
+    defaults_to_read_committed: AtomicBool,
     asking_about_standby: tokio::sync::Mutex<()>,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     /// All are local to the transaction, which is what a transaction pooler needs.
-    settings: String,
+    pub(super) settings: String,
 }
 
 impl Pool {
@@ -81,6 +83,7 @@ impl Pool {
             slots: Semaphore::new(size),
             returned: Notify::new(),
             has_lost_commit: AtomicBool::new(false),
+            defaults_to_read_committed: AtomicBool::new(false),
             asking_about_standby: tokio::sync::Mutex::default(),
             timeout,
             settings,
@@ -94,15 +97,33 @@ impl Pool {
     }
 
     pub async fn begin(&self) -> Result<Tx<'_>> {
+        let mut tx = self.take().await?;
+        tx.begin().await.map(|()| tx)
+    }
+
+    /// Runs and commits one statement in one round trip. None of the pool's settings apply, so it
+    /// must call a function that chooses its own plans and bounds its own waits for locks.
+    pub(super) async fn call<T: for<'r> FromRow<'r, PgRow>>(
+        &self,
+        query: Query<'_>,
+    ) -> Result<Vec<T>> {
+        let mut tx = self.take().await?;
+        if self.defaults_to_read_committed.load(Relaxed) {
+            return decode(&tx.end_with(query).await?);
+        }
+        tx.begin().await?;
+        let rows = tx.rows(query).await?;
+        tx.commit().await.map(|()| rows)
+    }
+
+    async fn take(&self) -> Result<Tx<'_>> {
         let slot = timeout(self.timeout, self.slots.acquire()).await.map_err(|_| Error::Busy)?;
         let slot = slot.map_err(|_| Error::Busy)?;
         let connection = match self.rested().await {
             Some(connection) => connection,
             None => self.open_or_borrow().await?,
         };
-        let mut tx = Tx { pool: self, connection, timeout: self.timeout, _slot: slot };
-        tx.script(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", self.settings)).await?;
-        Ok(tx)
+        Ok(Tx::new(self, connection, slot))
     }
 
     /// Makes sure of one live connection, so that others who use up `max_connections` cannot shut us out.
@@ -117,7 +138,7 @@ impl Pool {
         Ok(())
     }
 
-    fn put_back(&self, connection: PgConnection) {
+    pub(super) fn put_back(&self, connection: PgConnection) {
         self.idle.lock().unwrap().push((connection, Instant::now()));
         self.returned.notify_one();
     }
@@ -140,9 +161,17 @@ impl Pool {
         timeout(self.timeout, borrow).await.ok().flatten().ok_or(refusal)
     }
 
+    async fn open(&self) -> Result<PgConnection> {
+        let mut connection = self.connect_unless_standby_is_away().await?;
+        let asked = connection.fetch_one(sqlx::raw_sql(IS_READ_COMMITTED));
+        self.defaults_to_read_committed
+            .store(self.within(self.timeout, asked).await?.try_get(0)?, Relaxed);
+        Ok(connection)
+    }
+
     /// A backend that waits for a synchronous standby does not notice that its client has left.
     /// To replace each such connection would fill the server with them.
-    async fn open(&self) -> Result<PgConnection> {
+    async fn connect_unless_standby_is_away(&self) -> Result<PgConnection> {
         if !self.has_lost_commit.load(Relaxed) {
             return connect(&self.url).await;
         }
@@ -168,7 +197,7 @@ impl Pool {
         None
     }
 
-    async fn within<T>(
+    pub(super) async fn within<T>(
         &self,
         limit: Duration,
         call: impl Future<Output = sqlx::Result<T>>,
@@ -218,131 +247,6 @@ impl Pool {
     }
 }
 
-fn quiet_limit(timeout: Duration) -> Duration {
+pub(super) fn quiet_limit(timeout: Duration) -> Duration {
     QUIET_MAX.min(timeout + GRACE)
-}
-
-fn decode<T: for<'r> FromRow<'r, PgRow>>(rows: &[PgRow]) -> Result<Vec<T>> {
-    Ok(rows.iter().map(T::from_row).collect::<sqlx::Result<_>>()?)
-}
-
-/// Dropping it closes the connection, which rolls it back.
-pub struct Tx<'a> {
-    pool: &'a Pool,
-    connection: PgConnection,
-    timeout: Duration,
-    _slot: SemaphorePermit<'a>,
-}
-
-impl Tx<'_> {
-    pub async fn execute(&mut self, query: Query<'_>) -> Result<u64> {
-        Ok(self.pool.within(self.timeout, self.connection.execute(query)).await?.rows_affected())
-    }
-
-    /// Runs a statement that takes `rows` as one JSON array, unless there are none.
-    pub async fn execute_for<T: Serialize + Sync>(
-        &mut self,
-        sql: &'static str,
-        rows: &[T],
-    ) -> Result<()> {
-        if !rows.is_empty() {
-            self.execute(sqlx::query(sql).bind(Json(rows))).await?;
-        }
-        Ok(())
-    }
-
-    async fn fetch(&mut self, query: Query<'_>) -> Result<Vec<PgRow>> {
-        self.pool.within(self.timeout, self.connection.fetch_all(query)).await
-    }
-
-    pub async fn rows<T: for<'r> FromRow<'r, PgRow>>(
-        &mut self,
-        query: Query<'_>,
-    ) -> Result<Vec<T>> {
-        decode(&self.fetch(query).await?)
-    }
-
-    pub async fn value<T>(&mut self, query: Query<'_>) -> Result<T>
-    where
-        (T,): for<'r> FromRow<'r, PgRow>,
-    {
-        Ok(self.rows::<(T,)>(query).await?.pop().ok_or(sqlx::Error::RowNotFound)?.0)
-    }
-
-    /// Runs statements that take no arguments. Their text must be our own.
-    pub(super) async fn script(&mut self, sql: String) -> Result<()> {
-        self.pool
-            .within(self.timeout, self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql))))
-            .await
-            .map(drop)
-    }
-
-    /// Gives users' code the settings that it expects, and `timeout` for each statement. With
-    /// `may_idle`, it may also spend that long between statements.
-    pub async fn hand_over(&mut self, timeout: Duration, may_idle: bool) -> Result<()> {
-        let quiet = quiet_limit(self.pool.timeout);
-        let idle = if may_idle { timeout + quiet } else { quiet };
-        let (statement, idle) = (timeout.as_millis(), idle.as_millis());
-        self.script(format!(
-            "{RESET} SET LOCAL statement_timeout = {statement}; SET LOCAL idle_in_transaction_session_timeout = {idle}"
-        ))
-        .await?;
-        // The caller's own deadline comes first, and knows whom to blame.
-        self.timeout = timeout + quiet;
-        Ok(())
-    }
-
-    /// Fires deferred triggers, which would escape `statement_timeout` at COMMIT. Then drops all
-    /// that users' code could leave in the session, and restores our own settings.
-    pub async fn take_back(&mut self) -> Result<()> {
-        self.script(format!(
-            "SET CONSTRAINTS ALL IMMEDIATE; {RESET} CLOSE ALL; UNLISTEN *; DISCARD TEMP;
-             SELECT pg_advisory_unlock_all(); {}",
-            self.pool.settings
-        ))
-        .await?;
-        self.timeout = self.pool.timeout;
-        Ok(())
-    }
-
-    /// The connection, for a Rust handler. Its `begin` makes a savepoint, and its COMMIT fails.
-    pub async fn lend(&mut self) -> Result<&mut PgConnection> {
-        self.script("CLOSE ALL; DECLARE tallyhook_guard CURSOR WITH HOLD FOR SELECT tallyhook.refuse_commit()".into()).await?;
-        if !self.connection.is_in_transaction() {
-            // sqlx has not seen our BEGIN. From now on it counts this connection as inside a
-            // transaction, which is true whenever users' code has it.
-            std::mem::forget(
-                self.pool.within(self.timeout, self.connection.begin_with("SELECT")).await?,
-            );
-        }
-        Ok(&mut self.connection)
-    }
-
-    pub async fn commit(self) -> Result<()> {
-        self.end("COMMIT").await
-    }
-
-    pub async fn rollback(self) -> Result<()> {
-        self.end("ROLLBACK").await
-    }
-
-    async fn end(mut self, verb: &str) -> Result<()> {
-        self.timeout = self.pool.timeout;
-        let unanswered = RaiseOnDrop(&self.pool.has_lost_commit);
-        self.script(verb.into()).await?;
-        std::mem::forget(unanswered);
-        // Otherwise each connection would keep room for the largest body that it ever carried.
-        self.connection.shrink_buffers();
-        self.pool.put_back(self.connection);
-        Ok(())
-    }
-}
-
-/// Also works when the caller stops waiting.
-struct RaiseOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for RaiseOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
-    }
 }

@@ -1,8 +1,11 @@
 //! Claiming pending events, and sorting them into lanes.
 
-use serde::Serialize;
-use sqlx::query;
+use std::collections::HashSet;
 
+use serde::Serialize;
+use sqlx::{FromRow, Row, query};
+
+use super::events::{Event, event_columns};
 use super::rows::{column, row};
 use super::{Pool, Result, Tx};
 use crate::billing::Timestamp;
@@ -24,7 +27,7 @@ row! {
 macro_rules! with_line {
     ($claim:literal) => {
         concat!(
-            "SELECT id, source, event_id, object_id, attempts, next_attempt_at AS due_at, (
+            "SELECT e.*, next_attempt_at AS due_at, (
                  SELECT u.id FROM tallyhook.untried u
                  WHERE u.object_id = e.object_id AND u.source = e.source AND u.id < e.id AND NOT e.retrying
                  ORDER BY u.id DESC LIMIT 1
@@ -36,9 +39,17 @@ macro_rules! with_line {
     };
 }
 
-pub(super) const CLAIM_BATCH: &str = with_line!(
-    "SELECT id, source, event_id, object_id, attempts, next_attempt_at, last_error IS NOT NULL AS retrying
-     FROM tallyhook.events WHERE status = 'pending' AND NOT alone"
+/// An event that has another ahead of it may have to wait, so its payload is not sent yet.
+pub(super) const CLAIM_BATCH: &str = concat!(
+    "SELECT id, source, event_id, object_id, attempts, due_at, ahead, CASE WHEN ahead IS NULL THEN payload::text END AS payload,
+         ahead IS NULL AND (
+             SELECT u.id FROM tallyhook.untried u
+             WHERE u.object_id = e.object_id AND u.source = e.source AND u.id > e.id ORDER BY u.id LIMIT 1
+         ) IS NULL AS is_only, ",
+    event_columns!(),
+    " FROM (",
+    with_line!("SELECT *, last_error IS NOT NULL AS retrying FROM tallyhook.events WHERE status = 'pending' AND NOT alone"),
+    " OFFSET 0) e"
 );
 pub(super) const CLAIM_ISOLATED: &str =
     with_line!("SELECT * FROM tallyhook.isolated WHERE lane = $4 AND retrying = $5");
@@ -51,12 +62,27 @@ pub struct Window<'a> {
     pub size: usize,
 }
 
+#[derive(Default)]
+pub struct Batch {
+    pub due: Vec<Due>,
+    /// Those that are the first of their lines, in full.
+    pub heads: Vec<Event>,
+    /// The ids of those that are the only ones in their lines.
+    pub without_followers: HashSet<i64>,
+}
+
 /// Locks the oldest due events that may share a transaction.
-pub async fn claim_batch(tx: &mut Tx<'_>, window: Window<'_>) -> Result<Vec<Due>> {
-    tx.rows(
-        query(CLAIM_BATCH).bind(window.sources).bind(window.scan_start).bind(window.size as i64),
-    )
-    .await
+pub async fn claim_batch(tx: &mut Tx<'_>, window: Window<'_>) -> Result<Batch> {
+    let select =
+        query(CLAIM_BATCH).bind(window.sources).bind(window.scan_start).bind(window.size as i64);
+    let mut batch = Batch::default();
+    for row in tx.fetch(select).await? {
+        let due = Due::from_row(&row)?;
+        batch.heads.extend(due.ahead.is_none().then(|| Event::from_row(&row)).transpose()?);
+        batch.without_followers.extend(row.try_get::<bool, _>("is_only")?.then_some(due.id));
+        batch.due.push(due);
+    }
+    Ok(batch)
 }
 
 /// Locks the oldest due events of one lane.

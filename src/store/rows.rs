@@ -27,3 +27,8 @@ where
 {
     rows.into_iter().map(field).collect()
 }
+
+/// Postgres reads rows out of JSON text faster than it makes `jsonb` of it.
+pub fn json_text(rows: &impl serde::Serialize) -> String {
+    serde_json::to_string(rows).expect("their keys are strings")
+}

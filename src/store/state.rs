@@ -7,15 +7,15 @@ use serde_json::Value;
 use sqlx::query;
 use sqlx::types::Json;
 
-use super::rows::column;
-use super::{Result, Tx, balance};
-use crate::billing::{Entry, FORMAT, Key, Object, Standing, Writes};
+use super::rows::{column, json_text};
+use super::{Merged, Result, Tx, balance};
+use crate::billing::{Entry, FORMAT, Key, LedgerGroup, Object, Standing, Writes};
 
 /// A smaller ledger group is worked out from its members each time.
 const UNSUMMARISED_MEMBERS_MAX: usize = 100;
 
 /// A row that comes without `data` keeps what it has.
-pub(super) const SAVE: &str = "
+pub(super) const SAVE: &str = "saved AS (
     INSERT INTO tallyhook.stored_objects AS o
         (id, source, kind, account, livemode, as_of, version, undecided, settled, state, memory, data, format,
             invoice_id, standing)
@@ -25,15 +25,23 @@ pub(super) const SAVE: &str = "
     ON CONFLICT (id, source, kind, account, livemode) DO UPDATE SET as_of = excluded.as_of,
         version = excluded.version, undecided = excluded.undecided, settled = excluded.settled,
         state = excluded.state, memory = excluded.memory, data = coalesce(excluded.data, o.data),
-        invoice_id = excluded.invoice_id, standing = excluded.standing";
+        invoice_id = excluded.invoice_id, standing = excluded.standing
+    RETURNING 1)";
+
+const SUMMARISE: &str = "summarised AS (
+    INSERT INTO tallyhook.ledger_groups
+    SELECT id, source, account, livemode, $5, summary::json
+    FROM unnest($1::text[], $2::text[], $3::text[], $4::boolean[], $6::text[]) g(id, source, account, livemode, summary)
+    ON CONFLICT (payment_id, source, account, livemode) DO UPDATE SET format = excluded.format, summary = excluded.summary)";
 
 /// `summarised` are the ledger groups that already have a summary, which must not go stale.
 /// An outdated row stays due for a rebuild, since one more event does not
 /// undo what an earlier release misread.
-pub async fn save(tx: &mut Tx<'_>, writes: &Writes, summarised: &HashSet<Key>) -> Result<()> {
+pub fn save(merged: &mut Merged, writes: &Writes, summarised: &HashSet<Key>) {
     let rows: Vec<&Object> = writes.objects.values().collect();
     if !rows.is_empty() {
-        let upsert = query(SAVE)
+        merged
+            .with(SAVE)
             .bind(column(&rows, |row| row.key.id.as_str()))
             .bind(column(&rows, |row| row.key.source.as_str()))
             .bind(column(&rows, |row| row.key.kind.as_str()))
@@ -49,33 +57,36 @@ pub async fn save(tx: &mut Tx<'_>, writes: &Writes, summarised: &HashSet<Key>) -
             .bind(column(&rows, |row| row.guard_state.format))
             .bind(column(&rows, |row| row.state.invoice_id.as_deref()))
             .bind(column(&rows, |row| row.guard_state.standing.map(Standing::as_str)));
-        tx.execute(upsert).await?;
+        merged.select("(SELECT count(*) FROM saved)");
     }
-    for (key, group) in &writes.groups {
-        if group.members > UNSUMMARISED_MEMBERS_MAX || summarised.contains(key) {
-            let upsert = query(
-                "INSERT INTO tallyhook.ledger_groups VALUES ($1, $2, $3, $4, $5, $6::json)
-                 ON CONFLICT (payment_id, source, account, livemode)
-                 DO UPDATE SET format = excluded.format, summary = excluded.summary",
-            );
-            let summary = serde_json::to_string(group).expect("a group's keys are strings");
-            let upsert =
-                upsert.bind(&key.id).bind(&key.source).bind(&key.account).bind(key.livemode);
-            tx.execute(upsert.bind(FORMAT).bind(summary)).await?;
-        }
+    let is_large = |(key, group): &(&Key, &LedgerGroup)| {
+        group.members > UNSUMMARISED_MEMBERS_MAX || summarised.contains(key)
+    };
+    let large = Vec::from_iter(writes.groups.iter().filter(is_large));
+    if !large.is_empty() {
+        merged
+            .with(SUMMARISE)
+            .bind(column(&large, |(key, _)| key.id.as_str()))
+            .bind(column(&large, |(key, _)| key.source.as_str()))
+            .bind(column(&large, |(key, _)| key.account.as_str()))
+            .bind(column(&large, |(key, _)| key.livemode))
+            .bind(FORMAT)
+            .bind(column(&large, |(_, group)| json_text(group)));
     }
-    balance::save(tx, &writes.balance).await
+    balance::save(merged, &writes.balance);
 }
 
 /// Each entry comes with the id of the event that led to it.
-pub async fn post(tx: &mut Tx<'_>, entries: &[(Entry, &str)]) -> Result<()> {
+pub fn post(merged: &mut Merged, entries: &[(Entry, impl AsRef<str>)]) {
     if entries.is_empty() {
-        return Ok(());
+        return;
     }
-    let insert = query(
-        "INSERT INTO tallyhook.ledger (source, account, livemode, payment_id, kind, amount, currency, effective_at, event_id)
-         SELECT * FROM unnest($1::text[], $2::text[], $3::boolean[], $4::text[], $5::text[], $6::bigint[],
-             $7::text[], $8::timestamptz[], $9::text[])",
+    merged.with(
+        "posted AS (
+             INSERT INTO tallyhook.ledger (source, account, livemode, payment_id, kind, amount, currency, effective_at, event_id)
+             SELECT * FROM unnest($1::text[], $2::text[], $3::boolean[], $4::text[], $5::text[], $6::bigint[],
+                 $7::text[], $8::timestamptz[], $9::text[])
+             RETURNING 1)",
     )
     .bind(column(entries, |(entry, _)| entry.payment.source.as_str()))
     .bind(column(entries, |(entry, _)| Some(entry.payment.account.as_str()).filter(|id| !id.is_empty())))
@@ -85,8 +96,8 @@ pub async fn post(tx: &mut Tx<'_>, entries: &[(Entry, &str)]) -> Result<()> {
     .bind(column(entries, |(entry, _)| entry.amount))
     .bind(column(entries, |(entry, _)| entry.currency.as_str()))
     .bind(column(entries, |(entry, _)| entry.effective_at))
-    .bind(column(entries, |(_, event_id)| *event_id));
-    tx.execute(insert).await.map(drop)
+    .bind(column(entries, |(_, event_id)| event_id.as_ref()));
+    merged.select("(SELECT count(*) FROM posted)");
 }
 
 #[derive(Serialize)]
@@ -97,11 +108,12 @@ pub struct Drift {
     pub after: Value,
 }
 
-pub async fn record_drift(tx: &mut Tx<'_>, drift: &[Drift]) -> Result<()> {
-    let insert = "INSERT INTO tallyhook.drift (source, account, livemode, kind, object_id, before, after)
+pub fn record_drift(merged: &mut Merged, drift: &[Drift]) {
+    let insert = "drifted AS (
+         INSERT INTO tallyhook.drift (source, account, livemode, kind, object_id, before, after)
          SELECT source, nullif(account, ''), livemode, kind, id, before, after
-         FROM jsonb_to_recordset($1) AS d(source text, account text, livemode boolean, kind text, id text, before jsonb, after jsonb)";
-    tx.execute_for(insert, drift).await
+         FROM jsonb_to_recordset($1) AS d(source text, account text, livemode boolean, kind text, id text, before jsonb, after jsonb))";
+    merged.with_rows(insert, drift);
 }
 
 /// Every object with one of these ids, and whether it is uncertain. It takes no lock.

@@ -11,7 +11,7 @@ use super::shared::Shared;
 use crate::server::context::POLL_EVERY;
 use crate::store::locks::{self, Lock};
 use crate::store::messages::Recipients;
-use crate::store::{Pool, Result, announcements, messages, recipients};
+use crate::store::{Merged, Pool, Result, announcements, messages, recipients};
 
 /// The first pass looks at every subscription and order.
 pub const TIMEOUT: Duration = Duration::from_mins(5);
@@ -21,7 +21,9 @@ const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub async fn run(shared: Arc<Shared>, pool: Pool) {
     let (mut must_start, mut rest) = (shared.wants_announcements, Duration::ZERO);
-    while shared.context.rest(rest).await {
+    while shared.context.rest(rest).await
+        && shared.context.until(|pending| must_start || pending.announcements).await
+    {
         let passed = async {
             if must_start {
                 announcements::start(&pool).await?;
@@ -60,7 +62,9 @@ async fn pass(shared: &Shared, pool: &Pool) -> Result<bool> {
         Vec::from_iter(taken.into_iter().filter_map(|(event_row, Json(head))| {
             subscribers.address_announcement(event_row, head)
         }));
-    messages::record(&mut tx, &addressed).await?;
+    let mut merged = Merged::default();
+    messages::record(&mut merged, &addressed);
+    merged.run(&mut tx).await?;
     tx.commit().await?;
     shared.wake_recipients(&Recipients::of(&addressed));
     Ok(is_full)

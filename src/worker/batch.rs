@@ -10,32 +10,26 @@ use tracing::{debug, instrument, warn};
 
 use super::call::Call;
 use super::claimed::Claimed;
-use super::effects::Receipt;
+use super::effects::{Receipt, Written};
 use super::fault::{Failed, Fault, contain, end};
 use super::lane::{Work, short_name};
 use super::plan::Plan;
 use super::prepare::{Prepared, prepare};
 use super::scan_start::ScanStart;
 use super::shared::{BACKLOG_MIN, Shared};
+use super::trust::BATCH_TIMEOUT;
 use crate::server::context::OUTAGE_REST;
 use crate::store::events::{self, Event};
 use crate::store::lines::{self, Behind, Place, Woken};
 use crate::store::locks::Backend;
-use crate::store::queue::{self, Due, Isolation, Window};
-use crate::store::{self, Tx};
+use crate::store::queue::{self, Batch, Due, Isolation, Window};
+use crate::store::{self, Merged, Tx};
 
 const EVENTS_MAX: usize = 128;
 /// Even a full batch takes this many more from its objects' lines.
 const FOLLOWERS_MIN: usize = 32;
-/// For all the SQL handlers of one batch together.
-const HANDLERS_TIMEOUT: Duration = Duration::from_millis(500);
-/// Handlers that take longer than both of these hold up the other events in the queue.
-const SLOW_IN_ALL: Duration = Duration::from_millis(100);
-const SLOW_PER_CALL: Duration = Duration::from_millis(1);
-/// Handlers that fail or slow a batch stay out of batches for 20 times what they cost, or this.
-const DISTRUST_MIN: Duration = Duration::from_secs(1);
-/// Longer than the poll, which wakes an idle worker anyway.
-const IDLE: Duration = Duration::from_secs(1);
+/// The poll wakes an idle worker as soon as it sees work, so this is only a safeguard.
+const IDLE: Duration = Duration::from_secs(5);
 
 /// What to do once a batch has committed.
 struct Committed {
@@ -54,7 +48,7 @@ pub async fn pass(shared: &Shared) -> store::Result<Duration> {
         scan_start: scan.from,
         size: EVENTS_MAX,
     };
-    let due = queue::claim_batch(&mut tx, window).await?;
+    let Batch { due, heads, without_followers } = queue::claim_batch(&mut tx, window).await?;
     shared.batch_scan.lock().unwrap().finish(scan, due.last().map(|due| due.due_at));
     if due.is_empty() {
         return tx.rollback().await.map(|()| IDLE);
@@ -62,17 +56,20 @@ pub async fn pass(shared: &Shared) -> store::Result<Duration> {
     if due.len() == EVENTS_MAX {
         shared.context.events_stored.notify_one();
     }
-    let (ids, behind) = take_turns(&mut tx, &due).await?;
-    let result = contain(apply(shared, &mut tx, &ids, behind)).await;
+    let (ids, behind) = take_turns(&mut tx, &due, &without_followers).await?;
+    let result = contain(apply(shared, &mut tx, &ids, heads, behind)).await;
     match end(tx, result).await {
         Ok(Committed { receipt, woken, lanes, next_due }) => {
             shared.wake_recipients(&receipt.report(&shared.context));
             shared.wake(woken);
             lanes.into_iter().for_each(|work| shared.lanes.mark_due(work.first_attempts(), None));
-            // With nothing applied, the only reason to look again soon is an event that was parked.
-            return Ok(next_due
-                .filter(|_| ids.is_empty() && due.len() < EVENTS_MAX)
-                .map_or(Duration::ZERO, |wait| wait.min(IDLE)));
+            // More are likely to have come meanwhile, unless this was a lone event or a few to park.
+            let is_busy = ids.len() > 1 || due.len() == EVENTS_MAX;
+            return Ok(if is_busy {
+                Duration::ZERO
+            } else {
+                next_due.map_or(IDLE, |wait| wait.min(IDLE))
+            });
         }
         Err(Failed { fault: Fault::Database(error), .. }) if error.is_outage() => {
             return Err(error);
@@ -87,7 +84,11 @@ pub async fn pass(shared: &Shared) -> store::Result<Duration> {
 }
 
 /// Returns the events whose turn it is, in order, and those that must wait for one held elsewhere.
-async fn take_turns(tx: &mut Tx<'_>, due: &[Due]) -> store::Result<(Vec<i64>, Vec<Behind>)> {
+async fn take_turns(
+    tx: &mut Tx<'_>,
+    due: &[Due],
+    without_followers: &HashSet<i64>,
+) -> store::Result<(Vec<i64>, Vec<Behind>)> {
     let mut in_order: Vec<&Due> = due.iter().collect();
     in_order.sort_unstable_by_key(|one| one.id);
     let (mut ready, mut tails) = (HashSet::new(), HashMap::new());
@@ -101,8 +102,9 @@ async fn take_turns(tx: &mut Tx<'_>, due: &[Due]) -> store::Result<(Vec<i64>, Ve
             );
         }
     }
-    let (tails, room) =
-        (Vec::from_iter(tails.into_values()), (EVENTS_MAX - ready.len()).max(FOLLOWERS_MIN));
+    let tails =
+        Vec::from_iter(tails.into_values().filter(|tail| !without_followers.contains(&tail.id)));
+    let room = (EVENTS_MAX - ready.len()).max(FOLLOWERS_MIN);
     let followers = lines::lock_followers(tx, &tails, room).await?;
     let mut behind = Vec::new();
     for line in followers.chunk_by(|a, b| a.tail_id == b.tail_id) {
@@ -123,9 +125,10 @@ async fn apply(
     shared: &Shared,
     tx: &mut Tx<'_>,
     ids: &[i64],
+    heads: Vec<Event>,
     mut behind: Vec<Behind>,
 ) -> Result<Committed, Fault> {
-    let events = events::read(tx, ids).await?;
+    let events = read_rest(tx, ids, heads).await?;
     let mut claimed: Vec<Claimed> = events
         .iter()
         .filter_map(|event| Claimed::read(&shared.context.config, event).ok())
@@ -157,14 +160,31 @@ async fn apply(
     let isolations =
         isolated.iter().map(|(id, work)| Isolation { id: *id, lane: work.to_stored() });
     queue::isolate(tx, &Vec::from_iter(isolations)).await?;
-    effects.write(tx, &prepared.loaded, shared.wants_announcements).await?;
-    run_handlers(shared, tx, &prepared.backend, &effects.calls).await?;
+    let mut waking = Merged::default();
+    lines::wake(&mut waking, effects.places());
+    let Written { answer, messages } = effects.write(tx, shared, &prepared.loaded, waking).await?;
+    run_handlers(shared, tx, &prepared.backend, messages, &effects.calls).await?;
+    let next_due = lines::park(tx, &behind).await?;
+    effects.write_last(tx).await?;
     Ok(Committed {
-        next_due: lines::park(tx, &behind).await?,
-        woken: effects.write_last(tx).await?,
+        next_due,
+        woken: lines::woken(&answer)?,
         receipt: effects.receipt(),
         lanes: isolated.into_iter().map(|(_, work)| work).collect(),
     })
+}
+
+/// The events with these ids, in order, of which the claim has already read `heads`.
+async fn read_rest(
+    tx: &mut Tx<'_>,
+    ids: &[i64],
+    mut heads: Vec<Event>,
+) -> store::Result<Vec<Event>> {
+    let known = HashSet::<i64>::from_iter(heads.iter().map(|event| event.id));
+    let rest = Vec::from_iter(ids.iter().copied().filter(|id| !known.contains(id)));
+    heads.extend(events::read(tx, &rest).await?);
+    heads.sort_unstable_by_key(|event| event.id);
+    Ok(heads)
 }
 
 /// Adds an event to the plan, or else returns the lane in which to isolate it.
@@ -181,7 +201,7 @@ fn add_or_sort<'a>(
     }
     let draft = plan.draft(claimed);
     let may_share = |call: &Call| {
-        batch.len() >= BACKLOG_MIN && shared.may_share_batch(short_name(call.callee.name()))
+        shared.may_share_batch(short_name(call.callee.name()), batch.len() >= BACKLOG_MIN)
     };
     if !draft.calls.iter().all(may_share) {
         return Some(draft.work());
@@ -195,17 +215,18 @@ pub async fn run_handlers(
     shared: &Shared,
     tx: &mut Tx<'_>,
     backend: &Backend,
+    writes: Merged,
     calls: &[Call<'_>],
 ) -> Result<(), Fault> {
     let (timeout, started) =
-        (HANDLERS_TIMEOUT.min(shared.context.config.handler_timeout), Instant::now());
-    let ran = shared.supervisor(backend, timeout).run_together(tx, calls).await;
-    let took = started.elapsed();
-    if ran.is_err() || took > SLOW_IN_ALL.max(SLOW_PER_CALL * calls.len() as u32) {
-        let names = calls.iter().map(|call| short_name(call.callee.name()).into());
-        shared.distrusted.extend(names, DISTRUST_MIN.max(took.min(HANDLERS_TIMEOUT) * 20));
+        (BATCH_TIMEOUT.min(shared.context.config.handler_timeout), Instant::now());
+    let ran = shared.supervisor(backend, timeout).run_together(tx, writes, calls).await;
+    match &ran {
+        Ok(took) => shared.trust.note_batch(calls, *took, false),
+        Err(Fault::Handler { .. }) => shared.trust.note_batch(calls, started.elapsed(), true),
+        Err(_) => {}
     }
-    ran
+    ran.map(drop)
 }
 
 /// For a batch that failed in our own code or SQL.

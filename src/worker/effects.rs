@@ -4,17 +4,18 @@ use tracing::{debug, error, instrument};
 
 use super::call::Call;
 use super::lane::Work;
+use super::shared::Shared;
 use crate::billing::message::Message;
 use crate::billing::{Entry, Outcome, Timestamp, Writes};
 use crate::server::context::Context;
 use crate::store::accounts::{self, SeenAccount};
 use crate::store::erasure::{self, Scrub};
 use crate::store::events::{self, Event, Finished};
-use crate::store::lines::{self, Woken};
+use crate::store::lines::Place;
 use crate::store::load::Loaded;
 use crate::store::messages::{self, Addressed, Recipients};
 use crate::store::state::{self, Drift};
-use crate::store::{Result, Tx, access, fetches, joined};
+use crate::store::{Answer, Merged, Result, Tx, access, fetches, joined};
 
 #[derive(Default)]
 pub struct Effects<'a> {
@@ -32,6 +33,13 @@ pub struct Effects<'a> {
     pub twins: Vec<(&'a str, &'a str)>,
     /// Events that describe what a thin twin had only pointed at.
     pub after_thin_twin: Vec<&'a Event>,
+}
+
+#[must_use]
+pub struct Written {
+    pub answer: Answer,
+    /// Still to be run, in the round trip that makes way for the handlers.
+    pub messages: Merged,
 }
 
 impl Effects<'_> {
@@ -54,30 +62,42 @@ impl Effects<'_> {
         Work::for_handlers(self.calls.iter().map(|call| call.callee.name()))
     }
 
-    /// Writes all that the handlers, which come next, are to see.
+    /// Writes all that the handlers, which come next, are to see. `merged` goes along with it.
     #[instrument(level = "debug", skip_all)]
     pub async fn write(
         &mut self,
         tx: &mut Tx<'_>,
+        shared: &Shared,
         loaded: &Loaded,
-        announcing: bool,
-    ) -> Result<()> {
-        state::save(tx, &self.writes, &loaded.summarised).await?;
-        access::save(tx, &self.writes, announcing).await?;
-        state::post(tx, &self.entries).await?;
-        state::record_drift(tx, &self.drift).await?;
-        events::finish(tx, &self.finished).await?;
-        events::clear_thin_twins(tx, &self.after_thin_twin).await?;
-        let described =
-            self.heads().filter_map(|head| Some((head.object_key()?, &mut head.object)));
-        joined::fill(tx, described.collect()).await?;
+        mut merged: Merged,
+    ) -> Result<Written> {
+        state::save(&mut merged, &self.writes, &loaded.summarised);
+        access::save(&mut merged, &self.writes, shared.wants_announcements);
+        state::post(&mut merged, &self.entries);
+        state::record_drift(&mut merged, &self.drift);
+        events::finish(&mut merged, &self.finished);
+        let described = Vec::from_iter(
+            self.heads().filter_map(|head| Some((head.object_key()?, &mut head.object))),
+        );
+        joined::ask(&mut merged, &described);
+        let answer = merged.run(tx).await?;
+        joined::fill(&answer, described)?;
         self.heads()
             .for_each(|head| head.user_id = head.object["user_id"].as_str().map(String::from));
-        messages::record(tx, &self.messages).await?;
+        events::confirm_finished(&answer, &self.finished)?;
+
+        // The rest is rare, and changes rows that the statements before it may have written.
+        events::clear_thin_twins(tx, &self.after_thin_twin).await?;
         let retried = self.finished.iter().filter(|finished| finished.event.has_failed);
         messages::clear_owed(tx, &Vec::from_iter(retried.map(|finished| finished.event.id)))
             .await?;
-        erasure::scrub(tx, &self.scrubs).await
+        let mut messages = Merged::default();
+        messages::record(&mut messages, &self.messages);
+        if !self.scrubs.is_empty() {
+            std::mem::take(&mut messages).run(tx).await?;
+            erasure::scrub(tx, &self.scrubs).await?;
+        }
+        Ok(Written { answer, messages })
     }
 
     fn heads(&mut self) -> impl Iterator<Item = &mut Message> {
@@ -86,14 +106,14 @@ impl Effects<'_> {
     }
 
     /// These rows are not under the objects' locks, so a slow handler must not hold them.
-    pub async fn write_last(&self, tx: &mut Tx<'_>) -> Result<Vec<Woken>> {
+    pub async fn write_last(&self, tx: &mut Tx<'_>) -> Result<()> {
         accounts::note(tx, &self.accounts).await?;
-        fetches::request(tx, &self.fetches).await?;
-        lines::wake(
-            tx,
-            self.finished.iter().filter_map(|finished| finished.event.place()).collect(),
-        )
-        .await
+        fetches::request(tx, &self.fetches).await
+    }
+
+    /// The places that its events leave in their lines.
+    pub fn places(&self) -> Vec<Place<'_>> {
+        self.finished.iter().filter_map(|finished| finished.event.place()).collect()
     }
 
     pub fn receipt(&self) -> Receipt {

@@ -133,7 +133,7 @@ async fn count(shared: &Shared, attempt: &Attempt, job: &Job, fault: &Fault) -> 
                     object_id,
                     id: attempt.id,
                 });
-                woken = lines::wake(&mut tx, Vec::from_iter(place)).await?;
+                woken = lines::wake_now(&mut tx, Vec::from_iter(place)).await?;
                 if retry_in.is_none() || !linked {
                     follow_failure(shared, &mut tx, attempt, retry_in.is_none()).await?;
                 }

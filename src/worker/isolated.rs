@@ -1,12 +1,12 @@
 //! Events that get a transaction to themselves: retries, large ones, and those that reach a handler.
 
 use std::slice;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::instrument;
 
 use super::claimed::Claimed;
-use super::effects::Receipt;
+use super::effects::{Receipt, Written};
 use super::failure::{self, Findings, Job};
 use super::fault::{Fault, contain, end};
 use super::lane::Work;
@@ -17,7 +17,7 @@ use super::shared::{BACKLOG_MIN, Shared};
 use crate::store::attempts::{self, Attempt};
 use crate::store::lines::{self, Behind, Woken};
 use crate::store::queue::{self, Window};
-use crate::store::{self, Tx, events};
+use crate::store::{self, Merged, Tx, events};
 
 /// This many events are parked together, or handed back to the batches together.
 const MOVED_AT_ONCE: usize = 128;
@@ -88,7 +88,7 @@ async fn begin(shared: &Shared, slot: &Slot<'_>) -> store::Result<Option<(Attemp
 /// Once its handlers are trusted again, a lane's backlog is far quicker in batches. Otherwise one
 /// bad moment under load would leave thousands of events to be applied one by one.
 fn may_rejoin(shared: &Shared, Slot { lane, .. }: &Slot<'_>) -> bool {
-    let may_share = |name: &String| shared.may_share_batch(name);
+    let may_share = |name: &String| shared.may_share_batch(name, true);
     let may = matches!(&lane.work, Work::Handlers(names) if names.iter().all(may_share))
         && !lane.retrying
         && !shared.offered.contains(&lane.work);
@@ -133,10 +133,15 @@ async fn apply(
     let recorded = |news: &_| prepared.loaded.owed.iter().any(|owed| owed.is_same_message(news));
     findings.owed = news.filter(|news| !recorded(news)).collect();
 
-    effects.write(tx, &prepared.loaded, shared.wants_announcements).await?;
-    shared
-        .supervisor(&prepared.backend, config.handler_timeout)
-        .run_each(tx, &effects.calls, slot)
-        .await?;
-    Ok(Some((effects.receipt(), effects.write_last(tx).await?)))
+    let Written { messages, .. } =
+        effects.write(tx, shared, &prepared.loaded, Merged::default()).await?;
+    let (supervisor, started) =
+        (shared.supervisor(&prepared.backend, config.handler_timeout), Instant::now());
+    let ran = supervisor.run_each(tx, messages, &effects.calls, slot).await;
+    shared.trust.note_run(&effects.calls, started.elapsed(), ran.is_err());
+    ran?;
+    effects.write_last(tx).await?;
+    // Only now, so that a slow handler does not hold the next event's row.
+    let woken = lines::wake_now(tx, effects.places()).await?;
+    Ok(Some((effects.receipt(), woken)))
 }

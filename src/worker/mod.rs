@@ -18,11 +18,13 @@ mod linking;
 mod messages;
 mod overtaken;
 mod plan;
+mod poll;
 mod prepare;
 mod recent;
 mod scan_start;
 mod shared;
 mod supervisor;
+mod trust;
 mod waiting;
 
 use std::sync::Arc;
@@ -34,6 +36,7 @@ use tracing::warn;
 use crate::billing::message::Interest;
 use crate::config::{Config, DatabaseUrl, Format};
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
+use crate::store::pending::Pending;
 use crate::store::recipients::{self, Configured, RecipientKind};
 use crate::store::{self, Plans, Pool, queue};
 pub use handler::{Handler, HandlerError};
@@ -84,6 +87,7 @@ pub fn spawn(
     for index in 0..lanes::SLOTS {
         tasks.spawn(serve_lanes(shared.clone(), index));
     }
+    tasks.spawn(poll::run(shared.clone()));
     tasks.spawn(poll_lanes(shared.clone()));
     tasks.spawn(wake_stranded(shared.clone()));
     tasks.spawn(linking::link_earlier_events(shared.clone()));
@@ -91,7 +95,9 @@ pub fn spawn(
     tasks.spawn(announcer::run(shared.clone(), announcer_pool));
     // One idle batch worker polls, however many there are.
     tasks.spawn(async move {
-        while shared.context.rest(POLL_EVERY).await {
+        while shared.context.rest(POLL_EVERY).await
+            && shared.context.until(|pending| pending.new_events).await
+        {
             shared.context.events_stored.notify_one();
         }
     });
@@ -103,7 +109,7 @@ async fn apply_batches(shared: Arc<Shared>) {
         let passed = batch::pass(&shared).await;
         match &passed {
             Ok(Duration::ZERO) => {}
-            Ok(idle) => context.rest_until(context.events_stored.notified(), *idle).await,
+            Ok(rest) => context.rest_until(context.events_stored.notified(), *rest).await,
             Err(error) => {
                 if !failing {
                     warn!(%error, "A worker cannot use the database; it will keep trying");
@@ -141,7 +147,8 @@ async fn serve_lanes(shared: Arc<Shared>, index: usize) {
 /// Finds the work that other replicas have left, and the retries that have come due.
 async fn poll_lanes(shared: Arc<Shared>) {
     let mut rest = Duration::ZERO;
-    while shared.context.rest(rest).await {
+    let has_work = |pending: &Pending| pending.isolated_events || pending.for_handlers;
+    while shared.context.rest(rest).await && shared.context.until(has_work).await {
         rest = match mark_due_lanes(&shared).await {
             Ok(rest) => rest.max(POLL_EVERY),
             Err(error) if error.is_outage() => OUTAGE_REST,
@@ -155,7 +162,8 @@ async fn poll_lanes(shared: Arc<Shared>) {
 
 async fn wake_stranded(shared: Arc<Shared>) {
     let mut rest = POLL_EVERY;
-    while shared.context.rest(rest).await {
+    let has_work = |pending: &Pending| pending.isolated_events || pending.parked_events;
+    while shared.context.rest(rest).await && shared.context.until(has_work).await {
         let started = Instant::now();
         match store::lines::wake_stranded(&shared.pool).await {
             Ok(woken) => shared.wake(woken),

@@ -14,6 +14,7 @@ use super::messages::Subscribers;
 use super::recent::Recent;
 use super::scan_start::ScanStart;
 use super::supervisor::Supervisor;
+use super::trust::Trust;
 use crate::config::DatabaseUrl;
 use crate::server::context::Context;
 use crate::store::attempts::Attempt;
@@ -24,7 +25,7 @@ use crate::store::recipients::SqlRecipients;
 use crate::store::{Plans, Pool, Tx};
 
 pub const BATCH_WORKERS: usize = 2;
-/// With fewer events waiting, those that reach a handler can afford a transaction each.
+/// This many events that wait together are a backlog.
 pub const BACKLOG_MIN: usize = 16;
 /// An object that is held for longer than this is held by a slow handler.
 pub const OBJECT_WAIT: Duration = Duration::from_millis(200);
@@ -47,8 +48,7 @@ pub struct Shared {
     pub spare: Pool,
     pub lanes: Lanes,
     pub batch_scan: Mutex<ScanStart>,
-    /// Handlers that have failed or slowed a batch, and so run isolated for a while.
-    pub distrusted: Recent<String>,
+    pub trust: Trust,
     /// Lanes that were just looked at for a backlog to hand back to the batches.
     pub offered: Recent<Work>,
     /// The keys of objects that were just waited for in vain.
@@ -78,7 +78,7 @@ impl Shared {
             spare: Pool::new(database, 1, timeout / 2, Plans::Fresh),
             lanes: Lanes::default(),
             batch_scan: Mutex::default(),
-            distrusted: Recent::default(),
+            trust: Trust::default(),
             offered: Recent::default(),
             busy: Recent::default(),
             excused: Mutex::default(),
@@ -123,9 +123,9 @@ impl Shared {
     }
 
     /// Whether a handler may run in a batch now. `name` is as in a lane.
-    pub fn may_share_batch(&self, name: &str) -> bool {
+    pub fn may_share_batch(&self, name: &str, has_backlog: bool) -> bool {
         let is_rust = self.handlers.iter().any(|handler| short_name(handler.name()) == name);
-        !is_rust && !self.distrusted.contains(name)
+        !is_rust && self.trust.may_share_batch(name, has_backlog)
     }
 
     pub fn wake_recipients(&self, Recipients { handlers, has_destinations }: &Recipients) {

@@ -2,9 +2,9 @@
 
 use std::panic::AssertUnwindSafe;
 use std::slice;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use serde_json::value::RawValue;
 use tokio::time::sleep;
 use tracing::{Instrument, info_span};
@@ -16,7 +16,7 @@ use super::lanes::Slot;
 use crate::billing::message::Message;
 use crate::store::handlers::{self, SqlCall};
 use crate::store::locks::Backend;
-use crate::store::{self, GRACE, Pool, Tx};
+use crate::store::{self, GRACE, Merged, Pool, Tx};
 
 pub struct Supervisor<'a> {
     /// Connections that no handler can hold up.
@@ -28,57 +28,76 @@ pub struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    /// Gives each call `timeout`.
+    /// Gives each call `timeout`. `writes` are our last before them.
     pub async fn run_each(
         &self,
         tx: &mut Tx<'_>,
+        writes: Merged,
         calls: &[Call<'_>],
         slot: &Slot<'_>,
     ) -> Result<(), Fault> {
-        // `run_handlers` leaves the settings as it found them, and a Rust handler need not.
-        let mut after_sql = false;
-        for call in calls {
+        self.write(tx, writes, calls).await?;
+        // `run_handlers` leaves the timeouts as it found them, and a Rust handler need not.
+        let mut is_ready_for_sql = true;
+        for (call, number) in calls.iter().zip(1..) {
             let (handler, Message { source, event_id, .. }) = (call.callee.name(), &call.head);
-            if !(after_sql && call.callee.is_sql()) {
+            if !(is_ready_for_sql && call.callee.is_sql()) {
                 tx.hand_over(self.timeout, !call.callee.is_sql()).await?;
             }
-            after_sql = call.callee.is_sql();
+            is_ready_for_sql = call.callee.is_sql();
             slot.enter(handler);
-            let run = async {
-                match call.callee {
-                    Callee::Sql { .. } => {
-                        self.watch(call_sql(tx, slice::from_ref(call)), GRACE).await
-                    }
-                    Callee::Rust(rust) => {
-                        self.watch(self.call_rust(tx, rust, call), Duration::ZERO).await
-                    }
-                }
-            };
+            let run = self.run_one(tx, call, number == calls.len());
             run.instrument(info_span!("handler", handler, source, event_id))
                 .await
                 .map_err(blame(call))?;
         }
-        self.take_back(tx, calls).await
-    }
-
-    /// Gives all the calls `timeout` together. They must be to SQL handlers.
-    pub async fn run_together(&self, tx: &mut Tx<'_>, calls: &[Call<'_>]) -> Result<(), Fault> {
-        if let Some(first) = calls.first() {
-            assert!(
-                calls.iter().all(|call| call.callee.is_sql()),
-                "Rust handlers never share a transaction"
-            );
-            tx.hand_over(self.timeout, false).await?;
-            self.watch(call_sql(tx, calls), GRACE).await.map_err(blame(first))?;
+        if !calls.is_empty() {
+            tx.take_back();
         }
-        self.take_back(tx, calls).await
+        Ok(())
     }
 
-    /// The handlers' deferred triggers fire here, so it is watched like them.
-    async fn take_back(&self, tx: &mut Tx<'_>, calls: &[Call<'_>]) -> Result<(), Fault> {
-        let Some(last) = calls.last() else { return Ok(()) };
-        let work = async { tx.take_back().await.map_err(Cause::Database) };
-        self.watch(work, GRACE).await.map_err(blame(last))
+    /// Gives all the calls `timeout` together. They must be to SQL handlers. Returns how long they took.
+    pub async fn run_together(
+        &self,
+        tx: &mut Tx<'_>,
+        writes: Merged,
+        calls: &[Call<'_>],
+    ) -> Result<Duration, Fault> {
+        assert!(
+            calls.iter().all(|call| call.callee.is_sql()),
+            "Rust handlers never share a transaction"
+        );
+        self.write(tx, writes, calls).await?;
+        let started = Instant::now();
+        if let Some(first) = calls.first() {
+            self.watch(call_sql(tx, calls, true), GRACE).await.map_err(blame(first))?;
+            tx.take_back();
+        }
+        Ok(started.elapsed())
+    }
+
+    async fn write(
+        &self,
+        tx: &mut Tx<'_>,
+        writes: Merged,
+        calls: &[Call<'_>],
+    ) -> store::Result<()> {
+        match calls.first().is_some_and(|first| first.callee.is_sql()) {
+            true => tx.hand_over_after(writes, self.timeout).await,
+            false => writes.run(tx).await.map(drop),
+        }
+    }
+
+    async fn run_one(&self, tx: &mut Tx<'_>, call: &Call<'_>, is_last: bool) -> Result<(), Cause> {
+        let Callee::Rust(rust) = call.callee else {
+            return self.watch(call_sql(tx, slice::from_ref(call), is_last), GRACE).await;
+        };
+        self.watch(self.call_rust(tx, rust, call), Duration::ZERO).await?;
+        if is_last {
+            self.watch(tx.fire_deferred_triggers().map_err(Cause::Database), GRACE).await?;
+        }
+        Ok(())
     }
 
     /// `grace` lets Postgres's own timeout come first, which keeps the connection.
@@ -136,10 +155,10 @@ fn blame(call: &Call) -> impl FnOnce(Cause) -> Fault {
     |cause| Fault::Handler { name: call.callee.name().into(), cause }
 }
 
-async fn call_sql(tx: &mut Tx<'_>, calls: &[Call<'_>]) -> Result<(), Cause> {
+async fn call_sql(tx: &mut Tx<'_>, calls: &[Call<'_>], are_last: bool) -> Result<(), Cause> {
     let calls = calls.iter().filter_map(|Call { callee, head, payload }| match callee {
         Callee::Sql { function, .. } => Some(SqlCall { function, head, payload: *payload }),
         Callee::Rust(_) => None,
     });
-    handlers::run(tx, &Vec::from_iter(calls)).await.map_err(Cause::Database)
+    handlers::run(tx, &Vec::from_iter(calls), are_last).await.map_err(Cause::Database)
 }

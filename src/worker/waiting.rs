@@ -17,7 +17,7 @@ use crate::billing::message::Message;
 use crate::store::attempts::Attempt;
 use crate::store::locks::{self, lock_key};
 use crate::store::waiting::{self, DueMessage, Taken};
-use crate::store::{self, Tx, state};
+use crate::store::{self, Merged, Tx, state};
 
 const RUN_MAX: i64 = 128;
 const DISTRUST: Duration = Duration::from_secs(10);
@@ -49,13 +49,13 @@ async fn try_message(
         waiting::hold_back(&mut tx, due.id).await?;
         return tx.commit().await;
     }
-    if !due.has_event && !due.after_commit && shared.may_share_batch(short_name(handler)) {
+    if !due.has_event && !due.after_commit && shared.may_share_batch(short_name(handler), true) {
         let run = waiting::take_run(&mut tx, handler, due.id, RUN_MAX).await?;
         if !run.is_empty() {
             // A failure makes the handler distrusted, and then each message is tried alone.
             let result = contain(run_together(shared, &mut tx, handler, run)).await;
             if end(tx, result).await.is_err() {
-                shared.distrusted.extend([short_name(handler).into()], DISTRUST);
+                shared.trust.distrust(handler, DISTRUST);
             }
             return Ok(());
         }
@@ -87,7 +87,7 @@ async fn run_together(
         |(_, Json(head))| Call { callee: Callee::Sql { name, function }, head, payload: None };
     let calls = Vec::from_iter(run.into_iter().map(call));
     let backend = locks::lock_objects(tx, Vec::new(), Duration::ZERO).await?.backend;
-    batch::run_handlers(shared, tx, &backend, &calls).await
+    batch::run_handlers(shared, tx, &backend, Merged::default(), &calls).await
 }
 
 async fn run(
@@ -134,7 +134,7 @@ async fn run(
     }
     let call = Call { callee, head, payload: payload.as_deref() };
     let timeout = shared.context.config.handler_timeout;
-    shared.supervisor(&locked.backend, timeout).run_each(tx, &[call], slot).await
+    shared.supervisor(&locked.backend, timeout).run_each(tx, Merged::default(), &[call], slot).await
 }
 
 /// Whether `object` is the one that the message is about, and has left the status that it had then.

@@ -129,3 +129,30 @@ async fn clients_that_hang_up_do_no_harm_to_later_ones() {
     send_all(&app.server, "stripe", encode((0..100).map(signup))).await;
     app.until("SELECT count(*), max(version) FROM customers", "100|1").await;
 }
+
+#[tokio::test]
+async fn a_webhook_is_committed_durably_and_read_committed_whatever_the_database_prefers() {
+    for isolation in ["read committed", "serializable"] {
+        let database = Database::migrated("").await;
+        let name = database.sql("SELECT current_database()").await;
+        database
+            .sql(&format!(
+                "ALTER DATABASE {name} SET synchronous_commit = off;
+                 ALTER DATABASE {name} SET default_transaction_isolation = '{isolation}';
+                 CREATE TABLE public.at_commit (durability text, isolation text);
+                 CREATE FUNCTION public.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                     INSERT INTO public.at_commit
+                     VALUES (current_setting('synchronous_commit'), current_setting('transaction_isolation'));
+                     RETURN NULL;
+                 END $$;
+                 CREATE CONSTRAINT TRIGGER note AFTER INSERT ON tallyhook.events INITIALLY DEFERRED
+                 FOR EACH ROW EXECUTE FUNCTION public.note()"
+            ))
+            .await;
+        let server = database.replica(&["--role", "ingest"]).await;
+        send_all(&server, "stripe", encode((0..50).map(signup))).await;
+        database
+            .check("SELECT *, count(*) FROM at_commit GROUP BY 1, 2", "on|read committed|50")
+            .await;
+    }
+}

@@ -65,12 +65,13 @@ async fn a_silent_database_gets_503_and_is_used_again_when_it_returns() {
 async fn connections_that_turn_read_only_are_discarded() {
     let app = App::start("").await;
     let name = app.sql("SELECT current_database()").await;
-    app.sql(&format!(
-        "ALTER DATABASE {name} SET default_transaction_read_only = on;
-         SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}' AND application_name = 'tallyhook'"
-    ))
+    app.sql(&format!("ALTER DATABASE {name} SET default_transaction_read_only = on")).await;
+    // A connection that was just being opened can escape one round.
+    until("it is refused", async || {
+        app.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tallyhook'").await;
+        app.send(&signup(1)).await.status == 503
+    })
     .await;
-    until("it is refused", async || app.send(&signup(1)).await.status == 503).await;
     until("it is not ready", async || get(app.server.public, "/readyz").await.0 == 503).await;
     // Only new connections see this, as only new ones reach a new primary.
     app.sql(&format!(

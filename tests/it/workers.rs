@@ -204,3 +204,53 @@ async fn whatever_a_handler_sets_ends_with_it() {
         WHERE locktype = 'advisory' AND objid = 7 AND classid = 0";
     app.check(left, "0|0").await;
 }
+
+#[tokio::test]
+async fn only_a_handler_that_was_just_quick_runs_without_isolation() {
+    let app = App::start("worker.max_attempts = 2").await;
+    let body = format!(
+        "{RECORD}; IF message ->> 'event_id' = 'evt_1000' THEN RAISE 'no'; END IF;
+         IF message ->> 'event_id' = 'evt_2000' THEN PERFORM pg_sleep(0.7); END IF"
+    );
+    app.handler("fulfil", "customer.created", &body).await;
+    let sent = std::cell::Cell::new(0);
+    let next_is_batched = async || {
+        app.apply(&[&signup(sent.replace(sent.get() + 1))]).await;
+        app.sql("SELECT alone FROM events ORDER BY id DESC LIMIT 1").await == "f"
+    };
+    assert!(!next_is_batched().await);
+    for unusual in [1000, 2000] {
+        until("the handler is trusted", &next_is_batched).await;
+        app.apply(&[&signup(unusual)]).await;
+        assert!(!next_is_batched().await);
+    }
+    app.check(
+        "SELECT event_id, status, attempts FROM events WHERE attempts <> 1",
+        "evt_1000|dead|2",
+    )
+    .await;
+    app.check(
+        "SELECT count(*), count(DISTINCT message) FROM seen",
+        &format!("{0}|{0}", sent.get() + 1),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_deferred_trigger_that_fails_in_a_batch_is_its_handlers_fault() {
+    let app = App::start("worker.max_attempts = 1").await;
+    app.witness("customer.created").await;
+    app.sql(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'too late'; END $$;
+         CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON seen INITIALLY DEFERRED FOR EACH ROW
+         WHEN (NEW.message ->> 'event_id' = 'evt_7') EXECUTE FUNCTION refuse()",
+    )
+    .await;
+    app.store((0..40).map(signup)).await;
+    app.drain().await;
+    app.check(
+        "SELECT event_id, handler, (SELECT count(*) FROM seen) FROM dead_letters",
+        "evt_7|witness|39",
+    )
+    .await;
+}

@@ -68,17 +68,15 @@ pub fn read(resource: &Value, event_type: &str, own: &mut Snapshot) {
     if let Some(at) = failed_at.map(|at| at.timestamp()) {
         state.facts.note(format!("{FAILED}{at}"), [at]);
     }
-    if let Some(gap) = due_at
-        .zip(paid_at)
-        .map(|(due, paid)| due - paid)
-        .filter(|gap| *gap > BILLING_SLACK && !is_on_trial && !has_skipped)
-    {
-        state
-            .facts
-            .note(format!("{GAP}{}", plan_id.as_deref().unwrap_or_default()), [gap.num_seconds()]);
-    }
-    if let Some((due, paid)) = due_at.zip(paid_at).filter(|_| is_on_trial) {
-        state.facts.note(TRIAL_GAP, [(due - paid).num_seconds()]);
+    match due_at.zip(paid_at).map(|(due, paid)| due - paid) {
+        Some(gap) if is_on_trial => state.facts.note(TRIAL_GAP, [gap.num_seconds()]),
+        Some(gap) if gap > BILLING_SLACK && !has_skipped => {
+            state.facts.note(
+                format!("{GAP}{}", plan_id.as_deref().unwrap_or_default()),
+                [gap.num_seconds()],
+            );
+        }
+        _ => {}
     }
     // Of two counts the larger stays, so one regular cycle ends the trial for good.
     if completed("TRIAL").is_some() {

@@ -13,7 +13,9 @@ use crate::http::api_client::{
 use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, Listing, Page};
 use crate::providers::content::{Account, Pointer};
-use crate::providers::fetched::{basic_authorization, labelled, labelled_list, no_lines};
+use crate::providers::fetched::{
+    RECENT_PREFIX, basic_authorization, labelled, labelled_list, no_lines, with_recent_money,
+};
 
 pub const SPEC: ApiSpec = ApiSpec {
     live_url: "https://api.razorpay.com",
@@ -33,8 +35,6 @@ pub const SPEC: ApiSpec = ApiSpec {
 
 /// Payments come before refunds, because the refund of one that was never captured moves no money.
 const KINDS: [&str; 5] = ["subscription", "invoice", "payment", "refund", "dispute"];
-/// Before a kind, it lists only what was made within `RECENT_SECONDS`.
-const RECENT_PREFIX: &str = "recent ";
 const RECENT_SECONDS: i64 = 30 * 86_400;
 const PAGE_SIZE: usize = 100;
 
@@ -57,11 +57,7 @@ impl RazorpayApi {
 #[async_trait]
 impl Api for RazorpayApi {
     fn swept_listings(&self) -> Vec<Listing> {
-        let listing = |kind| match kind {
-            "payment" | "refund" => format!("{RECENT_PREFIX}{kind}"),
-            _ => String::from(kind),
-        };
-        KINDS.map(listing).into()
+        with_recent_money(&KINDS)
     }
 
     fn all_listings(&self) -> Vec<Listing> {

@@ -17,7 +17,9 @@ use crate::http::api_client::{
 use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
 use crate::providers::content::{Account, Pointer};
-use crate::providers::fetched::{labelled, labelled_list, no_lines};
+use crate::providers::fetched::{
+    RECENT_PREFIX, labelled, labelled_list, no_lines, with_recent_money,
+};
 
 pub const SPEC: ApiSpec = ApiSpec {
     live_url: "https://connect.squareup.com",
@@ -30,8 +32,6 @@ pub const SPEC: ApiSpec = ApiSpec {
 };
 
 const KINDS: [&str; 6] = ["customer", "subscription", "invoice", "refund", "payment", "dispute"];
-/// Before a kind, it lists only what has changed within `RECENT`.
-const RECENT_PREFIX: &str = "recent ";
 const RECENT: Duration = Duration::from_hours(30 * 24);
 /// Without a time, these lists go back only a year.
 const BEGINNING: &str = "2009-01-01T00:00:00Z";
@@ -154,11 +154,7 @@ impl Api for SquareApi {
     }
 
     fn swept_listings(&self) -> Vec<Listing> {
-        let listing = |kind| match kind {
-            "payment" | "refund" => format!("{RECENT_PREFIX}{kind}"),
-            _ => String::from(kind),
-        };
-        KINDS.map(listing).into()
+        with_recent_money(&KINDS)
     }
 
     fn all_listings(&self) -> Vec<Listing> {

@@ -18,6 +18,17 @@ pub const SECRET: &str = "whsec_dGVzdC1vbmx5LW5vdC1yZWFs";
 pub const TOKEN: &str = "admin-token-for-tests";
 
 static SHARED: OnceCell<Arc<Postgres>> = OnceCell::const_new();
+static TEMPLATE: OnceCell<String> = OnceCell::const_new();
+
+async fn shared_postgres() -> Arc<Postgres> {
+    let start = async || {
+        // Some tests hold a thousand connections.
+        let (soft, hard) = getrlimit(RLIMIT_NOFILE).unwrap();
+        setrlimit(RLIMIT_NOFILE, soft.max(10_000).min(hard), hard).unwrap();
+        Arc::new(Postgres::throwaway().await.unwrap())
+    };
+    SHARED.get_or_init(start).await.clone()
+}
 
 pub struct Database {
     pub pool: PgPool,
@@ -55,31 +66,28 @@ impl Ran {
 
 impl Database {
     pub async fn new(settings: &str) -> Self {
-        let start = async || {
-            // Some tests hold a thousand connections.
-            let (soft, hard) = getrlimit(RLIMIT_NOFILE).unwrap();
-            setrlimit(RLIMIT_NOFILE, soft.max(10_000).min(hard), hard).unwrap();
-            Arc::new(Postgres::throwaway().await.unwrap())
-        };
-        Self::on(SHARED.get_or_init(start).await.clone(), settings).await
+        Self::on(shared_postgres().await, "template1", settings).await
     }
 
-    /// With the schema in place and no server, for a test that sets things up first.
+    /// With the schema in place and no server. Copying a database is far quicker than migrating one.
     pub async fn migrated(settings: &str) -> Self {
-        let database = Self::new(settings).await;
-        database.run(&["migrate"]).await.success();
-        database
+        let migrate = async || {
+            let database = Self::new("").await;
+            database.run(&["migrate"]).await.success();
+            database.url.rsplit('/').next().unwrap().to_owned()
+        };
+        Self::on(shared_postgres().await, TEMPLATE.get_or_init(migrate).await, settings).await
     }
 
     /// On a Postgres that the test may stop.
     pub async fn alone(settings: &str) -> Self {
-        Self::on(Arc::new(Postgres::throwaway().await.unwrap()), settings).await
+        Self::on(Arc::new(Postgres::throwaway().await.unwrap()), "template1", settings).await
     }
 
-    async fn on(postgres: Arc<Postgres>, settings: &str) -> Self {
+    async fn on(postgres: Arc<Postgres>, template: &str, settings: &str) -> Self {
         let name = format!("test_{}", fastrand::u64(..));
         let mut admin = PgConnection::connect(&postgres.url("postgres")).await.unwrap();
-        let create = AssertSqlSafe(format!("CREATE DATABASE {name}"));
+        let create = AssertSqlSafe(format!("CREATE DATABASE {name} TEMPLATE {template}"));
         sqlx::raw_sql(create).execute(&mut admin).await.unwrap();
         let url = postgres.url(&name);
         let options =
@@ -270,7 +278,7 @@ impl Deref for App {
 
 impl App {
     pub async fn start(settings: &str) -> Self {
-        Database::new(settings).await.serve().await
+        Database::migrated(settings).await.serve().await
     }
 
     /// With a fake of Stripe's API, which the sweeps read only when `reconcile` tells them to.

@@ -1,0 +1,56 @@
+-- Storing new events. It is one call, so that a webhook costs one round trip.
+
+-- A commit waits for the disk and for synchronous standbys only if its transaction wrote something.
+-- A row lock is written like any change, and once it is rolled back it leaves nothing behind.
+CREATE OR REPLACE FUNCTION tallyhook.write_nothing() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM tallyhook.retry_policy WHERE only_row FOR KEY SHARE;
+    RAISE transaction_rollback;
+EXCEPTION WHEN transaction_rollback THEN
+END $$;
+
+-- Returns the events that were new. The first eleven arrays have an element for each event, and
+-- the next two for each body that a payload does not keep byte for byte.
+CREATE OR REPLACE FUNCTION tallyhook.store_events(
+    sources text[], origins text[], accounts text[], body_hashes bytea[], event_ids text[], types text[],
+    object_ids text[], times timestamptz[], fingerprints text[], payloads text[], errors text[],
+    kept_hashes bytea[], kept_bodies bytea[], lock_timeout_ms bigint
+) RETURNS TABLE (new_source text, new_event_id text) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off SET lock_timeout = 0 AS $$
+BEGIN
+    PERFORM set_config('lock_timeout', lock_timeout_ms::text, true);
+    IF current_setting('synchronous_commit') IN ('off', 'local') THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    -- `ON CONFLICT` alone would wait for a worker that is updating the duplicate, so known events
+    -- are left out first. Ids follow the order of arrival. Rows go in by key, so that two replicas
+    -- with the same events cannot deadlock.
+    RETURN QUERY WITH stored AS (
+        INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
+            occurred_at, fingerprint, payload, last_error, alone)
+        SELECT id, source, origin, account, body_hash, event_id, type, object_id,
+            coalesce(occurred_at, now()), fingerprint, payload::json, unreadable, tallyhook.must_isolate(payload)
+        FROM (
+            SELECT nextval('tallyhook.events_id_seq') AS id, new.*
+            FROM unnest(sources, origins, accounts, body_hashes, event_ids, types, object_ids, times, fingerprints, payloads, errors)
+                AS new(source, origin, account, body_hash, event_id, type, object_id, occurred_at, fingerprint, payload, unreadable)
+            WHERE NOT EXISTS (
+                    SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source OFFSET 0)
+                AND (new.fingerprint IS NULL OR NOT EXISTS (
+                    SELECT FROM tallyhook.events e WHERE e.fingerprint = new.fingerprint AND e.source = new.source OFFSET 0))
+        ) numbered
+        ORDER BY coalesce(fingerprint, event_id) COLLATE "C", source COLLATE "C", id
+        ON CONFLICT DO NOTHING
+        RETURNING source, event_id, body_hash
+    ), kept AS (
+        INSERT INTO tallyhook.bodies SELECT * FROM unnest(kept_hashes, kept_bodies) body(hash, bytes)
+        WHERE hash = ANY (ARRAY(SELECT body_hash FROM stored)) ORDER BY hash ON CONFLICT DO NOTHING
+    )
+    SELECT source, event_id FROM stored;
+    -- A known event may come from a commit that no standby ever confirmed. Ours comes after that
+    -- one in the log, so to wait for ours is to wait for both.
+    IF NOT FOUND THEN
+        PERFORM tallyhook.write_nothing();
+    END IF;
+END $$;
