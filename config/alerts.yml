@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/runbook.md has a section for each.
+# Prometheus alert rules. docs/how-to/runbook.md has a section for each.
 # Most only pass on the view `tallyhook.alerts`, whose thresholds `tallyhook.set_alert` changes. Every
 # replica reports the same rows, so they take the `max`. The last two need a replica's own counters.
 groups:

@@ -83,16 +83,18 @@ SELECT o.user_id, g.plan, g.features, g.product_id, g.price_id, g.quantity, g.st
     o.source, nullif(o.account, '') AS account, o.livemode, o.customer_id,
     CASE WHEN o.kind = 'subscription' THEN o.kind WHEN o.kind IN ('checkout', 'invoice') THEN 'purchase'
         ELSE 'entitlements' END AS kind,
-    g.id
+    g.id, o.id AS holder_id
 FROM tallyhook.owned o, tallyhook.grants_of(o.holder) g
 UNION ALL
 -- With the very same types, a query that does not ask for `uncertain` does not work it out.
 SELECT g.user_id, g.plan, p.features, NULL::text, NULL::text, 1::bigint, 'given'::text, g.until, false,
-    NULL::text, NULL::text, true, NULL::text, 'gift'::text, g.plan
+    NULL::text, NULL::text, true, NULL::text, 'gift'::text, g.plan, NULL::text
 FROM tallyhook.gifts g JOIN tallyhook.stored_plans p ON p.name = g.plan;
 
 CREATE OR REPLACE VIEW tallyhook.grants AS
-SELECT * FROM tallyhook.all_grants WHERE kind <> 'entitlements';
+SELECT user_id, plan, features, product_id, price_id, quantity, state, until, uncertain, source, account, livemode,
+    customer_id, kind, id
+FROM tallyhook.all_grants WHERE kind <> 'entitlements';
 
 CREATE OR REPLACE FUNCTION tallyhook.gives_access(state text, until timestamptz, at timestamptz) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE

@@ -47,6 +47,12 @@ CREATE OR REPLACE VIEW tallyhook.current_sources AS
 SELECT s.*, served.first_at FROM tallyhook.sources s JOIN tallyhook.served_sources served USING (source)
 WHERE served.last_at > (SELECT max(last_at) FROM tallyhook.served_sources) - interval '2 minutes';
 
+-- What gives a plan to no user.
+CREATE OR REPLACE VIEW tallyhook.unclaimed AS
+SELECT source, id, lower(unclaimed) AS since FROM tallyhook.announced_holders h
+WHERE unclaimed IS NOT NULL AND upper(unclaimed) > now()
+    AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source) OFFSET 0);
+
 CREATE OR REPLACE VIEW tallyhook.alerts AS
 SELECT t.name, nullif(found.source, '') AS source, coalesce(raised.since, found.since) AS since, found.detail, found.recipient
 FROM (SELECT *, now() - duration AS cutoff FROM tallyhook.alert_thresholds WHERE enabled OFFSET 0) t
@@ -114,11 +120,8 @@ CROSS JOIN LATERAL (
         WHERE t.name = 'mixed_modes' AND minute >= date_trunc('minute', t.cutoff) AND what IN ('live', 'test') GROUP BY source, what
     ) modes GROUP BY source HAVING count(*) = 2
     UNION ALL
-    SELECT source, min(lower(unclaimed)), count(*), format('Subscriptions and orders that give a plan to no user: %s', count(*)), NULL
-    FROM tallyhook.announced_holders h
-    WHERE t.name = 'unclaimed' AND unclaimed IS NOT NULL AND upper(unclaimed) > now() AND lower(unclaimed) <= t.cutoff
-        AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source) OFFSET 0)
-    GROUP BY source
+    SELECT source, min(since), count(*), format('Subscriptions and orders that give a plan to no user: %s', count(*)), NULL
+    FROM tallyhook.unclaimed WHERE t.name = 'unclaimed' AND since <= t.cutoff GROUP BY source
     UNION ALL
     SELECT source, min(fetched_at), count(*), format('Payments whose ledger entries differ from the processor''s balance: %s%s',
         count(*), CASE WHEN count(*) = 1000 THEN ' or more' END), NULL

@@ -31,7 +31,7 @@ BEGIN
     END IF;
     PERFORM tallyhook.audit(action, letter.source, letter.event_id, note, jsonb_build_object(
         'dead_letter_id', letter.id, 'type', letter.type, 'handler', letter.handler,
-        'destination', letter.destination, 'queue', letter.queue,
+        'destination', letter.destination, 'queue', letter.queue, 'outbox_id', letter.outbox_id,
         'attempts', letter.attempts, 'error', letter.last_error)
         || tallyhook.eventless_details((SELECT message_id FROM tallyhook.outbox WHERE id = letter.outbox_id)));
 END $$;

@@ -43,6 +43,11 @@ BEGIN
                 tallyhook.alert_thresholds TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of,
                 tallyhook.subject_of TO %1$s;
+            -- `send --wait` and the SQL behind the console's pages use these.
+            GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.access_of,
+                tallyhook.ledger_of, tallyhook.failures_of, tallyhook.error_pattern TO %1$s;
+            GRANT SELECT ON tallyhook.letters, tallyhook.actions, tallyhook.summaries, tallyhook.uncertain_objects,
+                tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.gifts, tallyhook.recipients TO %1$s;
             -- `tallyhook report` reads these.
             GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
                 tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s

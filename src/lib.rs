@@ -18,6 +18,7 @@ mod maintenance;
 mod payload;
 mod providers;
 mod reconcile;
+mod report;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod server;
@@ -60,9 +61,11 @@ pub async fn run_until(
 /// For this package's own binary, tests and benchmark. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::billing::message::ANNOUNCEMENTS;
     pub use crate::cli::main;
     pub use crate::http::sender;
     pub use crate::payload::json::clean;
+    pub use crate::providers::PROVIDERS;
     #[cfg(feature = "sandbox")]
     pub use crate::sandbox::{Postgres, binaries, replica, sample::*, signing::*};
     pub use crate::signature::{Scheme, Signed};

@@ -14,7 +14,7 @@ use crate::rates::{EVENTS, HANDLER, PEER_EVENTS};
 use crate::stand::Stand;
 
 const DELAY: Duration = Duration::from_millis(1);
-const LONE_EVENTS: usize = 100;
+const LONE_EVENTS: usize = 60;
 /// Each lone event is done before the next comes.
 const LONE_PER_SECOND: f64 = 20.0;
 
@@ -38,10 +38,12 @@ impl Bench {
             tokio::join!(sending, tokio::time::sleep(period));
             (round_trips.load(Relaxed) - before) as f64 / LONE_EVENTS as f64
         };
+        // The handlers earn their trust, and the statements are prepared.
+        count_sending(LONE_EVENTS).await;
         let (busy, idle) = (count_sending(LONE_EVENTS).await, count_sending(0).await);
         self.report.add("Round trips for one event with a handler", busy - idle);
         self.report.add("Round trips a second while idle", idle * LONE_PER_SECOND);
-        stand.confirm("handled", LONE_EVENTS).await;
+        stand.confirm("handled", 2 * LONE_EVENTS).await;
     }
 
     async fn distant_stand(&mut self, role: &str) -> (Stand, Arc<AtomicUsize>) {

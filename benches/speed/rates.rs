@@ -11,9 +11,9 @@ pub const END_TO_END: &str = "End to end, events/s";
 pub const WITH_HANDLER: &str = "End to end with a handler, events/s";
 pub const INGEST: &str = "Acknowledged, ingest only, events/s";
 
-pub const EVENTS: usize = 30_000;
+pub const EVENTS: usize = 20_000;
 /// About as many seconds of work as ours.
-pub const PEER_EVENTS: usize = 10_000;
+pub const PEER_EVENTS: usize = 6000;
 /// Sent first and not timed, so that Node has compiled its code and the pools are full.
 const WARM_UP: usize = 2000;
 const BURST: usize = 8;

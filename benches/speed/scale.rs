@@ -10,14 +10,18 @@ use crate::stand::{Stand, run};
 use crate::{Bench, ROUNDS};
 
 const EVENTS: usize = 30_000;
-const PAGES: [&str; 10] = [
+const PAGES: [&str; 14] = [
     "/",
     "/events",
     "/events/5",
     "/events?q=CUSTOMER",
     "/events?type=none",
     "/events?status=dead",
+    "/events?from=2020-01-01&until=2020-01-02",
     "/dead-letters",
+    "/plans",
+    "/recipients",
+    "/objects?q=CUSTOMER",
     "/objects",
     "/objects?q=none@example.com",
     "/object?source=stripe&id=CUSTOMER",

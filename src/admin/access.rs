@@ -83,20 +83,37 @@ pub fn for_application(config: &Config, headers: &HeaderMap) -> Result<(), Denie
     }
 }
 
-pub fn by_cookie<'a>(config: &'a Config, headers: &HeaderMap) -> Result<Grant<'a>, Denied> {
+/// One sign-in.
+#[derive(Clone)]
+pub struct Session {
+    pub id: String,
+    /// What the visitor calls themselves. Nothing checks it.
+    pub name: String,
+}
+
+pub fn by_cookie<'a>(
+    config: &'a Config,
+    headers: &HeaderMap,
+) -> Result<(Grant<'a>, Session), Denied> {
     // Other software on the same host may set cookies with any bytes.
     let lines: Vec<_> = headers
         .get_all(COOKIE)
         .iter()
         .map(|line| String::from_utf8_lossy(line.as_bytes()))
         .collect();
-    let (expiry, signature) = (lines.iter().flat_map(|line| line.split(';')))
-        .find_map(|pair| pair.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('=')?.split_once('.'))
-        .filter(|(expiry, _)| expiry.parse().is_ok_and(|at: i64| at > Utc::now().timestamp()))
+    let (signed, signature) = (lines.iter().flat_map(|line| line.split(';')))
+        .find_map(|pair| pair.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('=')?.rsplit_once('.'))
         .unwrap_or_default();
-    find(config, |grant| {
-        grant.keys().verify(&[b"session", expiry.as_bytes()], &[signature]).is_ok()
-    })
+    let grant = find(config, |grant| {
+        grant.keys().verify(&[b"session", signed.as_bytes()], &[signature]).is_ok()
+    })?;
+    let session = || {
+        let [expiry, id, name] = Vec::from_iter(signed.split('.')).try_into().ok()?;
+        let name = String::from_utf8(hex::decode(name).ok()?).ok()?;
+        (expiry.parse::<i64>().ok()? > Utc::now().timestamp())
+            .then(|| Session { id: id.into(), name })
+    };
+    Ok((grant, session().ok_or(Denied::Unknown)?))
 }
 
 impl Grant<'_> {
@@ -105,9 +122,10 @@ impl Grant<'_> {
     }
 
     /// It works on every replica, holds no token, and ends when the token changes.
-    pub fn session(&self) -> String {
-        let expiry = (Utc::now() + SESSION_LIFE).timestamp().to_string();
-        format!("{expiry}.{}", self.keys().sign(&[b"session", expiry.as_bytes()])[0])
+    pub fn cookie(&self, name: &str) -> String {
+        let expiry = (Utc::now() + SESSION_LIFE).timestamp();
+        let signed = format!("{expiry}.{:016x}.{}", fastrand::u64(..), hex::encode(name));
+        format!("{signed}.{}", self.keys().sign(&[b"session", signed.as_bytes()])[0])
     }
 
     /// Our own forms carry this, and another site cannot read it.

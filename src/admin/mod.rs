@@ -47,5 +47,6 @@ pub fn router(tasks: &mut JoinSet<()>, context: Arc<Context>, database: &Databas
         .route("/v1/objects/{source}/{id}", get(objects::wait))
         .route("/v1/users/{user_id}/access", get(users::access))
         .merge(console::router(admin.clone()))
+        .fallback(console::not_found)
         .with_state(admin)
 }

@@ -9,6 +9,17 @@ use super::event::Origin;
 use super::object::Key;
 use super::state::Timestamp;
 
+/// The types of tallyhook's own messages.
+pub const ANNOUNCEMENTS: [&str; 7] = [
+    "tallyhook.access.granted",
+    "tallyhook.access.changed",
+    "tallyhook.access.revoked",
+    "tallyhook.purchase.paid",
+    "tallyhook.purchase.changed",
+    "tallyhook.alert.raised",
+    "tallyhook.alert.cleared",
+];
+
 /// What a handler or a destination is told.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -95,9 +106,9 @@ impl Interest<'_> {
     }
 
     pub fn wants_access_or_purchases(self) -> bool {
-        ["access.granted", "access.changed", "access.revoked", "purchase.paid", "purchase.changed"]
+        ANNOUNCEMENTS
             .iter()
-            .any(|name| self.names_announcement(&format!("tallyhook.{name}")))
+            .any(|name| !name.starts_with("tallyhook.alert.") && self.names_announcement(name))
     }
 
     /// A bare `*` does not, since programs that use it expect every message to have an event.
@@ -116,6 +127,6 @@ impl Interest<'_> {
 }
 
 /// Whether a message type matches a pattern in which `*` stands for anything.
-fn matches(pattern: &str, message_type: &str) -> bool {
+pub fn matches(pattern: &str, message_type: &str) -> bool {
     wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(message_type)
 }

@@ -134,7 +134,7 @@ async fn close(
     as_json: bool,
 ) -> Result<()> {
     let mut ids = match which.all {
-        true => operations::dead_letter_ids(pool, None).await?,
+        true => operations::dead_letter_ids(pool).await?,
         false => which.ids,
     };
     ids.sort_unstable();

@@ -4,7 +4,9 @@ mod check;
 mod dead_letters;
 #[cfg(feature = "sandbox")]
 mod drill;
+mod init;
 mod output;
+mod posting;
 mod rebuild;
 mod reconcile;
 mod report;
@@ -12,6 +14,7 @@ mod resend;
 #[cfg(feature = "sandbox")]
 mod running_dev;
 mod send;
+mod simulate;
 mod status;
 mod warnings;
 
@@ -64,6 +67,8 @@ enum Command {
         #[arg(long, env = sandbox::home::FOLDER_VARIABLE, value_name = "DIR")]
         data_dir: Option<PathBuf>,
     },
+    /// Write a first config and the SQL for roles, and say what to set up at the processor
+    Init(init::Arguments),
     /// Migrate the database, then receive and apply webhooks
     Serve {
         /// The part to run
@@ -75,10 +80,12 @@ enum Command {
     },
     /// Apply the migrations that the database lacks
     Migrate,
-    /// Test the config, the database, the handlers and the API keys
+    /// Test the config, the database, the recipients' patterns, the API keys and the endpoints
     Check,
     /// Sign events as their processor would, and post them
     Send(send::Arguments),
+    /// Send the test events of one step of a user's story, and wait for them
+    Simulate(simulate::Arguments),
     /// Show the alerts, and the health of each source and recipient
     Status {
         /// Exit with 1 while there is an alert
@@ -159,7 +166,14 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
             Ok(())
         }
         Command::Check => check::run(&config_or_dev(file)?).await,
-        Command::Send(arguments) => send::run(&config_or_dev(file)?, arguments).await,
+        Command::Init(arguments) => init::run(file, arguments),
+        Command::Send(arguments) => {
+            let pool = if arguments.wait { Some(open(file, PATIENCE).await?) } else { None };
+            send::run(&config_or_dev(file)?, pool.as_ref(), arguments).await
+        }
+        Command::Simulate(arguments) => {
+            simulate::run(&config_or_dev(file)?, &open(file, PATIENCE).await?, arguments).await
+        }
         Command::Status { json, check } => {
             status::run(&open(file, PATIENCE).await?, json, check).await
         }

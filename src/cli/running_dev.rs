@@ -1,5 +1,6 @@
 //! Lets the other commands reach a `tallyhook dev` that is running.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -7,12 +8,19 @@ use anyhow::Result;
 use crate::config::{Config, Layers};
 use crate::sandbox::home;
 
-/// With no database configured, a running `dev` fills the gaps in the config.
+/// A running `dev` fills the gaps in the config, unless that names another database.
 pub fn config_or_dev(file: Option<&Path>) -> Result<Config> {
     let mut layers = Layers::read(file)?;
     let own = layers.clone().resolve();
     let has_database = own.as_ref().is_ok_and(|config| config.database().is_ok());
-    let Some(saved) = home::running().filter(|_| !has_database) else { return own };
+    let is_named = |saved: &BTreeMap<String, String>| {
+        file.is_none()
+            && !layers.environment.contains_key("TALLYHOOK_DATABASE__URL")
+            && saved.get("database.url") == std::env::var("DATABASE_URL").ok().as_ref()
+    };
+    let Some(saved) = home::running().filter(|saved| !has_database || is_named(saved)) else {
+        return own;
+    };
     let has_source = own.is_ok_and(|config| !config.sources.is_empty());
     let wanted =
         home::SETTINGS.into_iter().filter(|key| !(has_source && key.starts_with("sources")));

@@ -2,67 +2,69 @@
 
 use std::fs::File;
 use std::io::{Read, stdin};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::output::say;
+use super::posting::{Poster, Target, require_answer};
 use crate::config::{BODY_BYTES_CEILING, Config};
-use crate::http::sender::{self, Sender};
 use crate::payload::one_line;
+use crate::store::Pool;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The source whose secret signs; needed if there are several
-    #[arg(long, value_name = "NAME")]
-    source: Option<String>,
-    /// Post here, instead of to the source's route at `server.listen`
-    #[arg(long)]
-    url: Option<String>,
+    #[command(flatten)]
+    target: Target,
     /// The event's id, where a header carries it [default: derived from the body]
     #[arg(long)]
     id: Option<String>,
+    /// Return only once each event is applied, and fail if one died. It needs the database
+    #[arg(long)]
+    pub wait: bool,
     /// Request bodies, sent byte for byte; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
 
-pub async fn run(config: &Config, arguments: Arguments) -> Result<()> {
+/// With a `pool`, it waits.
+pub async fn run(config: &Config, pool: Option<&Pool>, arguments: Arguments) -> Result<()> {
     config.require_sources()?;
-    let source = match (&arguments.source, &config.source_names()[..]) {
+    let source = match (&arguments.target.source, &config.source_names()[..]) {
         (Some(name), _) => config.source(name)?,
         (None, [only]) => config.source(only)?,
         (None, names) => bail!("choose a --source: {}", names.join(", ")),
     };
     ensure!(arguments.id.is_none() || arguments.files.len() == 1, "--id goes with one file only");
-    let mut address = config.server.listen;
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    let sender = match &arguments.url {
-        Some(url) => Sender::new(url)?,
-        None => Sender::to(address, &source.name)?,
-    };
-    let (scheme, mut failed) = (source.scheme()?, 0);
-    scheme.prepare_to_sign()?;
+    let (poster, mut failed, mut events) =
+        (Poster::new(config, source, &arguments.target)?, 0, Vec::new());
     for file in &arguments.files {
-        let sign = |body| sender::sign(&*scheme, arguments.id.as_deref(), body);
-        let (acknowledged, result) =
-            match read(file).and_then(|body| sign(body).context("cannot sign")) {
-                Ok(signed) => {
-                    let answer = sender.post(signed).await;
-                    ensure!(answer.status != 0, "no answer; is tallyhook running? {}", answer.text);
-                    (answer.is_acknowledgement(), format!("{} {}", answer.status, answer.text))
-                }
-                Err(error) => (false, format!("{error:#}")),
-            };
+        let posted = async { poster.post(arguments.id.as_deref(), read(file)?).await };
+        let (acknowledged, result) = match posted.await {
+            Ok((answer, posted)) => {
+                require_answer(&answer)?;
+                events.extend(posted.into_iter().filter(|_| answer.is_acknowledgement()));
+                (answer.is_acknowledgement(), format!("{} {}", answer.status, answer.text))
+            }
+            Err(error) => (false, format!("{error:#}")),
+        };
         failed += usize::from(!acknowledged);
         say(&one_line(&format!("{}: {result}", file.display())));
     }
+    let (deadline, mut unapplied) = (poster.deadline(), 0);
+    if let Some(pool) = pool {
+        for event in &events {
+            let applied = poster.until_applied(pool, event, deadline).await;
+            unapplied += usize::from(applied.is_err());
+            say(&one_line(&format!(
+                "{}: {}",
+                event.event_id,
+                applied.unwrap_or_else(|error| format!("{error:#}"))
+            )));
+        }
+    }
     ensure!(failed == 0, "{failed} of {} were not acknowledged", arguments.files.len());
+    ensure!(unapplied == 0, "{unapplied} of {} events were not applied", events.len());
     Ok(())
 }
 

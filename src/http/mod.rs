@@ -22,3 +22,7 @@ pub fn refusal(status: StatusCode, code: &str, message: &str) -> Response {
     }
     response
 }
+
+pub fn no_such_route() -> Response {
+    refusal(StatusCode::NOT_FOUND, "not_found", "no such route")
+}

@@ -46,6 +46,32 @@ pub struct ListedEvent {
     pub body: String,
 }
 
+/// Where the processor sends webhooks, and which.
+pub struct WebhookEndpoint {
+    pub url: String,
+    pub is_enabled: bool,
+    /// `*` stands for all.
+    pub events: Vec<String>,
+}
+
+impl WebhookEndpoint {
+    /// Reads a list of them, given the paths of their URLs and their events.
+    pub fn all_in(
+        list: &[Value],
+        url: &str,
+        events: &str,
+        is_enabled: fn(&Value) -> bool,
+    ) -> Vec<Self> {
+        let name = |event: &Value| event.text("").or(event.text("name"));
+        let read = |one: &Value| Self {
+            url: one.text(url).unwrap_or_default(),
+            is_enabled: is_enabled(one),
+            events: one.list(events).iter().filter_map(name).collect(),
+        };
+        list.iter().map(read).collect()
+    }
+}
+
 #[async_trait]
 pub trait Api: Send + Sync {
     /// False for a key that reads only the accounts that events name.
@@ -55,6 +81,11 @@ pub trait Api: Send + Sync {
 
     /// The id of the source's own account, if events can name it and the key can tell.
     async fn own_account(&self) -> Result<Option<String>, ApiError> {
+        Ok(None)
+    }
+
+    /// `None` if its API does not list them.
+    async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
         Ok(None)
     }
 

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::Kind;
 use crate::payload::fields::{Fields, Shallow, required};
@@ -12,6 +13,10 @@ use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 pub struct GoCardless;
 
 impl Provider for GoCardless {
+    fn guide(&self) -> Guide {
+        Guide { secret: "the webhook endpoint's secret", ..Guide::default() }
+    }
+
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
         Ok(Box::new(BodyScheme::new("webhook-signature", Algorithm::Sha256Hex, credentials)))
     }

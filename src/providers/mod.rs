@@ -5,10 +5,12 @@
 mod api;
 mod content;
 mod fetched;
+mod guide;
 mod provider;
 mod reader;
 mod registry;
 mod relay;
+pub mod simulation;
 mod unpack;
 
 mod adyen;
@@ -23,8 +25,9 @@ mod square;
 mod standard;
 mod stripe;
 
-pub use api::{Api, ApiSpec, BalanceApi, ListedEvent, Listing};
+pub use api::{Api, ApiSpec, BalanceApi, ListedEvent, Listing, WebhookEndpoint};
 pub use content::{Account, PAYMENT_REFERENCE, Pointer};
+pub use guide::Guide;
 pub use provider::{Provider, iso_decimals};
 pub use reader::{Fetched, ParsedEvent, Reader};
 pub use registry::{PROVIDERS, named, standard_scheme};

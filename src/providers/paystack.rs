@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::content::{EventContent, Lineage, PAYMENT_REFERENCE};
+use super::guide::Guide;
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{Kind, Timestamp};
 use crate::payload::fields::{Fields, plain_snapshot};
@@ -12,6 +13,14 @@ use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 pub struct Paystack;
 
 impl Provider for Paystack {
+    fn guide(&self) -> Guide {
+        Guide {
+            secret: "the account's live secret key",
+            events_state_mode: true,
+            ..Guide::default()
+        }
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["livemode"]
     }

@@ -7,12 +7,16 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
+use super::simulation::Simulator;
 use crate::billing::{Books, FormerId, NoQuirks, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::plain_snapshot;
 use crate::signature::{Credentials, Options, Scheme};
 
 pub trait Provider: Send + Sync {
+    fn guide(&self) -> Guide;
+
     /// The optional source settings that it can honour, besides those of its API. Any but
     /// `tolerance` and `livemode` are its own, and reach it as [`Options`].
     fn settings(&self) -> &'static [&'static str] {
@@ -79,6 +83,11 @@ pub trait Provider: Send + Sync {
 
     /// `None` if its events cannot be sent on, freshly signed, to a handler written for it.
     fn relay(&self) -> Option<RelayRules> {
+        None
+    }
+
+    /// `None` if `tallyhook simulate` cannot make its events.
+    fn simulator(&self) -> Option<&'static dyn Simulator> {
         None
     }
 

@@ -10,6 +10,7 @@ use base64::{Engine, alphabet};
 use serde_json::Value;
 
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{Kind, Timestamp};
 use crate::payload::Unreadable;
@@ -50,6 +51,13 @@ impl Vendor {
 }
 
 impl Provider for Vendor {
+    fn guide(&self) -> Guide {
+        Guide {
+            secret: "the endpoint's signing secret, which begins with whsec_",
+            ..Guide::default()
+        }
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["tolerance"]
     }

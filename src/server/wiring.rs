@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use axum::http::StatusCode;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -15,7 +14,7 @@ use tracing::{info, warn};
 use super::context::Context;
 use super::signals::{Signals, Stop};
 use crate::config::Config;
-use crate::http::{listener, refusal};
+use crate::http::{listener, no_such_route};
 use crate::maintenance::Maintenance;
 use crate::store::intake::Intake;
 use crate::store::schema::{self, Registration};
@@ -122,9 +121,11 @@ impl Server {
         };
         let private = admin::router(&mut tasks, context.clone(), &database);
         let probes = admin::probes(context.clone(), intake);
-        for (socket, router) in [(public_listener, webhooks), (admin_listener, private)] {
-            let router = (router.merge(probes.clone()))
-                .fallback(async || refusal(StatusCode::NOT_FOUND, "not_found", "no such route"));
+        for (socket, router) in [
+            (public_listener, webhooks.fallback(async || no_such_route())),
+            (admin_listener, private),
+        ] {
+            let router = router.merge(probes.clone());
             let (draining, stopping) = (context.draining.clone(), context.stopping.clone());
             tasks.spawn(listener::serve(
                 socket,

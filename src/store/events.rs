@@ -3,7 +3,6 @@
 use sqlx::query;
 use sqlx::types::Json;
 
-use super::lines::Place;
 use super::links::{self, Links};
 use super::rows::{column, row};
 use super::{Answer, Merged, Result, Tx};
@@ -28,6 +27,14 @@ row! {
         /// It has taken effect. If it is pending, somebody has set it back.
         pub done: bool,
     }
+}
+
+/// A place in an object's line.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub source: &'a str,
+    pub object_id: &'a str,
+    pub id: i64,
 }
 
 impl Event {
@@ -65,6 +72,23 @@ pub async fn read(tx: &mut Tx<'_>, ids: &[i64]) -> Result<Vec<Event>> {
         " FROM unnest($1::bigint[]) wanted(id), LATERAL (SELECT * FROM tallyhook.events WHERE id = wanted.id OFFSET 0) e"
     ));
     tx.rows(select.bind(ids)).await
+}
+
+/// Those that `fitting` would choose, in one round trip.
+pub async fn read_fitting(tx: &mut Tx<'_>, ids: &[i64], bytes_max: i64) -> Result<Vec<Event>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let select = query(concat!(
+        "SELECT id, source, event_id, object_id, payload::text, ",
+        event_columns!(),
+        " FROM (
+             SELECT e.*, place, sum(CASE WHEN alone THEN coalesce(octet_length(payload::text), 0) ELSE 0 END) OVER (ORDER BY place) AS total
+             FROM unnest($1::bigint[]) WITH ORDINALITY wanted(id, place),
+                 LATERAL (SELECT * FROM tallyhook.events WHERE id = wanted.id OFFSET 0) e
+         ) e WHERE total <= $2 OR place = 1"
+    ));
+    tx.rows(select.bind(ids).bind(bytes_max)).await
 }
 
 /// The first of `ids` whose large payloads add up to no more than `bytes_max`, or else just one.

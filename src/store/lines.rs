@@ -9,17 +9,10 @@ use serde::Deserialize;
 use sqlx::query;
 use sqlx::types::Json;
 
+use super::events::Place;
 use super::queue::Due;
 use super::rows::{column, row};
 use super::{Answer, Merged, Pool, Result, Tx};
-
-/// A place in an object's line.
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub source: &'a str,
-    pub object_id: &'a str,
-    pub id: i64,
-}
 
 row! {
     pub struct Follower {

@@ -2,6 +2,8 @@
 //!
 //! Every write sees the tables as they were before any of them, so no two may change the same row.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::types::Json;
@@ -44,6 +46,16 @@ impl Merged {
     ) -> &mut Self {
         self.arguments.add(value).expect("no batch is too large to encode");
         self
+    }
+
+    /// Runs them, and in the same round trip does `Tx::hand_over` for SQL handlers. Their caller,
+    /// `tallyhook.run_handlers`, resets the other settings, but a statement cannot set its own timeout.
+    pub async fn run_and_hand_over(mut self, tx: &mut Tx<'_>, timeout: Duration) -> Result<()> {
+        self.select("set_config('statement_timeout', $1, true)")
+            .bind(timeout.as_millis().to_string());
+        self.run(tx).await?;
+        tx.allow(timeout);
+        Ok(())
     }
 
     pub async fn run(self, tx: &mut Tx<'_>) -> Result<Answer> {

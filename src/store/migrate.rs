@@ -25,12 +25,12 @@ macro_rules! files {
 const MIGRATIONS: &[(&str, &str)] = files!("migrations":
     "0001_events", "0002_billing", "0003_effects", "0004_reconciliation",
     "0005_operations", "0006_comments", "0007_formats_and_lanes", "0008_access_and_consumers", "0009_books",
-    "0010_indexes"
+    "0010_indexes", "0011_console", "0012_email_index"
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("sql":
     "retire", "arguments", "identity", "accounts", "queue", "intake", "state", "outbox", "handlers", "queues", "dead_letters", "history", "users",
-    "purchases", "plans", "access", "announcements", "second_chances", "books", "health", "alerts", "erasure", "pending",
+    "purchases", "plans", "access", "announcements", "second_chances", "books", "health", "alerts", "erasure", "pending", "support", "console",
     "roles", "comments"
 );
 /// Rises with each release that changes `sql/`, so that an older binary leaves newer ones alone.
@@ -155,6 +155,30 @@ pub(super) async fn apply(url: &DatabaseUrl) -> Result<()> {
         }
     };
     timeout(TIMEOUT, all_steps).await.context("migrating took over an hour")?
+}
+
+/// Why Postgres would refuse this pool's role the migrations, if it would.
+pub async fn obstacle(pool: &Pool) -> Result<Option<String>, Error> {
+    let select = query(
+        "SELECT CASE
+             WHEN current_setting('transaction_read_only')::boolean THEN 'the database is read-only, or a standby'
+             WHEN schema IS NULL THEN CASE WHEN NOT has_database_privilege(current_database(), 'CREATE') THEN format(
+                 'the role %1$I may not create a schema. Set `database.migrate_url`, or run: CREATE SCHEMA tallyhook AUTHORIZATION %1$I',
+                 current_user) END
+             WHEN other_owner IS NOT NULL THEN format(
+                 'the role %I does not own the tables and functions. Set `database.migrate_url` to connect as %s', current_user, other_owner)
+             WHEN NOT (has_schema_privilege(schema, 'CREATE') AND has_schema_privilege(schema, 'USAGE')) THEN format(
+                 'the role %I may not create tables in the schema tallyhook. Set `database.migrate_url` to connect as its owner', current_user)
+             WHEN to_regclass('tallyhook.migrations') IS NULL AND EXISTS (SELECT FROM pg_class WHERE relnamespace = schema)
+                 THEN 'the schema tallyhook has tables that tallyhook did not make'
+         END
+         FROM to_regnamespace('tallyhook') schema, LATERAL (
+             SELECT min(owner::regrole::text) FROM (
+                 SELECT relowner FROM pg_class WHERE relnamespace = schema UNION SELECT proowner FROM pg_proc WHERE pronamespace = schema
+             ) owners(owner) WHERE NOT pg_has_role(owner, 'USAGE')
+         ) others(other_owner)",
+    );
+    Ok(pool.value(select).await?.flatten())
 }
 
 fn is_contention(error: &Error) -> bool {

@@ -40,6 +40,7 @@ pub mod pending;
 #[cfg(all(test, feature = "sandbox"))]
 mod plans;
 mod pool;
+pub mod progress;
 pub mod queue;
 pub mod rebuild;
 pub mod recipients;
@@ -49,11 +50,9 @@ mod rows;
 pub mod schema;
 pub mod state;
 pub mod sweeps;
-mod tx;
 pub mod waiting;
 
 pub use connect::connect;
 pub use error::{Error, Result};
 pub use merged::{Answer, Merged};
-pub use pool::{GRACE, Plans, Pool};
-pub use tx::Tx;
+pub use pool::{GRACE, Plans, Pool, Tx};

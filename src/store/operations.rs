@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::query;
 
-use super::{Pool, Result};
+use super::{Pool, Result, Tx};
 use crate::billing::Timestamp;
 
 /// A row of `health`, with its intervals in seconds.
@@ -169,12 +169,9 @@ pub async fn dead_letters(
     pool.documents(select.bind(source).bind(limit)).await
 }
 
-/// Every open dead letter, or those with one error.
-pub async fn dead_letter_ids(pool: &Pool, error_hash: Option<&str>) -> Result<Vec<i64>> {
-    let select = query(
-        "SELECT ARRAY(SELECT id FROM tallyhook.dead_letters WHERE $1::text IS NULL OR md5(last_error) = $1 ORDER BY id)",
-    );
-    Ok(pool.value(select.bind(error_hash)).await?.unwrap_or_default())
+pub async fn dead_letter_ids(pool: &Pool) -> Result<Vec<i64>> {
+    let select = query("SELECT ARRAY(SELECT id FROM tallyhook.dead_letters ORDER BY id)");
+    Ok(pool.value(select).await?.unwrap_or_default())
 }
 
 /// A dead letter, and its event's payload. An announcement has no event, and stands for itself.
@@ -207,6 +204,17 @@ pub async fn close_letters(
     via: &str,
 ) -> Result<Vec<i64>> {
     let mut tx = pool.begin().await?;
+    let open = close_letters_in(&mut tx, action, ids, note, via).await?;
+    tx.commit().await.map(|()| open)
+}
+
+pub(super) async fn close_letters_in(
+    tx: &mut Tx<'_>,
+    action: Action,
+    ids: &[i64],
+    note: Option<&str>,
+    via: &str,
+) -> Result<Vec<i64>> {
     tx.execute(query("SELECT set_config('tallyhook.via', $1, true)").bind(via)).await?;
     let call = query(match action {
         Action::Replay => {
@@ -223,8 +231,7 @@ pub async fn close_letters(
     let open = query(
         "SELECT ARRAY(SELECT id FROM tallyhook.dead_letters WHERE id = ANY ($1) ORDER BY id)",
     );
-    let open = tx.value(open.bind(ids)).await?;
-    tx.commit().await.map(|()| open)
+    tx.value(open.bind(ids)).await
 }
 
 /// Each source, its provider, and the types of the webhooks among the newest `count` events of all sources.

@@ -48,8 +48,8 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
     let place = "'{s,s}', '{hot,o57}', '{50002,57}'";
     vec![
         ("insert", inbox::STORE, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}', '{}', '{}', 0".into()),
-        ("claim a batch", queue::CLAIM_BATCH, "", "'{s}', NULL, 8".into()),
-        ("claim the middle of a batch", queue::CLAIM_BATCH, "", "'{s}', now() - interval '1 day' + '50 s', 8".into()),
+        ("claim a batch", queue::CLAIM_BATCH, "", "'{s}', NULL, 8, true".into()),
+        ("claim the middle of a batch", queue::CLAIM_BATCH, "", "'{s}', now() - interval '1 day' + '50 s', 8, true".into()),
         ("claim an isolated event", queue::CLAIM_ISOLATED, "", "'{s}', NULL, 1, '{h1}', false".into()),
         ("claim a retry", queue::CLAIM_ISOLATED, "", "'{s}', NULL, 1, '{h1}', true".into()),
         ("find lanes", queue::DUE_LANES, "", String::new()),

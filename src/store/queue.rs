@@ -41,7 +41,7 @@ macro_rules! with_line {
 
 /// An event that has another ahead of it may have to wait, so its payload is not sent yet.
 pub(super) const CLAIM_BATCH: &str = concat!(
-    "SELECT id, source, event_id, object_id, attempts, due_at, ahead, CASE WHEN ahead IS NULL THEN payload::text END AS payload,
+    "SELECT id, source, event_id, object_id, attempts, due_at, ahead, CASE WHEN ahead IS NULL AND $4 THEN payload::text END AS payload,
          ahead IS NULL AND (
              SELECT u.id FROM tallyhook.untried u
              WHERE u.object_id = e.object_id AND u.source = e.source AND u.id > e.id ORDER BY u.id LIMIT 1
@@ -65,20 +65,22 @@ pub struct Window<'a> {
 #[derive(Default)]
 pub struct Batch {
     pub due: Vec<Due>,
-    /// Those that are the first of their lines, in full.
+    /// Those that are the first of their lines, in full, if they were asked for.
     pub heads: Vec<Event>,
     /// The ids of those that are the only ones in their lines.
     pub without_followers: HashSet<i64>,
 }
 
 /// Locks the oldest due events that may share a transaction.
-pub async fn claim_batch(tx: &mut Tx<'_>, window: Window<'_>) -> Result<Batch> {
+pub async fn claim_batch(tx: &mut Tx<'_>, window: Window<'_>, reads_heads: bool) -> Result<Batch> {
     let select =
         query(CLAIM_BATCH).bind(window.sources).bind(window.scan_start).bind(window.size as i64);
     let mut batch = Batch::default();
-    for row in tx.fetch(select).await? {
+    for row in tx.fetch(select.bind(reads_heads)).await? {
         let due = Due::from_row(&row)?;
-        batch.heads.extend(due.ahead.is_none().then(|| Event::from_row(&row)).transpose()?);
+        if reads_heads && due.ahead.is_none() {
+            batch.heads.push(Event::from_row(&row)?);
+        }
         batch.without_followers.extend(row.try_get::<bool, _>("is_only")?.then_some(due.id));
         batch.due.push(due);
     }

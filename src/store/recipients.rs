@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::query;
 use sqlx::types::Json;
 
+use super::rows::row;
 use super::{Pool, Result, Tx};
 use crate::billing::message::Interest;
 use crate::http::retry::RetryPolicy;
@@ -112,4 +113,33 @@ pub async fn due_queues(pool: &Pool) -> Result<Vec<(String, i64)>> {
 pub async fn notify(pool: &Pool, queues: &[String]) -> Result<()> {
     let select = query("SELECT pg_notify('tallyhook_' || name, '') FROM unnest($1::text[]) name");
     pool.execute(select.bind(queues)).await.map(drop)
+}
+
+row! {
+    /// A recipient, and what it asks for.
+    pub struct Listener {
+        pub kind: String,
+        pub name: String,
+        pub pattern: String,
+        /// `None` for every source.
+        pub sources: Option<Vec<String>>,
+    }
+}
+
+impl Listener {
+    pub fn hears(&self, source: &str) -> bool {
+        self.sources.as_ref().is_none_or(|sources| sources.iter().any(|name| name == source))
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.pattern.split(',').map(str::trim).filter(|pattern| !pattern.is_empty())
+    }
+}
+
+/// The handlers and queues. The destinations that count are those in the config.
+pub async fn listeners(pool: &Pool) -> Result<Vec<Listener>> {
+    pool.rows(query(
+        "SELECT * FROM tallyhook.recipients WHERE kind <> 'destination' ORDER BY kind, name",
+    ))
+    .await
 }

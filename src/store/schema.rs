@@ -125,3 +125,14 @@ pub async fn handlers(pool: &Pool) -> super::Result<Vec<(String, String, bool)>>
     ))
     .await
 }
+
+pub async fn role(pool: &Pool) -> super::Result<String> {
+    Ok(pool.value(query("SELECT current_user::text")).await?.unwrap_or_default())
+}
+
+pub async fn sources_with_webhooks(pool: &Pool) -> super::Result<Vec<String>> {
+    let select = query(
+        "SELECT ARRAY(SELECT source FROM tallyhook.sources WHERE last_received_at IS NOT NULL)",
+    );
+    Ok(pool.value(select).await?.unwrap_or_default())
+}

@@ -19,8 +19,8 @@ use super::scan_start::ScanStart;
 use super::shared::{BACKLOG_MIN, Shared};
 use super::trust::BATCH_TIMEOUT;
 use crate::server::context::OUTAGE_REST;
-use crate::store::events::{self, Event};
-use crate::store::lines::{self, Behind, Place, Woken};
+use crate::store::events::{self, Event, Place};
+use crate::store::lines::{self, Behind, Woken};
 use crate::store::locks::Backend;
 use crate::store::queue::{self, Batch, Due, Isolation, Window};
 use crate::store::{self, Merged, Tx};
@@ -41,14 +41,14 @@ struct Committed {
 
 /// Returns how long to wait before the next pass, unless more events come.
 pub async fn pass(shared: &Shared) -> store::Result<Duration> {
-    let mut tx = shared.pool.begin().await?;
+    *shared.last_batch_began.lock().unwrap() = Instant::now();
     let scan = shared.batch_scan.lock().unwrap().begin();
     let window = Window {
         sources: &shared.context.config.source_names(),
         scan_start: scan.from,
         size: EVENTS_MAX,
     };
-    let Batch { due, heads, without_followers } = queue::claim_batch(&mut tx, window).await?;
+    let (mut tx, Batch { due, heads, without_followers }) = claim(shared, window).await?;
     shared.batch_scan.lock().unwrap().finish(scan, due.last().map(|due| due.due_at));
     if due.is_empty() {
         return tx.rollback().await.map(|()| IDLE);
@@ -81,6 +81,20 @@ pub async fn pass(shared: &Shared) -> store::Result<Duration> {
         Err(Failed { fault, .. }) => isolate_all(shared, &ids, &fault).await,
     }
     Ok(Duration::ZERO)
+}
+
+/// One event that cannot be read must not stop the queue. So if the claim fails, the events are
+/// claimed unread, and `apply` meets the fault where it can be isolated.
+async fn claim<'a>(shared: &'a Shared, window: Window<'_>) -> store::Result<(Tx<'a>, Batch)> {
+    let mut tx = shared.pool.begin().await?;
+    match contain(async { Ok(queue::claim_batch(&mut tx, window, true).await?) }).await {
+        Ok(batch) => return Ok((tx, batch)),
+        Err(Fault::Database(error)) if error.is_outage() => return Err(error),
+        Err(_) => tx.rollback().await?,
+    }
+    let mut tx = shared.pool.begin().await?;
+    let batch = queue::claim_batch(&mut tx, window, false).await?;
+    Ok((tx, batch))
 }
 
 /// Returns the events whose turn it is, in order, and those that must wait for one held elsewhere.
@@ -161,14 +175,22 @@ async fn apply(
         isolated.iter().map(|(id, work)| Isolation { id: *id, lane: work.to_stored() });
     queue::isolate(tx, &Vec::from_iter(isolations)).await?;
     let mut waking = Merged::default();
-    lines::wake(&mut waking, effects.places());
-    let Written { answer, messages } = effects.write(tx, shared, &prepared.loaded, waking).await?;
+    if behind.is_empty() {
+        lines::wake(&mut waking, effects.places());
+    }
+    let Written { answer, messages } =
+        effects.write(tx, shared.wants_announcements, &prepared.loaded, waking).await?;
     run_handlers(shared, tx, &prepared.backend, messages, &effects.calls).await?;
     let next_due = lines::park(tx, &behind).await?;
+    // An event that has just been parked may be the next in its line, so waking comes after.
+    let woken = match behind.is_empty() {
+        true => lines::woken(&answer)?,
+        false => lines::wake_now(tx, effects.places()).await?,
+    };
     effects.write_last(tx).await?;
     Ok(Committed {
         next_due,
-        woken: lines::woken(&answer)?,
+        woken,
         receipt: effects.receipt(),
         lanes: isolated.into_iter().map(|(_, work)| work).collect(),
     })

@@ -4,14 +4,13 @@ use tracing::{debug, error, instrument};
 
 use super::call::Call;
 use super::lane::Work;
-use super::shared::Shared;
 use crate::billing::message::Message;
 use crate::billing::{Entry, Outcome, Timestamp, Writes};
 use crate::server::context::Context;
 use crate::store::accounts::{self, SeenAccount};
 use crate::store::erasure::{self, Scrub};
+use crate::store::events::Place;
 use crate::store::events::{self, Event, Finished};
-use crate::store::lines::Place;
 use crate::store::load::Loaded;
 use crate::store::messages::{self, Addressed, Recipients};
 use crate::store::state::{self, Drift};
@@ -67,12 +66,12 @@ impl Effects<'_> {
     pub async fn write(
         &mut self,
         tx: &mut Tx<'_>,
-        shared: &Shared,
+        wants_announcements: bool,
         loaded: &Loaded,
         mut merged: Merged,
     ) -> Result<Written> {
         state::save(&mut merged, &self.writes, &loaded.summarised);
-        access::save(&mut merged, &self.writes, shared.wants_announcements);
+        access::save(&mut merged, &self.writes, wants_announcements);
         state::post(&mut merged, &self.entries);
         state::record_drift(&mut merged, &self.drift);
         events::finish(&mut merged, &self.finished);

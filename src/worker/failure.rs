@@ -12,7 +12,7 @@ use crate::billing::Origin;
 use crate::payload::one_line;
 use crate::server::context::OUTAGE_REST;
 use crate::store::attempts::{self, Attempt, FailedEvent, Failure};
-use crate::store::lines::Place;
+use crate::store::events::Place;
 use crate::store::messages::{self, OutboxAttempt, Owed};
 use crate::store::{self, Tx, erasure, events, fetches, handlers, lines, links, waiting};
 

@@ -134,7 +134,7 @@ async fn apply(
     findings.owed = news.filter(|news| !recorded(news)).collect();
 
     let Written { messages, .. } =
-        effects.write(tx, shared, &prepared.loaded, Merged::default()).await?;
+        effects.write(tx, shared.wants_announcements, &prepared.loaded, Merged::default()).await?;
     let (supervisor, started) =
         (shared.supervisor(&prepared.backend, config.handler_timeout), Instant::now());
     let ran = supervisor.run_each(tx, messages, &effects.calls, slot).await;

@@ -93,14 +93,6 @@ pub fn spawn(
     tasks.spawn(linking::link_earlier_events(shared.clone()));
     let announcer_pool = Pool::new(database, 1, announcer::TIMEOUT, Plans::ByIndex);
     tasks.spawn(announcer::run(shared.clone(), announcer_pool));
-    // One idle batch worker polls, however many there are.
-    tasks.spawn(async move {
-        while shared.context.rest(POLL_EVERY).await
-            && shared.context.until(|pending| pending.new_events).await
-        {
-            shared.context.events_stored.notify_one();
-        }
-    });
 }
 
 async fn apply_batches(shared: Arc<Shared>) {

@@ -190,7 +190,6 @@ async fn read_tied<'a>(
     }
     ids.sort_unstable();
     ids.dedup();
-    let ids = events::fitting(tx, &ids, TIED_BYTES_MAX).await?;
     let read = |event: events::Event| {
         let reader = &config.sources.get(&event.source)?.reader;
         let mut parsed =
@@ -200,5 +199,5 @@ async fn read_tied<'a>(
         }
         Some((event.id, parsed))
     };
-    Ok(events::read(tx, ids).await?.into_iter().filter_map(read).collect())
+    Ok(events::read_fitting(tx, &ids, TIED_BYTES_MAX).await?.into_iter().filter_map(read).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -48,6 +48,7 @@ pub struct Shared {
     pub spare: Pool,
     pub lanes: Lanes,
     pub batch_scan: Mutex<ScanStart>,
+    pub last_batch_began: Mutex<Instant>,
     pub trust: Trust,
     /// Lanes that were just looked at for a backlog to hand back to the batches.
     pub offered: Recent<Work>,
@@ -78,6 +79,7 @@ impl Shared {
             spare: Pool::new(database, 1, timeout / 2, Plans::Fresh),
             lanes: Lanes::default(),
             batch_scan: Mutex::default(),
+            last_batch_began: Mutex::new(Instant::now()),
             trust: Trust::default(),
             offered: Recent::default(),
             busy: Recent::default(),

@@ -84,7 +84,7 @@ impl Supervisor<'_> {
         calls: &[Call<'_>],
     ) -> store::Result<()> {
         match calls.first().is_some_and(|first| first.callee.is_sql()) {
-            true => tx.hand_over_after(writes, self.timeout).await,
+            true => writes.run_and_hand_over(tx, self.timeout).await,
             false => writes.run(tx).await.map(drop),
         }
     }

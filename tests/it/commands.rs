@@ -1,4 +1,4 @@
-//! `send`, `status`, `check` and `dead-letters`.
+//! `send`, `status` and `dead-letters`.
 
 use crate::support::*;
 
@@ -58,12 +58,31 @@ async fn dead_letters_are_listed_shown_replayed_and_resolved() {
 }
 
 #[tokio::test]
-async fn check_names_what_to_fix() {
-    let (app, _api) = App::with_api("").await;
-    app.witness("*").await;
-    assert_has(&app.run(&["check"]).await.success(), "ok    handler witness");
-    app.sql("DROP FUNCTION witness").await;
-    assert_has(&app.run(&["check"]).await.failure(), "FAIL  handler witness");
-    app.configure(&format!("database.url = '{}_gone'", app.url));
-    assert_has(&app.run(&["check"]).await.failure(), "does not exist");
+async fn send_waits_for_the_event_and_its_handlers_and_fails_unless_it_was_applied() {
+    let mut app = App::start("").await;
+    let picky = "IF message ->> 'event_id' = 'evt_2' THEN RAISE 'not this one'; END IF";
+    app.handler("picky", "customer.created", picky).await;
+    app.handler("slow", "changed.customer", &format!("PERFORM pg_sleep(0.5); {RECORD}")).await;
+    app.sql("SELECT add_handler('slow', 'changed.customer', 'slow', after_commit => true)").await;
+    let send = async |app: &App, number, timeout: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, signup(number).to_string()).unwrap();
+        app.run_against_server(&[
+            "send",
+            "--wait",
+            "--timeout",
+            timeout,
+            file.path().to_str().unwrap(),
+        ])
+        .await
+    };
+    for answer in ["stored", "duplicate"] {
+        assert_has(&send(&app, 1, "1m").await.success(), &format!("{answer}\"}}\nevt_1: applied"));
+        app.check("SELECT (SELECT count(*) FROM customers), count(*) FROM seen", "1|1").await;
+    }
+    assert_has(&send(&app, 2, "1m").await.failure(), "evt_2: it died: handler picky: not this one");
+
+    app.server.kill().await;
+    app.server = app.replica(&["--role", "ingest"]).await;
+    assert_has(&send(&app, 3, "100ms").await.failure(), "is a worker running?");
 }

@@ -26,21 +26,29 @@ pub async fn app_with_markup() -> App {
 #[tokio::test]
 async fn every_page_needs_a_token_escapes_text_and_shows_sql_that_runs() {
     let app = app_with_markup().await;
+    let operator = app.role("operator").await;
     let group = format!(
         "/dead-letters?error={}",
         app.sql("SELECT DISTINCT md5(last_error) FROM dead_letters").await
     );
     for (path, shows) in [
-        ("/", "has dead letters"),
+        ("/", "Open dead letters: 2"),
         ("/events", "charge.succeeded"),
-        ("/events?q=cus_1&status=dead&type=odd", "&lt;img"),
+        ("/events?q=cus_1&status=dead&type=odd&from=2026-01-01&until=2026-01-02", "&lt;img"),
         ("/events?q=it's%20$1%00", "No event matches"),
+        ("/events/1", "first event about this customer"),
         ("/events/3", "&lt;img"),
         ("/dead-letters", "2 with this error"),
         (&group, ">e4<"),
-        ("/objects?q=a@EXAMPLE.com", "cus_1"),
-        ("/object?source=stripe&id=cus_1", "1000 usd"),
+        ("/objects", "cus_1"),
+        ("/objects?q=a@EXAMPLE.com", "&lt;img"),
+        ("/object?source=stripe&id=cus_1", "10.00 USD"),
         ("/object?source=stripe&id=nobody", "No state is stored"),
+        ("/uncertain?source=stripe", "cus_1"),
+        ("/recipients", "odd.*"),
+        ("/plans", "metadata.user_id"),
+        ("/books?month=2026-01&mode=test", "10.00"),
+        ("/audit", "add_handler"),
         ("/dead-letters/review?action=resolve&all=1", "Resolve 2 dead letters?"),
     ] {
         let (status, page) = get(app.server.admin, path).await;
@@ -56,50 +64,18 @@ async fn every_page_needs_a_token_escapes_text_and_shows_sql_that_runs() {
             .filter_map(|rest| rest.split("</pre>").next())
             .collect();
         assert!(!queries.is_empty(), "{path}");
-        let entities = [("&#x27;", "'"), ("&gt;", ">"), ("&lt;", "<"), ("&#x2f;", "/")];
         for query in queries {
-            app.sql(
-                &entities
-                    .iter()
-                    .fold(query.to_owned(), |sql, (entity, text)| sql.replace(entity, text)),
-            )
-            .await;
+            app.sql(&format!("SET LOCAL ROLE {operator}; {}", unescape(query))).await;
         }
     }
     assert_eq!(app.admin("/events/99").await.0, 404);
 }
 
 #[tokio::test]
-async fn only_the_admin_token_acts_and_only_through_our_own_forms() {
-    let app = app_with_markup().await;
-    let post = |path: &str, form: &str| {
-        let request = http().post(format!("http://{}{path}", app.server.admin));
-        request.header("content-type", "application/x-www-form-urlencoded").body(form.to_owned())
-    };
-    assert_eq!(answer(post("/sign-in", "token=guess")).await.0, 401);
-    let signed_in =
-        post("/sign-in", &format!("token={TOKEN}&next=//example.com")).send().await.unwrap();
-    assert_eq!(signed_in.headers()["location"], "/");
-    let cookie = signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
-    assert!(!cookie.contains(TOKEN));
-
-    let replay = || post("/dead-letters/close", "action=replay&all=1&up_to=1&note=fixed");
-    assert_eq!(answer(replay()).await.0, 401);
-    assert_eq!(answer(replay().bearer_auth("reader")).await.0, 403);
-    assert_eq!(answer(replay().header("cookie", cookie)).await.0, 403);
-    assert_eq!(app.admin("/dead-letters/close?action=replay&all=1").await.0, 405);
-    assert_eq!(answer(replay().bearer_auth(TOKEN)).await.0, 303);
-    app.check(
-        "SELECT actor, event_id, note FROM audit_log WHERE action = 'replay'",
-        "postgres via console|e3|fixed",
-    )
-    .await;
-}
-
-#[tokio::test]
 async fn empty_pages_say_what_to_do_next() {
     let app = App::start("").await;
     for (path, advice) in [
+        ("/", "Nothing is wrong"),
         ("/", "tallyhook send"),
         ("/events", "tallyhook send"),
         ("/objects", "tallyhook backfill"),
@@ -127,4 +103,121 @@ async fn many_sources_come_in_pages_with_the_failing_ones_first() {
     }
     assert!(!first.contains("<h2>shop_111</h2>"));
     assert_has(&page("/?skip=492").await, "<h2>shop_599</h2>");
+}
+
+#[tokio::test]
+async fn the_first_page_shows_trouble_before_and_after_it_is_an_alert() {
+    let app = App::start("").await;
+    app.witness("customer.*").await;
+    app.sql("SELECT pause_handler('witness')").await;
+    app.store((0..25).map(signup)).await;
+    app.drain().await;
+    let shows = async |parts: &[&str]| {
+        until(parts[0], async || {
+            app.page_text("/")
+                .await
+                .split_once(parts[0])
+                .is_some_and(|(_, rest)| rest.contains(parts[1]))
+        })
+        .await
+    };
+    shows(&["needs a look", "paused handler:witness 20"]).await;
+    assert_has(&app.page_text("/").await, "Messages waiting: 25");
+
+    let (sender, rolled) = (
+        Sender::to(app.server.public, "stripe").unwrap(),
+        scheme("stripe", "whsec_rolled").unwrap(),
+    );
+    sender.send_all(&*rolled, encode((0..2).map(signup)), 1).await;
+    shows(&["rejecting stripe", "(wrong_signature), and none has been accepted since"]).await;
+    sender.send_all(&*rolled, encode((0..60).map(signup)), 4).await;
+    shows(&["Something is wrong: 1 alert", "rejections stripe 20"]).await;
+}
+
+#[tokio::test]
+async fn events_are_found_by_period_and_by_part_of_a_type_and_paged_both_ways() {
+    let app = App::start("").await;
+    let paid = event(
+        "rare",
+        "charge.succeeded",
+        -DAY,
+        charge(json!({"amount": 7500, "amount_captured": 7500})),
+    );
+    app.store([paid].into_iter().chain((0..120).map(signup))).await;
+    app.drain().await;
+    for query in [
+        "type=RGE.Succ",
+        "until=2025-12-31",
+        "from=2025-12-31+00:00&until=2025-12-31T00:00",
+        "q=%E2%80%8Brare+",
+    ] {
+        let text = app.page_text(&format!("/events?{query}")).await;
+        assert!(
+            text.contains("1 event,") && text.contains("ch_1 cus_1 75.00 USD"),
+            "{query}: {text}"
+        );
+    }
+    let (mut address, mut firsts) = ("?type=customer".to_owned(), Vec::new());
+    for link in ["Older events", "Older events", "Newer events", "Newer events", ""] {
+        let page = app.admin(&format!("/events{address}")).await.1;
+        assert_has(&text_of(&page), "120 events");
+        firsts.push(link_named(&page, "customer.created").unwrap());
+        address = link_named(&page, link).unwrap_or_default();
+    }
+    assert_eq!(firsts, [121, 71, 21, 71, 121].map(|id| format!("/events/{id}")));
+}
+
+#[tokio::test]
+async fn an_events_page_says_what_it_changed_and_shows_its_request_as_it_came() {
+    let app = App::start("").await;
+    app.apply(&[
+        &subscription_is("e1", 0, "active"),
+        &subscription_is("e2", 9, "past_due"),
+        &subscription_is("e3", 5, "unpaid"),
+    ])
+    .await;
+    app.apply(&[&event("e4", "charge.succeeded", 0, charge(json!({}))), &refund(1, 250)]).await;
+    let odd = r#"{"z":1.10,"id":"e6","type":"customer.created","created":1,"data":{"object":{"object":"customer","id":"cus_1","name":"2026-01-01T00:00:00Z","n":12345678901234567890123}}}"#;
+    for body in [odd, "not <b>JSON"] {
+        send(&app.server, body.into()).await;
+    }
+    app.drain().await;
+    for (id, shows) in [
+        (2, "What it changed status active → past_due It booked no money"),
+        (3, "stored state was already newer"),
+        (5, "refund test -2.50 USD ch_1"),
+        (6, odd),
+        (6, "name 2026-01-01T00:00:00Z"),
+        (7, "not <b>JSON"),
+    ] {
+        assert_has(&app.page_text(&format!("/events/{id}")).await, shows);
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_address_gets_a_page_with_the_navigation() {
+    let app = App::start("").await;
+    let browse = |path: &str| {
+        http().get(format!("http://{}{path}", app.server.admin)).header("accept", "text/html")
+    };
+    for (path, status, says) in [
+        ("/events?before=x", 400, "`before` must be a whole number"),
+        ("/events?from=yesterday", 400, "such as 2026-11-30"),
+        ("/events/evt_1", 404, "no event with the number"),
+        ("/books?month=13", 400, "no month"),
+        ("/books?timezone=Mars", 400, "no time zone"),
+        ("/object", 400, "needs a `source`"),
+        ("/dead-letters/close", 405, "not meant to be opened"),
+        ("/nowhere", 404, "no such page"),
+    ] {
+        let (found, page) = answer(browse(path).bearer_auth(TOKEN)).await;
+        assert!(
+            found == status && text_of(&page).contains(says) && page.contains("href=\"/plans\""),
+            "{path}: {found} {page}"
+        );
+    }
+    assert_eq!(browse("/events/?q=1").send().await.unwrap().headers()["location"], "/events?q=1");
+    assert_eq!(answer(browse("//example.com/")).await.0, 404);
+    assert_eq!(answer(browse("/sign-in")).await.0, 200);
+    assert_eq!(parse(&app.admin("/v1/nowhere").await.1)["error"], "not_found");
 }

@@ -1,10 +1,34 @@
 //! The manual's SQL and settings work, and its recipes do what they say.
 
+use tallyhook::internal::{ANNOUNCEMENTS, PROVIDERS};
+
 use crate::support::*;
+
+const RECIPES: &str = "docs/how-to/recipes.md";
+
+fn read(page: &str) -> String {
+    std::fs::read_to_string(project_file(page)).unwrap()
+}
+
+fn pages() -> Vec<String> {
+    let mut pages =
+        Vec::from(["README.md", "CONTRIBUTING.md", "examples/shop/README.md"].map(String::from));
+    for folder in ["docs", "docs/concepts", "docs/how-to", "docs/reference"] {
+        let names =
+            project_file(folder).read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        pages.extend(
+            names
+                .map(|name| format!("{folder}/{}", name.display()))
+                .filter(|page| page.ends_with(".md")),
+        );
+    }
+    pages.sort();
+    pages
+}
 
 /// The code blocks of one language on a page.
 fn blocks(page: &str, language: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(project_file(page)).unwrap();
+    let text = read(page);
     let opening = format!("```{language}\n");
     text.split(&opening).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
 }
@@ -26,7 +50,7 @@ async fn with_recipes(settings: &str) -> App {
         ("-- As the server", &server),
         ("-- As an operator", &operator),
     ];
-    for sql in blocks("docs/recipes.md", "sql") {
+    for sql in blocks(RECIPES, "sql") {
         let (_, role) = roles
             .iter()
             .find(|(opening, _)| sql.starts_with(opening))
@@ -50,12 +74,8 @@ async fn apply_live(app: &App, events: &[&Value]) {
 async fn all_the_sql_and_settings_in_the_docs_run() {
     let app = with_recipes("").await;
     app.apply(&[&signup(1), &subscription_is("e2", 0, "active"), &json!("unreadable")]).await;
-    let pages = project_file("docs")
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path().display().to_string());
     let mut ran = 0;
-    for page in pages.filter(|page| page.ends_with(".md")).chain(["README.md".into()]) {
+    for page in pages() {
         for sql in blocks(&page, "sql").iter().filter(|_| !page.ends_with("recipes.md")) {
             app.sql(sql).await;
             ran += 1;
@@ -70,7 +90,7 @@ async fn all_the_sql_and_settings_in_the_docs_run() {
 
 #[tokio::test]
 async fn each_alert_has_a_prometheus_rule_and_a_section_in_the_runbook() {
-    let [rules, runbook] = ["config/alerts.yml", "docs/runbook.md"]
+    let [rules, runbook] = ["config/alerts.yml", "docs/how-to/runbook.md"]
         .map(|file| std::fs::read_to_string(project_file(file)).unwrap());
     let (mut headings, mut names) = (Vec::new(), Vec::new());
     for rule in rules.split("- alert: ").skip(1) {
@@ -115,8 +135,7 @@ async fn an_order_is_fulfilled_once_and_the_rerun_finds_only_what_was_missed() {
     .await;
     app.check("SELECT units FROM shop.stock", "8").await;
     app.sql("INSERT INTO shop.orders VALUES ('order-2', 'mug', 3)").await;
-    let (rerun, operator) =
-        (blocks("docs/recipes.md", "sql").pop().unwrap(), app.sql("TABLE roles").await);
+    let (rerun, operator) = (blocks(RECIPES, "sql").pop().unwrap(), app.sql("TABLE roles").await);
     app.sql(&format!("SET LOCAL ROLE {operator}; {rerun}")).await;
     app.settle().await;
     app.check("SELECT units FROM shop.stock", "5").await;
@@ -147,10 +166,15 @@ async fn only_a_new_subscriber_is_welcomed_and_only_once() {
 async fn dunning_stops_at_the_payment_though_a_failure_arrives_later() {
     let app = with_recipes("").await;
     let attempt = |count, name: &str, status| {
-        let invoice = json!({"object": "invoice", "id": "in_1", "customer": "cus_1", "status": status, "attempt_count": count});
+        let invoice = json!({"object": "invoice", "id": "in_1", "customer": "cus_1", "status": status, "attempt_count": count, "billing_reason": "subscription_cycle"});
         event(&format!("e{count}"), &format!("invoice.{name}"), count, invoice)
     };
-    apply_live(&app, &[&attempt(1, "payment_failed", "open")]).await;
+    let mut sign_up = with(attempt(1, "payment_failed", "open"), json!({"id": "declined"}));
+    sign_up["data"]["object"] = with(
+        sign_up["data"]["object"].take(),
+        json!({"id": "in_0", "billing_reason": "subscription_create"}),
+    );
+    apply_live(&app, &[&sign_up, &attempt(1, "payment_failed", "open")]).await;
     app.check("SELECT template, about FROM shop.mail", "reminder|in_1").await;
     apply_live(&app, &[&attempt(3, "paid", "paid"), &attempt(2, "payment_failed", "open")]).await;
     app.check("TABLE shop.mail", "").await;
@@ -160,16 +184,114 @@ async fn dunning_stops_at_the_payment_though_a_failure_arrives_later() {
 async fn the_relay_and_the_waiting_page_work_as_written() {
     let legacy = Receiver::start(Reply::OK).await;
     let app = App::start(
-        &blocks("docs/recipes.md", "toml")[0]
-            .replace("https://app.internal/stripe/webhook", &legacy.url),
+        &blocks(RECIPES, "toml")[0].replace("https://app.internal/stripe/webhook", &legacy.url),
     )
     .await;
     let paid = event("e1", "checkout.session.completed", 0, paid_checkout("cs_1", "order-1"));
     app.send(&paid).await;
-    let request = blocks("docs/recipes.md", "http").remove(0);
+    let request = blocks(RECIPES, "http").remove(0);
     assert_eq!(
         parse(&app.admin(request.split_whitespace().nth(1).unwrap()).await.1)["result"],
         "reached"
     );
     assert_eq!(legacy.await_count(1).await[0].body, paid.to_string());
+}
+
+#[tokio::test]
+async fn cutting_over_in_the_recipes_order_announces_no_old_invoice() {
+    let steps = read(RECIPES).split_once("## Cut over").unwrap().1.to_owned();
+    assert!(
+        steps.find("Run `tallyhook backfill`").unwrap()
+            < steps.find("change the endpoint's URL").unwrap()
+    );
+
+    let (app, api) = App::with_api("sources.stripe.since = '2026-01-01T00:00:00Z'\n").await;
+    app.witness("became.invoice.paid").await;
+    let old = json!({"object": "invoice", "id": "in_old", "customer": "cus_1", "status": "paid", "created": EPOCH - 90 * DAY, "livemode": false});
+    put(&api, "", "invoices", old.clone());
+    app.run(&["backfill"]).await.success();
+    app.drain().await;
+    let edited = with(old, json!({"metadata": {"note": "edited after the cut-over"}}));
+    app.apply(&[&event("e1", "invoice.updated", now() + 60 - EPOCH, edited)]).await;
+    app.check("SELECT (SELECT count(*) FROM seen), metadata ? 'note' FROM invoices", "0|t").await;
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        heading
+            .trim_start_matches(['#', ' '])
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|one: char| !one.is_alphanumeric() && !"-_".contains(one), "")
+    };
+    let mut broken = Vec::new();
+    for page in pages() {
+        for link in read(&page)
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap())
+            .filter(|link| !link.starts_with("http"))
+        {
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                project_file(&page)
+            } else {
+                project_file(&page).with_file_name(file)
+            };
+            let has_heading = || {
+                std::fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == wanted)
+            };
+            broken.extend(
+                (!target.exists() || !wanted.is_empty() && !has_heading())
+                    .then(|| format!("{page}: {link}")),
+            );
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
+
+/// `REWRITE_DOCS=1` writes what differs.
+fn assert_page_ends_with(page: &str, heading: &str, expected: &str) {
+    let text = read(page);
+    let (introduction, found) = text.split_at(text.find(heading).unwrap());
+    if std::env::var_os("REWRITE_DOCS").is_some() {
+        return std::fs::write(project_file(page), format!("{introduction}{expected}")).unwrap();
+    }
+    assert_same_lines(found, expected);
+}
+
+#[tokio::test]
+async fn the_reference_lists_every_public_sql_name() {
+    let listing = Database::migrated("").await.sql(include_str!("sql_reference.sql")).await;
+    assert_page_ends_with("docs/reference/sql.md", "## Functions", &(listing + "\n"));
+}
+
+#[test]
+fn the_reference_lists_every_kind_status_event_and_message() {
+    let quoted = |words: &str| {
+        Vec::from_iter(words.split_whitespace().map(|word| format!("`{word}`"))).join(", ")
+    };
+    let mut sections = Vec::new();
+    for (name, guide) in PROVIDERS
+        .iter()
+        .map(|(name, provider)| (name, provider.guide()))
+        .filter(|(_, guide)| !guide.kinds.is_empty())
+    {
+        let row = |(kind, statuses): &(&str, &str)| {
+            format!(
+                "| `{kind}` | {} |\n",
+                if statuses.is_empty() { "None".into() } else { quoted(statuses) }
+            )
+        };
+        let (rows, events) = (String::from_iter(guide.kinds.iter().map(row)), quoted(guide.events));
+        sections.push(format!("## {name}\n\n| Kind | Statuses |\n|---|---|\n{rows}\nHave the endpoint send {events}.\n"));
+    }
+    assert_page_ends_with("docs/reference/kinds.md", "## stripe", &sections.join("\n"));
+    ANNOUNCEMENTS
+        .iter()
+        .for_each(|name| assert_has(&read("docs/reference/messages.md"), &format!("`{name}`")));
 }

@@ -99,3 +99,33 @@ async fn a_parked_event_is_found_when_the_one_before_it_leaves_without_waking_it
     let app = database.serve().await;
     app.until("SELECT status, version FROM subscriptions", "past_due|2").await;
 }
+
+#[tokio::test]
+async fn a_batch_wakes_the_next_in_line_though_it_has_just_parked_it() {
+    let database = Database::migrated("").await;
+    database.store(changes(1, 161)).await;
+    database.sql("UPDATE events SET next_attempt_at = now() + '1 hour' WHERE id BETWEEN 2 AND 101;
+        CREATE TABLE public.stranded (id bigint);
+        CREATE FUNCTION public.note_stranded() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO public.stranded SELECT id FROM tallyhook.events
+            WHERE id = NEW.id AND next_attempt_at > now() + '1 minute' AND id = (SELECT min(id) FROM tallyhook.events WHERE status = 'pending');
+            RETURN NULL;
+        END $$;
+        CREATE CONSTRAINT TRIGGER at_commit AFTER UPDATE ON events INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION public.note_stranded()").await;
+    let app = database.serve().await;
+    app.drain().await;
+    app.check("SELECT count(*) FROM stranded", "0").await;
+}
+
+#[tokio::test]
+async fn a_row_that_cannot_be_read_holds_up_no_other_object() {
+    let database = Database::migrated("").await;
+    database.store((1..4).map(signup)).await;
+    database.sql("UPDATE events SET occurred_at = 'infinity' WHERE event_id = 'evt_1'").await;
+    let app = database.serve().await;
+    app.until(
+        "SELECT string_agg(event_id, ' ' ORDER BY id) FROM events WHERE status = 'processed'",
+        "evt_2 evt_3",
+    )
+    .await;
+}

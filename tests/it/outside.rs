@@ -168,17 +168,24 @@ async fn stripes_sdk_pages_through_the_fake_api() {
 
 #[tokio::test]
 #[ignore = "needs Chromium, Node.js, and `npm ci` in tests/outside"]
-async fn a_browser_signs_in_and_replays_a_dead_letter() {
-    let app = console::app_with_markup().await;
-    let mut node = Command::new("node");
-    node.arg("browser.js")
-        .arg(which::which("chromium").unwrap())
-        .current_dir(project_file("tests/outside"));
-    Ran::of(node.args([&format!("http://{}", app.server.admin), TOKEN, console::MARKUP]))
+async fn a_browser_does_the_consoles_jobs_on_a_desk_and_on_a_phone() {
+    for width in ["1280", "360"] {
+        let app = console::app_with_markup().await;
+        let mut node = Command::new("node");
+        node.arg("browser.js")
+            .arg(which::which("chromium").unwrap())
+            .current_dir(project_file("tests/outside"));
+        Ran::of(node.args([
+            &format!("http://{}", app.server.admin),
+            TOKEN,
+            console::MARKUP,
+            width,
+        ]))
         .await
         .success();
-    app.check("SELECT event_id, note FROM audit_log WHERE action = 'replay'", "e3|from a browser")
-        .await;
+        let replayed = "SELECT actor, event_id, note FROM audit_log WHERE action = 'replay'";
+        app.check(replayed, "postgres via console (Ada)|e3|from a browser").await;
+    }
 }
 
 #[tokio::test]
@@ -250,22 +257,21 @@ async fn behind_haproxy_every_replica_is_replaced_and_no_request_fails() {
 }
 
 #[tokio::test]
-#[ignore = "needs TALLYHOOK_INSTALLED, a list of installed copies like PATH"]
-async fn dev_works_from_installed_copies() {
-    for program in std::env::split_paths(&std::env::var_os("TALLYHOOK_INSTALLED").unwrap()) {
-        let folder = dev::open_folder(0o755);
-        let (mut dev, _) =
-            dev::start(dev::command(&program, folder.path(), &["dev"]).current_dir(&folder)).await;
-        let greeting = dev.log();
-        let advice =
-            &greeting[greeting.find("  export").unwrap()..greeting.find("  psql").unwrap()];
-        assert_has(
-            &Ran::of(Command::new("sh").args(["-ec", advice]).current_dir(&folder)).await.success(),
-            "stored",
-        );
-        dev.terminate();
-        assert!(dev.wait().await.unwrap().success());
-    }
+#[ignore = "needs TALLYHOOK_INSTALLED, the path of an installed copy"]
+async fn an_installed_dev_gives_advice_that_works() {
+    let (program, folder) =
+        (std::env::var_os("TALLYHOOK_INSTALLED").unwrap(), dev::open_folder(0o755));
+    let (mut dev, _) =
+        dev::start(dev::command(program.as_ref(), folder.path(), &["dev"]).current_dir(&folder))
+            .await;
+    let greeting = dev.log();
+    let advice = &greeting[greeting.find("  export").unwrap()..greeting.find("  psql").unwrap()];
+    assert_has(
+        &Ran::of(Command::new("sh").args(["-ec", advice]).current_dir(&folder)).await.success(),
+        "evt_1: applied",
+    );
+    dev.terminate();
+    assert!(dev.wait().await.unwrap().success());
 }
 
 #[tokio::test]

@@ -1,110 +1,108 @@
-//! Dead letters: by error, then a count to confirm, then the action.
+//! Dead letters: by error, then what a form will close, then the action.
 
-use std::sync::Arc;
-
-use axum::Form;
-use axum::extract::{Extension, Query, State};
+use axum::body::Bytes;
 use axum::http::StatusCode;
-use axum::response::{Redirect, Response};
+use axum::response::{IntoResponse, Redirect};
 use serde_json::json;
 
-use super::render::{Problem, Visitor, render};
-use crate::admin::Admin;
-use crate::store::operations::{self, Action};
-use crate::store::{Pool, console};
+use super::render::Problem;
+use super::visit::{Fields, Page, Visit, bad_request};
+use crate::store::console::letters::{self, Choice, Form};
+use crate::store::operations::Action;
 
-/// Each transaction closes this many, to stay well within its deadline.
-const CLOSED_AT_ONCE: usize = 2000;
+const NOTE_CHARS_MAX: usize = 1000;
+const FORM_ID_BYTES_MAX: usize = 32;
 
-/// A form's fields, in which `id` may repeat.
-#[derive(serde::Deserialize)]
-#[serde(transparent)]
-pub struct Fields(Vec<(String, String)>);
-
-impl Fields {
-    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
-    }
-
-    fn one(&self, name: &str) -> Option<&str> {
-        self.all(name).next().filter(|value| !value.contains('\0'))
-    }
-
-    fn action(&self) -> Result<Action, Problem> {
-        serde_json::from_value(json!(self.one("action"))).map_err(|_| {
-            Problem(StatusCode::BAD_REQUEST, "The action is replay or resolve.".into())
-        })
-    }
-
-    /// The open letters among those with an `id`, those with one `error`, or `all`. With
-    /// `up_to`, none that died after the count was shown.
-    async fn chosen(&self, pool: &Pool) -> Result<Vec<i64>, Problem> {
-        let mut ids = operations::dead_letter_ids(pool, self.one("error")).await?;
-        if self.one("error").or(self.one("all")).is_none() {
-            let named: Vec<i64> = self.all("id").filter_map(|id| id.parse().ok()).collect();
-            ids = named.into_iter().filter(|id| ids.binary_search(id).is_ok()).collect();
-        }
-        let up_to = self.one("up_to").and_then(|id| id.parse().ok()).unwrap_or(i64::MAX);
-        ids.retain(|id| *id <= up_to);
-        ids.sort_unstable();
-        ids.dedup();
-        Ok(ids)
-    }
+fn action(fields: &Fields) -> Result<Action, Problem> {
+    serde_json::from_value(json!(fields.text("action")))
+        .map_err(|_| bad_request("The action is replay or resolve."))
 }
 
-pub async fn list(
-    State(admin): State<Arc<Admin>>,
-    Extension(visitor): Extension<Visitor>,
-    Query(fields): Query<Fields>,
-) -> Result<Response, Problem> {
-    if let Some(hash) = fields.one("error") {
-        let letters = console::letters_of_group(&admin.pool, hash).await?;
-        return Ok(render("group", Some(&visitor), json!({"letters": letters, "hash": hash})));
+/// The letters that a page is about.
+fn shown(fields: &Fields) -> Result<Choice<'_>, Problem> {
+    Ok(Choice {
+        source: fields.text("source"),
+        failed_in: fields.text("failed_in"),
+        error: fields.text("error"),
+        ids: String::new(),
+        up_to: fields.number::<i64>("up_to")?.map(|id| id.to_string()).unwrap_or_default(),
+    })
+}
+
+/// Those that an action is about: all that have one `error`, or `all` that are shown, or else each that has an `id`.
+fn chosen(fields: &Fields) -> Result<Choice<'_>, Problem> {
+    let mut choice = shown(fields)?;
+    if choice.error.is_empty() && !fields.has("all") {
+        let ids = fields.all("id").filter(|id| id.parse::<i64>().is_ok());
+        choice.ids = format!("{{{}}}", Vec::from_iter(ids).join(","));
     }
+    Ok(choice)
+}
+
+pub async fn list(visit: Visit) -> Page {
+    let (asker, choice) = (visit.asker(), shown(&visit.fields)?);
+    if !choice.error.is_empty() {
+        return visit.render("group", json!({"letters": letters::list(&asker, &choice).await?}));
+    }
+    let done = match visit.fields.text("done") {
+        "" => None,
+        form_id => letters::report(asker.pool, form_id).await?,
+    };
+    visit
+        .render("letters", json!({"groups": letters::groups(&asker, &choice).await?, "done": done}))
+}
+
+pub async fn review(visit: Visit) -> Page {
+    show_form(&visit, None).await
+}
+
+async fn show_form(visit: &Visit, complaint: Option<&str>) -> Page {
+    let (fields, mut choice) = (&visit.fields, chosen(&visit.fields)?);
+    let (action, groups) = (action(fields)?, letters::groups(&visit.asker(), &choice).await?);
+    choice.up_to = groups.rows.first().map_or(choice.up_to, |row| row["last_id"].to_string());
+    let kept = fields
+        .0
+        .iter()
+        .filter(|(name, _)| ["source", "failed_in", "error", "all", "id"].contains(&name.as_str()));
     let values = json!({
-        "groups": console::letter_groups(&admin.pool).await?,
-        "closed": console::closed_letters(&admin.pool).await?,
-        "done": fields.action().ok(),
-        "count": fields.one("count").and_then(|count| count.parse::<u64>().ok()),
-        "overtaken": fields.one("overtaken").and_then(|count| count.parse::<u64>().ok()),
+        "action": action, "groups": groups, "complaint": complaint, "kept": Vec::from_iter(kept),
+        "form_id": new_form_id(), "sql": choice.closing_sql(fields.text("action")),
     });
-    Ok(render("letters", Some(&visitor), values))
+    visit.render("review", values)
 }
 
-pub async fn review(
-    State(admin): State<Arc<Admin>>,
-    Extension(visitor): Extension<Visitor>,
-    Query(fields): Query<Fields>,
-) -> Result<Response, Problem> {
-    let ids = fields.chosen(&admin.pool).await?;
-    let (error, all) = (fields.one("error"), fields.one("all"));
-    let values = json!({
-        "action": fields.action()?, "count": ids.len(), "up_to": ids.last(), "error": error, "all": all,
-        "ids": if error.or(all).is_none() { &ids[..] } else { &[] },
-    });
-    Ok(render("review", Some(&visitor), values))
+fn new_form_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
 }
 
-pub async fn close(
-    State(admin): State<Arc<Admin>>,
-    Extension(visitor): Extension<Visitor>,
-    Form(fields): Form<Fields>,
-) -> Result<Redirect, Problem> {
-    visitor.check_action(fields.one("form_key").unwrap_or_default())?;
-    let action = match fields.action()? {
-        Action::Replay if fields.one("even_if_overtaken").is_some() => {
-            Action::ReplayEvenIfOvertaken
-        }
+pub async fn close(visit: Visit, body: Bytes) -> Page {
+    let visit = Visit { fields: Fields::parse(&body), ..visit };
+    let Visit { admin, visitor, fields } = &visit;
+    visitor.check_action(fields.text("form_key"))?;
+    let action = match action(fields)? {
+        Action::Replay if fields.has("even_if_overtaken") => Action::ReplayEvenIfOvertaken,
         action => action,
     };
-    let (ids, mut overtaken) = (fields.chosen(&admin.pool).await?, 0);
-    let note = fields.one("note").map(str::trim).filter(|note| !note.is_empty());
-    for some in ids.chunks(CLOSED_AT_ONCE) {
-        overtaken +=
-            operations::close_letters(&admin.pool, action, some, note, "console").await?.len();
+    let note = fields.typed("note");
+    // A program may leave the note out. A form always has one.
+    let complaint = match note.chars().count() {
+        0 if action == Action::Resolve && fields.has("note") => {
+            Some("Say why, in the note. Nothing was resolved.")
+        }
+        count if count > NOTE_CHARS_MAX && visitor.form_key.is_some() => {
+            Some("The note is too long. Nothing was done.")
+        }
+        _ => None,
+    };
+    if complaint.is_some() {
+        return Ok((StatusCode::BAD_REQUEST, show_form(&visit, complaint).await?).into_response());
     }
-    let action = fields.one("action").unwrap_or_default();
-    let mut page = format!("/dead-letters?action={action}&count={}", ids.len() - overtaken);
-    page.extend((overtaken > 0).then(|| format!("&overtaken={overtaken}")));
-    Ok(Redirect::to(&page))
+    let is_ours = |id: &&str| {
+        id.len() == FORM_ID_BYTES_MAX && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
+    let id = &Some(fields.text("form_id")).filter(is_ours).map_or_else(new_form_id, String::from);
+    let form =
+        Form { id, action, note: Some(&*note).filter(|note| !note.is_empty()), via: &visitor.via };
+    letters::close(&admin.pool, &chosen(fields)?, form).await?;
+    Ok(Redirect::to(&format!("/dead-letters?done={id}")).into_response())
 }

@@ -1,23 +1,10 @@
-//! Amounts and text, as people and spreadsheets are to see them.
+//! Text as spreadsheets are to see it.
 
 use std::io::Write;
 
 use anyhow::Result;
 
 use crate::payload::one_line;
-
-/// A spreadsheet would take an empty cell for zero.
-pub const UNKNOWN: &str = "unknown";
-
-pub fn major_units(minor_units: Option<impl Into<i128>>, decimals: u16) -> String {
-    let Some(amount) = minor_units.map(Into::<i128>::into) else { return UNKNOWN.into() };
-    let (sign, scale) = (if amount < 0 { "-" } else { "" }, 10_u128.pow(decimals.into()));
-    let (whole, part) = (amount.unsigned_abs() / scale, amount.unsigned_abs() % scale);
-    match usize::from(decimals) {
-        0 => format!("{sign}{whole}"),
-        width => format!("{sign}{whole}.{part:0width$}"),
-    }
-}
 
 /// A spreadsheet runs `=1+1`, and rounds a long number. After an apostrophe it leaves both alone.
 pub fn spreadsheet_text(text: &str) -> String {
@@ -36,19 +23,4 @@ pub fn write_csv<Row: IntoIterator<Item: AsRef<[u8]>>>(
     let mut writer = csv::Writer::from_writer(Vec::new());
     rows.into_iter().try_for_each(|row| writer.write_record(row))?;
     Ok(out.write_all(&writer.into_inner()?)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn amounts_keep_their_sign_and_every_digit() {
-        let cases = [(-5, 2, "-0.05"), (0, 2, "0.00"), (1200, 0, "1200"), (-1230, 3, "-1.230")];
-        for (amount, decimals, expected) in cases {
-            assert_eq!(major_units(Some(amount), decimals), expected);
-        }
-        assert_eq!(major_units(Some(i64::MIN), 2), "-92233720368547758.08");
-        assert_eq!(major_units(None::<i64>, 2), "unknown");
-    }
 }

@@ -5,10 +5,11 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use serde_json::json;
 
-use super::cells::{major_units, spreadsheet_text, write_csv};
-use super::{Format, Report, totals};
+use super::Format;
+use super::cells::{spreadsheet_text, write_csv};
 use crate::cli::output::safe_json;
 use crate::payload::one_line;
+use crate::report::{Books, Report, major_units};
 use crate::store::report::{Entries, Entry};
 
 const HEADER: [&str; 14] = [
@@ -30,7 +31,7 @@ const HEADER: [&str; 14] = [
 
 pub async fn print(report: &Report<'_>, format: Format) -> Result<()> {
     // They go apart from the entries, which a program may be reading.
-    for note in totals::notes(report).await? {
+    for note in Books::read(report).await?.notes {
         eprintln!("note: {note}");
     }
     let mut entries = Entries::open(report.pool, &report.scope).await?;

@@ -2,19 +2,13 @@
 
 mod cells;
 mod entries;
-mod notes;
 mod totals;
 
-use std::collections::HashMap;
+use anyhow::Result;
+use chrono::NaiveDate;
 
-use anyhow::{Context, Result};
-use chrono::{Datelike, NaiveDate};
-use sqlx::types::Json;
-
-use crate::billing::Entries;
-use crate::providers::{self, Provider, iso_decimals};
+use crate::report::{Report, first_day};
 use crate::store::Pool;
-use crate::store::report::{self, Scope, Source};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,55 +39,9 @@ enum Format {
     Json,
 }
 
-fn first_day(month: &str) -> Result<NaiveDate, &'static str> {
-    let day = NaiveDate::parse_from_str(&format!("{}-01", month.trim()), "%Y-%m-%d").ok();
-    day.filter(|day| (1970..9999).contains(&day.year()))
-        .ok_or("a month is a year from 1970 and a number from 01 to 12, such as 2026-11")
-}
-
-struct Report<'a> {
-    pool: &'a Pool,
-    /// Such as `2026-11`.
-    name: String,
-    scope: Scope,
-    sources: Vec<Source>,
-    /// By source. One that only a later release knows is absent.
-    providers: HashMap<String, &'static dyn Provider>,
-}
-
-impl Report<'_> {
-    fn has_payouts(&self, source: &str) -> bool {
-        let books = self.sources.iter().find(|one| one.source == source).and_then(|one| one.books);
-        books.is_some_and(|books| books.has_payouts)
-    }
-
-    fn decimals(&self, source: &str, currency: &str) -> u16 {
-        let provider = self.providers.get(source);
-        provider.map_or_else(|| iso_decimals(currency), |provider| provider.decimals(currency))
-    }
-}
-
 pub async fn run(pool: &Pool, arguments: Arguments) -> Result<()> {
     let Arguments { month: first_day, timezone, test, entries, csv, json } = arguments;
-    let month = report::month(pool, first_day, timezone.trim()).await?.with_context(|| {
-        format!("there is no time zone named `{timezone}`; use a name such as UTC or Europe/Berlin")
-    })?;
-    let mut sources = report::sources(pool).await?;
-    let providers: HashMap<_, _> = (sources.iter())
-        .filter_map(|one| Some((one.source.clone(), providers::named(&one.provider)?)))
-        .collect();
-    for source in sources.iter_mut().filter(|source| source.books.is_none()) {
-        // No server of this release has started with it yet.
-        let provider = providers.get(&source.source);
-        source.books = provider.and_then(|provider| provider.books(&Default::default())).map(Json);
-    }
-    let with_balance_api = (sources.iter())
-        .filter(|one| one.books.is_some_and(|books| books.entries == Entries::Api))
-        .map(|one| one.source.clone())
-        .collect();
-    let scope = Scope { month, livemode: !test, with_balance_api };
-    let report =
-        Report { pool, name: first_day.format("%Y-%m").to_string(), scope, sources, providers };
+    let report = Report::open(pool, first_day, &timezone, !test).await?;
     let format = match (csv, json) {
         (true, _) => Format::Csv,
         (_, true) => Format::Json,

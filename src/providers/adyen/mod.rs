@@ -2,6 +2,7 @@
 //! and disputes once the source says how its payments are captured.
 
 mod disputes;
+mod guide;
 mod operations;
 mod payments;
 mod scheme;
@@ -10,6 +11,7 @@ use anyhow::ensure;
 use serde_json::Value;
 
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Provider, Request, iso_decimals};
 use crate::billing::{Books, Entries, FormerId, Kind, Object, Rules, Snapshot, State};
 use crate::payload::fields::{Fields, required};
@@ -21,6 +23,10 @@ use scheme::{ITEM, ITEMS, signed_text};
 pub struct Adyen;
 
 impl Provider for Adyen {
+    fn guide(&self) -> Guide {
+        guide::GUIDE
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["livemode", "basic_auth", "capture", "captured_at_once"]
     }

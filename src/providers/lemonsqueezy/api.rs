@@ -12,7 +12,7 @@ use crate::http::api_client::{
     ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
 };
 use crate::payload::fields::Fields;
-use crate::providers::api::{Api, ApiSpec, Listing, Page};
+use crate::providers::api::{Api, ApiSpec, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
 use crate::providers::fetched::{labelled, no_lines};
 
@@ -91,6 +91,17 @@ impl LemonApi {
 
 #[async_trait]
 impl Api for LemonApi {
+    async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
+        let reply =
+            self.client.read(&self.get("/v1/webhooks?page%5Bsize%5D=100".into()), diagnose).await?;
+        Ok(Some(WebhookEndpoint::all_in(
+            reply.value.list("data"),
+            "attributes.url",
+            "attributes.events",
+            |_| true,
+        )))
+    }
+
     fn swept_listings(&self) -> Vec<Listing> {
         LISTS.map(String::from).into()
     }

@@ -1,12 +1,14 @@
 //! Lemon Squeezy. Its events have no id and no time of their own. It is a merchant of record.
 
 mod api;
+mod guide;
 mod objects;
 
 use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, Request};
 use crate::billing::{
     Books, Entries, Kind, Money, Object, Rules, Snapshot, Standing, State, Timestamp,
@@ -18,6 +20,10 @@ use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 pub struct LemonSqueezy;
 
 impl Provider for LemonSqueezy {
+    fn guide(&self) -> Guide {
+        guide::GUIDE
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["livemode", "store_id"]
     }

@@ -13,7 +13,7 @@ use crate::http::api_client::{
 };
 use crate::http::id_pages::IdPages;
 use crate::payload::fields::Fields;
-use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
+use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
 
 pub const SPEC: ApiSpec = ApiSpec {
@@ -67,6 +67,17 @@ fn diagnose(reply: &ErrorReply) -> Diagnosis {
 
 #[async_trait]
 impl Api for PaddleApi {
+    async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
+        let reply =
+            self.0.read(&self.get("/notification-settings?per_page=200".into()), diagnose).await?;
+        Ok(Some(WebhookEndpoint::all_in(
+            reply.value.list("data"),
+            "destination",
+            "subscribed_events",
+            |one| one["active"] == true,
+        )))
+    }
+
     fn event_retention(&self) -> Option<Duration> {
         Some(Duration::from_hours(90 * 24))
     }

@@ -3,12 +3,14 @@
 mod access;
 mod api;
 mod balance;
+mod guide;
 mod objects;
 
 use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, RelayRules, Request};
 use crate::billing::{
     BalanceEntry, Books, Entries, Kind, Object, Rules, Snapshot, Standing, State, Timestamp,
@@ -21,6 +23,10 @@ use crate::signature::{Algorithm, Credentials, Keys, Options, Scheme, TimedSchem
 pub struct Paddle;
 
 impl Provider for Paddle {
+    fn guide(&self) -> Guide {
+        guide::GUIDE
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         // Its events do not say their mode, so `livemode` labels them all.
         &["tolerance", "livemode"]

@@ -12,7 +12,7 @@ use super::client::{Client, next_query};
 use crate::billing::{Kind, Timestamp};
 use crate::http::api_client::{ApiError, Dated};
 use crate::payload::fields::Fields;
-use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
+use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
 
 pub const SPEC: ApiSpec = ApiSpec {
@@ -29,6 +29,16 @@ const EVENTS: &str = "/v1/notifications/webhooks-events";
 
 #[async_trait]
 impl Api for Client {
+    async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
+        let reply = self.get("/v1/notifications/webhooks").await?;
+        Ok(Some(WebhookEndpoint::all_in(
+            reply.value.list("webhooks"),
+            "url",
+            "event_types",
+            |_| true,
+        )))
+    }
+
     fn event_retention(&self) -> Option<Duration> {
         Some(Duration::from_hours(30 * 24))
     }

@@ -4,6 +4,7 @@ mod api;
 mod backfill;
 mod certificates;
 mod client;
+mod guide;
 mod money;
 mod objects;
 mod scheme;
@@ -14,6 +15,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, Request};
 use crate::billing::{
     Books, Entries, Extent, Kind, Object, Rules, Snapshot, Standing, State, Timestamp,
@@ -30,6 +32,10 @@ fn occurred_at(event: &Value) -> Option<Timestamp> {
 }
 
 impl Provider for PayPal {
+    fn guide(&self) -> Guide {
+        guide::GUIDE
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["livemode", "client_id", "certificate_url"]
     }

@@ -13,7 +13,7 @@ use crate::http::api_client::{
     ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
 };
 use crate::payload::fields::Fields;
-use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
+use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
 use crate::providers::fetched::{labelled, labelled_list};
 use crate::providers::standard::STANDARD_HEADERS;
@@ -71,6 +71,16 @@ impl PolarApi {
 
 #[async_trait]
 impl Api for PolarApi {
+    async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
+        let reply = self
+            .client
+            .read(&self.get("/v1/webhooks/endpoints?limit=100".into()), diagnose)
+            .await?;
+        Ok(Some(WebhookEndpoint::all_in(reply.value.list("items"), "url", "events", |one| {
+            one["enabled"] != false
+        })))
+    }
+
     fn event_retention(&self) -> Option<Duration> {
         self.endpoint_id.as_ref().map(|_| Duration::from_hours(90 * 24))
     }

@@ -1,12 +1,14 @@
 //! Polar, which signs as Standard Webhooks do. It is a merchant of record.
 
 mod api;
+mod guide;
 mod objects;
 
 use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, Request};
 use super::standard::{self, STANDARD_HEADERS, Vendor};
 use crate::billing::{
@@ -23,6 +25,10 @@ fn kind_of(event: &Value) -> Option<&str> {
 }
 
 impl Provider for Polar {
+    fn guide(&self) -> Guide {
+        guide::GUIDE
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["tolerance", "livemode", "endpoint_id"]
     }

@@ -1,12 +1,14 @@
 //! Razorpay. Its only clock is the envelope's, in whole seconds.
 
 mod api;
+mod guide;
 mod objects;
 
 use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::{
     Books, Entries, Kind, Object, Payment, Refunds, Rules, Snapshot, Standing, State, Timestamp,
@@ -21,6 +23,10 @@ const ID_HEADER: &str = "x-razorpay-event-id";
 pub struct Razorpay;
 
 impl Provider for Razorpay {
+    fn guide(&self) -> Guide {
+        guide::GUIDE
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["livemode", "client_id"]
     }

@@ -15,7 +15,7 @@ use crate::http::api_client::{
     ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
 };
 use crate::payload::fields::Fields;
-use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page};
+use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
 use crate::providers::fetched::{
     RECENT_PREFIX, labelled, labelled_list, no_lines, with_recent_money,
@@ -118,6 +118,22 @@ impl SquareApi {
 
 #[async_trait]
 impl Api for SquareApi {
+    async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
+        let reply = self
+            .0
+            .read(
+                &self.get("/v2/webhooks/subscriptions?include_disabled=true&limit=100".into()),
+                diagnose,
+            )
+            .await?;
+        Ok(Some(WebhookEndpoint::all_in(
+            reply.value.list("subscriptions"),
+            "notification_url",
+            "event_types",
+            |one| one["enabled"] == true,
+        )))
+    }
+
     fn event_retention(&self) -> Option<Duration> {
         Some(Duration::from_hours(28 * 24))
     }

@@ -1,6 +1,7 @@
 //! Square.
 
 mod api;
+mod guide;
 mod objects;
 mod subscriptions;
 
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
+use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, Request};
 use crate::billing::{
     Books, Entries, Extent, Kind, Object, Rules, Snapshot, Standing, State, Timestamp,
@@ -21,6 +23,10 @@ use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 pub struct Square;
 
 impl Provider for Square {
+    fn guide(&self) -> Guide {
+        guide::GUIDE
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["url", "livemode"]
     }

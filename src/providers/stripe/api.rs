@@ -14,7 +14,9 @@ use crate::http::api_client::{
 };
 use crate::http::id_pages::IdPages;
 use crate::payload::fields::Fields;
-use crate::providers::api::{Api, ApiSpec, BalanceApi, ListedEvent, Listing, Page};
+use crate::providers::api::{
+    Api, ApiSpec, BalanceApi, ListedEvent, Listing, Page, WebhookEndpoint,
+};
 use crate::providers::content::{Account, Pointer};
 use axum::http::StatusCode;
 use chrono::Utc;
@@ -38,7 +40,7 @@ const PAGES: IdPages = IdPages {
 const SUBSCRIPTIONS: &str = "/v1/subscriptions?limit=100&status=all";
 const INVOICE_PAYMENTS: &str = "/v1/invoice_payments?limit=100";
 const EMBEDDED_ITEMS_MAX: usize = 1000;
-const VERSION: &str = "2026-12-16.endive";
+pub const VERSION: &str = "2026-12-16.endive";
 
 /// Each kind, the prefixes of its ids, and its path, in the order of a backfill.
 const RESOURCES: &[(&str, &[&str], &str)] = &[
@@ -219,6 +221,22 @@ fn diagnose(reply: &ErrorReply) -> Diagnosis {
 
 #[async_trait]
 impl Api for StripeApi {
+    async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
+        let reply = self
+            .client
+            .read(
+                &self.get(&Account::default(), "/v1/webhook_endpoints?limit=100".into()),
+                diagnose,
+            )
+            .await?;
+        Ok(Some(WebhookEndpoint::all_in(
+            reply.value.list("data"),
+            "url",
+            "enabled_events",
+            |one| one["status"] == "enabled",
+        )))
+    }
+
     fn has_own_account(&self) -> bool {
         self.own.is_some() || !self.has_organization_key()
     }

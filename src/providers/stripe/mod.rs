@@ -7,18 +7,23 @@ mod balance_api;
 mod endings;
 mod evidence;
 mod failed_refunds;
+mod guide;
 mod lines;
 mod money;
 mod objects;
 mod occasion;
 mod release;
 mod rules;
+mod simulated_objects;
+mod simulation;
 
 use serde_json::Value;
 
 use super::api::ApiSpec;
 use super::content::{Account, EventContent, Lineage, Pointer, Twin};
+use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, RelayRules, Request, iso_decimals};
+use super::simulation::Simulator;
 use crate::billing::{Books, Entries, Extent, Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::extract_fields;
@@ -29,6 +34,10 @@ use occasion::Occasion;
 pub struct Stripe;
 
 impl Provider for Stripe {
+    fn guide(&self) -> Guide {
+        guide::GUIDE
+    }
+
     fn settings(&self) -> &'static [&'static str] {
         &["tolerance", "livemode"]
     }
@@ -164,6 +173,10 @@ impl Provider for Stripe {
 
     fn relay(&self) -> Option<RelayRules> {
         Some(RelayRules { takes_many_signatures: true, as_webhook: |body| body })
+    }
+
+    fn simulator(&self) -> Option<&'static dyn Simulator> {
+        Some(&simulation::StripeSimulator)
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {

@@ -109,8 +109,8 @@ fn greeting(server: &Server, home: &Home, secret: Option<String>, database_url: 
         lines.push(format!("  export {}='{}'", home::FOLDER_VARIABLE, home.folder.display()));
     }
     lines.push(match config.sources.contains_key("stripe") {
-        true => format!("  echo '{FIRST_EVENT}' |\n    {program} send --source stripe -"),
-        false => format!("  {program} send --config FILE --source NAME event.json"),
+        true => format!("  {program} simulate subscribe --user 42 --product prod_pro\n  echo '{FIRST_EVENT}' |\n    {program} send --wait --source stripe -"),
+        false => format!("  {program} send --wait --config FILE --source NAME event.json"),
     });
     lines.push(format!("  {program} status"));
     lines.push(format!("  psql {database_url} -c 'TABLE tallyhook.objects'\n"));

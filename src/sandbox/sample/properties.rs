@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use chrono::DateTime;
 
 use super::{Audit, Generator, History, Processor};
-use crate::billing::{self, Change, Key, Mirror, Origin, guard};
-use crate::providers::{self, ParsedEvent, Reader};
+use crate::billing::{self, Change, Key, Mirror, Origin, Snapshot, guard};
+use crate::providers::{self, Guide, ParsedEvent, Reader};
 
 #[derive(Clone, Copy)]
 enum Variant {
@@ -16,6 +16,26 @@ enum Variant {
     /// The usual guards, which compare timestamps and nothing else.
     Less,
     LessOrEqual,
+}
+
+/// Otherwise `check` would refuse a pattern that works.
+fn assert_guide_lists(guide: Guide, event: &ParsedEvent) {
+    for Snapshot { kind, state, .. } in
+        event.content.snapshots.iter().filter(|one| one.derived_from.is_none())
+    {
+        let listed = guide.kinds.iter().find(|(listed, _)| *listed == kind.as_str());
+        let has_status = |(_, statuses): &(_, &str)| {
+            state
+                .status
+                .as_ref()
+                .is_none_or(|status| statuses.split_whitespace().any(|one| one == status))
+        };
+        assert!(
+            listed.map_or(!kind.is_typed(), has_status),
+            "the guide lacks {kind} {:?}",
+            state.status
+        );
+    }
 }
 
 /// Applies one shuffled history, checks its messages, and compares state and ledger with the truth.
@@ -43,6 +63,7 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
         reader.read(Origin::Webhook, None, &payload).unwrap()
     };
     let parsed: Vec<ParsedEvent> = events.iter().map(read).collect();
+    parsed.iter().for_each(|event| assert_guide_lists(reader.provider.guide(), event));
     let kept: Vec<bool> = parsed
         .iter()
         .map(|_| !matches!(variant, Variant::Pruned(chance) if rng.u8(..100) < chance))

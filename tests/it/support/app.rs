@@ -307,6 +307,21 @@ impl App {
         }
     }
 
+    /// Runs a command that posts to the server.
+    pub async fn run_against_server(&self, arguments: &[&str]) -> Ran {
+        Ran::of(
+            self.command(arguments).env("TALLYHOOK_SERVER__LISTEN", self.server.public.to_string()),
+        )
+        .await
+    }
+
+    /// The words on a page of the console, without its markup or its SQL.
+    pub async fn page_text(&self, path: &str) -> String {
+        let (status, page) = self.admin(path).await;
+        assert_eq!(status, 200, "{path}: {page}");
+        text_of(&page)
+    }
+
     pub async fn admin(&self, path: &str) -> (u16, String) {
         answer(http().get(format!("http://{}{path}", self.server.admin)).bearer_auth(TOKEN)).await
     }

@@ -58,6 +58,38 @@ pub async fn get(address: std::net::SocketAddr, path: &str) -> (u16, String) {
     answer(http().get(format!("http://{address}{path}"))).await
 }
 
+pub fn unescape(html: &str) -> String {
+    let entities = [
+        ("&#x27;", "'"),
+        ("&quot;", "\""),
+        ("&gt;", ">"),
+        ("&lt;", "<"),
+        ("&#x2f;", "/"),
+        ("&amp;", "&"),
+    ];
+    entities
+        .iter()
+        .fold(html.to_owned(), |text, (entity, character)| text.replace(entity, character))
+}
+
+pub fn text_of(page: &str) -> String {
+    let without_sql = page.split("SQL</summary><pre>").enumerate().map(|(at, part)| match at {
+        0 => part,
+        _ => part.split_once("</pre>").unwrap().1,
+    });
+    let page = String::from_iter(without_sql);
+    let words = page
+        .split('<')
+        .flat_map(|part| part.split_once('>').map_or("", |(_, text)| text).split_whitespace());
+    unescape(&Vec::from_iter(words).join(" "))
+}
+
+/// The address of the link with this text.
+pub fn link_named(page: &str, text: &str) -> Option<String> {
+    let before = page.split_once(&format!("\">{text}</a>"))?.0;
+    Some(unescape(before.rsplit_once("href=\"")?.1))
+}
+
 pub fn parse(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
 }

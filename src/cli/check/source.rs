@@ -1,0 +1,95 @@
+//! A source's settings, and its API key.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use chrono::Utc;
+
+use super::endpoints;
+use super::findings::{Findings, Verdict};
+use crate::config::Source;
+use crate::http::api_client::ApiError;
+use crate::providers::{Account, Api};
+use crate::reconcile::Upstream;
+use crate::store::recipients::Listener;
+
+pub async fn check(source: &Source, listeners: &[Listener], findings: &mut Findings) -> Result<()> {
+    let (subject, provider) = (&format!("source {}", source.name), source.provider());
+    if let Some(advice) = provider.advice(&source.reader.options) {
+        findings.add(Verdict::Warning, subject, advice);
+    }
+    if provider.guide().events_state_mode && source.reader.only_livemode.is_none() {
+        let advice = "it takes both live and test events, so a handler could act on a test payment; set `livemode`";
+        findings.add(Verdict::Warning, subject, advice);
+    }
+    let Some(settings) = &source.reconciliation else {
+        match provider.api() {
+            Some(_) => findings.add(Verdict::Warning, subject, "no `api_key`, so lost webhooks will not heal, and the endpoint's events cannot be checked"),
+            None => findings.add(Verdict::Unknown, subject, format!("{} has no API by which to check the endpoint", source.provider_name)),
+        }
+        return Ok(());
+    };
+    let api = &*Upstream::connect(source, settings)?.api;
+    if !api.has_own_account() {
+        findings.add(
+            Verdict::Unknown,
+            subject,
+            "an organization's key is not tried without `account`",
+        );
+    } else if check_key(subject, api, settings.balance, findings).await {
+        let unknown = |finding| vec![(Verdict::Unknown, finding)];
+        let judged = match api.webhook_endpoints().await {
+            Ok(Some(endpoints)) => endpoints::judge(source, listeners, &endpoints),
+            Ok(None) => unknown("its API does not say which events the endpoint sends".into()),
+            Err(error) => unknown(format!("cannot see which events the endpoint sends: {error}")),
+        };
+        judged.into_iter().for_each(|(verdict, finding)| findings.add(verdict, subject, finding));
+    }
+    Ok(())
+}
+
+/// Each kind needs a permission of its own. Returns whether the key works at all.
+async fn check_key(
+    subject: &str,
+    api: &dyn Api,
+    reads_balance: bool,
+    findings: &mut Findings,
+) -> bool {
+    let (failures, account) = (findings.failures, Account::default());
+    let mut listings = api.all_listings();
+    listings.dedup_by(|a, b| a.split('?').next() == b.split('?').next());
+    let last_minute = || Utc::now() - Duration::from_mins(1)..=Utc::now();
+    if let Some(balance) = api.balance().filter(|_| reads_balance) {
+        listings.extend([balance.entries_in(last_minute()), balance.payouts_in(last_minute())]);
+    }
+    for listing in [None].into_iter().chain(listings.iter().map(Some)) {
+        let error = match listing {
+            None => api.list_events(&account, last_minute(), None).await.err(),
+            Some(listing) => match api.list(&account, listing, None).await {
+                Err(error) if error.is_refusal() && api.is_optional(listing) => {
+                    findings.add(
+                        Verdict::Warning,
+                        subject,
+                        format!("a backfill will go without a list: {error}"),
+                    );
+                    None
+                }
+                page => page.err(),
+            },
+        };
+        let others_may_work = matches!(error, None | Some(ApiError::Forbidden { .. }));
+        error.into_iter().for_each(|error| findings.add(Verdict::Failure, subject, error));
+        if !others_may_work {
+            return false;
+        }
+    }
+    if findings.failures == failures {
+        let balance = if reads_balance { ", and the balance" } else { "" };
+        findings.add(
+            Verdict::Ok,
+            subject,
+            format!("the API key reads events and every kind that has a table{balance}"),
+        );
+    }
+    true
+}

@@ -1,0 +1,53 @@
+//! How a source is set up, and the words that its messages use.
+
+use crate::providers::Guide;
+
+pub const GUIDE: Guide = Guide {
+    events: "BILLING.SUBSCRIPTION.CREATED BILLING.SUBSCRIPTION.ACTIVATED \
+             BILLING.SUBSCRIPTION.UPDATED BILLING.SUBSCRIPTION.SUSPENDED \
+             BILLING.SUBSCRIPTION.CANCELLED BILLING.SUBSCRIPTION.EXPIRED \
+             BILLING.SUBSCRIPTION.PAYMENT.FAILED BILLING.PLAN.CREATED BILLING.PLAN.UPDATED \
+             BILLING.PLAN.ACTIVATED BILLING.PLAN.DEACTIVATED PAYMENT.SALE.COMPLETED \
+             PAYMENT.SALE.PENDING PAYMENT.SALE.DENIED PAYMENT.SALE.REFUNDED PAYMENT.SALE.REVERSED \
+             PAYMENT.CAPTURE.COMPLETED PAYMENT.CAPTURE.PENDING PAYMENT.CAPTURE.DECLINED \
+             PAYMENT.CAPTURE.DENIED PAYMENT.CAPTURE.REFUNDED PAYMENT.CAPTURE.REVERSED \
+             CHECKOUT.ORDER.APPROVED CHECKOUT.ORDER.COMPLETED CUSTOMER.DISPUTE.CREATED \
+             CUSTOMER.DISPUTE.UPDATED CUSTOMER.DISPUTE.RESOLVED",
+    other_events: "",
+    secret: "the webhook's id, from the app's page",
+    key: Some(
+        "the secret of the app that has the webhook, with Subscriptions and Customer disputes \
+         turned on. A backfill of money also needs Transaction search.",
+    ),
+    settings: "# The app's client id, which goes with `api_key`.\n\
+               #client_id = \"\"\n",
+    events_state_mode: false,
+    kinds: &[
+        ("product", ""),
+        ("price", "CREATED ACTIVE INACTIVE"),
+        (
+            "subscription",
+            "APPROVAL_PENDING APPROVED ACTIVE SUSPENDED CANCELLED EXPIRED Pending Active \
+             Suspended Cancelled Expired",
+        ),
+        (
+            "payment",
+            "pending completed denied partially_refunded refunded reversed PENDING COMPLETED \
+             DECLINED DENIED FAILED PARTIALLY_REFUNDED REFUNDED",
+        ),
+        ("refund", "pending completed cancelled failed PENDING COMPLETED CANCELLED FAILED"),
+        (
+            "dispute",
+            "OPEN WAITING_FOR_BUYER_RESPONSE WAITING_FOR_SELLER_RESPONSE UNDER_REVIEW OTHER \
+             RESOLVED reversed",
+        ),
+        ("checkout", "CREATED SAVED PAYER_ACTION_REQUIRED APPROVED COMPLETED VOIDED"),
+    ],
+    synonyms: &[
+        ("sale", "payment"),
+        ("capture", "payment"),
+        ("order", "checkout"),
+        ("plan", "price"),
+        ("reversal", "dispute"),
+    ],
+};

@@ -1,0 +1,31 @@
+//! How a source is set up, and the words that its messages use.
+
+use crate::providers::Guide;
+
+pub const GUIDE: Guide = Guide {
+    events: "subscription.authenticated subscription.activated subscription.charged \
+             subscription.pending subscription.halted subscription.paused subscription.resumed \
+             subscription.updated subscription.cancelled subscription.completed \
+             payment.authorized payment.captured payment.failed payment.dispute.created \
+             payment.dispute.under_review payment.dispute.action_required payment.dispute.won \
+             payment.dispute.lost payment.dispute.closed refund.created refund.processed \
+             refund.failed order.paid invoice.paid",
+    other_events: "refund.speed_changed invoice.partially_paid invoice.expired",
+    secret: "the secret that you typed for the webhook",
+    key: Some("the key secret. A key has no permissions."),
+    settings: "# The key id, which goes with `api_key`.\n\
+               #client_id = \"\"\n",
+    events_state_mode: false,
+    kinds: &[
+        (
+            "subscription",
+            "created authenticated active pending halted paused cancelled completed expired",
+        ),
+        ("invoice", "draft issued partially_paid paid cancelled expired deleted"),
+        ("payment", "created authorized captured refunded failed"),
+        ("refund", "pending processed failed"),
+        ("dispute", "open under_review won lost closed"),
+        ("order", "created attempted paid"),
+    ],
+    synonyms: &[("checkout", "order")],
+};

@@ -1,0 +1,37 @@
+//! How a source is set up, and the words that its messages use.
+
+use crate::providers::Guide;
+
+pub const GUIDE: Guide = Guide {
+    events: "customer.created customer.updated customer.deleted subscription.created \
+             subscription.updated invoice.created invoice.published invoice.updated \
+             invoice.payment_made invoice.scheduled_charge_failed invoice.canceled \
+             invoice.refunded invoice.deleted payment.created payment.updated refund.created \
+             refund.updated dispute.created dispute.state.updated",
+    other_events: "",
+    secret: "the webhook subscription's signature key",
+    key: Some(
+        "the application's personal access token, which may read everything. To recover lost \
+         events, turn their list on once with PUT /v2/events/enable.",
+    ),
+    settings: "# Square signs the notification URL, so give it exactly as it is registered.\n\
+               url = \"https://hooks.example.com/webhooks/square\"\n",
+    events_state_mode: false,
+    kinds: &[
+        ("customer", ""),
+        ("subscription", "PENDING ACTIVE PAUSED DEACTIVATED CANCELED COMPLETED"),
+        (
+            "invoice",
+            "DRAFT SCHEDULED UNPAID PAYMENT_PENDING PARTIALLY_PAID PAID PARTIALLY_REFUNDED \
+             REFUNDED CANCELED FAILED",
+        ),
+        ("payment", "APPROVED PENDING COMPLETED CANCELED FAILED"),
+        ("refund", "PENDING COMPLETED REJECTED FAILED"),
+        (
+            "dispute",
+            "INQUIRY_EVIDENCE_REQUIRED INQUIRY_PROCESSING INQUIRY_CLOSED EVIDENCE_REQUIRED \
+             PROCESSING WON LOST ACCEPTED",
+        ),
+    ],
+    synonyms: &[("checkout", "payment")],
+};
