@@ -3,12 +3,12 @@
 use serde::Serialize;
 use sqlx::query;
 
-use super::{Asker, PAGE_ROWS, Rows, where_given};
+use super::{Asker, PAGE_ROWS, Rows, where_given, written_out};
 use crate::store::events::{self, Event};
 use crate::store::{Pool, Result, accounts};
 
 /// A search that no index serves looks through this many events for each page.
-pub const SCANNED_MAX: i64 = 2_000_000;
+pub const SCANNED_MAX: i64 = 1_000_000;
 pub const COUNTED_MAX: i64 = 10_000;
 pub const SHOWN_BYTES_MAX: usize = 256 << 10;
 const HISTORY_BYTES_MAX: i64 = 4 << 20;
@@ -76,20 +76,31 @@ pub async fn search(asker: &Asker<'_>, filter: &Filter<'_>) -> Result<Found> {
     bound(&mut matching, ">=", lowest);
     bound(&mut matching, "<=", highest);
     let count = format!(
-        "SELECT count(*) FROM (SELECT FROM tallyhook.events{matching} LIMIT {}) found",
+        "SELECT count(*), min(id), max(id) FROM (SELECT id FROM tallyhook.events{matching} LIMIT {}) found",
         COUNTED_MAX + 1
     );
-    let count = asker.ask(&count, &arguments).await?.rows[0]["count"].as_i64().unwrap_or(0);
+    let counted = &asker.ask(&count, &arguments).await?.rows[0];
+    let [count, first, last] =
+        ["count", "min", "max"].map(|name| counted[name].as_i64().unwrap_or(0));
+    let mut shown = matching.clone();
+    // The count has seen every match, which spares the page a second look at all the others.
+    if count <= COUNTED_MAX {
+        bound(&mut matching, ">=", Some(first));
+        bound(&mut matching, "<=", Some(last));
+    }
 
     let after = filter.after.filter(|_| filter.before.is_none());
-    bound(&mut matching, "<", filter.before);
-    bound(&mut matching, ">", after);
+    for conditions in [&mut matching, &mut shown] {
+        bound(conditions, "<", filter.before);
+        bound(conditions, ">", after);
+    }
     // With few matches, `+ 0` keeps the planner from walking the whole primary key in search of them.
     let (order, direction) = (
         if count <= COUNTED_MAX { "id + 0" } else { "id" },
         if after.is_some() { "" } else { " DESC" },
     );
-    let sql = format!(
+    let sql = |matching: &str| {
+        format!(
         "SELECT e.*, o.amount, o.currency,
              coalesce((SELECT max(email) FROM tallyhook.customers WHERE id = e.customer_id AND source = e.source), o.email) AS email,
              (e.source, e.event_id) IN (SELECT source, event_id FROM tallyhook.letters WHERE event_row < 0)
@@ -102,8 +113,10 @@ pub async fn search(asker: &Asker<'_>, filter: &Filter<'_>) -> Result<Found> {
              SELECT amount, currency, email FROM tallyhook.summaries WHERE id = e.object_id AND source = e.source AND kind = e.object_kind LIMIT 1
          ) o ON true ORDER BY id{direction}",
         PAGE_ROWS + 1
-    );
-    let mut events = asker.ask(&sql, &arguments).await?;
+    )
+    };
+    let mut events = asker.ask(&sql(&matching), &arguments).await?;
+    events.sql = written_out(&sql(&shown), &arguments);
     let has_more = events.rows.len() > PAGE_ROWS;
     events.rows.truncate(PAGE_ROWS);
     let farthest = events.rows.last().and_then(|row| row["id"].as_i64()).filter(|_| has_more);
