@@ -168,11 +168,13 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
         Command::Check => check::run(&config_or_dev(file)?).await,
         Command::Init(arguments) => init::run(file, arguments),
         Command::Send(arguments) => {
-            let pool = if arguments.wait { Some(open(file, PATIENCE).await?) } else { None };
-            send::run(&config_or_dev(file)?, pool.as_ref(), arguments).await
+            let config = config_or_dev(file)?;
+            let pool = if arguments.wait { Some(connect(&config, PATIENCE).await?) } else { None };
+            send::run(&config, pool.as_ref(), arguments).await
         }
         Command::Simulate(arguments) => {
-            simulate::run(&config_or_dev(file)?, &open(file, PATIENCE).await?, arguments).await
+            let config = config_or_dev(file)?;
+            simulate::run(&config, &connect(&config, PATIENCE).await?, arguments).await
         }
         Command::Status { json, check } => {
             status::run(&open(file, PATIENCE).await?, json, check).await
@@ -211,7 +213,10 @@ fn config_or_dev(file: Option<&Path>) -> Result<Config> {
 }
 
 async fn open(file: Option<&Path>, timeout: Duration) -> Result<Pool> {
-    let config = config_or_dev(file)?;
+    connect(&config_or_dev(file)?, timeout).await
+}
+
+async fn connect(config: &Config, timeout: Duration) -> Result<Pool> {
     schema::require_installed(config.database()?).await?;
     Ok(Pool::new(config.database()?, 2, timeout, Plans::Fresh))
 }

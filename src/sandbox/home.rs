@@ -63,7 +63,7 @@ impl Home {
 
     /// The saved value of a setting, or else a new one.
     pub fn secret(&mut self, key: &str, prefix: &str) -> String {
-        let fresh = || format!("{prefix}{}", super::secret::random_token());
+        let fresh = || format!("{prefix}{}", crate::signature::secret::random_token());
         self.saved.entry(key.into()).or_insert_with(fresh).clone()
     }
 

@@ -8,7 +8,6 @@ pub mod home;
 mod postgres;
 pub mod replica;
 pub mod sample;
-mod secret;
 pub mod signing;
 
 pub use postgres::Postgres;

@@ -13,7 +13,7 @@ use nix::unistd::{Uid, User};
 
 use super::binaries;
 use super::home::{closed_ancestor, default_folder, write_private};
-use super::secret::random_token;
+use crate::signature::secret::random_token;
 
 /// Below the ports that the system hands to outgoing connections, so a restart finds it free.
 const PORTS: std::ops::Range<u16> = 20_000..32_000;

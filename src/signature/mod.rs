@@ -1,5 +1,7 @@
 //! Signature schemes, and the two shapes that most processors share.
 
+pub mod secret;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -5,11 +5,12 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use super::output::say;
 use crate::providers::{self, Guide, PROVIDERS, Provider};
+use crate::signature::secret::random_token;
 
 const CONFIG_FILE: &str = "tallyhook.toml";
 const ROLES_FILE: &str = "tallyhook-roles.sql";
@@ -30,7 +31,7 @@ pub fn run(config_file: Option<&Path>, arguments: Arguments) -> Result<()> {
     let roles_file = config_file.with_file_name(ROLES_FILE);
     // The config holds a token, so only its owner may read it.
     let files = [
-        (config_file, config(&name, provider)?, 0o600),
+        (config_file, config(&name, provider), 0o600),
         (&roles_file, include_str!("roles.sql").into(), 0o644),
     ];
     for (path, ..) in &files {
@@ -50,16 +51,14 @@ pub fn run(config_file: Option<&Path>, arguments: Arguments) -> Result<()> {
 }
 
 /// It has no made-up secret: one that was left in place would let anybody sign.
-fn config(name: &str, provider: &dyn Provider) -> Result<String> {
-    let mut token = [0; 24];
-    aws_lc_rs::rand::fill(&mut token).map_err(|_| anyhow!("the system gives no random bytes"))?;
+fn config(name: &str, provider: &dyn Provider) -> String {
     let (guide, variable) =
         (provider.guide(), format!("TALLYHOOK_SOURCES__{}", name.to_uppercase()));
     let mut text = format!(
         "# The database is DATABASE_URL. Webhooks come in on port 8080.\n\n\
          [admin]\n# Opens the console, at http://127.0.0.1:9090/.\ntoken = \"{}\"\n\n\
          [sources.{name}]\nprovider = \"{name}\"\n",
-        hex::encode(token)
+        random_token()
     );
     if provider.settings().contains(&"livemode") {
         text +=
@@ -71,7 +70,7 @@ fn config(name: &str, provider: &dyn Provider) -> Result<String> {
             "# Heals lost webhooks. Fill it in, or set {variable}__API_KEY.\n#api_key = \"\"\n"
         );
     }
-    Ok(text + guide.settings)
+    text + guide.settings
 }
 
 fn steps(name: &str, guide: &Guide, config_file: &Path, roles_file: &Path) -> String {
