@@ -14,6 +14,9 @@ pub struct Snapshot {
     /// The processor's own version number, where it has one. It outranks `as_of`.
     pub sequence: Option<i64>,
     pub created_at: Option<Timestamp>,
+    /// When the object itself says that it last changed. A fetched one is dated by its reply, so
+    /// this is what shows a reply to be out of date.
+    pub updated_at: Option<Timestamp>,
     pub state: State,
     pub extent: Extent,
     /// The processor may yet change it without anybody acting on it, so sweeps check it again.

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::client as http;
 use super::retry::RetryPolicy;
+use crate::payload::fields::Fields;
 use crate::payload::{json, one_line};
 
 type Timestamp = DateTime<Utc>;
@@ -115,6 +116,14 @@ impl Dated<String> {
     /// `request` is named in the error.
     pub fn parse(&self, request: &ApiRequest) -> Result<Dated<Value>, ApiError> {
         Ok(self.with(serde_json::from_str(&self.value).map_err(|cause| request.failed(cause))?))
+    }
+}
+
+impl Dated<Value> {
+    /// The list at this path. An error that came with the status 200 must not pass for an empty one.
+    pub fn items(&self, request: &ApiRequest, path: &str) -> Result<&[Value], ApiError> {
+        let list = self.value.at(path).as_array().map(Vec::as_slice);
+        list.ok_or_else(|| request.failed(format!("the reply has no list `{path}`")))
     }
 }
 

@@ -38,6 +38,14 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// Where the next page begins, in any form that the provider can read back after a restart.
     pub next: Option<String>,
+    /// Why each object that the list names, and that is not in `items`, could not be read.
+    pub skipped: Vec<ApiError>,
+}
+
+impl<T> Page<T> {
+    pub fn new(items: Vec<T>, next: Option<String>) -> Self {
+        Self { items, next, skipped: Vec::new() }
+    }
 }
 
 /// An event from the processor's list, as its webhook would have come.
@@ -84,6 +92,12 @@ pub trait Api: Send + Sync {
         Ok(None)
     }
 
+    /// A lasting id of whatever the key reads, which every key for the same data would give.
+    /// `None` if the API cannot tell, or the key may not ask.
+    async fn key_owner(&self) -> Result<Option<String>, ApiError> {
+        self.own_account().await
+    }
+
     /// `None` if its API does not list them.
     async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
         Ok(None)
@@ -106,7 +120,7 @@ pub trait Api: Send + Sync {
         _period: RangeInclusive<Timestamp>,
         _page: Option<&str>,
     ) -> Result<Page<ListedEvent>, ApiError> {
-        Ok(Page { items: Vec::new(), next: None })
+        Ok(Page::new(Vec::new(), None))
     }
 
     /// What each object sweep lists. It retrieves the other objects that it must see one by one.
@@ -116,8 +130,9 @@ pub trait Api: Send + Sync {
     /// money moved.
     fn all_listings(&self) -> Vec<Listing>;
 
-    /// Whether a backfill is complete without this listing, if the API does not offer it to us.
-    fn is_optional(&self, _listing: &str) -> bool {
+    /// Whether this refusal of a listing means that the account has no such objects, as when a
+    /// product is turned off. A sweep or a backfill is then whole without it.
+    fn is_not_offered(&self, _listing: &str, _refusal: &ApiError) -> bool {
         false
     }
 
@@ -191,12 +206,12 @@ impl Page<Dated<String>> {
         request.path = pages.path(&request.path, after);
         let reply = client.call(&request, diagnose).await?;
         let (items, next) = pages.read(&reply.value).map_err(|cause| request.failed(cause))?;
-        Ok(Self { items: items.into_iter().map(|item| reply.with(item.into())).collect(), next })
+        Ok(Self::new(items.into_iter().map(|item| reply.with(item.into())).collect(), next))
     }
 
     pub fn into_events(self) -> Page<ListedEvent> {
         let event =
             |item: Dated<String>| ListedEvent { headers: HeaderMap::new(), body: item.value };
-        Page { items: self.items.into_iter().map(event).collect(), next: self.next }
+        Page::new(self.items.into_iter().map(event).collect(), self.next)
     }
 }

@@ -29,6 +29,11 @@ pub trait Provider: Send + Sync {
     /// Finds the events in a verified request. This runs before the acknowledgement.
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable>;
 
+    /// The mode of a verified request's events, where its headers tell what its body does not.
+    fn livemode_of_request(&self, _headers: &HeaderMap) -> Option<bool> {
+        None
+    }
+
     /// Reads one event's payload in full.
     fn read(&self, event: Value, options: &Options) -> Result<EventContent, Unreadable>;
 

@@ -31,8 +31,9 @@ impl Pass<'_> {
             let after = cursor.place.take().filter(|(of, _)| of == listing).map(|(_, id)| id);
             let (found, next) = match self.list(account, listing, after.as_deref()).await {
                 Err(error)
-                    if self.upstream.api.is_optional(listing)
-                        && error.downcast_ref().is_some_and(ApiError::is_refusal) =>
+                    if error.downcast_ref().is_some_and(|refusal| {
+                        self.upstream.api.is_not_offered(listing, refusal)
+                    }) =>
                 {
                     tracing::warn!(source = source.name, %error, "the backfill goes on without this list");
                     (Vec::new(), None)

@@ -277,7 +277,7 @@ async fn an_installed_dev_gives_advice_that_works() {
 #[tokio::test]
 #[ignore = "needs TALLYHOOK_CORPUS"]
 async fn corpus_of_paypal_has_13_real_signatures_and_gives_no_dead_letter() {
-    use crate::paypal::{NAME, StandIn, certificate};
+    use crate::vendors::paypal::{NAME, StandIn, certificate};
     let files = corpus("webhook-samples");
     let key = std::fs::read_to_string(
         files[0].ancestors().nth(4).unwrap().join("paypal-2023-public-key.pem"),

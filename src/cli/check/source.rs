@@ -66,7 +66,7 @@ async fn check_key(
         let error = match listing {
             None => api.list_events(&account, last_minute(), None).await.err(),
             Some(listing) => match api.list(&account, listing, None).await {
-                Err(error) if error.is_refusal() && api.is_optional(listing) => {
+                Err(error) if api.is_not_offered(listing, &error) => {
                     findings.add(
                         Verdict::Warning,
                         subject,

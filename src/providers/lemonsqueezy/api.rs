@@ -123,10 +123,10 @@ impl Api for LemonApi {
         let reply = self.client.read(&request, diagnose).await?;
         let items =
             reply.value.list("data").iter().map(|one| reply.with(without_secrets(one))).collect();
-        Ok(Page {
+        Ok(Page::new(
             items,
-            next: reply.value.at("links.next").as_str().map(|_| (number + 1).to_string()),
-        })
+            reply.value.at("links.next").as_str().map(|_| (number + 1).to_string()),
+        ))
     }
 
     async fn retrieve(

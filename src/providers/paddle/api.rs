@@ -110,12 +110,12 @@ impl Api for PaddleApi {
         page: Option<&str>,
     ) -> Result<Page<Dated<Value>>, ApiError> {
         let request = self.get(listing.into());
-        let Page { items, next } =
+        let Page { items, next, .. } =
             Page::after_id(&self.0, request.clone(), diagnose, &OBJECT_PAGES, page).await?;
-        Ok(Page {
-            items: items.iter().map(|item| item.parse(&request)).collect::<Result<_, _>>()?,
+        Ok(Page::new(
+            items.iter().map(|item| item.parse(&request)).collect::<Result<_, _>>()?,
             next,
-        })
+        ))
     }
 
     async fn retrieve(

@@ -55,10 +55,7 @@ impl Api for Client {
         let reply = self.get(&format!("{EVENTS}?{}", page.unwrap_or(&first))).await?.value;
         let event =
             |event: &Value| ListedEvent { headers: HeaderMap::new(), body: event.to_string() };
-        Ok(Page {
-            items: reply.list("events").iter().map(event).collect(),
-            next: next_query(&reply),
-        })
+        Ok(Page::new(reply.list("events").iter().map(event).collect(), next_query(&reply)))
     }
 
     /// Subscriptions are retrieved one by one, since their list has less than their events.
@@ -70,8 +67,8 @@ impl Api for Client {
         backfill::LISTINGS.map(String::from).into()
     }
 
-    fn is_optional(&self, listing: &str) -> bool {
-        listing != backfill::PLANS
+    fn is_not_offered(&self, listing: &str, refusal: &ApiError) -> bool {
+        listing != backfill::PLANS && refusal.is_refusal()
     }
 
     async fn list(

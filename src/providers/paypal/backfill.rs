@@ -34,10 +34,7 @@ pub async fn list(
                 .list("items")
                 .iter()
                 .filter_map(|one| Some(("dispute", one.id("dispute_id")?)));
-            Ok(Page {
-                items: retrieve_each(client, ids.collect()).await?,
-                next: next_query(&reply),
-            })
+            Ok(Page::new(retrieve_each(client, ids.collect()).await?, next_query(&reply)))
         }
         _ => {
             let number: u64 = page.and_then(|page| page.parse().ok()).unwrap_or(1);
@@ -47,7 +44,7 @@ pub async fn list(
             {
                 // An app that sells no subscriptions need not be allowed to read plans.
                 Err(error) if error.is_refusal() && listing == PLANS => {
-                    return Ok(Page { items: Vec::new(), next: None });
+                    return Ok(Page::new(Vec::new(), None));
                 }
                 reply => reply?,
             };
@@ -65,7 +62,7 @@ pub async fn list(
                     .await?
                 }
             };
-            Ok(Page { items, next: (listed.len() == PAGE_SIZE).then(|| (number + 1).to_string()) })
+            Ok(Page::new(items, (listed.len() == PAGE_SIZE).then(|| (number + 1).to_string())))
         }
     }
 }
@@ -120,5 +117,5 @@ async fn transactions(client: &Client, page: Option<&str>) -> Result<Page<Dated<
         true => Some((end, number + 1)),
         false => (start > earliest).then_some((start, 1)),
     };
-    Ok(Page { items, next: next.map(|place| json!(place).to_string()) })
+    Ok(Page::new(items, next.map(|place| json!(place).to_string())))
 }

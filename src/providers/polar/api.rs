@@ -92,7 +92,7 @@ impl Api for PolarApi {
         page: Option<&str>,
     ) -> Result<Page<ListedEvent>, ApiError> {
         let Some(endpoint) = self.endpoint_id.as_deref().and_then(escaped) else {
-            return Ok(Page { items: Vec::new(), next: None });
+            return Ok(Page::new(Vec::new(), None));
         };
         let [from, to] = [period.start(), period.end()].map(|time| time.format("%FT%T%.6fZ"));
         let list = format!(
@@ -106,7 +106,7 @@ impl Api for PolarApi {
             headers.insert(STANDARD_HEADERS[2], HeaderValue::from_static(""));
             Some(ListedEvent { headers, body: delivery.text("webhook_event.payload")? })
         };
-        Ok(Page { items: reply.value.list("items").iter().filter_map(event).collect(), next })
+        Ok(Page::new(reply.value.list("items").iter().filter_map(event).collect(), next))
     }
 
     fn swept_listings(&self) -> Vec<Listing> {
@@ -124,7 +124,7 @@ impl Api for PolarApi {
         page: Option<&str>,
     ) -> Result<Page<Dated<Value>>, ApiError> {
         let (reply, next) = self.page(&format!("/v1/{kind}s/?"), page).await?;
-        Ok(Page { items: labelled_list(&reply, "items", kind), next })
+        Ok(Page::new(labelled_list(&reply, "items", kind), next))
     }
 
     async fn retrieve(

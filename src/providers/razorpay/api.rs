@@ -88,7 +88,7 @@ impl Api for RazorpayApi {
             reply => labelled_list(&reply?, "items", kind),
         };
         let next = (items.len() == PAGE_SIZE).then(|| format!("[{to},{}]", skip + PAGE_SIZE));
-        Ok(Page { items, next })
+        Ok(Page::new(items, next))
     }
 
     async fn retrieve(

@@ -163,10 +163,7 @@ impl Api for SquareApi {
         };
         let event =
             |event: &Value| ListedEvent { headers: HeaderMap::new(), body: event.to_string() };
-        Ok(Page {
-            items: reply.list("events").iter().map(event).collect(),
-            next: reply.id("cursor"),
-        })
+        Ok(Page::new(reply.list("events").iter().map(event).collect(), reply.id("cursor")))
     }
 
     fn swept_listings(&self) -> Vec<Listing> {
@@ -195,7 +192,7 @@ impl Api for SquareApi {
             place.locations.pop();
         }
         let next = (!place.locations.is_empty()).then(|| json!(place).to_string());
-        Ok(Page { items: labelled_list(&reply, &format!("{kind}s"), kind), next })
+        Ok(Page::new(labelled_list(&reply, &format!("{kind}s"), kind), next))
     }
 
     async fn retrieve(

@@ -123,12 +123,9 @@ impl StripeApi {
         request: &ApiRequest,
         after: Option<&str>,
     ) -> Result<Page<Dated<Value>>, ApiError> {
-        let Page { items, next } =
+        let Page { items, next, .. } =
             Page::after_id(&self.client, request.clone(), diagnose, &PAGES, after).await?;
-        Ok(Page {
-            items: items.iter().map(|item| item.parse(request)).collect::<Result<_, _>>()?,
-            next,
-        })
+        Ok(Page::new(items.iter().map(|item| item.parse(request)).collect::<Result<_, _>>()?, next))
     }
 
     /// Makes an object what we store. A subscription embeds only its first items, so this replaces
@@ -288,8 +285,8 @@ impl Api for StripeApi {
         listings.chain([INVOICE_PAYMENTS.into()]).collect()
     }
 
-    fn is_optional(&self, listing: &str) -> bool {
-        listing == INVOICE_PAYMENTS
+    fn is_not_offered(&self, listing: &str, refusal: &ApiError) -> bool {
+        listing == INVOICE_PAYMENTS && refusal.is_refusal()
     }
 
     async fn list(

@@ -1,0 +1,1 @@
+//! Adyen, as its own sources describe it.

@@ -1,0 +1,1 @@
+//! Lemon Squeezy, as its own sources describe it.

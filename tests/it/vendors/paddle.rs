@@ -1,0 +1,1 @@
+//! Paddle, as its own sources describe it.

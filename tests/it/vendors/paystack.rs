@@ -1,0 +1,1 @@
+//! Paystack, as its own sources describe it.

@@ -1,0 +1,1 @@
+//! Polar, as its own sources describe it.

@@ -1,0 +1,1 @@
+//! Razorpay, as its own sources describe it.

@@ -1,0 +1,1 @@
+//! Square, as its own sources describe it.

@@ -1,0 +1,1 @@
+//! Stripe, as its own sources describe it.
