@@ -83,12 +83,12 @@ SELECT o.user_id, g.plan, g.features, g.product_id, g.price_id, g.quantity, g.st
     o.source, nullif(o.account, '') AS account, o.livemode, o.customer_id,
     CASE WHEN o.kind = 'subscription' THEN o.kind WHEN o.kind IN ('checkout', 'invoice') THEN 'purchase'
         ELSE 'entitlements' END AS kind,
-    g.id, o.id AS holder_id
+    g.id, o.id AS holder_id, (o.holder).memory AS holder_memory
 FROM tallyhook.owned o, tallyhook.grants_of(o.holder) g
 UNION ALL
 -- With the very same types, a query that does not ask for `uncertain` does not work it out.
 SELECT g.user_id, g.plan, p.features, NULL::text, NULL::text, 1::bigint, 'given'::text, g.until, false,
-    NULL::text, NULL::text, true, NULL::text, 'gift'::text, g.plan, NULL::text
+    NULL::text, NULL::text, true, NULL::text, 'gift'::text, g.plan, NULL::text, NULL::jsonb
 FROM tallyhook.gifts g JOIN tallyhook.stored_plans p ON p.name = g.plan;
 
 CREATE OR REPLACE VIEW tallyhook.grants AS

@@ -13,7 +13,8 @@ FROM (VALUES
     ('missing_events', 1, '1 hour'),
     ('mixed_modes', 1, '1 day'),
     ('unclaimed', 1, '10 minutes'),
-    ('ledger_break', 1, '0')
+    ('ledger_break', 1, '0'),
+    ('misnamed_product', 1, NULL)
 ) d(name, at_least, duration) LEFT JOIN tallyhook.changed_thresholds c USING (name);
 
 CREATE OR REPLACE FUNCTION tallyhook.set_alert(
@@ -28,6 +29,8 @@ BEGIN
             USING ERRCODE = 'no_data_found', HINT = 'The view tallyhook.alert_thresholds lists them.';
     ELSIF at_least IS NOT NULL AND known.at_least IS NULL THEN
         PERFORM tallyhook.refuse(format('the alert %s counts nothing, so it takes no at_least', name));
+    ELSIF duration IS NOT NULL AND known.duration IS NULL THEN
+        PERFORM tallyhook.refuse(format('the alert %s is raised at once, so it takes no duration', name));
     ELSIF at_least < 1 THEN
         PERFORM tallyhook.refuse('at_least must be 1 or more');
     ELSIF name IN ('rejections', 'mixed_modes') AND duration > '7 days' THEN
@@ -114,7 +117,7 @@ CROSS JOIN LATERAL (
     WHERE NOT has_payment AND received_at > coalesce(last_paid_at, '-infinity') GROUP BY source
     UNION ALL
     SELECT source, max(first_at), min(count),
-        format('Both live and test events came within %s. Set the source''s livemode, or filter each recipient.', t.duration), NULL
+        format('Both live and test events came within %s. Set the source''s livemode.', t.duration), NULL
     FROM (
         SELECT source, min(minute) AS first_at, sum(count) AS count FROM tallyhook.tallies
         WHERE t.name = 'mixed_modes' AND minute >= date_trunc('minute', t.cutoff) AND what IN ('live', 'test') GROUP BY source, what
@@ -132,6 +135,10 @@ CROSS JOIN LATERAL (
         WHERE EXISTS (SELECT FROM tallyhook.compare_payment(s.source, account, livemode, payment_id) WHERE verdict = 'break')
         LIMIT 1000
     ) broken GROUP BY source
+    UNION ALL
+    SELECT '', now(), count(*), format('Plans name a source that does not exist, so nobody gets them by these products: %s. Define them again.',
+        left(string_agg(format('%s in %s', product, plan), ', ' ORDER BY plan, product), 1000)), NULL
+    FROM tallyhook.misnamed_products WHERE t.name = 'misnamed_product' AND EXISTS (SELECT FROM tallyhook.sources) HAVING count(*) > 0
 ) found(source, since, count, detail, recipient)
 LEFT JOIN tallyhook.raised_alerts raised
     ON (raised.name, raised.source, raised.recipient) = (t.name, found.source, coalesce(found.recipient, ''))

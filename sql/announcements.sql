@@ -49,8 +49,10 @@ BEGIN
 END $$;
 
 -- For each plan of a user, all their grants of it as one. The one that lasts longest gives the state.
-CREATE OR REPLACE FUNCTION tallyhook.plans_of(of_user text, at timestamptz) RETURNS TABLE (
-    plan text, has_access boolean, object jsonb, due_at timestamptz, source text, account text, livemode boolean
+DROP FUNCTION IF EXISTS tallyhook.plans_of;
+CREATE FUNCTION tallyhook.plans_of(of_user text, at timestamptz) RETURNS TABLE (
+    plan text, has_access boolean, object jsonb, due_at timestamptz, source text, account text, livemode boolean,
+    preexisting boolean
 ) LANGUAGE plpgsql STABLE ROWS 1 AS $$
 BEGIN
     RETURN QUERY
@@ -58,8 +60,9 @@ BEGIN
         jsonb_build_object('kind', 'access', 'plan', g.plan, 'until', g.until,
             'quantity', coalesce(sum(coalesce(g.quantity, 1)) FILTER (WHERE gives) OVER same_plan, 0),
             'state', CASE WHEN gives OR g.state IN ('paused', 'pending', 'refunded', 'disputed') THEN g.state ELSE 'ended' END),
-        min(g.until) FILTER (WHERE gives) OVER same_plan, g.source, g.account, g.livemode
-    FROM tallyhook.grants g, LATERAL (SELECT tallyhook.gives_access(g.state, g.until, at)) now(gives)
+        min(g.until) FILTER (WHERE gives) OVER same_plan, g.source, g.account, g.livemode,
+        tallyhook.is_preexisting(g.source, g.holder_memory)
+    FROM tallyhook.all_grants g, LATERAL (SELECT tallyhook.gives_access(g.state, g.until, at)) now(gives)
     WHERE g.user_id = of_user AND g.plan IS NOT NULL
         AND (g.livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row))
     WINDOW same_plan AS (PARTITION BY g.plan)
@@ -135,6 +138,7 @@ BEGIN
             p.amount_returned, line.sold, line.sold <> before.sold OR EXISTS (
                 SELECT FROM tallyhook.stored_plans WHERE products && tallyhook.sold_as(h.source, p.product_id, p.price_id)
             ) AS bears_on_access,
+            tallyhook.is_preexisting(h.source, (holder).memory) AS preexisting,
             before.status AS previous_status, before.paid_was_sent IS TRUE AS paid_was_sent,
             to_jsonb(p) - 'is_guess' || jsonb_build_object('kind', 'purchase', 'source', h.source,
                 'account', nullif(h.account, ''), 'livemode', h.livemode, 'order_id', (holder).id, 'user_id', h.user_id,
@@ -177,19 +181,20 @@ BEGIN
                 (array_agg(object) FILTER (WHERE NOT is_now))[1] AS before,
                 min(due_at) FILTER (WHERE is_now) AS due_at, min(due_at) FILTER (WHERE NOT is_now) AS was_due_at,
                 (array_agg(source ORDER BY is_now DESC))[1] AS source, (array_agg(account ORDER BY is_now DESC))[1] AS account,
-                (array_agg(livemode ORDER BY is_now DESC))[1] AS livemode
+                (array_agg(livemode ORDER BY is_now DESC))[1] AS livemode,
+                (array_agg(preexisting ORDER BY is_now DESC))[1] AS preexisting, bool_or(preexisting) FILTER (WHERE NOT is_now) AS was_preexisting
             FROM (
                 SELECT true AS is_now, * FROM tallyhook.plans_of(u.user_id, moment)
                 UNION ALL
-                SELECT false, plan, NULL, object, due_at, source, account, livemode FROM tallyhook.announced_access
+                SELECT false, plan, NULL, object, due_at, source, account, livemode, preexisting FROM tallyhook.announced_access
                 WHERE user_id = u.user_id
             ) both_times GROUP BY plan
         ) compared
     ), remembered_access AS (
-        INSERT INTO tallyhook.announced_access SELECT user_id, plan, object, due_at, source, account, livemode FROM access
-        WHERE has_access AND (object, due_at) IS DISTINCT FROM (before, was_due_at)
+        INSERT INTO tallyhook.announced_access SELECT user_id, plan, object, due_at, source, account, livemode, preexisting FROM access
+        WHERE has_access AND (object, due_at, preexisting) IS DISTINCT FROM (before, was_due_at, was_preexisting)
         ON CONFLICT ON CONSTRAINT announced_access_pkey DO UPDATE SET object = excluded.object, due_at = excluded.due_at,
-            source = excluded.source, account = excluded.account, livemode = excluded.livemode
+            source = excluded.source, account = excluded.account, livemode = excluded.livemode, preexisting = excluded.preexisting
     ), forgotten_access AS (
         DELETE FROM tallyhook.announced_access WHERE ctid = ANY (ARRAY(
             SELECT (SELECT ctid FROM tallyhook.announced_access a WHERE (a.user_id, a.plan) = (lost.user_id, lost.plan))
@@ -199,16 +204,16 @@ BEGIN
         SELECT jsonb_build_object('id', tallyhook.new_message_id(), 'type', type,
             'source', coalesce(source, (cause).source), 'account', nullif(account, ''), 'livemode', livemode,
             'event_id', (cause).event_id, 'origin', (cause).origin, 'occurred_at', (cause).occurred_at,
-            'stale', false, 'preexisting', false, 'previous_status', previous_status,
+            'stale', false, 'preexisting', preexisting, 'previous_status', previous_status,
             'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted'), 'user_id', user_id, 'object', object)
         FROM (
-            SELECT 1 AS step, type, source, account, livemode, cause, previous_status, user_id, object
+            SELECT 1 AS step, type, source, account, livemode, cause, preexisting, previous_status, user_id, object
             FROM purchases WHERE type IS NOT NULL
             UNION ALL
             -- On a change of plan the old one is revoked first, so that the last message names what the user has.
             SELECT CASE WHEN has_access THEN 3 ELSE 2 END,
                 'tallyhook.access.' || CASE WHEN NOT has_access THEN 'revoked' WHEN before IS NULL THEN 'granted' ELSE 'changed' END,
-                source, account, livemode, cause, before ->> 'state', user_id,
+                source, account, livemode, cause, preexisting, before ->> 'state', user_id,
                 coalesce(object, before || '{"quantity": 0, "state": "ended", "until": null}')
             FROM access WHERE NOT silent AND CASE WHEN has_access THEN object IS DISTINCT FROM before ELSE before IS NOT NULL END
         ) news

@@ -54,7 +54,7 @@ END $$;
 
 -- The actor is the caller's role, which cannot be faked. `tallyhook.via` only adds the tool.
 CREATE OR REPLACE FUNCTION tallyhook.audit(action text, source text, event_id text, note text, details jsonb)
-RETURNS void LANGUAGE sql
+RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     INSERT INTO tallyhook.audit_log (actor, action, source, event_id, note, details)
     VALUES (

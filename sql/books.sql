@@ -171,7 +171,7 @@ CREATE OR REPLACE VIEW tallyhook.book_sources AS
 SELECT source, provider, books, since,
     (SELECT count(*) FROM tallyhook.events e WHERE e.source = s.source AND status = 'pending')
         + (SELECT count(*) FROM tallyhook.dead_letters d WHERE d.source = s.source AND outbox_id IS NULL) AS unapplied_events,
-    EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.format < 2)
+    EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.format < 3)
         OR reading IS NOT NULL AND reading IS DISTINCT FROM rebuilt_reading AS is_rebuilding
 FROM tallyhook.sources s;
 

@@ -158,6 +158,8 @@ BEGIN
             ('events.leased', 'Internal: a worker has begun an attempt.'),
             ('events.replayed', 'Internal: how it was replayed, if it was.'),
             ('events.object_kind', 'The kind of its object. Null until a worker has read it, and empty if it does not say.'),
+            ('events.request_livemode', 'Internal: the mode that its request told outside the body.'),
+            ('events.given_up', 'The handlers that killed it, and that resolve() then spared it from.'),
             ('events.thin', 'Internal: it names its object without describing it.'),
             ('queue.id', 'The event''s events.id.'),
             ('queue.state', 'new, in_line (behind an earlier event of its object), ready, leased or backing_off.'),
@@ -269,11 +271,11 @@ BEGIN
 END $$;
 
 COMMENT ON FUNCTION tallyhook.replay IS 'Tries a dead letter again, with fresh attempts. An overtaken one stays open, unless even_if_overtaken.';
-COMMENT ON FUNCTION tallyhook.resolve IS 'Closes a dead letter, applying nothing.';
+COMMENT ON FUNCTION tallyhook.resolve IS 'Gives up what failed. If a handler killed the event, the rest of it still takes effect.';
 COMMENT ON FUNCTION tallyhook.resolve_break IS 'Accepts a payment''s break, until its money moves again. It changes no entry.';
 COMMENT ON FUNCTION tallyhook.retry_now IS 'Skips an event''s back-off. False if it is not pending.';
 COMMENT ON FUNCTION tallyhook.redeliver IS 'Sends a delivery now, or again.';
-COMMENT ON FUNCTION tallyhook.add_handler IS 'Adds or replaces a SQL handler.';
+COMMENT ON FUNCTION tallyhook.add_handler IS 'Adds or replaces a SQL handler. Left out, after_commit is true for a new one, and stays for another.';
 COMMENT ON FUNCTION tallyhook.remove_handler IS 'Removes a handler, and gives up its waiting messages.';
 COMMENT ON FUNCTION tallyhook.pause_handler IS 'Lets events commit while the handler''s messages wait.';
 COMMENT ON FUNCTION tallyhook.resume_handler IS 'Resumes a handler, and runs its waiting messages.';
@@ -297,7 +299,7 @@ COMMENT ON FUNCTION tallyhook.remove_plan IS 'Removes a plan.';
 COMMENT ON FUNCTION tallyhook.set_policy IS 'Changes the parts of the policy that are given.';
 COMMENT ON FUNCTION tallyhook.link_user IS 'Says whose a customer, subscription or order is.';
 COMMENT ON FUNCTION tallyhook.unlink_user IS 'Takes back a link.';
-COMMENT ON FUNCTION tallyhook.give_plan IS 'Gives a user a plan with no payment.';
+COMMENT ON FUNCTION tallyhook.give_plan IS 'Gives a user a plan with no payment. It never shortens an earlier gift.';
 COMMENT ON FUNCTION tallyhook.take_plan IS 'Takes back a gift.';
 COMMENT ON FUNCTION tallyhook.erase IS 'Erases a customer, or a guest''s object. Returns the number of objects, which is all that dry_run does.';
 COMMENT ON FUNCTION tallyhook.grant_access IS 'Gives a role one level: app, support, operator, server or none.';

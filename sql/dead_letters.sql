@@ -1,12 +1,21 @@
 -- Closing dead letters. A function keeps its plans, and one made while a table was small would read
 -- it whole for each letter of a bulk replay, so these turn `enable_seqscan` off.
 
+-- The handler without which a dead event can be applied, if there is one. One that ends its process
+-- leaves no name, but the event's lane lists those that it reached. '' stands for one of several.
+CREATE OR REPLACE FUNCTION tallyhook.handler_that_killed(event_row bigint) RETURNS text LANGUAGE sql STABLE
+RETURN (
+    SELECT name FROM tallyhook.events, coalesce(failed_handler,
+        CASE WHEN cardinality(lane) > 1 THEN '' ELSE nullif(lane[1], '') END) name
+    WHERE id = event_row AND payload IS NOT NULL AND name <> ALL (coalesce(given_up, '{}')));
+
 -- Closes a dead letter, and gives the status `next` to what it stood for.
 CREATE OR REPLACE FUNCTION tallyhook.close_letter(letter_id bigint, next text, action text, note text)
 RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     letter tallyhook.dead_letters;
     again boolean := next = 'pending';
+    culprit text;
 BEGIN
     DELETE FROM tallyhook.dead_letters WHERE id = letter_id RETURNING * INTO letter;
     IF NOT FOUND THEN
@@ -14,7 +23,11 @@ BEGIN
             USING ERRCODE = 'no_data_found';
     END IF;
     IF letter.outbox_id IS NULL THEN
-        UPDATE tallyhook.events SET status = next, next_attempt_at = now(),
+        -- Giving up on a handler is not giving up on the payment, so the event goes on without it.
+        culprit := CASE WHEN NOT again THEN tallyhook.handler_that_killed(letter.event_row) END;
+        again := again OR culprit IS NOT NULL;
+        UPDATE tallyhook.events SET status = CASE WHEN again THEN 'pending' ELSE next END, next_attempt_at = now(),
+            given_up = CASE WHEN culprit IS NULL THEN given_up ELSE coalesce(given_up, '{}') || culprit END,
             alone = NOT again OR tallyhook.must_isolate(payload::text),
             replayed = CASE WHEN again THEN 'plain' END,
             attempts = CASE WHEN again THEN 0 ELSE attempts END,

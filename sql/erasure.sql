@@ -22,6 +22,14 @@ END $$;
 CREATE OR REPLACE FUNCTION tallyhook.personal_fields() RETURNS text[] LANGUAGE sql IMMUTABLE
 RETURN '{email,name,metadata,reference,user_id}'::text[];
 
+-- Only the owner may change the audit log. This is all that erasure needs of it: who did what stays.
+CREATE OR REPLACE FUNCTION tallyhook.redact_audit(entries bigint[], detail text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+BEGIN ATOMIC
+    UPDATE tallyhook.audit_log SET details = details - detail, note = CASE WHEN note <> '' THEN '[erased]' END
+    WHERE id = ANY (entries) AND detail IN ('error', 'user_id') AND (details ? detail OR note NOT IN ('', '[erased]'));
+END;
+
 -- Drops all that these events hold about a person.
 CREATE OR REPLACE FUNCTION tallyhook.scrub_events(event_rows bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -37,9 +45,8 @@ BEGIN
     UPDATE tallyhook.stored_messages
     SET head = jsonb_set(head - 'user_id', '{object}', (head -> 'object') - tallyhook.personal_fields())
     WHERE event_row = ANY (event_rows) AND jsonb_typeof(head -> 'object') = 'object';
-    UPDATE tallyhook.audit_log a SET details = details - 'error', note = CASE WHEN note <> '' THEN gone END
-    FROM tallyhook.events e
-    WHERE e.id = ANY (event_rows) AND a.event_id = e.event_id AND a.source = e.source;
+    PERFORM tallyhook.redact_audit(array_agg(a.id), 'error') FROM tallyhook.events e, tallyhook.audit_log a
+    WHERE e.id = ANY (event_rows) AND a.event_id = e.event_id AND a.source = e.source HAVING count(*) > 0;
 END $$;
 
 -- Remembers that these objects were erased, and returns the ids for which that is news.
@@ -88,7 +95,7 @@ BEGIN
             WHERE d.kind = 'customer' AND d.key = ANY (p.user_keys || '{link}') AND user_id = ANY (departing));
         PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(gifted) user_id;
         DELETE FROM tallyhook.gifts WHERE user_id = ANY (gifted);
-        UPDATE tallyhook.audit_log SET details = details - 'user_id', note = CASE WHEN note <> '' THEN '[erased]' END
+        PERFORM tallyhook.redact_audit(array_agg(id), 'user_id') FROM tallyhook.audit_log
         WHERE action IN ('give_plan', 'take_plan') AND details ->> 'user_id' = ANY (gifted);
         INSERT INTO tallyhook.departing_users SELECT unnest(departing), now()
         ON CONFLICT (user_id) DO UPDATE SET erased_at = excluded.erased_at;
@@ -117,6 +124,26 @@ BEGIN
     END LOOP;
 END $$;
 
+-- A rebuild writes rows from events that it read earlier, so it takes this alone, and erasures share it.
+-- The class spells "tale".
+CREATE OR REPLACE FUNCTION tallyhook.lock_erasure(of_source text, alone boolean) RETURNS void LANGUAGE sql
+RETURN CASE WHEN alone THEN pg_advisory_xact_lock(1952541797, hashtext(of_source))
+    ELSE pg_advisory_xact_lock_shared(1952541797, hashtext(of_source)) END;
+
+-- Only its text says whose a body that is not JSON is, and there a plain number may be anybody's.
+CREATE OR REPLACE FUNCTION tallyhook.ids_in_body(body_hash bytea) RETURNS text[] LANGUAGE sql STABLE
+RETURN ARRAY(
+    SELECT word FROM tallyhook.bodies, string_to_table(encode(bytes, 'escape'), '"') word
+    WHERE hash = body_hash AND octet_length(word) <= 255 AND word ~ '[^0-9]');
+
+-- For such a body that came after an erasure.
+CREATE OR REPLACE FUNCTION tallyhook.scrub_unreadable(event_row bigint) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    SELECT tallyhook.scrub_events(ARRAY[e.id]) FROM tallyhook.events e
+    WHERE e.id = event_row AND payload IS NULL AND EXISTS (
+        SELECT FROM tallyhook.erasures x WHERE x.id = ANY (tallyhook.ids_in_body(e.body_hash)) AND x.source = e.source);
+END;
+
 -- Erases an object and all that hangs from it. Returns the number of objects.
 CREATE OR REPLACE FUNCTION tallyhook.scrub_family(of_source text, root_kinds text[], root text, even_spared boolean)
 RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
@@ -127,6 +154,7 @@ DECLARE
     customers text[];
     event_rows bigint[];
 BEGIN
+    PERFORM tallyhook.lock_erasure(of_source, false);
     SELECT array_agg(f.kind), array_agg(f.id), array_agg(f.id) FILTER (WHERE f.kind = 'customer')
     INTO kinds, ids, customers FROM tallyhook.family(of_source, root_kinds, root) f;
     IF ids IS NULL THEN
@@ -141,10 +169,8 @@ BEGIN
         WHERE root_kinds <> '{customer}' OR (
             SELECT customer_id <> ALL (customers) FROM tallyhook.events WHERE id = a.event_row) IS NOT TRUE
         UNION
-        -- Only its text says whose a body that is not JSON is, and there a plain number may be anybody's.
-        SELECT e.id FROM tallyhook.events e WHERE source = of_source AND payload IS NULL AND body_hash IS NOT NULL
-            AND ARRAY(SELECT one FROM unnest(ids) one WHERE one ~ '[^0-9]') && (
-                SELECT string_to_array(encode(bytes, 'escape'), '"') FROM tallyhook.bodies WHERE hash = e.body_hash));
+        SELECT e.id FROM tallyhook.events e
+        WHERE source = of_source AND payload IS NULL AND body_hash IS NOT NULL AND ids && tallyhook.ids_in_body(body_hash));
     IF even_spared THEN
         DELETE FROM tallyhook.spared_events WHERE event_row = ANY (event_rows);
     END IF;
@@ -159,8 +185,8 @@ BEGIN
             WHERE event_row < 0 AND coalesce(head #>> '{object,order_id}', head #>> '{object,id}') = f.id OFFSET 0) m
         WHERE m.head ->> 'source' = of_source AND (m.head -> 'object' ? 'metadata' OR even_spared)
             AND (f.id ~ '[^0-9]' OR (m.head #>> '{object,kind}', f.id) IN (SELECT * FROM unnest(kinds, ids)))));
-    UPDATE tallyhook.audit_log SET details = details - 'error', note = CASE WHEN note <> '' THEN '[erased]' END
-    WHERE details ->> 'object_id' = ANY (ids) AND source = of_source AND (details ? 'error' OR note NOT IN ('', '[erased]'));
+    PERFORM tallyhook.redact_audit(array_agg(id), 'error') FROM tallyhook.audit_log
+    WHERE details ->> 'object_id' = ANY (ids) AND source = of_source;
     PERFORM tallyhook.disown(of_source, kinds, ids, even_spared);
     DELETE FROM tallyhook.drift d USING unnest(kinds, ids) f(kind, id)
     WHERE d.source = of_source AND d.object_id = f.id AND tallyhook.same_kind(f.id, f.kind, d.kind);

@@ -48,7 +48,7 @@ END $$;
 -- Runs with the caller's rights: a handler runs as the server's role, so only those who may
 -- write `handlers` may add one.
 CREATE OR REPLACE FUNCTION tallyhook.add_handler(
-    name text, pattern text, function text, after_commit boolean DEFAULT false, livemode boolean DEFAULT NULL,
+    name text, pattern text, function text, after_commit boolean DEFAULT NULL, livemode boolean DEFAULT NULL,
     source text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -67,9 +67,7 @@ BEGIN
             ERRCODE = 'undefined_function',
             HINT = 'A handler is a function, not a procedure, whose one argument is of type jsonb.';
     END IF;
-    IF after_commit IS NULL THEN
-        PERFORM tallyhook.refuse('after_commit must be true or false');
-    END IF;
+    after_commit := coalesce(after_commit, (SELECT h.after_commit FROM tallyhook.handlers h WHERE h.name = add_handler.name), true);
     PERFORM tallyhook.subscribe('handler', name, pattern, source);
     INSERT INTO tallyhook.handlers (name, pattern, function, after_commit, livemode, source)
     VALUES (name, btrim(pattern), qualified, after_commit, livemode, source)
@@ -80,7 +78,7 @@ BEGIN
     SET subject = tallyhook.subject_of('handler', name, (SELECT head FROM tallyhook.stored_messages WHERE id = o.message_id))
     WHERE after_commit AND handler = name AND status = 'pending' AND subject IS NULL;
     PERFORM tallyhook.audit('add_handler', NULL, NULL, NULL, jsonb_build_object('handler', name, 'pattern', pattern,
-        'function', qualified, 'after_commit', nullif(after_commit, false), 'livemode', livemode, 'source', source));
+        'function', qualified, 'after_commit', after_commit, 'livemode', livemode, 'source', source));
 END $$;
 
 CALL tallyhook.retire('add_handler', 'text, text, text', 'text, text, text, boolean, boolean, text', $sql$

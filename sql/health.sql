@@ -39,7 +39,7 @@ SELECT s.source,
     coalesce(s.reconcile_error, (
         SELECT min(f.last_error) FROM tallyhook.fetches f WHERE f.source = s.source AND s.reconcile_every IS NOT NULL
     )) AS reconcile_error,
-    (SELECT count(*) FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.format < 2)
+    (SELECT count(*) FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.format < 3)
         + (s.reading IS NOT NULL AND s.reading IS DISTINCT FROM s.rebuilt_reading)::int AS rebuilding
 FROM tallyhook.sources s
 LEFT JOIN queue q USING (source)

@@ -9,12 +9,12 @@ BEGIN
 EXCEPTION WHEN transaction_rollback THEN
 END $$;
 
--- Returns the events that were new. The first eleven arrays have an element for each event, and
--- the next two for each body that a payload does not keep byte for byte.
+-- Returns the events that were new. The `kept` arrays have an element for each body that a payload
+-- does not keep byte for byte, and the others for each event.
 CREATE OR REPLACE FUNCTION tallyhook.store_events(
     sources text[], origins text[], accounts text[], body_hashes bytea[], event_ids text[], types text[],
     object_ids text[], times timestamptz[], fingerprints text[], payloads text[], errors text[],
-    kept_hashes bytea[], kept_bodies bytea[], lock_timeout_ms bigint
+    kept_hashes bytea[], kept_bodies bytea[], lock_timeout_ms bigint, request_modes boolean[]
 ) RETURNS TABLE (new_source text, new_event_id text) LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_hashjoin = off SET enable_mergejoin = off SET lock_timeout = 0 AS $$
@@ -28,13 +28,13 @@ BEGIN
     -- with the same events cannot deadlock.
     RETURN QUERY WITH stored AS (
         INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
-            occurred_at, fingerprint, payload, last_error, alone)
+            occurred_at, fingerprint, payload, last_error, alone, request_livemode)
         SELECT id, source, origin, account, body_hash, event_id, type, object_id,
-            coalesce(occurred_at, now()), fingerprint, payload::json, unreadable, tallyhook.must_isolate(payload)
+            coalesce(occurred_at, now()), fingerprint, payload::json, unreadable, tallyhook.must_isolate(payload), request_mode
         FROM (
             SELECT nextval('tallyhook.events_id_seq') AS id, new.*
-            FROM unnest(sources, origins, accounts, body_hashes, event_ids, types, object_ids, times, fingerprints, payloads, errors)
-                AS new(source, origin, account, body_hash, event_id, type, object_id, occurred_at, fingerprint, payload, unreadable)
+            FROM unnest(sources, origins, accounts, body_hashes, event_ids, types, object_ids, times, fingerprints, payloads, errors, request_modes)
+                AS new(source, origin, account, body_hash, event_id, type, object_id, occurred_at, fingerprint, payload, unreadable, request_mode)
             WHERE NOT EXISTS (
                     SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source OFFSET 0)
                 AND (new.fingerprint IS NULL OR NOT EXISTS (
@@ -54,3 +54,12 @@ BEGIN
         PERFORM tallyhook.write_nothing();
     END IF;
 END $$;
+
+-- The previous release acknowledges through this during a deploy.
+CREATE OR REPLACE FUNCTION tallyhook.store_events(
+    sources text[], origins text[], accounts text[], body_hashes bytea[], event_ids text[], types text[],
+    object_ids text[], times timestamptz[], fingerprints text[], payloads text[], errors text[],
+    kept_hashes bytea[], kept_bodies bytea[], lock_timeout_ms bigint
+) RETURNS TABLE (new_source text, new_event_id text) LANGUAGE sql AS $$
+    SELECT * FROM tallyhook.store_events($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, NULL)
+$$;

@@ -25,20 +25,33 @@ CREATE OR REPLACE VIEW tallyhook.waiting_messages AS
 SELECT handler, message_id, attempts, last_error, created_at, next_attempt_at
 FROM tallyhook.outbox WHERE handler IS NOT NULL AND status = 'pending';
 
+-- The mode that a recipient hears if it names none, or null for both. A sandbox's order must not be
+-- fulfilled by a shop that has real ones.
+CREATE OR REPLACE VIEW tallyhook.usual_mode AS
+SELECT CASE WHEN has_been_live AND NOT test_mode THEN true END AS livemode, has_been_live, test_mode
+FROM tallyhook.stored_policy, LATERAL (SELECT EXISTS (SELECT FROM tallyhook.went_live WHERE only_row)) live(has_been_live)
+WHERE only_row;
+
 CREATE OR REPLACE VIEW tallyhook.recipients AS
-SELECT 'handler' AS kind, name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END AS sources,
-    NULL::text[] AS origins, false AS is_relay, true AS is_ordered
-FROM tallyhook.handlers
-UNION ALL
-SELECT 'queue', name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END, NULL, false, true
-FROM tallyhook.stored_queues
-UNION ALL
-SELECT * FROM tallyhook.configured_recipients;
+SELECT kind, name, pattern, coalesce(livemode, (SELECT livemode FROM tallyhook.usual_mode)) AS livemode, sources, origins,
+    is_relay, is_ordered
+FROM (
+    SELECT 'handler' AS kind, name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END AS sources,
+        NULL::text[] AS origins, false AS is_relay, true AS is_ordered
+    FROM tallyhook.handlers
+    UNION ALL
+    SELECT 'queue', name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END, NULL, false, true
+    FROM tallyhook.stored_queues
+    UNION ALL
+    SELECT * FROM tallyhook.configured_recipients
+) all_kinds;
 
 -- What a worker needs to address a message, in one document.
 CREATE OR REPLACE VIEW tallyhook.sql_recipients AS
 SELECT json_build_object('handlers', ARRAY(SELECT h FROM tallyhook.handlers h ORDER BY name),
-    'queues', ARRAY(SELECT q FROM tallyhook.stored_queues q ORDER BY name)) AS recipients;
+    'queues', ARRAY(SELECT q FROM tallyhook.stored_queues q ORDER BY name),
+    'has_been_live', has_been_live, 'test_mode', test_mode) AS recipients
+FROM tallyhook.usual_mode;
 
 -- For a message whose id cannot be derived from an event.
 CREATE OR REPLACE FUNCTION tallyhook.new_message_id() RETURNS text LANGUAGE sql VOLATILE

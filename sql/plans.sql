@@ -12,6 +12,14 @@ CREATE OR REPLACE FUNCTION tallyhook.sold_as(source text, product_id text, price
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN ARRAY[product_id, price_id, source || ':' || product_id, source || ':' || price_id];
 
+-- The entries of plans that begin with the name of no source, so that their buyers get nothing.
+CREATE OR REPLACE VIEW tallyhook.misnamed_products AS
+SELECT p.name AS plan, product, named AS source
+FROM tallyhook.stored_plans p, unnest(p.products) product, split_part(product, ':', 1) named
+WHERE named <> product AND NOT EXISTS (SELECT FROM tallyhook.sources s WHERE s.source = named)
+    -- A seller may have put a colon in an id.
+    AND NOT EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.id = product OFFSET 0);
+
 CREATE OR REPLACE FUNCTION tallyhook.check_plan(plan text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM tallyhook.check_name('plan', plan);
@@ -28,6 +36,7 @@ DECLARE
     plan constant tallyhook.stored_plans := (
         btrim(name), tallyhook.checked_names('products', products, 1000),
         tallyhook.checked_names('features', features, 1000), grace, lasts);
+    misnamed text;
 BEGIN
     PERFORM tallyhook.check_name('name', name), tallyhook.check_interval('grace', grace),
         tallyhook.check_interval('lasts', lasts);
@@ -44,6 +53,11 @@ BEGIN
         RAISE EXCEPTION 'there are already 1000 plans' USING ERRCODE = 'program_limit_exceeded';
     END IF;
     INSERT INTO tallyhook.stored_plans VALUES (plan.*);
+    -- Not an error, since a deploy may define its plans before a new source first starts.
+    SELECT string_agg(DISTINCT source, ', ') INTO misnamed FROM tallyhook.misnamed_products m WHERE m.plan = btrim(define_plan.name);
+    IF misnamed IS NOT NULL THEN
+        RAISE WARNING 'there is no source named %, so those products give this plan to nobody', misnamed;
+    END IF;
     PERFORM tallyhook.audit('define_plan', NULL, NULL, NULL, to_jsonb(plan));
     PERFORM tallyhook.remember_everything();
     -- Even with no recipient, the alert `unclaimed` needs the announcer's record.
@@ -94,8 +108,9 @@ BEGIN
     IF until NOT BETWEEN '0001-01-01Z' AND '9999-12-31Z' THEN
         PERFORM tallyhook.refuse(format('until is out of range: %s', until));
     END IF;
-    INSERT INTO tallyhook.gifts VALUES (user_id, plan, until)
-    ON CONFLICT ON CONSTRAINT gifts_pkey DO UPDATE SET until = excluded.until;
+    -- A month's apology must not end a gift for life.
+    INSERT INTO tallyhook.gifts AS g VALUES (user_id, plan, until) ON CONFLICT ON CONSTRAINT gifts_pkey
+    DO UPDATE SET until = nullif(greatest(coalesce(g.until, 'infinity'), coalesce(excluded.until, 'infinity')), 'infinity');
     PERFORM tallyhook.audit('give_plan', NULL, NULL, note, jsonb_build_object('user_id', user_id, 'plan', plan, 'until', until));
     PERFORM tallyhook.notice('', 'user', user_id);
 END $$;

@@ -18,7 +18,7 @@ CREATE OR REPLACE FUNCTION tallyhook.must_isolate(payload text) RETURNS boolean 
 RETURN coalesce(octet_length(payload) > 65536, true);
 
 -- An object's line: its pending events that have not failed. Only the first may be applied.
-CREATE OR REPLACE VIEW tallyhook.untried AS
+CREATE OR REPLACE VIEW tallyhook.lined_up AS
 SELECT source, object_id || '' AS object_id, id + 0 AS id, ctid AS location
 FROM tallyhook.events WHERE status || '' = 'pending' AND last_error IS NULL AND object_id IS NOT NULL;
 
@@ -45,7 +45,7 @@ SELECT id, source, event_id, type, object_id,
         WHEN leased THEN 'leased'
         WHEN last_error IS NOT NULL THEN CASE WHEN next_attempt_at > now() THEN 'backing_off' ELSE 'ready' END
         WHEN id > (
-            SELECT u.id FROM tallyhook.untried u WHERE u.object_id = e.object_id AND u.source = e.source
+            SELECT u.id FROM tallyhook.lined_up u WHERE u.object_id = e.object_id AND u.source = e.source
             ORDER BY u.id LIMIT 1
         ) THEN 'in_line'
         WHEN alone THEN 'ready'

@@ -1,11 +1,20 @@
 -- What each database role may do.
 
+-- Levels are kept by name, so that they survive a dump. A role cannot be dropped while it has rights,
+-- and every level may read the ledger. So a role that may not is a new one with an old name.
+CREATE OR REPLACE FUNCTION tallyhook.forget_dropped_roles() RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM tallyhook.role_levels WHERE role NOT IN (
+        SELECT pg_get_userbyid(grantee) FROM pg_class, aclexplode(relacl) WHERE oid = 'tallyhook.ledger'::regclass);
+END;
+
 -- Makes the schema's privileges match `role_levels`. It runs after every migration.
 CREATE OR REPLACE FUNCTION tallyhook.apply_grants() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     holder record;
     retired text;
 BEGIN
+    PERFORM tallyhook.forget_dropped_roles();
     FOR holder IN
         SELECT 'PUBLIC' AS role, 'none' AS level
         UNION ALL
@@ -47,7 +56,7 @@ BEGIN
             GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.access_of,
                 tallyhook.ledger_of, tallyhook.failures_of, tallyhook.error_pattern TO %1$s;
             GRANT SELECT ON tallyhook.letters, tallyhook.actions, tallyhook.summaries, tallyhook.uncertain_objects,
-                tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.gifts, tallyhook.recipients TO %1$s;
+                tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.gifts, tallyhook.recipients, tallyhook.misnamed_products TO %1$s;
             -- `tallyhook report` reads these.
             GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
                 tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
@@ -70,8 +79,9 @@ BEGIN
             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA tallyhook TO %1$s;
             GRANT USAGE ON ALL SEQUENCES IN SCHEMA tallyhook TO %1$s;
             GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tallyhook TO %1$s;
-            REVOKE INSERT, UPDATE, DELETE ON tallyhook.role_levels, tallyhook.migrations, tallyhook.definitions
-                FROM %1$s
+            REVOKE INSERT, UPDATE, DELETE ON tallyhook.role_levels, tallyhook.migrations, tallyhook.definitions,
+                tallyhook.audit_log FROM %1$s;
+            REVOKE UPDATE, DELETE ON tallyhook.ledger FROM %1$s
         $sql$, holder.role);
     END LOOP;
 END $$;
@@ -87,6 +97,7 @@ BEGIN
     IF role = (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'tallyhook.role_levels'::regclass) THEN
         RAISE EXCEPTION 'role % owns tallyhook''s tables, and already has every right', role;
     END IF;
+    EXECUTE format('GRANT SELECT ON tallyhook.ledger TO %I', role);
     INSERT INTO tallyhook.role_levels VALUES (role, level)
     ON CONFLICT ON CONSTRAINT role_levels_pkey DO UPDATE SET level = excluded.level;
     PERFORM tallyhook.apply_grants();

@@ -134,7 +134,7 @@ DECLARE
 BEGIN
     RETURN format($sql$
         SELECT t.type, o.source, o.account, o.livemode, o.as_of, t.place,
-            (o.memory ->> 'created_at')::timestamptz < (SELECT since FROM tallyhook.sources s WHERE s.source = o.source),
+            tallyhook.is_preexisting(o.source, o.memory),
             (SELECT to_jsonb(v) FROM (SELECT %s FROM %s v WHERE v.id = o.id AND (v.source, coalesce(v.account, ''), v.livemode)
                 IS NOT DISTINCT FROM (o.source, o.account, o.livemode) %s) v)
             || jsonb_build_object('kind', o.kind, 'user_id', tallyhook.user_of(o.source, o.account, o.livemode, o.kind, o.id))
@@ -181,12 +181,15 @@ BEGIN
         ORDER BY array_position('{product,price,customer,subscription,checkout,invoice,payment_intent,payment,refund,dispute}', kind), kind);
     IF wants_purchases THEN
         parts := parts || $sql$
-            SELECT 'tallyhook.purchase.paid', source, account, livemode, paid_at, 0, false, to_jsonb(p) || '{"kind": "purchase"}'
+            SELECT 'tallyhook.purchase.paid', source, account, livemode, paid_at, 0, (
+                SELECT bool_or(tallyhook.is_preexisting(o.source, o.memory)) FROM tallyhook.objects_by_ids o
+                WHERE o.id = p.order_id AND o.source = p.source AND o.standing IS NOT NULL
+            ), to_jsonb(p) || '{"kind": "purchase"}'
             FROM tallyhook.purchases p WHERE paid_at IS NOT NULL AND coalesce(product_id, price_id) IS NOT NULL $sql$::text;
     END IF;
     IF wants_access THEN
         parts := parts || $sql$
-            SELECT 'tallyhook.access.granted', coalesce(source, ''), account, livemode, now(), 0, false,
+            SELECT 'tallyhook.access.granted', coalesce(source, ''), account, livemode, now(), 0, preexisting,
                 object || jsonb_build_object('user_id', user_id)
             FROM tallyhook.announced_access $sql$::text;
     END IF;

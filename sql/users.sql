@@ -23,6 +23,12 @@ WHERE standing IS NOT NULL AND kind <> 'dispute' AND (kind <> 'invoice' OR NOT E
         AND (c.source, c.account, c.livemode) = (o.source, o.account, o.livemode)
     OFFSET 0));
 
+-- Whether it was created before its source's `since`. `is_preexisting` in Rust has the same rule.
+CREATE OR REPLACE FUNCTION tallyhook.is_preexisting(of_source text, memory jsonb) RETURNS boolean LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN ((memory ->> 'created_at')::timestamptz < (SELECT since FROM tallyhook.sources WHERE source = of_source)) IS TRUE;
+END $$;
+
 -- An order is also uncertain if one of its payments, refunds or disputes is.
 CREATE OR REPLACE FUNCTION tallyhook.is_uncertain(o tallyhook.holders) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE

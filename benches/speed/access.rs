@@ -19,7 +19,7 @@ const CONSUMER: &str = "
     CREATE TABLE heard (user_id text, type text);
     CREATE FUNCTION hear(message jsonb) RETURNS void LANGUAGE plpgsql AS
     $$ BEGIN INSERT INTO heard VALUES (message ->> 'user_id', message ->> 'type'); END $$;
-    SELECT tallyhook.add_handler('hear', 'tallyhook.*', 'hear')";
+    SELECT tallyhook.add_handler('hear', 'tallyhook.*', 'hear', after_commit => false)";
 /// Copies the played users' rows that a look-up reads, with other ids, `$LAPS` times.
 const COPY: &str = "
     CREATE FUNCTION renamed(value jsonb, lap int) RETURNS jsonb LANGUAGE sql IMMUTABLE

@@ -22,7 +22,7 @@ pub const HANDLER: &str = "
     CREATE TABLE handled (event_id text, type text);
     CREATE FUNCTION note(message jsonb) RETURNS void LANGUAGE plpgsql AS
     $$ BEGIN INSERT INTO handled VALUES (message ->> 'event_id', message ->> 'type'); END $$;
-    SELECT tallyhook.add_handler(prefix, prefix || '.*', 'note') FROM unnest('{customer,invoice,charge}'::text[]) prefix";
+    SELECT tallyhook.add_handler(prefix, prefix || '.*', 'note', after_commit => false) FROM unnest('{customer,invoice,charge}'::text[]) prefix";
 const SLOW_COMMITS: &str =
     "ALTER DATABASE bench SET commit_delay = 2000; ALTER DATABASE bench SET commit_siblings = 0";
 

@@ -7,7 +7,8 @@ use super::event::{Fetch, FetchReason, Origin};
 use super::guard::{self, Candidate};
 use super::ledger::{Cause, Entry};
 use super::mirror::{Mirror, Writes};
-use super::object::{Key, Object};
+use super::object::{Key, Object, digest, lacks_lines};
+use super::past::FirstSight;
 use super::rules::Rules;
 use super::snapshot::{Extent, Snapshot};
 use super::state::Timestamp;
@@ -16,6 +17,7 @@ use super::{Notice, Sighting, Standing};
 /// What one event says, and the little about it that the rules need.
 pub struct Report<'a> {
     pub event_row: i64,
+    pub event_type: &'a str,
     /// The object that the event is about comes first.
     pub snapshots: Vec<(Key, &'a Snapshot)>,
     pub origin: Origin,
@@ -113,14 +115,16 @@ fn apply_snapshot<'a>(
     let other_data = data.is_some()
         && report.fetch.is_none()
         && (rank.is_gt() || snapshot.evidence.previous.is_some());
-    let mut change = announce(rules, before, &mut guarded, snapshot, other_data, report.origin);
+    let preexisting = first_sight(report, snapshot, &guarded.object);
+    let mut change =
+        announce(rules, before, &mut guarded, snapshot, other_data, report.origin, preexisting);
 
     let mut after = guarded.object;
     let standing = after.guard_state.standing;
     let is_new_standing = before.is_none_or(|row| row.guard_state.standing != standing);
-    let mut became_paid =
-        standing == Some(Standing::Paid) && (is_new_standing || !change.became.is_empty());
-    let mut wants_lines = after.lacks_lines() && change.changed;
+    let mut became_paid = standing == Some(Standing::Paid)
+        && (is_new_standing && !change.is_past || !change.became.is_empty());
+    let mut wants_lines = lacks_lines(&key.kind, &after.state, standing) && change.changed;
     let is_announced = key.kind.is_announced() && snapshot.derived_from.is_none();
     if !is_announced {
         change = Change::default();
@@ -162,6 +166,18 @@ fn apply_snapshot<'a>(
     applied.subjects.push(Subject { object: after, change });
 }
 
+fn first_sight<'a>(
+    report: &Report<'a>,
+    snapshot: &'a Snapshot,
+    row: &Object,
+) -> Option<FirstSight<'a>> {
+    let since = report.since.filter(|_| is_preexisting(row, report.since))?;
+    let is_its_event = report.fetch.is_none()
+        && (snapshot.derived_from.is_some() || report.snapshots[0].0.id == snapshot.id);
+    let event_type = is_its_event.then_some(report.event_type);
+    Some(FirstSight { snapshot, event_type, since, rules: report.rules })
+}
+
 /// Whether the object that the report is about is new to us, and from before its source's `since`.
 fn imports_its_object(mirror: &Mirror, report: &Report) -> bool {
     report.snapshots.first().is_some_and(|(key, snapshot)| {
@@ -172,8 +188,8 @@ fn imports_its_object(mirror: &Mirror, report: &Report) -> bool {
 
 /// The winner's `data`, unless the row already holds it.
 fn new_data(row: &mut Object, winner: &Snapshot) -> Option<String> {
-    let hash = crc32fast::hash(winner.data.as_bytes());
-    (row.guard_state.data_hash.replace(hash) != Some(hash)).then(|| winner.data.clone())
+    let before = row.guard_state.data_digest.replace(digest(&winner.data));
+    (before != row.guard_state.data_digest).then(|| winner.data.clone())
 }
 
 fn refetch(report: &Report, snapshot: &Snapshot, rank: Ordering, row: &Object) -> Option<Refetch> {
@@ -186,7 +202,7 @@ fn refetch(report: &Report, snapshot: &Snapshot, rank: Ordering, row: &Object) -
             (row.as_of <= fetch.read_by && differs && !row.state.deleted).then_some(false)?
         }
         // Fetching again would give the same truncated list, or leave the same thing unclear.
-        Some(_) if snapshot.extent == Extent::Truncated || row.state.unclear => return None,
+        Some(_) if snapshot.extent == Extent::Truncated || row.is_unclear() => return None,
         Some(_) => row.ambiguous.then_some(true)?,
         None => (row.ambiguous && rank.is_ge()).then_some(true)?,
     };

@@ -3,6 +3,7 @@
 use super::event::Origin;
 use super::guard::{self, Guarded};
 use super::object::Object;
+use super::past::{FirstSight, SAME_MOMENT};
 use super::rules::Rules;
 use super::snapshot::Snapshot;
 
@@ -16,10 +17,13 @@ pub struct Change {
     pub stale: bool,
     pub previous_status: Option<String>,
     pub first_time: bool,
+    /// The object is new to us, but has had its status since before tallyhook took over.
+    pub is_past: bool,
 }
 
 /// Decides what to announce, and records in the row that it was announced. `other_data` says that
-/// the processor's object changed, perhaps outside all that we derive from it.
+/// the processor's object changed, perhaps outside all that we derive from it. `preexisting` is given
+/// for an object from before its source's `since`.
 pub fn announce(
     rules: &dyn Rules,
     before: Option<&Object>,
@@ -27,6 +31,7 @@ pub fn announce(
     snapshot: &Snapshot,
     other_data: bool,
     origin: Origin,
+    preexisting: Option<FirstSight>,
 ) -> Change {
     let after = &mut guarded.object;
     let changed = before.is_none_or(|before| {
@@ -34,10 +39,11 @@ pub fn announce(
     });
     after.version += i64::from(changed);
 
-    // A backfill sends no messages. If an object's own event arrives after the backfill that
-    // imported it, its messages are sent then, as if the object were new.
-    let imported_first =
-        origin != Origin::Fetched && after.guard_state.silent_until >= Some(snapshot.as_of);
+    // A backfill sends no messages, and an edit announces no old status. If the event that gave the
+    // object its status arrives after either, its messages are sent then, as if the object were new.
+    let imported_first = origin != Origin::Fetched
+        && after.guard_state.silent_until >= Some(snapshot.as_of)
+        && before.is_some_and(|before| before.state.status == after.state.status);
     let announced = before.filter(|_| !imported_first);
     let previous_status = announced.and_then(|announced| announced.state.status.clone());
     let seen = &mut after.guard_state.statuses;
@@ -51,14 +57,23 @@ pub fn announce(
         let implied = rules.implied_statuses(&after.key.kind, status).iter().copied();
         became.extend(implied.filter(|implied| is_new(implied)).chain([status]).map(String::from));
     }
-    let first_time = announced.is_none() || status.is_some_and(is_new);
+    let first_sight = preexisting.filter(|_| previous_status.is_none() && status.is_some());
+    let is_past = first_sight.as_ref().is_some_and(|sight| !sight.reports_status());
+    let first_time = !is_past && (announced.is_none() || status.is_some_and(is_new));
     for status in became.iter().map(String::as_str).chain(status) {
         if !seen.iter().any(|one| one == status) {
             seen.push(status.into());
         }
     }
-    if !became.is_empty() || imported_first {
+    if is_past {
+        became.clear();
+        let silent_until = &mut after.guard_state.silent_until;
+        *silent_until = silent_until.or(Some(snapshot.as_of + SAME_MOMENT));
+    } else if !became.is_empty() || imported_first {
         after.guard_state.silent_until = None;
+    }
+    if first_sight.is_some_and(|sight| !sight.reports_implied_status()) {
+        became.retain(|one| Some(one.as_str()) == status);
     }
     Change {
         changed: changed || imported_first,
@@ -66,5 +81,6 @@ pub fn announce(
         stale: guarded.stale && !(imported_first && snapshot.state.status == after.state.status),
         previous_status,
         first_time,
+        is_past,
     }
 }

@@ -18,6 +18,17 @@ pub struct NewEvent {
     pub unreadable: Option<String>,
 }
 
+/// What is stored with an event's payload.
+#[derive(Clone, Copy)]
+pub struct Label<'a> {
+    pub event_type: &'a str,
+    pub origin: Origin,
+    /// The account whose event list held the event, should the event not name it.
+    pub account: Option<&'a str>,
+    /// The mode that its request told, should the event not say.
+    pub livemode: Option<bool>,
+}
+
 /// The id under which an earlier release stored an event. Other events shared it.
 #[derive(Debug)]
 pub struct FormerId {

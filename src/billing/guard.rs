@@ -9,6 +9,7 @@ use super::snapshot::{Evidence, Extent, Snapshot};
 use super::standing::Standing;
 use super::state::{Money, State, Timestamp};
 use super::tie::{TIE_CANDIDATES_MAX, Trust, possibly_last};
+use super::unknown_status::keep_what_is_known;
 
 /// A snapshot and the `events.id` that brought it, which is also its order of arrival.
 #[derive(Clone, Copy)]
@@ -69,6 +70,7 @@ pub fn advance<'a>(
     tied: &[Candidate<'a>],
 ) -> Guarded<'a> {
     let snapshot = incoming.snapshot;
+    let before = stored;
     // This comes first, so that whichever snapshot wins has it to carry over.
     let mut stored = stored.cloned();
     let has_news = stored.as_mut().is_some_and(|row| rules.absorb(snapshot, &mut row.state));
@@ -88,6 +90,7 @@ pub fn advance<'a>(
     // These hold whichever snapshot wins.
     guarded.stale &= !has_learnt;
     guarded.object.ambiguous |= guarded.object.state.unclear;
+    keep_what_is_known(&mut guarded.object, before, snapshot);
     let Object { guard_state, terminal, state, .. } = &mut guarded.object;
     if has_news {
         (*terminal, guarded.stale) = (*terminal || !snapshot.in_progress, false);
@@ -111,17 +114,20 @@ pub fn learn(rules: &dyn Rules, row: &mut Object, snapshot: &Snapshot) -> bool {
     if state == row.state {
         return false;
     }
-    row.ambiguous = row.ambiguous && !row.state.unclear || state.unclear;
+    let is_tied = row.ambiguous && !row.state.unclear;
     row.state = state;
+    row.ambiguous = is_tied || row.is_unclear();
     interpret(rules, &row.key.kind, &row.state, &mut row.guard_state);
     true
 }
 
 /// Writes down, for SQL to read, what the provider makes of the state.
 fn interpret(rules: &dyn Rules, kind: &Kind, state: &State, guard_state: &mut GuardState) {
+    let as_last_known = (guard_state.last_known.as_ref())
+        .map(|known| State { status: Some(known.status.clone()), ..state.clone() });
     let implied = rules.implied_statuses(kind, state.status.as_deref().unwrap_or_default());
     guard_state.implied_statuses = implied.iter().map(|status| String::from(*status)).collect();
-    guard_state.standing = rules.standing(kind, state);
+    guard_state.standing = rules.standing(kind, as_last_known.as_ref().unwrap_or(state));
 }
 
 /// Keeps the earliest sight of a refund as failed, and of an order as paid.
@@ -149,6 +155,7 @@ fn row_from(rules: &dyn Rules, key: &Key, stored: Option<&Object>, snapshot: &Sn
             evidence: Evidence { previous: None, ..snapshot.evidence.clone() },
             derived_from: snapshot.derived_from.clone(),
             lacks_fields: false,
+            has_unknown_status: snapshot.has_unknown_status,
             ..kept
         },
     }
@@ -252,6 +259,12 @@ pub fn refreshed(rules: &dyn Rules, stored: &Object, reread: Option<&Snapshot>) 
             object.state = state_after(rules, Some(stored), snapshot).filled_from(&stored.state);
             object.guard_state.created_at = stored.guard_state.created_at.max(snapshot.created_at);
             note_times(rules, &mut object.guard_state, snapshot);
+            // Today's release may know the status, or may be the first to see that it does not.
+            let mut before = stored.clone();
+            before.guard_state.has_unknown_status = snapshot.has_unknown_status;
+            object.guard_state.has_unknown_status = snapshot.has_unknown_status;
+            object.ambiguous &= !stored.guard_state.has_unknown_status || object.state.unclear;
+            keep_what_is_known(&mut object, Some(&before), snapshot);
         }
         None => object.guard_state.lacks_fields |= stored.guard_state.format < FORMAT,
     }

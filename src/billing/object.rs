@@ -2,15 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
 use super::kind::Kind;
 use super::snapshot::Evidence;
 use super::standing::Standing;
 use super::state::{State, Timestamp, is_default};
+use super::unknown_status::KnownStatus;
 
 /// Rises when a release derives anything new from the same events. Rows of an older format are
 /// rebuilt, and rows of a newer one are left alone.
-pub const FORMAT: i16 = 2;
+pub const FORMAT: i16 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
@@ -56,8 +58,9 @@ pub struct GuardState {
     /// The winner's, for a tie that comes after its payload is gone.
     #[serde(skip_serializing_if = "is_default")]
     pub evidence: Evidence,
+    /// Of the row's `data`, which is too large to load for each comparison.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub data_hash: Option<u32>,
+    pub data_digest: Option<String>,
     /// Every status that has been announced for the row.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub statuses: Vec<String>,
@@ -73,6 +76,12 @@ pub struct GuardState {
     /// What the provider makes of the row's state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standing: Option<Standing>,
+    /// The row's status is not one that its provider lists.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_unknown_status: bool,
+    /// While that is so, the newest status that is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_known: Option<KnownStatus>,
     /// The statuses that its own proves it to have been through, for `catch_up`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub implied_statuses: Vec<String>,
@@ -88,6 +97,16 @@ pub struct GuardState {
     pub unknown: Map<String, Value>,
 }
 
+/// Whether it is an order whose lines, or some of them, only the API can tell.
+pub fn lacks_lines(kind: &Kind, state: &State, standing: Option<Standing>) -> bool {
+    standing.is_some() && (*kind == Kind::Checkout || *kind == Kind::Invoice && state.more_lines)
+}
+
+/// Half of a SHA-256, which no two texts share by chance or by design.
+pub fn digest(data: &str) -> String {
+    hex::encode(&Sha256::digest(data)[..16])
+}
+
 fn first_format() -> i16 {
     1
 }
@@ -100,12 +119,14 @@ impl Default for GuardState {
             sequence: None,
             tied_events: Vec::new(),
             evidence: Evidence::default(),
-            data_hash: None,
+            data_digest: None,
             statuses: Vec::new(),
             silent_until: None,
             returned_at: None,
             paid_at: None,
             standing: None,
+            has_unknown_status: false,
+            last_known: None,
             implied_statuses: Vec::new(),
             derived_from: None,
             lacks_fields: false,
@@ -121,11 +142,9 @@ impl Object {
         self.ambiguous || newest_doubt >= Some(self.as_of)
     }
 
-    /// Whether it is an order whose lines, or some of them, only the API can tell.
-    pub fn lacks_lines(&self) -> bool {
-        self.guard_state.standing.is_some()
-            && (self.key.kind == Kind::Checkout
-                || self.key.kind == Kind::Invoice && self.state.more_lines)
+    /// Whether it is uncertain for a reason that reading it again would not remove.
+    pub fn is_unclear(&self) -> bool {
+        self.state.unclear || self.guard_state.has_unknown_status
     }
 
     /// The object as messages and the API show it: the columns of its view, less `data`.

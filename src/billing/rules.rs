@@ -28,6 +28,11 @@ pub trait Rules: Send + Sync {
         &[]
     }
 
+    /// Whether each event that says `updated` also says which fields it changed.
+    fn updates_list_their_changes(&self) -> bool {
+        false
+    }
+
     /// What the object means for access. `None` if it has no bearing on it.
     fn standing(&self, _kind: &Kind, _state: &State) -> Option<Standing> {
         None

@@ -52,7 +52,10 @@ impl Sighting {
             key: key.clone(),
             at: snapshot.as_of,
             event_row,
-            standing: rules.standing(&key.kind, &snapshot.state),
+            // A status that we do not know neither begins nor ends a run of failure.
+            standing: rules
+                .standing(&key.kind, &snapshot.state)
+                .filter(|_| !snapshot.has_unknown_status),
             period_end: snapshot.state.current_period_end,
             is_first: snapshot.evidence.first,
             serial: snapshot.evidence.serial.clone(),
@@ -64,8 +67,12 @@ impl Sighting {
 
     /// For a row whose events can no longer be read. It is kept only if its time has no sighting.
     pub fn of_row(rules: &dyn Rules, row: &Object) -> Option<Self> {
-        let snapshot =
-            Snapshot { as_of: row.as_of, state: row.state.clone(), ..Snapshot::default() };
+        let snapshot = Snapshot {
+            as_of: row.as_of,
+            state: row.state.clone(),
+            has_unknown_status: row.guard_state.has_unknown_status,
+            ..Snapshot::default()
+        };
         Self::of(rules, &row.key, &snapshot, 0)
     }
 }

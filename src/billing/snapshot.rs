@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub updated_at: Option<Timestamp>,
     pub state: State,
     pub extent: Extent,
+    /// Its status, or that of the object which it is derived from, is not one that the provider lists.
+    pub has_unknown_status: bool,
     /// The processor may yet change it without anybody acting on it, so sweeps check it again.
     pub in_progress: bool,
     /// When a payment was captured or an order paid, where the snapshot or its event says so.

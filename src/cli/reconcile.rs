@@ -33,7 +33,8 @@ pub async fn run(config: Config, job: Job, arguments: Arguments) -> Result<()> {
     let chosen = config.chosen_sources(arguments.source.as_deref())?;
     let keyed: Vec<_> =
         chosen.iter().filter_map(|one| Some((*one, one.reconciliation.as_ref()?))).collect();
-    ensure!(!keyed.is_empty(), "no API key: set STRIPE_API_KEY, or the source's `api_key`");
+    let advice = config.advice("STRIPE_API_KEY", "give the source an `api_key`");
+    ensure!(!keyed.is_empty(), "no API key: {advice}");
     schema::require_current(config.database()?).await?;
     register_sources(config).await?;
 
@@ -88,10 +89,11 @@ async fn sweep(
     let mut pass = Pass::new(context, pool, source, settings, &upstream, &lease, &progress);
     progress(&pass.summary);
     let finish = async {
-        pass.run(job).await?;
+        let swept = pass.run(job).await;
         bar.set_message("waiting for the workers");
-        let applied = context.stopping.run_until_cancelled(await_workers(pool, &source.name));
-        Ok(applied.await.context("interrupted")??)
+        let applied = context.stopping.run_until_cancelled(await_workers(pool, &source.name)).await;
+        swept?;
+        Ok(applied.context("interrupted")??)
     };
     let result = finish.await;
     bar.finish_and_clear();
@@ -100,7 +102,13 @@ async fn sweep(
 
 fn describe(summary: &Summary, job: Job) -> String {
     let Summary { events_listed, recovered, objects_read, differences, not_found, .. } = summary;
-    let objects = format!("{objects_read} objects read, {differences} new or different");
+    let mut objects = format!("{objects_read} objects read, {differences} new or different");
+    if summary.lists_skipped + summary.objects_skipped > 0 {
+        objects += &format!(
+            ", {} objects and {} lists skipped",
+            summary.objects_skipped, summary.lists_skipped
+        );
+    }
     let requests = match summary.payments_fetched {
         0 => summary.requests.to_string(),
         count => format!("{count} payments fetched to prove the ledger; {}", summary.requests),

@@ -27,6 +27,8 @@ pub const FILE_VARIABLE: &str = "TALLYHOOK_CONFIG";
 pub struct Config {
     database: Option<DatabaseUrl>,
     migrate_database: Option<DatabaseUrl>,
+    /// The variables that stand for a source's settings are then ignored.
+    has_file: bool,
     pub(crate) server: settings::Server,
     pub(crate) admin: settings::Admin,
     pub(crate) retries: RetryPolicy,
@@ -97,6 +99,7 @@ impl Layers {
         for (key, value) in self.overrides {
             builder = builder.set_override(key, value)?;
         }
+        let has_file = self.file.is_some();
         let environment =
             Environment::with_prefix("TALLYHOOK").prefix_separator("_").separator("__");
         let merged = builder
@@ -112,7 +115,7 @@ impl Layers {
                 cause.split(" for key `").next().unwrap_or_default()
             )
         })?;
-        Config::check(settings)
+        Config::check(settings, has_file)
     }
 }
 
@@ -131,7 +134,7 @@ impl Config {
         Layers::read(file.or(named.as_deref().map(Path::new)))?.resolve()
     }
 
-    fn check(settings: Settings) -> Result<Self> {
+    fn check(settings: Settings, has_file: bool) -> Result<Self> {
         let Settings { database, server, admin, worker, retention, log, .. } = settings;
         ensure!(
             (1..=BODY_BYTES_CEILING).contains(&server.max_body_bytes),
@@ -165,6 +168,7 @@ impl Config {
                 Source::check(&name, source).with_context(|| format!("in `sources.{name}`"))?;
             sources.insert(name, source);
         }
+        source::require_known_modes(&sources)?;
         let destinations = settings.destinations.into_iter().map(|(name, destination)| {
             Destination::check(&name, destination, &sources)
                 .with_context(|| format!("in `destinations.{name}`"))
@@ -181,6 +185,7 @@ impl Config {
             destinations: destinations.collect::<Result<_>>()?,
             retention: retention.payloads.map(|span| span.0),
             json_logs: choice("log.format", log.format, &["text", "json"])? == "json",
+            has_file,
             server,
             admin,
             handler_timeout,
@@ -212,11 +217,21 @@ impl Config {
         sentences.collect()
     }
 
+    /// How to give a source's setting. `variable` is named only where it would count.
+    pub(crate) fn advice(&self, variable: &str, otherwise: &str) -> String {
+        match self.has_file {
+            true if std::env::var_os(variable).is_some() => {
+                format!("{otherwise}; {variable} is ignored beside a config file")
+            }
+            true => otherwise.into(),
+            false => format!("set {variable}, or {otherwise}"),
+        }
+    }
+
     pub(crate) fn require_sources(&self) -> Result<()> {
-        ensure!(
-            !self.sources.is_empty(),
-            "no source: set STRIPE_WEBHOOK_SECRET, or add `[sources.NAME]` to the config file"
-        );
+        let advice =
+            self.advice("STRIPE_WEBHOOK_SECRET", "add `[sources.NAME]` to the config file");
+        ensure!(!self.sources.is_empty(), "no source: {advice}");
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! A source: one processor account's endpoint.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -22,6 +23,8 @@ pub struct Source {
     pub account: Option<String>,
     /// Present with an API key.
     pub reconciliation: Option<Reconciliation>,
+    /// Neither its settings, its key nor its events say whether it is live.
+    assumes_live: bool,
     credentials: Credentials,
 }
 
@@ -60,8 +63,11 @@ impl Source {
                 || key.contains(':')),
             "`client_id` is missing: it is the id that goes with the secret in `api_key`"
         );
-        let key_livemode =
-            api.as_ref().and_then(|(spec, key)| (spec.livemode_of_key)(client_id.unwrap_or(key)));
+        let api_url = settings.api_url.as_ref().map(|url| url.0.trim_end_matches('/'));
+        let key_livemode = api.as_ref().and_then(|(spec, key)| {
+            let is_sandbox = api_url == Some(spec.test_url) && spec.test_url != spec.live_url;
+            (spec.livemode_of_key)(client_id.unwrap_or(key)).or(is_sandbox.then_some(false))
+        });
         let modes = settings.livemode.zip(key_livemode);
         ensure!(
             modes.is_none_or(|(set, of_key)| set == of_key),
@@ -88,6 +94,8 @@ impl Source {
         let source = Self {
             name: name.into(),
             provider_name,
+            assumes_live: settings.livemode.or(key_livemode).is_none()
+                && provider.has_silent_sandbox(),
             credentials: Credentials {
                 secrets: settings.secrets.0,
                 tolerance,
@@ -118,17 +126,28 @@ impl Source {
     }
 }
 
+/// Of two sources at one processor, one is likely a sandbox, whose payments must not pass for real.
+pub(super) fn require_known_modes(sources: &BTreeMap<String, Source>) -> Result<()> {
+    for Source { name, provider_name, .. } in sources.values().filter(|one| one.assumes_live) {
+        ensure!(
+            sources.values().filter(|other| other.provider_name == *provider_name).count() == 1,
+            "in `sources.{name}`: set `livemode` to true or false. Several sources use {provider_name}, whose events do not say whether they come from its sandbox"
+        );
+    }
+    Ok(())
+}
+
 /// Refuses each setting that the provider cannot honour, and returns those that are its own.
 fn options(settings: &settings::Source, provider: &dyn Provider, name: &str) -> Result<Options> {
     let common = [
         settings.tolerance.map(|_| "tolerance"),
-        settings.livemode.map(|_| "livemode"),
         settings.api_key.as_ref().map(|_| "api_key"),
         settings.api_url.as_ref().map(|_| "api_url"),
         settings.reconcile.as_ref().map(|_| "reconcile"),
     ];
     let of_api = if provider.api().is_some() { &API_SETTINGS[..] } else { &[] };
-    let known = [&["provider", "secrets", "since"], provider.settings(), of_api].concat();
+    let known =
+        [&["provider", "secrets", "livemode", "since"], provider.settings(), of_api].concat();
     for key in common.into_iter().flatten().chain(settings.options.keys().map(String::as_str)) {
         ensure!(
             known.contains(&key),

@@ -83,6 +83,11 @@ impl ApiError {
             )
     }
 
+    /// No other request for this account would fare better.
+    pub fn is_about_account(&self, is_connected: bool) -> bool {
+        matches!(self, Self::BadKey { .. }) || is_connected && self.is_lasting()
+    }
+
     /// It is about the id that was asked for, and asking again cannot help.
     pub fn is_hopeless(&self) -> bool {
         matches!(self, Self::AccountGone | Self::Status { status: StatusCode::BAD_REQUEST, .. })

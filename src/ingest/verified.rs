@@ -33,6 +33,7 @@ impl<'a> Verified<'a> {
 
     pub fn into_arrival(self) -> Arrival {
         let events = providers::unpack(self.source.provider(), self.headers, &self.body);
-        Arrival::new(&self.source.name, Origin::Webhook, events, self.body)
+        let livemode = self.source.provider().livemode_of_request(self.headers);
+        Arrival { livemode, ..Arrival::new(&self.source.name, Origin::Webhook, events, self.body) }
     }
 }

@@ -12,7 +12,7 @@ use crate::billing::{
 use crate::providers::Reader;
 use crate::store::load::{self, LoadKeys, Loaded};
 use crate::store::locks::{self, lock_key};
-use crate::store::{Merged, Result, Tx, access, accounts, rebuild, state};
+use crate::store::{Merged, Result, Tx, access, accounts, erasure, rebuild, state};
 
 const LOCK_WAIT: Duration = Duration::from_millis(100);
 
@@ -30,9 +30,10 @@ pub struct Rebuilt {
     pub refiled: Vec<(String, String)>,
 }
 
-/// Events are read before any lock is taken, so that workers wait only for the comparison.
+/// Events are read before their objects are locked, so that workers wait only for the comparison.
 pub async fn rebuild(tx: &mut Tx<'_>, reader: &Reader, ids: &[String]) -> Result<Rebuilt> {
     let source = reader.source.as_str();
+    erasure::hold_off(tx, source).await?;
     let (refiled, mut busy) = refile(tx, source, ids).await?;
     let mut derived = Derived::from_events(tx, reader, ids).await?;
     let ids = &ids[..derived.ids];

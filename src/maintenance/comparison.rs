@@ -124,7 +124,7 @@ fn from_events(rules: &dyn Rules, derived: &DerivedRow, stored: Option<&Object>)
         new.paid_at = new.paid_at.into_iter().chain(old.paid_at).min();
         new.unknown.clone_from(&old.unknown);
         object.state.unknown.clone_from(&stored.state.unknown);
-        data.take_if(|_| new.data_hash == old.data_hash);
+        data.take_if(|_| new.data_digest == old.data_digest);
         // A derived row has no events of its own, so only the newest that made it may have been read.
         if old.derived_from.is_some() {
             rules.carry_over(&derived.snapshot, &mut object.state, &stored.state);

@@ -207,8 +207,7 @@ impl Fold {
         id: &str,
         event: Event,
     ) -> Option<()> {
-        let mut parsed =
-            reader.read(*event.origin, event.account.as_deref(), &event.payload?).ok()?;
+        let mut parsed = reader.read(event.label(), event.payload.as_ref()?).ok()?;
         own_account.into_iter().for_each(|own| parsed.note_own_account(own));
         let mut report = parsed.report(event.id, *event.origin, None);
         let others = report.snapshots.extract_if(.., |(key, _)| key.id != id);

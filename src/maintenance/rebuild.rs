@@ -69,7 +69,7 @@ impl Rebuild<'_> {
     async fn chunk(&self, ids: &[String]) -> Result<Rebuilt> {
         let mut tx = self.pool.begin().await?;
         let rebuilt = match chunk::rebuild(&mut tx, &self.source.reader, ids).await {
-            // An erasure holds some of its rows.
+            // An erasure is under way.
             Err(error) if error.is_lock_timeout() => Rebuilt::default(),
             rebuilt => rebuilt?,
         };

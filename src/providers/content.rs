@@ -22,6 +22,8 @@ pub struct Lineage {
     pub kind: Kind,
     /// What that object hangs from. Two customers are two ids of one customer.
     pub parents: Vec<(Kind, String)>,
+    /// For an event that lists several people, each id of each. Erasing any of them drops its payload.
+    pub listed_customers: Vec<String>,
 }
 
 /// The kind of a payment's second name, where its refunds know only that.
@@ -30,7 +32,7 @@ pub const PAYMENT_REFERENCE: &str = "payment_reference";
 impl Lineage {
     pub fn new<const N: usize>(kind: Option<&str>, parents: [(Kind, Option<String>); N]) -> Self {
         let parents = parents.into_iter().filter_map(|(kind, id)| Some((kind, id?))).collect();
-        Self { kind: kind.unwrap_or_default().into(), parents }
+        Self { kind: kind.unwrap_or_default().into(), parents, listed_customers: Vec::new() }
     }
 }
 
@@ -41,6 +43,12 @@ pub struct Account {
     pub id: String,
     /// What the API wants to be told when acting for it, if more than its id.
     pub context: Option<String>,
+}
+
+impl Account {
+    pub fn is_connected(&self) -> bool {
+        !self.id.is_empty()
+    }
 }
 
 /// An object to fetch.

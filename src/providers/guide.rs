@@ -1,5 +1,7 @@
 //! What `init` and `check` tell somebody who sets a source up.
 
+use crate::billing::Kind;
+
 /// Its lists are words with spaces between.
 #[derive(Default)]
 pub struct Guide {
@@ -24,6 +26,13 @@ pub struct Guide {
 impl Guide {
     pub fn event_types(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.events.split_whitespace().chain(self.other_events.split_whitespace())
+    }
+
+    /// Any status passes for known if the kind has no list of them.
+    pub fn knows(&self, kind: &Kind, status: &str) -> bool {
+        let listed =
+            self.kinds.iter().find(|(name, all)| *name == kind.as_str() && !all.is_empty());
+        listed.is_none_or(|(_, all)| all.split_whitespace().any(|known| known == status))
     }
 
     /// Every type of message that its events are known to yield.

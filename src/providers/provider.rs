@@ -18,7 +18,7 @@ pub trait Provider: Send + Sync {
     fn guide(&self) -> Guide;
 
     /// The optional source settings that it can honour, besides those of its API. Any but
-    /// `tolerance` and `livemode` are its own, and reach it as [`Options`].
+    /// `tolerance` are its own, and reach it as [`Options`].
     fn settings(&self) -> &'static [&'static str] {
         &[]
     }
@@ -32,6 +32,11 @@ pub trait Provider: Send + Sync {
     /// The mode of a verified request's events, where its headers tell what its body does not.
     fn livemode_of_request(&self, _headers: &HeaderMap) -> Option<bool> {
         None
+    }
+
+    /// Whether it has a sandbox whose requests look just like live ones.
+    fn has_silent_sandbox(&self) -> bool {
+        !self.guide().events_state_mode
     }
 
     /// Reads one event's payload in full.

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::content::{Account, EventContent, Lineage};
 use super::provider::Provider;
 use crate::billing::{
-    FORMAT, Fetch, FetchReason, Identity, Key, Kind, Mirror, Object, Origin, Report, Snapshot,
-    State, Timestamp, guard,
+    FORMAT, Fetch, FetchReason, Identity, Key, Kind, Label, Mirror, Object, Origin, Report,
+    Snapshot, State, Timestamp, guard,
 };
 use crate::payload::{ID_BYTES_MAX, Unreadable};
 use crate::signature::Options;
@@ -39,6 +39,7 @@ pub struct Reader {
 
 pub struct ParsedEvent<'a> {
     reader: &'a Reader,
+    event_type: String,
     /// Empty for an event that is to have no effect.
     pub content: EventContent,
     lineage: Lineage,
@@ -57,6 +58,7 @@ impl Reader {
         let (content, livemode) = (EventContent::default(), self.default_livemode);
         ParsedEvent {
             reader: self,
+            event_type: String::new(),
             content,
             livemode,
             other_mode: false,
@@ -76,20 +78,16 @@ impl Reader {
     fn lineage(&self, event: &Value) -> Lineage {
         let mut lineage = self.provider.lineage(event);
         lineage.parents.retain(|(_, id)| id.len() <= ID_BYTES_MAX);
+        lineage.listed_customers.retain(|id| id.len() <= ID_BYTES_MAX);
         if lineage.kind.as_str().len() > ID_BYTES_MAX {
             lineage.kind = Kind::default();
         }
         lineage
     }
 
-    /// `account` is the one whose event list held the event, should the event not name it.
-    pub fn read(
-        &self,
-        origin: Origin,
-        account: Option<&str>,
-        payload: &str,
-    ) -> Result<ParsedEvent<'_>, Unreadable> {
-        let mut parsed = self.empty();
+    pub fn read(&self, label: Label, payload: &str) -> Result<ParsedEvent<'_>, Unreadable> {
+        let Label { event_type, origin, account, livemode } = label;
+        let mut parsed = ParsedEvent { event_type: event_type.into(), ..self.empty() };
         let mut content = match origin {
             Origin::Fetched => {
                 // The event's column has the account too, and is corrected if the object is refiled.
@@ -108,6 +106,7 @@ impl Reader {
                 self.provider.read(event, &self.options)?
             }
         };
+        content.livemode = content.livemode.or(livemode);
         parsed.livemode = content.livemode.unwrap_or(self.default_livemode);
         parsed.other_mode = self.only_livemode.is_some_and(|only| only != parsed.livemode);
         if parsed.other_mode {
@@ -138,6 +137,19 @@ impl Reader {
 
     fn fold(&self, snapshots: &mut [Snapshot]) {
         snapshots.iter_mut().for_each(|one| self.provider.rules().fold(&one.kind, &mut one.state));
+        let guide = self.provider.guide();
+        let own = snapshots.iter().filter(|one| one.derived_from.is_none());
+        let unknown = own.filter(|one| {
+            one.state.status.as_ref().is_some_and(|status| !guide.knows(&one.kind, status))
+        });
+        let unknown: Vec<(Kind, String)> =
+            unknown.map(|one| (one.kind.clone(), one.id.clone())).collect();
+        for one in snapshots {
+            one.has_unknown_status = unknown.iter().any(|(kind, id)| match &one.derived_from {
+                Some(from) => from == kind && one.state.status.is_some(),
+                None => (kind, id) == (&one.kind, &one.id),
+            });
+        }
     }
 
     /// Reads again each of this source's rows in `mirror` that is of an older format.
@@ -169,7 +181,16 @@ impl ParsedEvent<'_> {
         let snapshots =
             self.content.snapshots.iter().map(|one| (self.key(&one.kind, &one.id), one)).collect();
         let (fetch, erased, rules) = (self.fetch, self.erased, self.reader.provider.rules());
-        Report { event_row, snapshots, origin, fetch, erased, since, rules }
+        Report {
+            event_row,
+            event_type: &self.event_type,
+            snapshots,
+            origin,
+            fetch,
+            erased,
+            since,
+            rules,
+        }
     }
 
     /// Its own snapshot of an object.
@@ -202,10 +223,15 @@ impl ParsedEvent<'_> {
         named.chain(self.content.snapshots.iter().take(1).flat_map(|one| one.state.parents()))
     }
 
+    /// The customers in an event that is about several, and is none of theirs.
+    pub fn listed_customers(&self) -> impl Iterator<Item = Identity<'_>> {
+        self.lineage.listed_customers.iter().map(|id| Identity::new(&Kind::Customer, id))
+    }
+
     /// Every object through which it may belong to somebody who was erased.
     pub fn mentioned(&self) -> impl Iterator<Item = Identity<'_>> {
         let of_others = self.content.snapshots.iter().skip(1).flat_map(|one| one.state.parents());
-        self.objects().chain(self.parents()).chain(of_others)
+        self.objects().chain(self.parents()).chain(of_others).chain(self.listed_customers())
     }
 
     /// An organization's events name their account even if it is the source's own.

@@ -1,22 +1,30 @@
-//! The backfill: lists every kind of object, a page at a time.
+//! The backfill: lists every kind of object, and reads what each order sold.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::pass::Pass;
-use crate::billing::FetchReason;
-use crate::http::api_client::ApiError;
-use crate::providers::{Account, Listing};
+use super::listings::{HasProgress, Progress};
+use super::pass::{Job, Pass};
+use super::upstream::Found;
+use crate::billing::{Key, Kind, lacks_lines};
+use crate::providers::{Account, Pointer};
+use crate::store::fetches;
 use crate::store::sweeps::{self, Sweep, SweepKey};
 
 /// This is a stored format.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Cursor {
-    listed: Vec<Listing>,
-    /// The listing under way, and where its next page begins.
-    place: Option<(Listing, String)>,
+    #[serde(flatten)]
+    progress: Progress,
+    /// Each list was read or refused, so the next backfill starts afresh.
     finished: bool,
+}
+
+impl HasProgress for Cursor {
+    fn progress(&mut self) -> &mut Progress {
+        &mut self.progress
+    }
 }
 
 impl Pass<'_> {
@@ -26,32 +34,40 @@ impl Pass<'_> {
             SweepKey { source: &source.name, account: &account.id, sweep: Sweep::Backfill };
         let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key).await?;
         let listings = self.upstream.api.all_listings();
-        let mut forbidden = None;
-        while let Some(listing) = listings.iter().find(|listing| !cursor.listed.contains(listing)) {
-            let after = cursor.place.take().filter(|(of, _)| of == listing).map(|(_, id)| id);
-            let (found, next) = match self.list(account, listing, after.as_deref()).await {
-                Err(error)
-                    if error.downcast_ref().is_some_and(|refusal| {
-                        self.upstream.api.is_not_offered(listing, refusal)
-                    }) =>
-                {
-                    tracing::warn!(source = source.name, %error, "the backfill goes on without this list");
-                    (Vec::new(), None)
-                }
-                // The key may read the other kinds.
-                Err(error) if matches!(error.downcast_ref(), Some(ApiError::Forbidden { .. })) => {
-                    forbidden.get_or_insert(error);
-                    (Vec::new(), None)
-                }
-                page => page?,
-            };
-            match next {
-                Some(id) => cursor.place = Some((listing.clone(), id)),
-                None => cursor.listed.push(listing.clone()),
-            }
-            cursor.finished = listings.iter().all(|listing| cursor.listed.contains(listing));
-            self.store_differences(sweep_key, &cursor, found, &[], FetchReason::Backfill).await?;
+        let unread =
+            self.read_listings(account, sweep_key, &mut cursor, &listings, Job::Backfill).await?;
+        cursor.finished = unread.failed.is_empty();
+        self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await.map(drop)
+    }
+
+    /// Fetches the lines of those orders that do not say what they sold, unless they are stored.
+    pub(super) async fn lines_of(
+        &self,
+        account: &Account,
+        found: &[Found],
+        progress: &mut Progress,
+    ) -> Result<Vec<Found>> {
+        let rules = self.source.provider().rules();
+        let mut orders = Vec::new();
+        for one in found {
+            let lacking = (one.snapshots.iter().flatten()).filter(|order| {
+                lacks_lines(&order.kind, &order.state, rules.standing(&order.kind, &order.state))
+            });
+            orders
+                .extend(lacking.map(|order| (order.id.clone() + Key::LINES_SUFFIX, one.livemode)));
         }
-        forbidden.map_or(Ok(()), Err)
+        let ids = Vec::from_iter(orders.iter().map(|(id, _)| id.as_str()));
+        let stored = fetches::stored_lines(self.pool, &self.source.name, &ids).await?;
+        let mut lines = Vec::new();
+        for (id, livemode) in orders.into_iter().filter(|(id, _)| !stored.contains(id)) {
+            let pointer = Pointer { id, kind: Some(Kind::lines()), path: None };
+            match self.upstream.api.retrieve(account, &pointer).await {
+                Ok(read) => lines
+                    .extend(read.map(|read| self.upstream.found(account, read, Some(livemode)))),
+                Err(error) if error.is_refusal() || error.is_hopeless() => progress.skip(&error),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(lines)
     }
 }

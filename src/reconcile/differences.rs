@@ -6,23 +6,10 @@ use serde::Serialize;
 use super::pass::Pass;
 use super::upstream::Found;
 use crate::billing::{FetchReason, Key, Snapshot, guard};
-use crate::providers::Account;
 use crate::store::load::{self, LoadKeys, Loaded};
 use crate::store::sweeps::{self, SweepKey};
 
 impl Pass<'_> {
-    /// One page of objects, and where the next begins.
-    pub(super) async fn list(
-        &self,
-        account: &Account,
-        listing: &str,
-        page: Option<&str>,
-    ) -> Result<(Vec<Found>, Option<String>)> {
-        let page = self.upstream.api.list(account, listing, page).await?;
-        let found = page.items.into_iter().map(|object| self.upstream.found(account, object, None));
-        Ok((found.collect(), page.next))
-    }
-
     /// Agreement writes nothing but the cursor.
     pub(super) async fn store_differences(
         &mut self,

@@ -7,10 +7,12 @@ mod differences;
 mod events;
 mod fetch;
 mod lines;
+mod listings;
 mod objects;
 mod pass;
 mod payouts;
 mod run;
+mod summary;
 mod upstream;
 
 use std::sync::Arc;
@@ -22,7 +24,8 @@ use tracing::{error, info};
 use crate::config::DatabaseUrl;
 use crate::server::context::Context;
 use crate::store::{Plans, Pool, sweeps};
-pub use pass::{Job, Pass, Summary, await_workers};
+pub use pass::{Job, Pass, await_workers};
+pub use summary::Summary;
 pub use upstream::Upstream;
 
 const LEASE_POLL: Duration = Duration::from_millis(500);

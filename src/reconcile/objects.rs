@@ -6,14 +6,17 @@ use anyhow::Result;
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
+use super::listings::{HasProgress, Progress};
 use super::pass::{FAILURES_MAX, Job, Pass, await_workers};
 use crate::billing::{FetchReason, Timestamp};
 use crate::http::api_client::ApiError;
-use crate::providers::{Account, Pointer};
+use crate::providers::{Account, Listing, Pointer};
 use crate::store::sweeps::{self, Concern, Sweep, SweepKey};
 
 const LISTED_PER_COMMIT: i64 = 2000;
 const RETRIEVALS_PER_COMMIT: i64 = 10;
+/// A sweep asks for every object once. The passes after it ask again for only this many that are refused.
+const REFUSALS_REPEATED_MAX: usize = 3;
 /// `reconcile` starts afresh rather than trust the first half of a sweep older than this.
 const RESUMABLE_FOR: Duration = Duration::from_hours(1);
 
@@ -23,17 +26,22 @@ const RESUMABLE_FOR: Duration = Duration::from_hours(1);
 struct Cursor {
     started_at: Option<Timestamp>,
     phase: Phase,
-    /// How many of the swept listings are finished, and where the next page begins.
-    listings_done: usize,
-    after: Option<String>,
+    #[serde(flatten)]
+    progress: Progress,
+}
+
+impl HasProgress for Cursor {
+    fn progress(&mut self) -> &mut Progress {
+        &mut self.progress
+    }
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Phase {
-    Listing,
-    Retrieving,
-    /// Objects that could not be retrieved are still tried at each pass.
+    #[serde(rename = "listing", alias = "retrieving")]
+    UnderWay,
+    /// Lists and objects that could not be read are still tried at each pass.
     #[default]
     Done,
 }
@@ -56,29 +64,20 @@ impl Pass<'_> {
             await_workers(self.pool, sweep_key.source).await?;
         }
         if starts {
-            cursor =
-                Cursor { started_at: Some(Utc::now()), phase: Phase::Listing, ..Cursor::default() };
+            cursor = Cursor {
+                started_at: Some(Utc::now()),
+                phase: Phase::UnderWay,
+                ..Cursor::default()
+            };
             self.make_sweep_list(sweep_key).await?;
             self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await?;
         }
         let listings = self.upstream.api.swept_listings();
-        while cursor.phase == Phase::Listing {
-            if self.must_pause(account, job).await? {
-                return Ok(());
-            }
-            let mut found = Vec::new();
-            if let Some(listing) = listings.get(cursor.listings_done) {
-                (found, cursor.after) =
-                    self.list(account, listing, cursor.after.as_deref()).await?;
-                cursor.listings_done += usize::from(cursor.after.is_none());
-            }
-            if cursor.listings_done >= listings.len() {
-                cursor.phase = Phase::Retrieving;
-            }
-            let seen: Vec<String> = found.iter().filter_map(|one| one.id.clone()).collect();
-            self.store_differences(sweep_key, &cursor, found, &seen, FetchReason::Sweep).await?;
+        let unread = self.read_listings(account, sweep_key, &mut cursor, &listings, job).await?;
+        if unread.has_stopped {
+            return self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await.map(drop);
         }
-        self.retrieve_rest(account, sweep_key, cursor, job).await
+        self.retrieve_rest(account, sweep_key, cursor, &unread.failed, job).await
     }
 
     /// Lists the objects that this sweep must see, a page to each transaction.
@@ -95,17 +94,20 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Reads one by one the objects on the list that no listing has shown.
+    /// Reads one by one the objects on the list that no listing has shown. Those of a listing that
+    /// has `failed` are left for its next try, since they may be very many.
     async fn retrieve_rest(
         &mut self,
         account: &Account,
         sweep_key: SweepKey<'_>,
         mut cursor: Cursor,
+        failed: &[Listing],
         job: Job,
     ) -> Result<()> {
-        let (mut after, mut forbidden) = (String::new(), Vec::new());
-        let (mut first_error, mut failures) = (None, 0);
-        while failures < FAILURES_MAX {
+        let (mut after, mut failures, mut refusals) = (String::new(), 0, 0);
+        let refusals_max =
+            if cursor.phase == Phase::Done { REFUSALS_REPEATED_MAX } else { usize::MAX };
+        while failures < FAILURES_MAX && refusals < refusals_max {
             let keys =
                 sweeps::next_listed(self.pool, sweep_key, &after, RETRIEVALS_PER_COMMIT).await?;
             let Some(last) = keys.last() else { break };
@@ -116,7 +118,8 @@ impl Pass<'_> {
             let (mut found, mut seen) = (Vec::new(), Vec::new());
             for key in keys {
                 if failures == FAILURES_MAX
-                    || forbidden.contains(&key.kind)
+                    || refusals == refusals_max
+                    || failed.iter().any(|listing| listing.contains(key.kind.as_str()))
                     || seen.contains(&key.id)
                 {
                     continue;
@@ -131,12 +134,10 @@ impl Pass<'_> {
                     Err(error) if error.is_hopeless() => self.summary.not_found += 1,
                     // A key need not read every kind. The row stays `uncertain`.
                     Err(ApiError::Forbidden { .. }) if !key.kind.is_typed() => {}
+                    Err(error @ ApiError::BadKey { .. }) => return Err(error.into()),
                     Err(error) => {
-                        match error {
-                            ApiError::Forbidden { .. } => forbidden.push(key.kind),
-                            _ => failures += 1,
-                        }
-                        first_error.get_or_insert(error);
+                        *if error.is_refusal() { &mut refusals } else { &mut failures } += 1;
+                        self.summary.skip_objects(1, &error);
                         continue;
                     }
                 }
@@ -145,10 +146,10 @@ impl Pass<'_> {
             }
             self.store_differences(sweep_key, &cursor, found, &seen, FetchReason::Sweep).await?;
         }
-        if cursor.phase != Phase::Done {
+        if cursor.phase != Phase::Done || !failed.is_empty() {
             cursor.phase = Phase::Done;
             self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await?;
         }
-        first_error.map_or(Ok(()), |error| Err(error.into()))
+        Ok(())
     }
 }

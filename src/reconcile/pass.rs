@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::summary::Summary;
 use super::upstream::Upstream;
 use crate::config::{Reconciliation, Source};
 use crate::providers::Account;
@@ -16,7 +17,7 @@ use crate::store::sweeps::{self, Lease, SweepKey};
 use crate::store::{self, Pool, Tx, queue};
 
 pub(super) const LEASE_LOST: &str = "another replica has taken over the lease";
-/// After this many failed retrievals in a row, the API is taken to be down.
+/// After this many failed requests in a row, the API is taken to be down.
 pub(super) const FAILURES_MAX: usize = 3;
 /// With no event applied for this long, no worker is running.
 const STALLED_AFTER: Duration = Duration::from_secs(3);
@@ -27,19 +28,6 @@ pub enum Job {
     Scheduled,
     Reconcile,
     Backfill,
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Summary {
-    pub events_listed: u64,
-    pub recovered: u64,
-    pub objects_read: u64,
-    pub differences: u64,
-    /// Stored objects that the API does not know. They are left as they are.
-    pub not_found: u64,
-    /// Payments that were read again, because the ledger differed from the balance.
-    pub payments_fetched: u64,
-    pub requests: i64,
 }
 
 pub struct Pass<'a> {

@@ -53,8 +53,14 @@ impl Pass<'_> {
         let (source, mut first_error) = (self.source.name.as_str(), None);
         let (mut unreadable, mut key_works) = (Vec::new(), false);
         for account in self.accounts(job).await? {
-            let Err(error) = self.cover(&account, job).await else {
-                key_works = true;
+            let skipped_before = self.summary.skipped_for.len();
+            let covered = self.cover(&account, job).await;
+            if account.is_connected() {
+                let reasons = self.summary.skipped_for[skipped_before..].iter_mut();
+                reasons.for_each(|reason| *reason = format!("account {}: {reason}", account.id));
+            }
+            let Err(error) = covered else {
+                key_works |= self.summary.skipped_for.len() == skipped_before;
                 continue;
             };
             // One account's trouble is no reason to neglect the others.
@@ -85,7 +91,7 @@ impl Pass<'_> {
         if job == Job::Backfill {
             sweeps::forget_finished_backfills(self.pool, source).await?;
         }
-        first_error.map_or(Ok(()), Err)
+        first_error.map_or_else(|| self.summary.require_whole(), Err)
     }
 
     /// The source's own comes first.
@@ -107,27 +113,25 @@ impl Pass<'_> {
     }
 
     async fn cover(&mut self, account: &Account, job: Job) -> Result<()> {
-        match self.cover_objects(account, job).await {
-            Err(error) if error.downcast_ref().is_none_or(ApiError::is_lasting) => Err(error),
-            // One object that cannot be read must not keep the balance from being read.
-            covered => {
-                let proved = self.sweep_balance(account, job).await;
-                covered.and(proved)
-            }
+        if job == Job::Backfill {
+            self.backfill(account).await?;
+        } else {
+            let swept = self.sweep_events(account).await;
+            self.go_on_after(swept, account)?;
+            self.sweep_objects(account, job).await?;
         }
+        let swept = self.sweep_balance(account, job).await;
+        self.go_on_after(swept, account)
     }
 
-    async fn cover_objects(&mut self, account: &Account, job: Job) -> Result<()> {
-        if job == Job::Backfill {
-            return self.backfill(account).await;
-        }
-        match self.sweep_events(account).await {
-            // A key may read objects though it may not read events.
-            Err(error) if matches!(error.downcast_ref(), Some(ApiError::Forbidden { .. })) => {
-                self.sweep_objects(account, job).await.and(Err(error))
+    /// A key may read objects though it may not read events, or the balance.
+    fn go_on_after(&mut self, swept: Result<()>, account: &Account) -> Result<()> {
+        match swept.as_ref().err().and_then(|error| error.downcast_ref::<ApiError>()) {
+            Some(error) if !error.is_about_account(account.is_connected()) => {
+                self.summary.skip_list(error);
+                Ok(())
             }
-            Err(error) => Err(error),
-            Ok(()) => self.sweep_objects(account, job).await,
+            _ => swept,
         }
     }
 }

@@ -105,6 +105,7 @@ impl Found {
             source: source.into(),
             origin: Origin::Fetched,
             account,
+            livemode: None,
             events: vec![event],
             body: None,
         }

@@ -6,7 +6,7 @@ use sqlx::query;
 use sqlx::types::Json;
 
 use super::rows::{json_text, row};
-use super::{Merged, Result, Tx};
+use super::{Merged, Pool, Result, Tx};
 use crate::billing::{Claim, Key, Writes};
 
 /// Counting the old claims has them deleted before the new ones go in.
@@ -121,4 +121,10 @@ pub async fn missing_parts(tx: &mut Tx<'_>, keys: &[&Key]) -> Result<Vec<Missing
              tallyhook.missing_parts(k.source, k.account, k.livemode, k.id) part",
     );
     tx.rows(select.bind(Json(keys))).await
+}
+
+/// Each plan, product and source, where a plan names a source that the database does not have.
+pub async fn misnamed_products(pool: &Pool) -> Result<Vec<(String, String, String)>> {
+    pool.rows(query("SELECT plan, product, source FROM tallyhook.misnamed_products ORDER BY 1, 2"))
+        .await
 }

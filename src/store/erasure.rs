@@ -95,3 +95,13 @@ pub async fn repeat_one(pool: &Pool) -> Result<bool> {
     tx.commit().await?;
     Ok(!taken.is_empty())
 }
+
+/// Drops an event's body, if it is not JSON and names somebody who was erased.
+pub async fn scrub_unreadable(tx: &mut Tx<'_>, event_row: i64) -> Result<()> {
+    tx.execute(query("SELECT tallyhook.scrub_unreadable($1)").bind(event_row)).await.map(drop)
+}
+
+/// Waits for the source's erasures that are under way, and holds off others until the transaction ends.
+pub async fn hold_off(tx: &mut Tx<'_>, source: &str) -> Result<()> {
+    tx.execute(query("SELECT tallyhook.lock_erasure($1, true)").bind(source)).await.map(drop)
+}

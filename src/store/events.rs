@@ -6,7 +6,7 @@ use sqlx::types::Json;
 use super::links::{self, Links};
 use super::rows::{column, row};
 use super::{Answer, Merged, Result, Tx};
-use crate::billing::{Origin, Outcome, Timestamp};
+use crate::billing::{Label, Origin, Outcome, Timestamp};
 
 row! {
     pub struct Event {
@@ -18,12 +18,15 @@ row! {
         pub occurred_at: Timestamp,
         pub origin: Json<Origin>,
         pub account: Option<String>,
+        pub request_livemode: Option<bool>,
         pub payload: Option<String>,
         pub last_error: Option<String>,
         /// It has failed before, and may since have been replayed.
         pub has_failed: bool,
         pub failed_handler: Option<String>,
         pub even_if_overtaken: bool,
+        /// The handlers that killed it, once that has been resolved. '' stands for one that is not known.
+        pub given_up: Vec<String>,
         /// It has taken effect. If it is pending, somebody has set it back.
         pub done: bool,
     }
@@ -38,6 +41,11 @@ pub struct Place<'a> {
 }
 
 impl Event {
+    pub fn label(&self) -> Label<'_> {
+        let (origin, account) = (*self.origin, self.account.as_deref());
+        Label { event_type: &self.event_type, origin, account, livemode: self.request_livemode }
+    }
+
     /// Its source and object, if it has one.
     pub fn line(&self) -> Option<(&str, &str)> {
         Some((&self.source, self.object_id.as_deref()?))
@@ -52,6 +60,7 @@ impl Event {
 macro_rules! event_columns {
     () => {
         "type AS event_type, occurred_at, account, to_json(origin) AS origin, last_error, failed_handler,
+         request_livemode, coalesce(given_up, '{}') AS given_up,
          last_error IS NOT NULL OR replayed IS NOT NULL AS has_failed,
          replayed IS NOT DISTINCT FROM 'even_if_overtaken' AS even_if_overtaken,
          EXISTS (

@@ -126,6 +126,15 @@ pub async fn request_missing_lines(
         .flatten())
 }
 
+/// Those of these ids under which some of an order's lines are stored.
+pub async fn stored_lines(pool: &Pool, source: &str, ids: &[&str]) -> Result<Vec<String>> {
+    let select = query(
+        "SELECT ARRAY(SELECT id FROM tallyhook.objects_by_ids
+         WHERE id = ANY ($2) AND source = $1 AND (state ? 'lines' OR NOT state ? 'more_lines'))",
+    );
+    Ok(pool.value(select.bind(source).bind(ids)).await?.unwrap_or_default())
+}
+
 /// Closes a fetch, unless it was asked for again meanwhile.
 pub async fn finish(tx: &mut Tx<'_>, fetch: &Fetch) -> Result<()> {
     let delete = query(

@@ -18,6 +18,8 @@ pub struct Arrival {
     pub origin: Origin,
     /// The connected account that was being read, for events that do not name it.
     pub account: Option<String>,
+    /// The mode that the request told outside its body.
+    pub livemode: Option<bool>,
     pub events: Vec<NewEvent>,
     /// The hash and bytes of the body, unless the one event's payload is just that.
     pub body: Option<(Vec<u8>, Vec<u8>)>,
@@ -28,7 +30,7 @@ impl Arrival {
         let is_payload =
             |event: &NewEvent| event.payload.as_ref().is_some_and(|text| text.as_bytes() == body);
         let body = (!events.iter().all(is_payload)).then(|| (Sha256::digest(&body).to_vec(), body));
-        Self { source: source.into(), origin, account: None, events, body }
+        Self { source: source.into(), origin, account: None, livemode: None, events, body }
     }
 
     pub fn bytes(&self) -> usize {
@@ -37,7 +39,7 @@ impl Arrival {
     }
 }
 
-pub(super) const STORE: &str = "SELECT * FROM tallyhook.store_events($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+pub(super) const STORE: &str = "SELECT * FROM tallyhook.store_events($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
 
 /// Without a payload to look in, the time tells two events of one former id apart.
 const FORMERLY_STORED: &str = "SELECT ARRAY(SELECT new.place
@@ -112,6 +114,7 @@ fn store(arrivals: &[&Arrival], rows: &[Row], lock_timeout: Duration) -> Query<'
         .bind(column(&bodies, |(hash, _)| hash.as_slice()))
         .bind(column(&bodies, |(_, bytes)| bytes.as_slice()))
         .bind(lock_timeout.as_millis() as i64)
+        .bind(column(rows, |(arrival, _)| arrival.livemode))
 }
 
 /// An event that came twice counts for the first arrival that has it.

@@ -28,7 +28,7 @@ pub(super) const LOCK_FOLLOWERS: &str = "
     SELECT tail.id AS tail_id, next.id, mine.id IS NOT NULL AS locked
     FROM unnest($1::text[], $2::text[], $3::bigint[]) tail(source, object_id, id)
     CROSS JOIN LATERAL (
-        SELECT id, location FROM tallyhook.untried u
+        SELECT id, location FROM tallyhook.lined_up u
         WHERE u.object_id = tail.object_id AND u.source = tail.source AND u.id > tail.id ORDER BY u.id LIMIT $4
     ) next
     LEFT JOIN LATERAL (
@@ -107,7 +107,7 @@ row! {
 pub(super) const WAKE: &str = "woken AS (
     UPDATE tallyhook.events SET next_attempt_at = clock_timestamp() WHERE ctid = ANY (ARRAY(
         SELECT parked.ctid FROM unnest($1::text[], $2::text[], $3::bigint[]) gone(source, object_id, id), LATERAL (
-            SELECT location FROM tallyhook.untried u
+            SELECT location FROM tallyhook.lined_up u
             WHERE u.object_id = gone.object_id AND u.source = gone.source AND u.id > gone.id ORDER BY u.id LIMIT 1
         ) next, LATERAL (
             SELECT ctid FROM tallyhook.events
@@ -151,7 +151,7 @@ pub async fn wake_stranded(pool: &Pool) -> Result<Vec<Woken>> {
              SELECT ctid FROM tallyhook.events e
              WHERE status = 'pending' AND alone = ANY ('{false,true}') AND next_attempt_at > now() + interval '6 s'
                  AND last_error IS NULL AND NOT leased AND (
-                     SELECT u.id FROM tallyhook.untried u
+                     SELECT u.id FROM tallyhook.lined_up u
                      WHERE u.object_id = e.object_id AND u.source = e.source AND u.id < e.id ORDER BY u.id DESC LIMIT 1
                  ) IS NULL
              LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED))

@@ -75,7 +75,7 @@ pub(super) fn record_others(merged: &mut Merged, links: Vec<&Links<'_>>) {
 /// their rows unwritten, so nothing else shows that it judged them by its older rules.
 pub async fn outdate_passed_over(tx: &mut Tx<'_>, source: &str, event_rows: &[i64]) -> Result<()> {
     let update = query(
-        "UPDATE tallyhook.stored_objects SET format = 1 WHERE source = $1 AND format = 2 AND id = ANY (ARRAY(
+        "UPDATE tallyhook.stored_objects SET format = 1 WHERE source = $1 AND format > 1 AND id = ANY (ARRAY(
              SELECT object_id FROM tallyhook.events WHERE id = ANY ($2) AND outcome = 'stale'
                  AND processed_at > (SELECT installed_on FROM tallyhook.migrations WHERE version = 7)))",
     );

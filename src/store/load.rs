@@ -12,7 +12,7 @@ use super::recipients::SqlRecipients;
 use super::rows::column;
 use super::{Result, Tx};
 use crate::billing::{
-    EntryKind, FORMAT, Identity, Key, LedgerGroup, Mirror, Object, Timestamp, group_key,
+    EntryKind, FORMAT, Identity, Key, LedgerGroup, Mirror, Object, Timestamp, digest, group_key,
 };
 
 /// A source and an id.
@@ -223,7 +223,11 @@ impl From<Document> for Loaded {
             }
             loaded.mirror.groups.insert(key, group);
         }
-        for (object, data) in objects {
+        for (mut object, data) in objects {
+            // Earlier formats kept a checksum, which two texts can share.
+            if object.guard_state.unknown.remove("data_hash").is_some() {
+                object.guard_state.data_digest = data.as_deref().map(digest);
+            }
             // A payment is a member of its own group, and names none.
             let own_group =
                 group_key(&object.key, &object.state).filter(|_| object.state.payment_id.is_none());

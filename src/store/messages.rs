@@ -115,7 +115,8 @@ pub fn record(merged: &mut Merged, messages: &[Addressed]) {
 
 pub async fn owe(tx: &mut Tx<'_>, owed: &[Owed]) -> Result<()> {
     let insert = "INSERT INTO tallyhook.owed_messages
-         SELECT * FROM jsonb_populate_recordset(NULL::tallyhook.owed_messages, $1)";
+         SELECT event_row, source, object_id, kind, became, previous_status, first_time
+         FROM jsonb_populate_recordset(NULL::tallyhook.owed_messages, $1)";
     tx.execute_for(insert, owed).await
 }
 

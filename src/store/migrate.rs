@@ -25,7 +25,7 @@ macro_rules! files {
 const MIGRATIONS: &[(&str, &str)] = files!("migrations":
     "0001_events", "0002_billing", "0003_effects", "0004_reconciliation",
     "0005_operations", "0006_comments", "0007_formats_and_lanes", "0008_access_and_consumers", "0009_books",
-    "0010_indexes", "0011_console", "0012_email_index"
+    "0010_indexes", "0011_console", "0012_email_index", "0013_modes_and_sources", "0014_indexes", "0015_handover"
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("sql":
@@ -34,7 +34,7 @@ const DEFINITIONS: &[(&str, &str)] = files!("sql":
     "roles", "comments"
 );
 /// Rises with each release that changes `sql/`, so that an older binary leaves newer ones alone.
-const REVISION: i32 = 3;
+const REVISION: i32 = 4;
 
 const TIMEOUT: Duration = Duration::from_hours(1);
 /// Every other user of a table queues behind a migration that waits to lock it. This is how long
@@ -252,7 +252,7 @@ async fn run(tx: &mut Tx<'_>, url: &DatabaseUrl, migration: Migration) -> Result
     );
     let insert = insert.bind(version).bind(name[5..].replace('_', " ")).bind(checksum(sql));
     tx.execute(insert.bind(started.elapsed().as_nanos() as i64)).await?;
-    if has_table(tx, "definitions").await? {
+    if version == MIGRATIONS.len() as i64 {
         // New columns need their comments, and may belong in views.
         tx.execute(query("UPDATE tallyhook.definitions SET checksum = ''")).await?;
     }

@@ -25,13 +25,13 @@ const FILL: &str = "
     INSERT INTO tallyhook.processed_events SELECT source, event_id FROM tallyhook.events WHERE status = 'processed';
     INSERT INTO tallyhook.stored_objects (id, source, kind, account, livemode, as_of, version, undecided, settled, state, memory, format)
     SELECT 'o' || n, 's', 'refund', '', true, now(), 1, false, n % 50 > 0,
-        jsonb_build_object('payment_id', CASE WHEN n % 2 = 0 THEN 'hot' ELSE 'p' || n END), '{\"format\": 2}', 2 - (n % 50 = 0)::int
+        jsonb_build_object('payment_id', CASE WHEN n % 2 = 0 THEN 'hot' ELSE 'p' || n END), '{\"format\": 3}', 3 - (n % 50 = 0)::int
     FROM generate_series(1, 40000) n;
     INSERT INTO tallyhook.ledger (source, livemode, payment_id, kind, amount, currency, event_id, effective_at)
     SELECT source, livemode, payment_id, 'refund', -1, 'usd', id, now() FROM tallyhook.stored_objects;
     INSERT INTO tallyhook.user_claims SELECT id, source, 'order', 'reference', '', '', true, id FROM tallyhook.stored_objects
     ON CONFLICT DO NOTHING;
-    INSERT INTO tallyhook.ledger_groups VALUES ('hot', 's', '', true, 2, '{}');
+    INSERT INTO tallyhook.ledger_groups VALUES ('hot', 's', '', true, 3, '{}');
     INSERT INTO tallyhook.outbox (destination, handler, message_id, event_row, status)
     SELECT CASE WHEN n % 2 = 0 THEN 'd' END, CASE WHEN n % 2 = 1 THEN 'h' END, 'm' || n, n,
         CASE WHEN n < 30000 THEN 'delivered' ELSE 'pending' END
@@ -47,7 +47,7 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
     let groups = json!([with_kind("hot", "payment"), with_kind("p7", "payment")]);
     let place = "'{s,s}', '{hot,o57}', '{50002,57}'";
     vec![
-        ("insert", inbox::STORE, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}', '{}', '{}', 0".into()),
+        ("insert", inbox::STORE, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}', '{}', '{}', 0, '{}'".into()),
         ("claim a batch", queue::CLAIM_BATCH, "", "'{s}', NULL, 8, true".into()),
         ("claim the middle of a batch", queue::CLAIM_BATCH, "", "'{s}', now() - interval '1 day' + '50 s', 8, true".into()),
         ("claim an isolated event", queue::CLAIM_ISOLATED, "", "'{s}', NULL, 1, '{h1}', false".into()),

@@ -28,7 +28,7 @@ macro_rules! with_line {
     ($claim:literal) => {
         concat!(
             "SELECT e.*, next_attempt_at AS due_at, (
-                 SELECT u.id FROM tallyhook.untried u
+                 SELECT u.id FROM tallyhook.lined_up u
                  WHERE u.object_id = e.object_id AND u.source = e.source AND u.id < e.id AND NOT e.retrying
                  ORDER BY u.id DESC LIMIT 1
              ) AS ahead FROM (",
@@ -43,7 +43,7 @@ macro_rules! with_line {
 pub(super) const CLAIM_BATCH: &str = concat!(
     "SELECT id, source, event_id, object_id, attempts, due_at, ahead, CASE WHEN ahead IS NULL AND $4 THEN payload::text END AS payload,
          ahead IS NULL AND (
-             SELECT u.id FROM tallyhook.untried u
+             SELECT u.id FROM tallyhook.lined_up u
              WHERE u.object_id = e.object_id AND u.source = e.source AND u.id > e.id ORDER BY u.id LIMIT 1
          ) IS NULL AS is_only, ",
     event_columns!(),
@@ -150,7 +150,7 @@ pub async fn rejoin(tx: &mut Tx<'_>, due: &[Due], count_min: usize) -> Result<u6
              SELECT unnest($1::bigint[]) AS id
              UNION
              (SELECT behind.id FROM unnest($1, $2::text[], $3::text[]) head(id, source, object_id), LATERAL (
-                  SELECT id FROM tallyhook.untried u
+                  SELECT id FROM tallyhook.lined_up u
                   WHERE u.object_id = head.object_id AND u.source = head.source AND u.id > head.id ORDER BY u.id LIMIT $5
               ) behind LIMIT $5)
          ), free AS (

@@ -26,10 +26,10 @@ pub async fn next_ids(tx: &mut Tx<'_>, after: &str, count: i32) -> Result<Vec<St
     tx.value(select.bind(after).bind(count)).await
 }
 
-/// Its `2` must be `FORMAT`, as in the index. Otherwise the tests in `formats` find rows left over.
+/// Its `3` must be `FORMAT`, as in the index. Otherwise the tests in `formats` find rows left over.
 pub(super) const OUTDATED_IDS: &str = "
     SELECT ARRAY(SELECT DISTINCT id FROM (
-        SELECT id FROM tallyhook.stored_objects WHERE source = $1 AND id > $2 AND format < 2 ORDER BY id LIMIT $3
+        SELECT id FROM tallyhook.stored_objects WHERE source = $1 AND id > $2 AND format < 3 ORDER BY id LIMIT $3
     ) outdated ORDER BY id)";
 
 /// The next ids of a source that have a row of an older format.

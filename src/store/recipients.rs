@@ -55,6 +55,16 @@ pub struct SqlHandler {
 pub struct SqlRecipients {
     pub handlers: Vec<SqlHandler>,
     pub queues: Vec<Subscription>,
+    /// A live event has been applied.
+    pub has_been_live: bool,
+    /// As in the policy.
+    pub test_mode: bool,
+}
+
+pub async fn note_live_event(tx: &mut Tx<'_>) -> Result<()> {
+    tx.execute(query("INSERT INTO tallyhook.went_live DEFAULT VALUES ON CONFLICT DO NOTHING"))
+        .await
+        .map(drop)
 }
 
 pub async fn load(tx: &mut Tx<'_>) -> Result<SqlRecipients> {

@@ -31,10 +31,14 @@ impl<'a> Claimed<'a> {
             let gone =
                 || Unreadable(event.last_error.clone().unwrap_or("the payload is gone".into()));
             let payload = event.payload.as_deref().ok_or_else(gone)?;
-            claimed.parsed =
-                claimed.source.reader.read(*event.origin, event.account.as_deref(), payload)?;
+            claimed.parsed = claimed.source.reader.read(event.label(), payload)?;
         }
         Ok(claimed)
+    }
+
+    /// Whether it is about to take effect as a live event.
+    pub fn is_live(&self) -> bool {
+        self.parsed.livemode && !self.parsed.other_mode && !self.event.done
     }
 
     /// The objects that it describes.
@@ -71,7 +75,10 @@ impl<'a> Claimed<'a> {
         });
         // The others of an object with a customer are found through that customer or their own events.
         let others = self.parsed.objects().skip(1).filter(|other| !parents.contains(other));
-        let described = others.filter(|_| customer_id.is_none()).collect();
+        let described = others
+            .filter(|_| customer_id.is_none())
+            .chain(self.parsed.listed_customers())
+            .collect();
         Links {
             event_row: self.event.id,
             source: &self.source.name,

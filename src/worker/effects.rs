@@ -13,7 +13,7 @@ use crate::store::events::{self, Event, Finished, Place};
 use crate::store::load::Loaded;
 use crate::store::messages::{self, Addressed, Recipients};
 use crate::store::state::{self, Drift};
-use crate::store::{Answer, Merged, Result, Tx, access, fetches, joined};
+use crate::store::{Answer, Merged, Result, Tx, access, fetches, joined, recipients};
 
 #[derive(Default)]
 pub struct Effects<'a> {
@@ -31,6 +31,8 @@ pub struct Effects<'a> {
     pub twins: Vec<(&'a str, &'a str)>,
     /// Events that describe what a thin twin had only pointed at.
     pub after_thin_twin: Vec<&'a Event>,
+    /// The database has had no live event before.
+    pub is_first_live: bool,
 }
 
 #[must_use]
@@ -53,6 +55,7 @@ impl Effects<'_> {
         self.finished.extend(later.finished);
         self.twins.extend(later.twins);
         self.after_thin_twin.extend(later.after_thin_twin);
+        self.is_first_live |= later.is_first_live;
     }
 
     /// The lane in which it would run, were it isolated.
@@ -105,6 +108,9 @@ impl Effects<'_> {
 
     /// These rows are not under the objects' locks, so a slow handler must not hold them.
     pub async fn write_last(&self, tx: &mut Tx<'_>) -> Result<()> {
+        if self.is_first_live {
+            recipients::note_live_event(tx).await?;
+        }
         accounts::note(tx, &self.accounts).await?;
         fetches::request(tx, &self.fetches).await
     }

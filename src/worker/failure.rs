@@ -184,6 +184,9 @@ async fn follow_failure(
             fetches::Request::after(&claimed.parsed.key(&kind, id), event.occurred_at, true);
         fetches::request(tx, &[fetches::Request { livemode: None, ..request }]).await?;
     }
+    if event.payload.is_none() {
+        return erasure::scrub_unreadable(tx, event.id).await;
+    }
     linking::note_erasures(tx, std::slice::from_mut(&mut claimed)).await?;
     // A replay needs the payload.
     let spared = !claimed.is_about_customer() && !claimed.parsed.other_mode;

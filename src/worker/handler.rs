@@ -8,11 +8,11 @@ use crate::billing::message::{Interest, Message};
 /// Why a [`Handler`] failed. Its text becomes the event's `last_error`.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Rust code that runs inside an event's transaction, or in one of its own just after it.
+/// Rust code that runs just after an event has committed, or inside the event's transaction.
 ///
-/// What it writes through `transaction` commits with the event, exactly once. An error, a panic
-/// or `worker.handler_timeout` rolls the event back and costs one attempt. Anything else that it
-/// does may happen again, so send mail and the like through a destination.
+/// What it writes through `transaction` commits exactly once. An error, a panic or
+/// `worker.handler_timeout` rolls that back and costs one attempt. Anything else that it does may
+/// happen again, so send mail and the like through a destination.
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
     /// Names it in errors and in `dead_letters`.
@@ -22,13 +22,13 @@ pub trait Handler: Send + Sync + 'static {
     /// several patterns.
     fn pattern(&self) -> &str;
 
-    /// Whether each message runs in a transaction of its own once its event has committed, so that
-    /// a failure holds up no billing state. It still commits exactly once.
-    fn after_commit(&self) -> bool {
-        false
-    }
+    /// With `true`, each message runs in a transaction of its own once its event has committed, so
+    /// a failure holds up no billing state. With `false`, its writes commit together with the event's,
+    /// and a failure rolls the event back: a new subscriber has no access until it is mended.
+    fn after_commit(&self) -> bool;
 
-    /// The only mode that it wants. `None` is both.
+    /// The only mode that it wants. With `None` it hears live data, and also test data while the
+    /// policy's `test_mode` is on or no live event has ever come.
     fn livemode(&self) -> Option<bool> {
         None
     }

@@ -24,7 +24,7 @@ pub async fn read<'a>(config: &'a Config, event: &'a Event) -> Claimed<'a> {
     let mut claimed = Claimed::unread(config, event);
     let (reader, Some(payload)) = (&claimed.source.reader, &event.payload) else { return claimed };
     let reading = async {
-        let whole = reader.read(*event.origin, event.account.as_deref(), payload);
+        let whole = reader.read(event.label(), payload);
         Ok(whole.unwrap_or_else(|_| reader.unreadable(payload)))
     };
     if let Ok(parsed) = contain(reading).await {

@@ -16,6 +16,8 @@ pub struct Subscribers<'a> {
     pub sql: &'a SqlRecipients,
     pub rust: &'a [Box<dyn Handler>],
     pub destinations: &'a [Destination],
+    /// A live event has been applied, or is being applied now.
+    pub has_been_live: bool,
 }
 
 /// An object after an event, with all that a message says about it.
@@ -47,6 +49,12 @@ enum Family<'a> {
 }
 
 impl<'a> Subscribers<'a> {
+    /// Fills in the mode of a recipient that names none, as the view `usual_mode` does.
+    fn with_mode<'i>(&self, interest: Interest<'i>) -> Interest<'i> {
+        let usual = (self.has_been_live && !self.sql.test_mode).then_some(true);
+        Interest { livemode: interest.livemode.or(usual), ..interest }
+    }
+
     /// `about` is the object that the event is about.
     pub fn tell_event(
         &self,
@@ -97,7 +105,7 @@ impl<'a> Subscribers<'a> {
             Family::Became(status) => (format!("became.{kind}.{status}"), None),
         };
         let wants = |interest: Interest, name: &str| {
-            interest.wants(&event.source, claimed.parsed.livemode, name)
+            self.with_mode(interest).wants(&event.source, claimed.parsed.livemode, name)
         };
         let is_news = |interest| {
             wants(interest, &message_type) && !told_as.is_some_and(|name| wants(interest, name))
@@ -108,7 +116,10 @@ impl<'a> Subscribers<'a> {
         let mut queue_for = |kind, name: &str, is_ordered| {
             recipients.push(Recipient { kind, name: name.into(), is_ordered })
         };
-        for handler in &self.sql.handlers {
+        let is_given_up = |name: &str| event.given_up.iter().any(|one| one == name);
+        // Where it is not known which handler killed the event, each is tried by itself.
+        let must_wait = topic.overtaken || is_given_up("");
+        for handler in self.sql.handlers.iter().filter(|one| !is_given_up(&one.subscription.name)) {
             let (name, function) = (&handler.subscription.name, &handler.function);
             // One function may be registered under both of the twins' names.
             let mut alike = self.sql.handlers.iter().filter(|other| other.function == *function);
@@ -119,15 +130,18 @@ impl<'a> Subscribers<'a> {
             {
                 continue;
             }
-            match handler.paused || handler.after_commit || topic.overtaken {
+            match handler.paused || handler.after_commit || must_wait {
                 true => queue_for(RecipientKind::Handler, name, handler.after_commit),
                 false => callees.push(Callee::Sql { name, function }),
             }
         }
-        for rust in
-            self.rust.iter().map(Box::as_ref).filter(|rust| is_news(handler::interest(*rust)))
+        for rust in self
+            .rust
+            .iter()
+            .map(Box::as_ref)
+            .filter(|rust| is_news(handler::interest(*rust)) && !is_given_up(rust.name()))
         {
-            match rust.after_commit() || topic.overtaken {
+            match rust.after_commit() || must_wait {
                 true => queue_for(RecipientKind::Handler, rust.name(), rust.after_commit()),
                 false => callees.push(Callee::Rust(rust)),
             }
@@ -169,7 +183,7 @@ impl<'a> Subscribers<'a> {
         let destinations = (self.destinations.iter().filter(|one| one.format != Format::Relay))
             .map(|one| (RecipientKind::Destination, (&*one.name, one.interest())));
         let recipients: Vec<Recipient> = (handlers.chain(queues).chain(destinations))
-            .filter(|(_, (_, interest))| interest.wants_announcement(&head))
+            .filter(|(_, (_, interest))| self.with_mode(*interest).wants_announcement(&head))
             .map(|(kind, (name, _))| Recipient { kind, name: name.into(), is_ordered: true })
             .collect();
         (!recipients.is_empty()).then_some(Addressed {

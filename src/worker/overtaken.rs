@@ -43,6 +43,7 @@ pub fn find(claimed: &Claimed, about: &About, owed: &[Owed], told: &[Addressed])
             stale: true,
             previous_status,
             first_time: first_time && !seen_since,
+            is_past: false,
         };
         About { change, ..about.clone() }
     };

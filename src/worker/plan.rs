@@ -31,9 +31,10 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub fn new(
         prepared: &'a Prepared,
-        subscribers: Subscribers<'a>,
+        mut subscribers: Subscribers<'a>,
         events: &'a [Claimed],
     ) -> Self {
+        subscribers.has_been_live |= events.iter().any(Claimed::is_live);
         let tied = prepared.tied.iter().map(|(event_row, parsed)| (*event_row, parsed));
         let parsed =
             events.iter().map(|claimed| (claimed.event.id, &claimed.parsed)).chain(tied).collect();
@@ -72,6 +73,7 @@ impl<'a> Plan<'a> {
             return draft;
         }
 
+        draft.is_first_live = claimed.is_live() && !self.loaded.recipients.has_been_live;
         let twin_came_first = self.twin_came_first(claimed);
         let mut abouts = self.apply(claimed, &mut draft);
         abouts.extend(self.follow_pointer(claimed, twin_came_first, &mut draft));

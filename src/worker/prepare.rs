@@ -192,8 +192,7 @@ async fn read_tied<'a>(
     ids.dedup();
     let read = |event: events::Event| {
         let reader = &config.sources.get(&event.source)?.reader;
-        let mut parsed =
-            reader.read(*event.origin, event.account.as_deref(), &event.payload?).ok()?;
+        let mut parsed = reader.read(event.label(), event.payload.as_ref()?).ok()?;
         if parsed.mentioned().any(|object| loaded.is_erased(&event.source, object)) {
             parsed.erase();
         }

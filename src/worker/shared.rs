@@ -89,7 +89,12 @@ impl Shared {
     }
 
     pub fn subscribers<'a>(&'a self, sql: &'a SqlRecipients) -> Subscribers<'a> {
-        Subscribers { sql, rust: &self.handlers, destinations: &self.context.config.destinations }
+        Subscribers {
+            sql,
+            rust: &self.handlers,
+            destinations: &self.context.config.destinations,
+            has_been_live: sql.has_been_live,
+        }
     }
 
     pub fn supervisor<'a>(&'a self, backend: &'a Backend, timeout: Duration) -> Supervisor<'a> {

@@ -234,7 +234,7 @@ async fn filters_and_lists_of_patterns_hold_for_every_kind_of_recipient() {
     app.handler("inline", "nothing", RECORD).await;
     let wanted = "'customer.created , became.*'";
     app.sql(&format!(
-        "SELECT add_handler('inline', {wanted}, 'inline', livemode => true, source => 'stripe'),
+        "SELECT add_handler('inline', {wanted}, 'inline', after_commit => false, livemode => true, source => 'stripe'),
              add_handler('later', {wanted}, 'inline', true, true, 'stripe'), add_queue('mail', {wanted}, true, 'stripe')"
     ))
     .await;

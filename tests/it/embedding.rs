@@ -17,6 +17,10 @@ impl Handler for Moody {
         "customer.created"
     }
 
+    fn after_commit(&self) -> bool {
+        false
+    }
+
     async fn handle(
         &self,
         message: &Message,
@@ -61,6 +65,10 @@ impl Handler for Welcome {
 
     fn pattern(&self) -> &str {
         "became.subscription.active"
+    }
+
+    fn after_commit(&self) -> bool {
+        false
     }
 
     async fn handle(&self, message: &Message, _: &mut PgConnection) -> Result<(), HandlerError> {

@@ -247,7 +247,7 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     let flaky = format!(
         "IF hashtext(message ->> 'event_id') % {} = 0 AND EXISTS (
              SELECT FROM tallyhook.events e WHERE event_id = message ->> 'event_id' AND (attempts < 2 OR attempts < 30
-                 AND EXISTS (SELECT FROM tallyhook.untried u WHERE u.object_id = e.object_id))
+                 AND EXISTS (SELECT FROM tallyhook.lined_up u WHERE u.object_id = e.object_id))
          ) THEN RAISE 'a blip'; END IF;
          INSERT INTO told VALUES (message #>> '{{object,id}}', split_part(message ->> 'type', '.', 3))",
         (wanted / 300).max(30)

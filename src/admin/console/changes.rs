@@ -24,8 +24,7 @@ pub async fn of_event(pool: &Pool, reader: &Reader, id: i64) -> Result<Option<Ch
     let History { events: history, is_cut, own_account } =
         events::history(pool, &reader.source, id, PLAYED_MAX).await?;
     let readable = Vec::from_iter(history.iter().rev().filter_map(|event| {
-        let mut parsed =
-            reader.read(*event.origin, event.account.as_deref(), event.payload.as_ref()?).ok()?;
+        let mut parsed = reader.read(event.label(), event.payload.as_ref()?).ok()?;
         own_account.iter().for_each(|own| parsed.note_own_account(own));
         Some((event, parsed))
     }));

@@ -9,7 +9,7 @@ use crate::cli::warnings::{self, Warning};
 use crate::config::Config;
 use crate::store::intake::Intake;
 use crate::store::recipients::{self, Listener};
-use crate::store::{Plans, Pool, alerts, migrate, operations, schema};
+use crate::store::{Plans, Pool, access, alerts, migrate, operations, schema};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -46,6 +46,14 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<Vec<Liste
             let finding =
                 format!("it is not in this config, and has deliveries waiting: {}", row.pending);
             findings.add(Verdict::Failure, &format!("destination {}", row.destination), finding);
+        }
+    }
+    for (plan, product, source) in access::misnamed_products(&pool).await? {
+        // A source that is yet to start is in the config, and not in the database.
+        if !config.sources.contains_key(&source) {
+            let finding =
+                format!("`{product}` can never match, because there is no source named `{source}`");
+            findings.add(Verdict::Failure, &format!("plan {plan}"), finding);
         }
     }
     for alert in alerts::list(&pool).await? {

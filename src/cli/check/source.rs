@@ -18,10 +18,6 @@ pub async fn check(source: &Source, listeners: &[Listener], findings: &mut Findi
     if let Some(advice) = provider.advice(&source.reader.options) {
         findings.add(Verdict::Warning, subject, advice);
     }
-    if provider.guide().events_state_mode && source.reader.only_livemode.is_none() {
-        let advice = "it takes both live and test events, so a handler could act on a test payment; set `livemode`";
-        findings.add(Verdict::Warning, subject, advice);
-    }
     let Some(settings) = &source.reconciliation else {
         match provider.api() {
             Some(_) => findings.add(Verdict::Warning, subject, "no `api_key`, so lost webhooks will not heal, and the endpoint's events cannot be checked"),
@@ -66,14 +62,7 @@ async fn check_key(
         let error = match listing {
             None => api.list_events(&account, last_minute(), None).await.err(),
             Some(listing) => match api.list(&account, listing, None).await {
-                Err(error) if api.is_not_offered(listing, &error) => {
-                    findings.add(
-                        Verdict::Warning,
-                        subject,
-                        format!("a backfill will go without a list: {error}"),
-                    );
-                    None
-                }
+                Err(error) if api.is_not_offered(listing, &error) => None,
                 page => page.err(),
             },
         };

@@ -11,4 +11,4 @@ BEGIN
     END IF;
 END $$;
 
-SELECT tallyhook.add_handler('tallyhook_drill', '*', 'tallyhook_drill.witness');
+SELECT tallyhook.add_handler('tallyhook_drill', '*', 'tallyhook_drill.witness', after_commit => false);

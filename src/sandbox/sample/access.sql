@@ -15,7 +15,7 @@ CREATE TABLE tallyhook_sample.earlier_users AS SELECT user_id FROM tallyhook.gra
 CREATE TABLE tallyhook_sample.heard (number bigserial, message jsonb);
 CREATE FUNCTION tallyhook_sample.hear(message jsonb) RETURNS void LANGUAGE sql
     AS 'INSERT INTO tallyhook_sample.heard (message) VALUES (message)';
-SELECT tallyhook.add_handler('tallyhook_sample', 'tallyhook.access.*, tallyhook.purchase.*', 'tallyhook_sample.hear');
+SELECT tallyhook.add_handler('tallyhook_sample', 'tallyhook.access.*, tallyhook.purchase.*', 'tallyhook_sample.hear', after_commit => false);
 
 -- Where the messages so far disagree with the views, or one came twice.
 CREATE VIEW tallyhook_sample.disagreements AS

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use chrono::DateTime;
 
 use super::{Audit, Generator, History, Processor};
-use crate::billing::{self, Change, Key, Mirror, Origin, Snapshot, guard};
+use crate::billing::{self, Change, Key, Label, Mirror, Origin, Snapshot, guard};
 use crate::providers::{self, Guide, ParsedEvent, Reader};
 
 #[derive(Clone, Copy)]
@@ -60,7 +60,12 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
             Processor::Adyen => event.stored_as(processor).payload.unwrap(),
             _ => serde_json::to_string(&event.body).unwrap(),
         };
-        reader.read(Origin::Webhook, None, &payload).unwrap()
+        reader
+            .read(
+                Label { event_type: "", origin: Origin::Webhook, account: None, livemode: None },
+                &payload,
+            )
+            .unwrap()
     };
     let parsed: Vec<ParsedEvent> = events.iter().map(read).collect();
     parsed.iter().for_each(|event| assert_guide_lists(reader.provider.guide(), event));

@@ -215,7 +215,7 @@ impl Database {
             "CREATE TABLE IF NOT EXISTS seen (n serial, message jsonb);
              CREATE OR REPLACE FUNCTION {name}(message jsonb) RETURNS void LANGUAGE plpgsql
              AS $body$ BEGIN {body}; END $body$;
-             SELECT add_handler('{name}', '{pattern}', '{name}')"
+             SELECT add_handler('{name}', '{pattern}', '{name}', after_commit => false)"
         ))
         .await;
     }
