@@ -23,11 +23,87 @@ DO $$ BEGIN
 EXCEPTION WHEN undefined_table THEN
 END $$;
 
+-- The destinations and Rust handlers that replicas have had in their configs. While replicas disagree
+-- about one, as in a deploy, it has a row for each version.
+CREATE TABLE tallyhook.registered_recipients (
+    kind text NOT NULL,
+    name text NOT NULL,
+    version text NOT NULL,
+    pattern text NOT NULL,
+    livemode boolean,
+    sources text[],
+    origins text[],
+    is_relay boolean NOT NULL,
+    is_ordered boolean NOT NULL,
+    -- When a running replica last had it.
+    attended_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (kind, name, version)
+) WITH (fillfactor = 50);
+
+-- What only a running replica can know to be wrong. It says so again every few seconds.
+CREATE TABLE tallyhook.complaints (
+    alert text NOT NULL,
+    -- '' if it is about no source.
+    source text NOT NULL,
+    detail text NOT NULL,
+    since timestamptz NOT NULL DEFAULT now(),
+    repeated_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (alert, source)
+);
+
+-- Refused requests that seem to come from a processor, since the source last accepted one.
+CREATE TABLE tallyhook.turned_away (
+    source text PRIMARY KEY,
+    count bigint NOT NULL,
+    reason text NOT NULL,
+    first_at timestamptz NOT NULL DEFAULT now(),
+    last_at timestamptz NOT NULL
+);
+
+-- The account that each source's API key reads.
+CREATE TABLE tallyhook.source_keys (
+    source text PRIMARY KEY,
+    -- Null where the API does not say.
+    owner text,
+    livemode boolean,
+    -- Of the last key that was accepted, with its URL and settings.
+    digest text,
+    -- A key has found something that a signed webhook reported.
+    is_proved boolean NOT NULL DEFAULT false,
+    since timestamptz NOT NULL DEFAULT now()
+);
+INSERT INTO tallyhook.source_keys (source, owner, since)
+SELECT source, account, least(since, now()) FROM tallyhook.sources WHERE account IS NOT NULL AND reconcile_every IS NOT NULL;
+
+-- Sources that were seen to have the objects of an older one.
+CREATE TABLE tallyhook.overlapping_sources (
+    source text PRIMARY KEY,
+    older text NOT NULL,
+    since timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE tallyhook.former_names (
+    name text PRIMARY KEY,
+    source text NOT NULL
+);
+
+-- The last period for which the processor no longer listed an account's events when we came to read
+-- them, and the start of the last backfill that read every list.
+CREATE TABLE tallyhook.gaps (
+    source text NOT NULL,
+    account text NOT NULL,
+    missed tstzrange,
+    backfilled_at timestamptz,
+    PRIMARY KEY (source, account)
+);
+
 ALTER TABLE tallyhook.handlers ALTER after_commit SET DEFAULT true;
 ALTER TABLE tallyhook.announced_access ADD preexisting boolean NOT NULL DEFAULT false;
 
 ALTER TABLE tallyhook.events
     -- The mode that its request told outside the body.
     ADD request_livemode boolean,
+    -- Its mode, if it was ignored for being of the other one.
+    ADD ignored_livemode boolean,
     -- Set by `resolve`: the handlers that killed it. '' stands for one that is not known.
     ADD given_up text[];

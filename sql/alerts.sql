@@ -1,55 +1,5 @@
 -- What is wrong now. This is the one definition: `status`, the console, the metrics and the messages all read it.
 
-CREATE OR REPLACE VIEW tallyhook.alert_thresholds AS
-SELECT name, coalesce(c.at_least, d.at_least) AS at_least, coalesce(c.duration, d.duration) AS duration,
-    c.enabled IS NOT FALSE AS enabled
-FROM (VALUES
-    ('dead_letters', 1::bigint, interval '0'),
-    ('backlog', 1, '5 minutes'),
-    ('silence', NULL, '6 hours'),
-    ('rejections', 11, '10 minutes'),
-    ('reconcile_failing', NULL, '30 minutes'),
-    ('recipient_behind', 1, '15 minutes'),
-    ('missing_events', 1, '1 hour'),
-    ('mixed_modes', 1, '1 day'),
-    ('unclaimed', 1, '10 minutes'),
-    ('ledger_break', 1, '0'),
-    ('misnamed_product', 1, NULL)
-) d(name, at_least, duration) LEFT JOIN tallyhook.changed_thresholds c USING (name);
-
-CREATE OR REPLACE FUNCTION tallyhook.set_alert(
-    name text, at_least bigint DEFAULT NULL, duration interval DEFAULT NULL, enabled boolean DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    known constant tallyhook.alert_thresholds := (SELECT t FROM tallyhook.alert_thresholds t WHERE t.name = set_alert.name);
-BEGIN
-    PERFORM tallyhook.check_interval('duration', duration);
-    IF known.name IS NULL THEN
-        RAISE EXCEPTION 'there is no alert named %', name
-            USING ERRCODE = 'no_data_found', HINT = 'The view tallyhook.alert_thresholds lists them.';
-    ELSIF at_least IS NOT NULL AND known.at_least IS NULL THEN
-        PERFORM tallyhook.refuse(format('the alert %s counts nothing, so it takes no at_least', name));
-    ELSIF duration IS NOT NULL AND known.duration IS NULL THEN
-        PERFORM tallyhook.refuse(format('the alert %s is raised at once, so it takes no duration', name));
-    ELSIF at_least < 1 THEN
-        PERFORM tallyhook.refuse('at_least must be 1 or more');
-    ELSIF name IN ('rejections', 'mixed_modes') AND duration > '7 days' THEN
-        PERFORM tallyhook.refuse('duration must be at most 7 days, which is how long the counts are kept');
-    ELSIF name = 'ledger_break' AND at_least > 1000 THEN
-        PERFORM tallyhook.refuse('at_least must be at most 1000, which is as far as this alert counts');
-    END IF;
-    INSERT INTO tallyhook.changed_thresholds AS c VALUES (name, at_least, duration, enabled)
-    ON CONFLICT ON CONSTRAINT changed_thresholds_pkey DO UPDATE SET at_least = coalesce(excluded.at_least, c.at_least),
-        duration = coalesce(excluded.duration, c.duration), enabled = coalesce(excluded.enabled, c.enabled);
-    PERFORM tallyhook.audit('set_alert', NULL, NULL, NULL,
-        jsonb_build_object('name', name, 'at_least', at_least, 'duration', duration, 'enabled', enabled));
-END $$;
-
--- A source that has left the config is neither silent nor behind.
-CREATE OR REPLACE VIEW tallyhook.current_sources AS
-SELECT s.*, served.first_at FROM tallyhook.sources s JOIN tallyhook.served_sources served USING (source)
-WHERE served.last_at > (SELECT max(last_at) FROM tallyhook.served_sources) - interval '2 minutes';
-
 -- What gives a plan to no user.
 CREATE OR REPLACE VIEW tallyhook.unclaimed AS
 SELECT source, id, lower(unclaimed) AS since FROM tallyhook.announced_holders h
@@ -136,9 +86,7 @@ CROSS JOIN LATERAL (
         LIMIT 1000
     ) broken GROUP BY source
     UNION ALL
-    SELECT '', now(), count(*), format('Plans name a source that does not exist, so nobody gets them by these products: %s. Define them again.',
-        left(string_agg(format('%s in %s', product, plan), ', ' ORDER BY plan, product), 1000)), NULL
-    FROM tallyhook.misnamed_products WHERE t.name = 'misnamed_product' AND EXISTS (SELECT FROM tallyhook.sources) HAVING count(*) > 0
+    SELECT source, since, count, detail, recipient FROM tallyhook.setup_mistakes WHERE name = t.name AND since <= t.cutoff
 ) found(source, since, count, detail, recipient)
 LEFT JOIN tallyhook.raised_alerts raised
     ON (raised.name, raised.source, raised.recipient) = (t.name, found.source, coalesce(found.recipient, ''))
@@ -147,6 +95,7 @@ WHERE (found.count < t.at_least) IS NOT TRUE;
 -- Announces what has been raised or cleared since the last call. The caller holds `Lock::Alert`.
 CREATE OR REPLACE FUNCTION tallyhook.announce_alerts() RETURNS void LANGUAGE sql SET timezone = 'UTC' SET jit = off
 BEGIN ATOMIC
+    SELECT tallyhook.note_overlaps();
     WITH present AS MATERIALIZED (
         SELECT name, coalesce(source, '') AS source, coalesce(recipient, '') AS recipient, since, detail FROM tallyhook.alerts
     ), cleared AS (

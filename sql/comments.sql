@@ -159,6 +159,7 @@ BEGIN
             ('events.replayed', 'Internal: how it was replayed, if it was.'),
             ('events.object_kind', 'The kind of its object. Null until a worker has read it, and empty if it does not say.'),
             ('events.request_livemode', 'Internal: the mode that its request told outside the body.'),
+            ('events.ignored_livemode', 'Internal: its mode, if it was ignored for being of the other one.'),
             ('events.given_up', 'The handlers that killed it, and that resolve() then spared it from.'),
             ('events.thin', 'Internal: it names its object without describing it.'),
             ('queue.id', 'The event''s events.id.'),
@@ -276,7 +277,10 @@ COMMENT ON FUNCTION tallyhook.resolve_break IS 'Accepts a payment''s break, unti
 COMMENT ON FUNCTION tallyhook.retry_now IS 'Skips an event''s back-off. False if it is not pending.';
 COMMENT ON FUNCTION tallyhook.redeliver IS 'Sends a delivery now, or again.';
 COMMENT ON FUNCTION tallyhook.add_handler IS 'Adds or replaces a SQL handler. Left out, after_commit is true for a new one, and stays for another.';
-COMMENT ON FUNCTION tallyhook.remove_handler IS 'Removes a handler, and gives up its waiting messages.';
+COMMENT ON FUNCTION tallyhook.remove_handler IS 'Removes a handler, in SQL or in Rust, and gives up its waiting messages.';
+COMMENT ON FUNCTION tallyhook.remove_destination IS 'Removes a destination that has left the config, and gives up its waiting messages.';
+COMMENT ON FUNCTION tallyhook.rename_source IS 'Moves all that a source has to a new name. If a source has that name, the two are merged.';
+COMMENT ON FUNCTION tallyhook.forget_account IS 'Lets a source take a key for another account or mode.';
 COMMENT ON FUNCTION tallyhook.pause_handler IS 'Lets events commit while the handler''s messages wait.';
 COMMENT ON FUNCTION tallyhook.resume_handler IS 'Resumes a handler, and runs its waiting messages.';
 COMMENT ON FUNCTION tallyhook.raw_body IS 'The exact bytes received, by events.id.';

@@ -90,7 +90,7 @@ CREATE OR REPLACE FUNCTION tallyhook.remove_handler(name text) RETURNS void LANG
 BEGIN
     DELETE FROM tallyhook.handlers h WHERE h.name = remove_handler.name;
     IF NOT FOUND THEN
-        RAISE EXCEPTION 'there is no handler named %', name USING ERRCODE = 'no_data_found';
+        PERFORM tallyhook.unregister('handler', name);
     END IF;
     PERFORM tallyhook.unsubscribe('handler', name);
 END $$;

@@ -23,6 +23,10 @@ BEGIN
     IF current_setting('synchronous_commit') IN ('off', 'local') THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
+    -- A replica may still know a source by the name that it had before `rename_source`.
+    IF EXISTS (SELECT FROM tallyhook.former_names WHERE name = ANY (sources)) THEN
+        sources := ARRAY(SELECT coalesce((SELECT source FROM tallyhook.former_names WHERE name = given), given) FROM unnest(sources) given);
+    END IF;
     -- `ON CONFLICT` alone would wait for a worker that is updating the duplicate, so known events
     -- are left out first. Ids follow the order of arrival. Rows go in by key, so that two replicas
     -- with the same events cannot deadlock.
@@ -30,7 +34,8 @@ BEGIN
         INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
             occurred_at, fingerprint, payload, last_error, alone, request_livemode)
         SELECT id, source, origin, account, body_hash, event_id, type, object_id,
-            coalesce(occurred_at, now()), fingerprint, payload::json, unreadable, tallyhook.must_isolate(payload), request_mode
+            -- `billing::dates` in Rust has the same bound.
+            CASE WHEN occurred_at <= now() + interval '1 hour' THEN occurred_at ELSE now() END, fingerprint, payload::json, unreadable, tallyhook.must_isolate(payload), request_mode
         FROM (
             SELECT nextval('tallyhook.events_id_seq') AS id, new.*
             FROM unnest(sources, origins, accounts, body_hashes, event_ids, types, object_ids, times, fingerprints, payloads, errors, request_modes)

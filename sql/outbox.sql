@@ -9,8 +9,14 @@ UNION ALL
 SELECT id, type, head ->> 'source', head ->> 'event_id', created_at, head || '{"payload": null}'
 FROM tallyhook.stored_messages WHERE event_row < 0;
 
+-- When a running replica last had each destination and Rust handler. The previous release says so in `destinations`.
+CREATE OR REPLACE VIEW tallyhook.attendance AS
+SELECT kind, name, greatest(max(attended_at), (
+    SELECT attended_at FROM tallyhook.destinations WHERE kind = 'destination' AND destination = name)) + interval '6 seconds' AS until
+FROM tallyhook.registered_recipients GROUP BY kind, name;
+
 CREATE OR REPLACE VIEW tallyhook.attended_destinations AS
-SELECT destination FROM tallyhook.destinations WHERE attended_at > now() - interval '6 seconds';
+SELECT name AS destination FROM tallyhook.attendance WHERE kind = 'destination' AND until > now();
 
 CREATE OR REPLACE VIEW tallyhook.deliveries AS
 SELECT id, destination, message_id, status, attempts,
@@ -43,13 +49,15 @@ FROM (
     SELECT 'queue', name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END, NULL, false, true
     FROM tallyhook.stored_queues
     UNION ALL
-    SELECT * FROM tallyhook.configured_recipients
+    (SELECT DISTINCT ON (kind, name) kind, name, pattern, livemode, sources, origins, is_relay, is_ordered
+        FROM tallyhook.registered_recipients ORDER BY kind, name, attended_at DESC)
 ) all_kinds;
 
 -- What a worker needs to address a message, in one document.
 CREATE OR REPLACE VIEW tallyhook.sql_recipients AS
 SELECT json_build_object('handlers', ARRAY(SELECT h FROM tallyhook.handlers h ORDER BY name),
     'queues', ARRAY(SELECT q FROM tallyhook.stored_queues q ORDER BY name),
+    'registered', ARRAY(SELECT r FROM tallyhook.registered_recipients r ORDER BY kind, name, version),
     'has_been_live', has_been_live, 'test_mode', test_mode) AS recipients
 FROM tallyhook.usual_mode;
 
@@ -65,7 +73,7 @@ RETURN ARRAY(
     FROM string_to_table(list, ',') part, btrim(part, E' \t\r\n') one
     WHERE NOT for_announcements OR one LIKE 'tallyhook.%');
 
--- Closes what waits for a handler or a queue that was removed, and returns how much that was. It waits
+-- Closes what waits for a recipient that was removed, and returns how much that was. It waits
 -- for no consumer: `clear_the_way` comes back for what one holds, and for what a worker was still writing.
 CREATE OR REPLACE FUNCTION tallyhook.give_up(of_kind text, of_name text) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
@@ -80,7 +88,7 @@ BEGIN
     GET DIAGNOSTICS dropped = ROW_COUNT;
     -- Nothing could run these if they were replayed.
     PERFORM tallyhook.resolve(id, why) FROM tallyhook.dead_letters
-    WHERE CASE of_kind WHEN 'queue' THEN queue ELSE handler END = of_name AND outbox_id IS NOT NULL;
+    WHERE CASE of_kind WHEN 'queue' THEN queue WHEN 'handler' THEN handler ELSE destination END = of_name AND outbox_id IS NOT NULL;
     RETURN dropped;
 END $$;
 
@@ -347,7 +355,7 @@ FROM (
     SELECT CASE WHEN handler IS NOT NULL THEN 'handler' WHEN queue IS NOT NULL THEN 'queue' ELSE 'destination' END,
         coalesce(handler, queue, destination), 'dead', died_at, last_error
     FROM tallyhook.dead_letters WHERE coalesce(handler, queue, destination) IS NOT NULL
-    UNION ALL SELECT 'destination', destination, NULL, NULL, NULL FROM tallyhook.attended_destinations
+    UNION ALL SELECT kind, name, NULL, NULL, NULL FROM tallyhook.registered_recipients
     UNION ALL SELECT 'handler', name, NULL, NULL, NULL FROM tallyhook.handlers
     UNION ALL SELECT 'queue', name, NULL, NULL, NULL FROM tallyhook.stored_queues
 ) open(kind, recipient, status, created_at, last_error)

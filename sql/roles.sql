@@ -68,7 +68,7 @@ BEGIN
                 tallyhook.erase, tallyhook.define_plan, tallyhook.remove_plan, tallyhook.set_policy,
                 tallyhook.give_plan, tallyhook.take_plan, tallyhook.add_queue, tallyhook.remove_queue,
                 tallyhook.retry_recipient, tallyhook.rerun, tallyhook.catch_up, tallyhook.set_alert,
-                tallyhook.resolve_break TO %1$s
+                tallyhook.resolve_break, tallyhook.remove_destination, tallyhook.rename_source, tallyhook.forget_account TO %1$s
         $sql$, holder.role);
         FOREACH retired IN ARRAY '{tallyhook.replay_format_1,tallyhook.erase_format_1}'::text[] LOOP
             CONTINUE WHEN to_regproc(retired) IS NULL;

@@ -154,7 +154,10 @@ fn apply_snapshot<'a>(
     let cause = Cause { snapshot, first_sight: before.is_none(), fetched: report.fetch.is_some() };
     applied.entries.extend(applied.writes.put(rules, mirror, &after, &cause));
     applied.writes.data.extend(data.map(|data| (key.clone(), data)));
-    applied.writes.sightings.extend(Sighting::of(rules, key, snapshot, report.event_row));
+    // A reply that is behind its own date would put an old status at the end of the history.
+    if !(snapshot.is_fetched && rank.is_lt() && snapshot.as_of > after.as_of) {
+        applied.writes.sightings.extend(Sighting::of(rules, key, snapshot, report.event_row));
+    }
     let mut notices = applied.writes.claim(before, &after);
     if let Some(own) = notices.first_mut() {
         own.became_paid = became_paid;
@@ -199,7 +202,8 @@ fn refetch(report: &Report, snapshot: &Snapshot, rank: Ordering, row: &Object) -
         // The fetch lost to an event that was made while it was under way, and may be the newer.
         Some(fetch) if rank.is_lt() => {
             let differs = guard::state_after(report.rules, Some(row), snapshot) != row.state;
-            (row.as_of <= fetch.read_by && differs && !row.state.deleted).then_some(false)?
+            ((snapshot.as_of..=fetch.read_by).contains(&row.as_of) && differs && !row.state.deleted)
+                .then_some(false)?
         }
         // Fetching again would give the same truncated list, or leave the same thing unclear.
         Some(_) if snapshot.extent == Extent::Truncated || row.is_unclear() => return None,

@@ -23,6 +23,7 @@ pub struct NewEvent {
 pub struct Label<'a> {
     pub event_type: &'a str,
     pub origin: Origin,
+    pub received_at: Timestamp,
     /// The account whose event list held the event, should the event not name it.
     pub account: Option<&'a str>,
     /// The mode that its request told, should the event not say.

@@ -2,6 +2,9 @@
 
 use std::cmp::Ordering;
 
+use chrono::TimeDelta;
+
+use super::dates;
 use super::kind::Kind;
 use super::object::{FORMAT, GuardState, Key, Object};
 use super::rules::Rules;
@@ -10,6 +13,11 @@ use super::standing::Standing;
 use super::state::{Money, State, Timestamp};
 use super::tie::{TIE_CANDIDATES_MAX, Trust, possibly_last};
 use super::unknown_status::keep_what_is_known;
+
+/// A processor's lists can be this far behind its webhooks.
+const LAG_MAX: TimeDelta = TimeDelta::hours(1);
+/// A webhook usually comes within this time of its date.
+const DELIVERY_TAKES: TimeDelta = TimeDelta::minutes(5);
 
 /// A snapshot and the `events.id` that brought it, which is also its order of arrival.
 #[derive(Clone, Copy)]
@@ -38,9 +46,34 @@ pub fn rank(snapshot: &Snapshot, stored: &Object) -> Ordering {
         (false, true) => Ordering::Less,
         (true, false) => Ordering::Greater,
         _ => compare_known(snapshot.sequence, stored.guard_state.sequence)
+            .then_with(|| rank_whatever_the_dates(snapshot, stored))
             .then(incoming.as_of.cmp(&known.as_of))
             .then(compare_known(incoming.created_at, known.created_at)),
     }
+}
+
+/// Where a date says only when a snapshot reached us, what it holds can show it to be the older.
+fn rank_whatever_the_dates(snapshot: &Snapshot, stored: &Object) -> Ordering {
+    let known = &stored.guard_state;
+    if known.is_misdated && !snapshot.is_misdated && snapshot.as_of >= stored.as_of - DELIVERY_TAKES
+    {
+        return Ordering::Greater;
+    } else if !snapshot.is_fetched && !known.is_fetched {
+        return Ordering::Equal;
+    }
+    // Some APIs leave out the fraction of a second that their webhooks have.
+    let seconds = |time: Option<Timestamp>| time.map(|time| time.timestamp());
+    compare_known(seconds(snapshot.updated_at), seconds(known.updated_at)).then_with(|| {
+        let has_ended =
+            stored.key.kind == Kind::Subscription && known.standing == Some(Standing::Ended);
+        let may_lag = !known.is_fetched && snapshot.as_of < stored.as_of + LAG_MAX;
+        let is_revival =
+            snapshot.is_fetched && snapshot.in_progress && stored.terminal && !stored.ambiguous;
+        match is_revival && (has_ended || may_lag) && snapshot.state.status != stored.state.status {
+            true => Ordering::Less,
+            false => Ordering::Equal,
+        }
+    })
 }
 
 fn compare_known<T: Ord>(one: Option<T>, other: Option<T>) -> Ordering {
@@ -147,11 +180,14 @@ fn row_from(rules: &dyn Rules, key: &Key, stored: Option<&Object>, snapshot: &Sn
         key: key.clone(),
         as_of: snapshot.as_of,
         version: stored.map_or(0, |stored| stored.version),
-        ambiguous: snapshot.extent == Extent::Truncated,
+        ambiguous: snapshot.extent == Extent::Truncated || snapshot.is_misdated,
         terminal: !snapshot.in_progress || state.deleted || state.status != snapshot.state.status,
         state,
         guard_state: GuardState {
             sequence: snapshot.sequence,
+            updated_at: snapshot.updated_at,
+            is_misdated: snapshot.is_misdated,
+            is_fetched: snapshot.is_fetched,
             evidence: Evidence { previous: None, ..snapshot.evidence.clone() },
             derived_from: snapshot.derived_from.clone(),
             lacks_fields: false,
@@ -198,7 +234,8 @@ fn resolve_tie<'a>(
     object.ambiguous = states.iter().any(|state| *state != states[0])
         || last.iter().all(|&at| snapshots[at].extent == Extent::Truncated)
         // The row stands in for its winner only, not for the events that were level with it.
-        || has_gaps && stored.ambiguous;
+        || has_gaps && stored.ambiguous
+        || object.guard_state.is_misdated;
     object.guard_state.tied_events.push(incoming.event_row);
     object.guard_state.evidence.reversal = snapshots.iter().any(|one| one.evidence.reversal);
     let stale = object.state != state_after(rules, Some(stored), incoming.snapshot);
@@ -258,6 +295,8 @@ pub fn refreshed(rules: &dyn Rules, stored: &Object, reread: Option<&Snapshot>) 
         Some(snapshot) => {
             object.state = state_after(rules, Some(stored), snapshot).filled_from(&stored.state);
             object.guard_state.created_at = stored.guard_state.created_at.max(snapshot.created_at);
+            let is_believable = |at: &Timestamp| !dates::is_too_late(*at, stored.as_of);
+            object.guard_state.updated_at = snapshot.updated_at.filter(is_believable);
             note_times(rules, &mut object.guard_state, snapshot);
             // Today's release may know the status, or may be the first to see that it does not.
             let mut before = stored.clone();

@@ -7,6 +7,7 @@ mod balance_row;
 mod books;
 mod change;
 mod claim;
+pub mod dates;
 mod event;
 mod facts;
 pub mod guard;

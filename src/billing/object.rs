@@ -53,6 +53,13 @@ pub struct GuardState {
     pub created_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence: Option<i64>,
+    /// These three are the winning snapshot's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub updated_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_misdated: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_fetched: bool,
     /// The `events.id` of each event that reported the object at `as_of`.
     pub tied_events: Vec<i64>,
     /// The winner's, for a tie that comes after its payload is gone.
@@ -117,6 +124,9 @@ impl Default for GuardState {
             format: FORMAT,
             created_at: None,
             sequence: None,
+            updated_at: None,
+            is_misdated: false,
+            is_fetched: false,
             tied_events: Vec::new(),
             evidence: Evidence::default(),
             data_digest: None,

@@ -11,6 +11,10 @@ pub struct Snapshot {
     pub kind: Kind,
     pub id: String,
     pub as_of: Timestamp,
+    /// It was dated in the future, so `as_of` is only when it arrived.
+    pub is_misdated: bool,
+    /// It was read from the API, so `as_of` is only when that answered.
+    pub is_fetched: bool,
     /// The processor's own version number, where it has one. It outranks `as_of`.
     pub sequence: Option<i64>,
     pub created_at: Option<Timestamp>,

@@ -9,7 +9,6 @@ use super::checks::{WAIT_MAX, check_name, choice, retries};
 use super::settings::{self, Text, span_or};
 use super::source::Source;
 use crate::billing::Origin;
-use crate::billing::message::Interest;
 use crate::http::client::check_url;
 use crate::http::retry::RetryPolicy;
 use crate::providers::{Relay, standard_scheme};
@@ -25,12 +24,13 @@ pub struct Destination {
     pub concurrency: usize,
     pub retries: RetryPolicy,
     pub is_ordered: bool,
-    pub origins: Vec<&'static str>,
-    credentials: Credentials,
+    pub origins: Vec<Origin>,
     /// Its patterns, with commas between.
-    on: String,
-    livemode: Option<bool>,
-    sources: Vec<String>,
+    pub on: String,
+    pub livemode: Option<bool>,
+    /// `None` for every source, even one that only another replica has.
+    pub sources: Option<Vec<String>>,
+    credentials: Credentials,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,28 +48,29 @@ impl Destination {
     ) -> Result<Self> {
         check_name(name)?;
         check_url("url", &settings.url.0)?;
-        let sources =
-            settings.sources.map_or_else(|| known.keys().cloned().collect(), |list| list.0);
+        let mut sources = settings.sources.map(|list| list.0);
         let find = |name: &String| {
             known
                 .get(name)
                 .with_context(|| format!("`sources` names `{name}`, which is not a source"))
         };
-        sources.iter().try_for_each(|name| find(name).map(drop))?;
+        sources.iter().flatten().try_for_each(|name| find(name).map(drop))?;
         let format = match choice("format", settings.format, &["standard", "relay", "slack"])? {
             "relay" => Format::Relay,
             "slack" => Format::Slack,
             _ => Format::Standard,
         };
-        let all_origins = [Origin::Webhook, Origin::Recovered, Origin::Fetched].map(Origin::as_str);
-        let origins = match settings.origins {
-            Some(list) => list
-                .0
-                .into_iter()
-                .map(|name| choice("origins", Some(Text(name)), &all_origins))
-                .collect::<Result<_>>()?,
-            None => all_origins.into(),
-        };
+        if format == Format::Relay {
+            // It needs each source's scheme.
+            sources.get_or_insert_with(|| known.keys().cloned().collect());
+        }
+        let mut origins = vec![Origin::Webhook, Origin::Recovered, Origin::Fetched];
+        if let Some(list) = settings.origins {
+            let all = Vec::from_iter(origins.iter().map(|origin| origin.as_str()));
+            let named = list.0.into_iter().map(|name| choice("origins", Some(Text(name)), &all));
+            let named = named.collect::<Result<Vec<_>>>()?;
+            origins.retain(|origin| named.contains(&origin.as_str()));
+        }
         let usual = if format == Format::Slack { "tallyhook.alert.*" } else { "*" };
         let on = settings.on.map_or(vec![usual.into()], |list| list.0);
         ensure!(format == Format::Slack || settings.secrets.is_some(), "missing field `secrets`");
@@ -125,16 +126,6 @@ impl Destination {
             })?;
             Ok((name.clone(), Relay::new(provider, rules, &self.credentials)?))
         };
-        self.sources.iter().filter(|_| self.format == Format::Relay).map(relay).collect()
-    }
-
-    /// Whether it takes messages of this kind at all. `own` says that the message is the
-    /// processor's event, rather than one derived from it.
-    pub fn takes(&self, origin: Origin, own: bool) -> bool {
-        (own || self.format != Format::Relay) && self.origins.contains(&origin.as_str())
-    }
-
-    pub fn interest(&self) -> Interest<'_> {
-        Interest { pattern: &self.on, livemode: self.livemode, sources: Some(&self.sources) }
+        self.sources.iter().flatten().filter(|_| self.format == Format::Relay).map(relay).collect()
     }
 }

@@ -5,6 +5,7 @@ mod database_url;
 mod destination;
 mod settings;
 mod source;
+mod variables;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -65,9 +66,10 @@ impl Layers {
         let mut layers = Self { file: file.map(read).transpose()?, ..Self::default() };
         for (name, value) in std::env::vars_os() {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy().into_owned());
-            // Kubernetes sets TALLYHOOK_PORT and the like for a service of that name.
-            if name.starts_with("TALLYHOOK_") && name.contains("__") {
+            if name.starts_with(variables::PREFIX) && name.contains("__") {
                 layers.environment.insert(name.into(), value);
+            } else if name.starts_with(variables::PREFIX) {
+                variables::check(&name, &value)?;
             } else if let Some((_, key)) = SHORTHANDS.iter().find(|(known, _)| *known == name) {
                 let applies = match *key {
                     "database.url" => true,

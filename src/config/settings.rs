@@ -201,7 +201,7 @@ impl TryFrom<String> for Text {
     }
 }
 
-/// A list that is not empty. The environment gives it as one string, with commas.
+/// A list that is not empty. The environment gives it as one string: with commas, or as a file has it.
 #[derive(Deserialize)]
 #[serde(try_from = "Listed")]
 pub struct List(pub Vec<String>);
@@ -218,6 +218,18 @@ impl TryFrom<Listed> for List {
 
     fn try_from(listed: Listed) -> Result<Self, Self::Error> {
         let items = match listed {
+            Listed::Joined(text) if text.trim_start().starts_with('[') => {
+                let file =
+                    config::File::from_str(&format!("list = {text}"), config::FileFormat::Toml);
+                let parsed = config::Config::builder()
+                    .add_source(file)
+                    .build()
+                    .and_then(|file| file.get("list"));
+                return Listed::Items(
+                    parsed.map_err(|_| "begins with `[`, and is not a list of quoted strings")?,
+                )
+                .try_into();
+            }
             Listed::Joined(text) => text.split(',').map(String::from).collect(),
             Listed::Items(items) if items.is_empty() => return Err("must not be empty"),
             Listed::Items(items) => items,

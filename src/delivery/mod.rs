@@ -154,6 +154,13 @@ impl Dispatcher {
     }
 
     async fn post(&self, delivery: &mut Delivery) -> Result<(), Refused> {
+        if self.destination().format == Format::Relay
+            && !self.relays.contains_key(&delivery.head.source)
+        {
+            // Another replica may, as in a deploy.
+            let error = "this replica does not relay the message's source".into();
+            return Err(Refused { error, wait: Some(Duration::ZERO) });
+        }
         let signed = self
             .sign(delivery)
             .map_err(|error| Refused { error: format!("{error:#}"), wait: None })?;
@@ -214,10 +221,7 @@ impl Dispatcher {
             let message = Message { payload: Some(payload), ..head.clone() };
             return scheme.sign(&head.id, serde_json::to_vec(&message)?, now);
         }
-        let relay = self
-            .relays
-            .get(&head.source)
-            .context("the destination no longer relays this source")?;
+        let relay = &self.relays[&head.source];
         let body = body.context("the body was erased, so there is nothing to relay")?;
         relay.sign(&head.id, body, delivery.attempts.unsigned_abs().saturating_sub(1) as usize, now)
     }

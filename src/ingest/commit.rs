@@ -68,7 +68,7 @@ impl Committer {
             inbox::bind_transmission(&self.writers.intake.pool, source, transmission_id, body);
         match timeout(self.timeout, bound).await.unwrap_or(Err(store::Error::Silent)) {
             Ok(true) => Ok(()),
-            Ok(false) => Err(Refusal::Signature(Rejection::Reused)),
+            Ok(false) => Err(Refusal::Signature { rejection: Rejection::Reused, is_event: false }),
             Err(error) => {
                 self.writers.report_failure(&error, 1);
                 Err(Refusal::Unavailable)

@@ -2,6 +2,7 @@
 
 mod commit;
 mod refusal;
+mod strays;
 mod verified;
 
 use std::collections::HashMap;
@@ -9,7 +10,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Path, Request, State};
+use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, post};
@@ -40,22 +43,33 @@ pub fn router(context: Arc<Context>, intake: Arc<Intake>) -> anyhow::Result<Rout
     let schemes = context.config.sources.values().map(scheme).collect::<anyhow::Result<_>>()?;
     let budget = Budget::new(context.config.timeouts.request);
     let committer = Committer::start(context.clone(), intake);
-    let ingest = Arc::new(Ingest { context, schemes, budget, committer });
-    Ok(routes(post(receive)).with_state(ingest))
+    let ingest = Arc::new(Ingest { context: context.clone(), schemes, budget, committer });
+    Ok(routes(context, post(receive)).with_state(ingest))
 }
 
 /// For a replica that only works. A 503 has the processor try again, and perhaps elsewhere.
 pub fn closed_router(context: Arc<Context>) -> Router {
-    let refuse = async move |Path(name): Path<String>| {
-        let known = context.config.sources.contains_key(&name);
-        Refusal::WrongRole.answer(&context, if known { &name } else { UNKNOWN_SOURCE })
+    let refuse = async |State(context): State<Arc<Context>>,
+                        Path(name): Path<String>,
+                        headers: HeaderMap| {
+        let source =
+            if context.config.sources.contains_key(&name) { &name } else { UNKNOWN_SOURCE };
+        Refusal::WrongRole.answer(&context, source, strays::has_signature(&headers))
     };
-    routes(post(refuse))
+    routes(context.clone(), post(refuse)).with_state(context)
 }
 
 /// A processor treats a redirect as a failure, and URLs get typed with a slash at the end.
-fn routes<S: Clone + Send + Sync + 'static>(handler: MethodRouter<S>) -> Router<S> {
-    Router::new().route(ROUTE, handler.clone()).route(&format!("{ROUTE}/"), handler)
+fn routes<S: Clone + Send + Sync + 'static>(
+    context: Arc<Context>,
+    handler: MethodRouter<S>,
+) -> Router<S> {
+    let elsewhere =
+        async move |request: Request| strays::turn_away(&context, &request, Refusal::UnknownPath);
+    Router::new()
+        .route(ROUTE, handler.clone())
+        .route(&format!("{ROUTE}/"), handler)
+        .fallback(elsewhere)
 }
 
 async fn receive(
@@ -63,23 +77,36 @@ async fn receive(
     Path(name): Path<String>,
     request: Request,
 ) -> Response {
-    let (source, answer) = match ingest.context.config.sources.get(&name) {
-        Some(source) => (name.as_str(), ingest.accept(source, request).await),
-        None => (UNKNOWN_SOURCE, Err(Refusal::UnknownSource)),
+    let Some(source) = ingest.context.config.sources.get(&name) else {
+        return strays::turn_away(&ingest.context, &request, Refusal::UnknownSource);
     };
-    answer.unwrap_or_else(|refused| refused.answer(&ingest.context, source))
+    let (head, body) = request.into_parts();
+    let answer = ingest.accept(source, &head.headers, body).await;
+    answer.unwrap_or_else(|refused| {
+        let is_credible = matches!(refused, Refusal::Signature { is_event: true, .. })
+            || strays::has_signature(&head.headers);
+        refused.answer(&ingest.context, &name, is_credible)
+    })
 }
 
 impl Ingest {
-    async fn accept(&self, source: &Source, request: Request) -> Result<Response, Refusal> {
-        let (head, body) = request.into_parts();
+    async fn accept(
+        &self,
+        source: &Source,
+        headers: &HeaderMap,
+        body: Body,
+    ) -> Result<Response, Refusal> {
         let bytes_max = self.context.config.server.max_body_bytes;
         let (body, permit) = self.budget.read(body, bytes_max).await.map_err(Refusal::Body)?;
         let started = Instant::now();
         let (scheme, now) = (&*self.schemes[&source.name], Utc::now().timestamp());
-        let verified = Verified::check(source, scheme, &head.headers, body, now).await;
-        let verified = verified.map_err(Refusal::Signature)?;
-        if let Some(id) = scheme.transmission_id(&head.headers) {
+        let verified = Verified::check(source, scheme, headers, body, now).await;
+        let verified = verified.map_err(|(rejection, body)| Refusal::Signature {
+            rejection,
+            is_event: !strays::has_signature(headers)
+                && strays::looks_like_event(source.provider(), headers, &body),
+        })?;
+        if let Some(id) = scheme.transmission_id(headers) {
             self.committer.bind(&source.name, id, verified.body()).await?;
         }
         let arrival = verified.into_arrival();

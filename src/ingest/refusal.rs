@@ -11,24 +11,32 @@ use crate::signature::Rejection;
 
 pub enum Refusal {
     UnknownSource,
+    UnknownPath,
     Body(BodyError),
-    Signature(Rejection),
+    Signature {
+        rejection: Rejection,
+        /// It has no signature header, and yet its body is one of the provider's events.
+        is_event: bool,
+    },
     Overloaded,
     Unavailable,
     WrongRole,
 }
 
 impl Refusal {
-    pub fn answer(&self, context: &Context, source: &str) -> Response {
+    /// `is_credible` says that the request seems to come from a processor.
+    pub fn answer(&self, context: &Context, source: &str, is_credible: bool) -> Response {
         let (status, reason, message) = self.explain(context);
-        context.metrics.rejected(source, reason);
+        // The processor's next try gets past these.
+        let is_passing = matches!(reason, "overloaded" | "unavailable");
+        context.metrics.rejected(source, reason, is_credible && !is_passing);
         debug!(source, reason, "Refused a request");
         refusal(status, reason, &message)
     }
 
     fn explain(&self, context: &Context) -> (StatusCode, &'static str, String) {
         let (status, reason, message) = match self {
-            Self::Signature(rejection) => {
+            Self::Signature { rejection, .. } => {
                 let status = match rejection {
                     Rejection::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
                     _ => StatusCode::BAD_REQUEST,
@@ -43,6 +51,11 @@ impl Refusal {
             Self::UnknownSource => {
                 (StatusCode::NOT_FOUND, "unknown_source", "no source has this name")
             }
+            Self::UnknownPath => (
+                StatusCode::NOT_FOUND,
+                "not_found",
+                "no such route; webhooks go to /webhooks/SOURCE",
+            ),
             Self::Body(BodyError::TooSlow) => {
                 (StatusCode::REQUEST_TIMEOUT, "too_slow", "the body did not arrive in time")
             }

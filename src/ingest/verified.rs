@@ -22,9 +22,11 @@ impl<'a> Verified<'a> {
         headers: &'a HeaderMap,
         body: Vec<u8>,
         now_unix: i64,
-    ) -> Result<Self, Rejection> {
-        scheme.verify(headers, &body, now_unix).await?;
-        Ok(Self { source, headers, body })
+    ) -> Result<Self, (Rejection, Vec<u8>)> {
+        match scheme.verify(headers, &body, now_unix).await {
+            Ok(()) => Ok(Self { source, headers, body }),
+            Err(rejection) => Err((rejection, body)),
+        }
     }
 
     pub fn body(&self) -> &[u8] {

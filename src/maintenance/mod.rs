@@ -18,14 +18,13 @@ use crate::server::context::{Context, POLL_EVERY};
 use crate::store::counts::{self, Count};
 use crate::store::pending::Pending;
 use crate::store::{
-    Plans, Pool, Result, alerts, announcements, deliveries, erasure, recipients, retention,
+    Plans, Pool, Result, alerts, announcements, erasure, recipients, replicas, retention,
 };
 pub use chunk::Rebuilt;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const COUNT_EVERY: Duration = Duration::from_millis(500);
-/// The view `attended_destinations` allows three of these.
-const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
+const REQUEUE_EVERY: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
 const DROP_DOUBTS_EVERY: Duration = Duration::from_mins(1);
 const ERASURES_EVERY: Duration = Duration::from_millis(500);
@@ -37,6 +36,7 @@ const ALERTS_EVERY: Duration = Duration::from_secs(2);
 const ALERTS_REST_FACTOR: u32 = 30;
 const ALERTS_REST_MAX: Duration = Duration::from_secs(30);
 const DOUBTS_BATCH: i64 = 2000;
+const REQUEUE_BATCH: i32 = 1000;
 const PRUNE_BATCH: i64 = 500;
 
 pub struct Maintenance {
@@ -51,7 +51,7 @@ pub struct Maintenance {
 #[derive(Clone, Copy, Debug)]
 enum Job {
     Count,
-    Heartbeat,
+    RequeueIgnored,
     Prune,
     DropDoubts,
     RepeatErasures,
@@ -85,6 +85,7 @@ impl Maintenance {
         let mut jobs = vec![(Job::Count, COUNT_EVERY)];
         if is_worker {
             jobs.extend([
+                (Job::RequeueIgnored, REQUEUE_EVERY),
                 (Job::Prune, prune_every),
                 (Job::DropDoubts, DROP_DOUBTS_EVERY),
                 (Job::RepeatErasures, ERASURES_EVERY),
@@ -93,9 +94,6 @@ impl Maintenance {
                 (Job::ClearTheWay, CLEAR_THE_WAY_EVERY),
                 (Job::Alerts, ALERTS_EVERY),
             ]);
-        }
-        if is_worker && !context.config.destinations.is_empty() {
-            jobs.push((Job::Heartbeat, HEARTBEAT_EVERY));
         }
         let maintenance = Arc::new(Self {
             context,
@@ -114,7 +112,7 @@ impl Maintenance {
         loop {
             let passed = match job {
                 Job::Count => self.count().await,
-                Job::Heartbeat => self.heartbeat().await,
+                Job::RequeueIgnored => self.requeue_ignored().await,
                 Job::Prune => self.prune().await,
                 Job::DropDoubts => self.drop_superseded_doubts().await,
                 Job::RepeatErasures => self.repeat_erasures().await,
@@ -146,9 +144,10 @@ impl Maintenance {
                 source: &tally.source,
                 what: tally.what,
                 rejected: tally.rejected,
+                is_credible: tally.is_credible,
                 lag_seconds: tally.lag.as_secs_f64(),
                 count,
-                last_at,
+                seconds_ago: last_at.elapsed().as_secs_f64(),
             })
             .collect();
         let added = counts::add(&self.pool, &counts).await;
@@ -171,10 +170,16 @@ impl Maintenance {
         announced.unwrap_or(Ok(()))
     }
 
-    async fn heartbeat(&self) -> Result<()> {
-        let destinations = &self.context.config.destinations;
-        let names: Vec<&str> = destinations.iter().map(|one| one.name.as_str()).collect();
-        deliveries::heartbeat(&self.pool, &names).await
+    /// A wrong `livemode` loses nothing: what it made a source ignore is applied once it is put right.
+    async fn requeue_ignored(&self) -> Result<()> {
+        for (name, source) in &self.context.config.sources {
+            for livemode in [true, false].into_iter().filter(|mode| source.reader.takes(*mode)) {
+                let requeue =
+                    || replicas::requeue_ignored(&self.pool, name, livemode, REQUEUE_BATCH);
+                while self.context.is_running() && requeue().await? == i64::from(REQUEUE_BATCH) {}
+            }
+        }
+        Ok(())
     }
 
     async fn drop_superseded_doubts(&self) -> Result<()> {

@@ -136,6 +136,11 @@ pub trait Api: Send + Sync {
         false
     }
 
+    /// Whether a listing, or with `None` the list of events, can have an empty page before its last.
+    fn has_empty_pages(&self, _listing: Option<&str>) -> bool {
+        false
+    }
+
     async fn list(
         &self,
         account: &Account,

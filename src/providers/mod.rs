@@ -25,8 +25,9 @@ mod square;
 mod standard;
 mod stripe;
 
-pub use api::{Api, ApiSpec, BalanceApi, ListedEvent, Listing, WebhookEndpoint};
+pub use api::{Api, ApiSpec, BalanceApi, ListedEvent, Listing, Page, WebhookEndpoint};
 pub use content::{Account, PAYMENT_REFERENCE, Pointer};
+pub use fetched::RECENT_PREFIX;
 pub use guide::Guide;
 pub use provider::{Provider, iso_decimals};
 pub use reader::{Fetched, ParsedEvent, Reader};

@@ -26,6 +26,11 @@ pub trait Provider: Send + Sync {
     /// It is called once to check the settings, so it must not use the network yet.
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>>;
 
+    /// The header that marks its requests, in lower case.
+    fn signature_header(&self) -> &'static str {
+        "stripe-signature"
+    }
+
     /// Finds the events in a verified request. This runs before the acknowledgement.
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable>;
 

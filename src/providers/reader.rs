@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use chrono::SubsecRound;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use super::content::{Account, EventContent, Lineage};
 use super::provider::Provider;
 use crate::billing::{
     FORMAT, Fetch, FetchReason, Identity, Key, Kind, Label, Mirror, Object, Origin, Report,
-    Snapshot, State, Timestamp, guard,
+    Snapshot, State, Timestamp, dates, guard,
 };
 use crate::payload::{ID_BYTES_MAX, Unreadable};
 use crate::signature::Options;
@@ -27,6 +28,7 @@ pub struct Fetched {
     pub object: Value,
 }
 
+#[derive(Clone)]
 pub struct Reader {
     pub source: String,
     pub provider: &'static dyn Provider,
@@ -53,6 +55,10 @@ pub struct ParsedEvent<'a> {
 }
 
 impl Reader {
+    pub fn takes(&self, livemode: bool) -> bool {
+        self.only_livemode.is_none_or(|only| only == livemode)
+    }
+
     /// Stands for an event that has no effect but its own record.
     pub fn empty(&self) -> ParsedEvent<'_> {
         let (content, livemode) = (EventContent::default(), self.default_livemode);
@@ -86,17 +92,21 @@ impl Reader {
     }
 
     pub fn read(&self, label: Label, payload: &str) -> Result<ParsedEvent<'_>, Unreadable> {
-        let Label { event_type, origin, account, livemode } = label;
+        let Label { event_type, origin, received_at, account, livemode } = label;
         let mut parsed = ParsedEvent { event_type: event_type.into(), ..self.empty() };
         let mut content = match origin {
             Origin::Fetched => {
                 // The event's column has the account too, and is corrected if the object is refiled.
-                let Fetched { reason, account: _, livemode, as_of, read_by, object } =
+                let Fetched { reason, account: _, livemode, mut as_of, mut read_by, object } =
                     serde_json::from_str(payload)?;
+                if dates::is_too_late(as_of, received_at) {
+                    (as_of, read_by) =
+                        ((received_at - (read_by - as_of)).trunc_subsecs(0), received_at);
+                }
                 parsed.fetch = Some(Fetch { reason, read_by });
                 EventContent {
                     livemode: Some(livemode),
-                    snapshots: self.provider.read_object(object, as_of)?,
+                    snapshots: self.read_fetched(object, as_of)?,
                     ..EventContent::default()
                 }
             }
@@ -108,7 +118,7 @@ impl Reader {
         };
         content.livemode = content.livemode.or(livemode);
         parsed.livemode = content.livemode.unwrap_or(self.default_livemode);
-        parsed.other_mode = self.only_livemode.is_some_and(|only| only != parsed.livemode);
+        parsed.other_mode = !self.takes(parsed.livemode);
         if parsed.other_mode {
             return Ok(parsed);
         }
@@ -117,12 +127,24 @@ impl Reader {
         }
         let mut seen = HashSet::new();
         content.snapshots.retain(|one| seen.insert((one.kind.clone(), one.id.clone())));
+        content.snapshots.iter_mut().for_each(|one| dates::bound(one, received_at));
         self.fold(&mut content.snapshots);
         parsed.content = content;
         match parsed.has_long_name() {
             true => Err(Unreadable(format!("an id or a kind is over {ID_BYTES_MAX} bytes"))),
             false => Ok(parsed),
         }
+    }
+
+    /// Reads an object that came from the API.
+    pub fn read_fetched(
+        &self,
+        object: Value,
+        as_of: Timestamp,
+    ) -> Result<Vec<Snapshot>, Unreadable> {
+        let mut snapshots = self.provider.read_object(object, as_of)?;
+        snapshots.iter_mut().for_each(|one| one.is_fetched = true);
+        Ok(snapshots)
     }
 
     /// A stored row's `data`, as today's release reads it. The row's own snapshot comes first.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::listings::{HasProgress, Progress};
 use super::pass::{Job, Pass};
 use super::upstream::Found;
-use crate::billing::{Key, Kind, lacks_lines};
+use crate::billing::{Key, Kind, Timestamp, lacks_lines};
 use crate::providers::{Account, Pointer};
 use crate::store::fetches;
 use crate::store::sweeps::{self, Sweep, SweepKey};
@@ -17,6 +17,7 @@ use crate::store::sweeps::{self, Sweep, SweepKey};
 struct Cursor {
     #[serde(flatten)]
     progress: Progress,
+    started_at: Option<Timestamp>,
     /// Each list was read or refused, so the next backfill starts afresh.
     finished: bool,
 }
@@ -33,11 +34,16 @@ impl Pass<'_> {
         let sweep_key =
             SweepKey { source: &source.name, account: &account.id, sweep: Sweep::Backfill };
         let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key).await?;
+        let started_at = *cursor.started_at.get_or_insert(self.now());
         let listings = self.upstream.api.all_listings();
         let unread =
             self.read_listings(account, sweep_key, &mut cursor, &listings, Job::Backfill).await?;
         cursor.finished = unread.failed.is_empty();
-        self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await.map(drop)
+        let mut tx = self.fenced().await?;
+        if listings.iter().all(|listing| cursor.progress.listed.contains(listing)) {
+            sweeps::close_gaps(&mut tx, sweep_key, started_at.min(self.now())).await?;
+        }
+        self.commit(tx, sweep_key, &cursor, &[]).await.map(drop)
     }
 
     /// Fetches the lines of those orders that do not say what they sold, unless they are stored.

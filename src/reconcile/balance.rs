@@ -4,10 +4,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::{DateTime, Utc};
+use chrono::DateTime;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::pages::Pages;
 use super::pass::{Job, Pass, await_workers};
 use super::upstream::Found;
 use crate::billing::{FetchReason, Timestamp};
@@ -76,9 +77,19 @@ impl Pass<'_> {
         };
         let livemode = source.reader.default_livemode;
         let key = BalanceKey { source: &source.name, account: &account.id, livemode };
-        let cursor: Cursor = sweeps::cursor(self.pool, sweep_key(key)).await?;
+        let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key(key)).await?;
+        let listed_through = cursor.listed.map(|(_, through)| through);
+        let reached = listed_through.max(cursor.unfinished.as_ref().map(|window| window.to));
+        if self.is_in_future(reached.max(cursor.finished_at).max(cursor.retried_at)) {
+            cursor = Cursor {
+                livemode: cursor.livemode,
+                unnoted_after: cursor.unnoted_after,
+                ..Cursor::default()
+            };
+        }
+        cursor.newest_entry = cursor.newest_entry.map(|newest| newest.min(self.now()));
         let every = (settings.events_every * PASSES_PER_SWEEP).min(settings.objects_every);
-        if job == Job::Scheduled && cursor.finished_at > Some(Utc::now() - every) {
+        if job == Job::Scheduled && cursor.finished_at > Some(self.now() - every) {
             return Ok(());
         }
         BalanceSweep { pass: self, api, account, key, job, cursor }.run().await
@@ -116,7 +127,7 @@ impl BalanceSweep<'_, '_> {
         };
         let itemised = self.itemise_payouts().await;
         if (proved?, itemised?) == (Step::Done, Step::Done) {
-            self.cursor.finished_at = Some(Utc::now());
+            self.cursor.finished_at = Some(self.pass.now());
         }
         self.store(Vec::new()).await
     }
@@ -144,7 +155,7 @@ impl BalanceSweep<'_, '_> {
             }
             _ => (wanted_from, wanted_from),
         };
-        let (to, after) = (Utc::now() - self.pass.settings.grace, None);
+        let (to, after) = (self.pass.now() - self.pass.settings.grace, None);
         if to < entries_from {
             return Ok(Step::Done);
         }
@@ -159,6 +170,7 @@ impl BalanceSweep<'_, '_> {
     }
 
     async fn read_window(&mut self, mut window: Window) -> Result<Step> {
+        let mut pages = Pages::of("of the balance", false);
         loop {
             if self.must_pause().await? {
                 return Ok(Step::Paused);
@@ -173,6 +185,7 @@ impl BalanceSweep<'_, '_> {
                 .api
                 .list(self.account, &listing, window.after.as_deref())
                 .await?;
+            let page = pages.check(page, |object| self.pass.upstream.api.id_of(&object.value))?;
             if window.has_listed_entries {
                 self.plan_itemisations(&page.items).await?;
             }
@@ -208,11 +221,11 @@ impl BalanceSweep<'_, '_> {
     }
 
     async fn prove(&mut self) -> Result<Step> {
-        let retried_before = Utc::now() - self.pass.settings.objects_every;
+        let retried_before = self.pass.now() - self.pass.settings.objects_every;
         let retry = self.job != Job::Scheduled || self.cursor.retried_at < Some(retried_before);
         let step = self.heal_breaks(retry).await?;
         if retry && step == Step::Done {
-            self.cursor.retried_at = Some(Utc::now());
+            self.cursor.retried_at = Some(self.pass.now());
         }
         Ok(step)
     }

@@ -42,7 +42,7 @@ impl Pass<'_> {
             one.snapshots.as_ref().is_none_or(|snapshots| snapshots.iter().any(differs))
         };
         let arrivals: Vec<_> = (found.into_iter())
-            .filter(|one| reader.only_livemode.is_none_or(|only| only == one.livemode))
+            .filter(|one| reader.takes(one.livemode))
             .filter(|one| differs(one) && one.id.as_ref().is_none_or(|id| !stuck.contains(id)))
             .map(|one| one.into_arrival(source, reason))
             .collect();

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use super::pages::Pages;
 use super::pass::Pass;
 use crate::billing::Origin;
 use crate::billing::Timestamp;
@@ -44,20 +44,25 @@ impl Pass<'_> {
         let sweep_key =
             SweepKey { source: &source.name, account: &account.id, sweep: Sweep::Events };
         let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key).await?;
-        if cursor.since.is_none_or(|seen_from| since < seen_from) {
+        // Nothing says when a cursor that is in the future was last right, so all is read again.
+        let reached = cursor.through.max(cursor.unfinished.as_ref().map(|window| window.to));
+        if cursor.since.is_none_or(|seen_from| since < seen_from) || self.is_in_future(reached) {
             cursor = Cursor { since: Some(since), ..Cursor::default() };
         }
         // An old place in the list may have expired with its event.
-        let fresh = |window: &Window| window.to > Utc::now() - Duration::from_hours(24);
+        let fresh = |window: &Window| window.to > self.now() - Duration::from_hours(24);
         if let Some(window) = cursor.unfinished.take().filter(fresh) {
             self.read_window(account, sweep_key, &mut cursor, window).await?;
         }
-        let kept_from = Utc::now() - retention;
+        let kept_from = self.now() - retention;
         let from = cursor.through.map_or(since, |through| since.max(through - OVERLAP));
         if from < kept_from {
             warn!(source = source.name, %from, "Some events are too old to list; run `backfill`");
+            if cursor.through.is_some() {
+                sweeps::note_gap(self.pool, sweep_key, from, kept_from).await?;
+            }
         }
-        let to = Utc::now() - self.settings.grace;
+        let to = self.now() - self.settings.grace;
         let window = Window { from: from.max(kept_from).min(to), to, after: None };
         self.read_window(account, sweep_key, &mut cursor, window).await
     }
@@ -70,12 +75,14 @@ impl Pass<'_> {
         mut window: Window,
     ) -> Result<()> {
         let (mut gathered, mut pages, mut has_more) = (Vec::new(), 0, true);
+        let mut checked = Pages::of("of events", self.upstream.api.has_empty_pages(None));
         while has_more {
             let page = self
                 .upstream
                 .api
                 .list_events(account, window.from..=window.to, window.after.as_deref())
                 .await?;
+            let page = checked.check(page, |event| event.body.clone())?;
             let listed: Vec<Arrival> = page
                 .items
                 .into_iter()

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::ensure;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use super::upstream::Upstream;
+use super::key::Verdict;
+use super::upstream::{Found, Upstream};
 use crate::billing::{FetchReason, Kind};
 use crate::http::api_client::ApiError;
 use crate::http::retry::RetryPolicy;
+use crate::payload::one_line;
 use crate::providers::{Account, Pointer};
 use crate::server::context::{Context, POLL_EVERY};
 use crate::store::fetches::{self, Fetch};
@@ -25,7 +28,9 @@ pub async fn run(context: Arc<Context>, pool: Arc<Pool>, upstream: Arc<Upstream>
     let mut in_flight = JoinSet::new();
     while context.is_running() {
         while in_flight.try_join_next().is_some() {}
+        let is_refused = matches!(upstream.last_verdict().await, Some(Verdict::Refused(_)));
         if in_flight.len() < IN_FLIGHT_MAX
+            && !is_refused
             && let Ok(Some(fetch)) = fetches::claim(&pool, &source).await
         {
             let (context, pool, upstream) = (context.clone(), pool.clone(), upstream.clone());
@@ -35,7 +40,7 @@ pub async fn run(context: Arc<Context>, pool: Arc<Pool>, upstream: Arc<Upstream>
                 }
             });
         } else {
-            if in_flight.is_empty() {
+            if in_flight.is_empty() && !is_refused {
                 upstream.missing_lines.step(&pool, &source).await;
             }
             context.rest_until(next_finished(&mut in_flight), POLL_EVERY * 2).await;
@@ -62,18 +67,20 @@ async fn fulfil(
         path: fetch.path.clone(),
     };
     let read = match fetch.needed {
-        true => upstream.api.retrieve(&account, &pointer).await,
+        true => read(pool, upstream, &account, &pointer, fetch.livemode).await,
         false => Ok(None),
     };
-    let error = read.as_ref().err().map(ApiError::to_string);
+    let error = read.as_ref().err().map(|error| one_line(&format!("{error:#}")));
     if let Some(error) = &error {
         warn!(fetch.source, object_id = fetch.id, error, "Cannot fetch an object");
     }
     let is_for_lines = pointer.kind == Some(Kind::lines());
     // A purchase waits for its lines, and must not wait two days for a permission.
-    let hopeless = read.as_ref().is_err_and(|error| {
-        error.is_hopeless() || is_for_lines && matches!(error, ApiError::Forbidden { .. })
-    });
+    let hopeless = read.as_ref().err().and_then(|error| error.downcast_ref()).is_some_and(
+        |error: &ApiError| {
+            error.is_hopeless() || is_for_lines && matches!(error, ApiError::Forbidden { .. })
+        },
+    );
     if is_for_lines && hopeless {
         upstream.missing_lines.note_refusal();
     }
@@ -84,8 +91,7 @@ async fn fulfil(
         None => fetches::finish(&mut tx, fetch).await?,
     }
     let mut stored = 0;
-    if let Ok(Some(object)) = read {
-        let found = upstream.found(&account, object, fetch.livemode);
+    if let Ok(Some(found)) = read {
         stored = inbox::insert(&mut tx, &[&found.into_arrival(&fetch.source, FetchReason::Fetch)])
             .await?[0];
     }
@@ -94,4 +100,38 @@ async fn fulfil(
     context.metrics.stored(&fetch.source, stored);
     context.events_stored.notify_one();
     Ok(())
+}
+
+async fn read(
+    pool: &Pool,
+    upstream: &Upstream,
+    account: &Account,
+    pointer: &Pointer,
+    livemode: Option<bool>,
+) -> anyhow::Result<Option<Found>> {
+    let mut verdict = match upstream.last_verdict().await {
+        Some(verdict) => verdict,
+        None => upstream.judge_key(pool).await?,
+    };
+    if let Verdict::Refused(refusal) = verdict {
+        return Err(refusal.into());
+    }
+    let read = upstream.api.retrieve(account, pointer).await;
+    let found = read.map(|read| read.map(|object| upstream.found(account, object, livemode)));
+    let is_unknown = match &found {
+        Ok(found) => found.as_ref().is_none_or(Found::is_blank),
+        Err(error) => error.is_hopeless(),
+    };
+    // Another account's key does not know the object either, and the right one may yet be given.
+    let is_of_key = !account.is_connected()
+        && livemode.is_none_or(|mode| mode == upstream.reader.default_livemode);
+    if is_unknown && is_of_key && verdict != Verdict::Proved {
+        verdict = upstream.judge_key(pool).await?;
+        ensure!(
+            verdict == Verdict::Proved,
+            "the API does not know {}, and the key has yet to find anything that a webhook reported",
+            pointer.id
+        );
+    }
+    Ok(found?)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::pages::Pages;
 use super::pass::{FAILURES_MAX, Job, Pass};
 use super::upstream::Found;
 use crate::billing::FetchReason;
@@ -48,27 +49,29 @@ impl Pass<'_> {
     ) -> Result<Unread> {
         let (mut unread, mut failures) = (Unread::default(), 0);
         for listing in listings {
+            let mut pages = self.upstream.pages(listing);
             while !cursor.progress().listed.contains(listing) {
                 if failures == FAILURES_MAX || self.must_pause(account, job).await? {
                     return Ok(Unread { has_stopped: true, ..unread });
                 }
-                let found = match self.next_page(account, listing, cursor.progress()).await {
-                    Ok(found) => found,
-                    Err(error) if error.is_about_account(account.is_connected()) => {
-                        return Err(error.into());
-                    }
-                    Err(error) => {
-                        // An old place in a list may have expired.
-                        let had_place = error.is_lasting()
-                            && cursor.progress().places.remove(listing).is_some();
-                        if had_place || !(error.is_refusal() || error.is_lasting()) {
-                            unread.failed.push(listing.clone());
-                            failures += 1;
+                let found =
+                    match self.next_page(account, listing, &mut pages, cursor.progress()).await {
+                        Ok(found) => found,
+                        Err(error) if error.is_about_account(account.is_connected()) => {
+                            return Err(error.into());
                         }
-                        self.summary.skip_list(&error);
-                        break;
-                    }
-                };
+                        Err(error) => {
+                            // An old place in a list may have expired.
+                            let had_place = error.is_lasting()
+                                && cursor.progress().places.remove(listing).is_some();
+                            if had_place || !(error.is_refusal() || error.is_lasting()) {
+                                unread.failed.push(listing.clone());
+                                failures += 1;
+                            }
+                            self.summary.skip_list(&error);
+                            break;
+                        }
+                    };
                 failures = 0;
                 self.store_page(account, sweep_key, cursor, found, job).await?;
             }
@@ -83,6 +86,7 @@ impl Pass<'_> {
         &self,
         account: &Account,
         listing: &Listing,
+        pages: &mut Pages,
         progress: &mut Progress,
     ) -> Result<Vec<Found>, ApiError> {
         let (api, place) = (&self.upstream.api, progress.places.get(listing));
@@ -91,7 +95,7 @@ impl Pass<'_> {
                 progress.listed.push(listing.clone());
                 return Ok(Vec::new());
             }
-            page => page?,
+            page => pages.check(page?, |object| api.id_of(&object.value))?,
         };
         page.skipped.iter().for_each(|error| progress.skip(error));
         match page.next {

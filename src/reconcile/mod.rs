@@ -6,9 +6,11 @@ mod breaks;
 mod differences;
 mod events;
 mod fetch;
+mod key;
 mod lines;
 mod listings;
 mod objects;
+mod pages;
 mod pass;
 mod payouts;
 mod run;
@@ -24,11 +26,14 @@ use tracing::{error, info};
 use crate::config::DatabaseUrl;
 use crate::server::context::Context;
 use crate::store::{Plans, Pool, sweeps};
+pub use key::Verdict;
 pub use pass::{Job, Pass, await_workers};
 pub use summary::Summary;
 pub use upstream::Upstream;
 
 const LEASE_POLL: Duration = Duration::from_millis(500);
+/// An alert outlasts its last complaint by ten seconds.
+const COMPLAIN_EVERY: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(7);
 
 pub fn pool(database: &DatabaseUrl) -> Pool {
@@ -69,7 +74,21 @@ async fn on_schedule(
     let source = &context.config.sources[&name];
     let Some(settings) = &source.reconciliation else { return };
     let started = Instant::now();
+    let mut judged_at = started;
     loop {
+        // A replica with the wrong key must not take the turns of one with the right key.
+        if let Some(Verdict::Refused(refusal)) = upstream.last_verdict().await {
+            if judged_at.elapsed() > settings.events_every {
+                judged_at = Instant::now();
+                context.stopping.run_until_cancelled(upstream.judge_key(&pool)).await;
+            } else {
+                upstream.complain(&pool, &refusal).await.ok();
+            }
+            match context.rest(COMPLAIN_EVERY).await {
+                true => continue,
+                false => return,
+            }
+        }
         // At start-up a pass is due, unless another replica's has ended since.
         let rest = settings.events_every.min(started.elapsed());
         if let Ok(Some(lease)) = sweeps::take_lease(&pool, &name, rest).await {

@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
 use super::listings::{HasProgress, Progress};
 use super::pass::{FAILURES_MAX, Job, Pass, await_workers};
 use crate::billing::{FetchReason, Timestamp};
 use crate::http::api_client::ApiError;
-use crate::providers::{Account, Listing, Pointer};
+use crate::providers::{Account, Listing, Pointer, RECENT_PREFIX};
 use crate::store::sweeps::{self, Concern, Sweep, SweepKey};
 
 const LISTED_PER_COMMIT: i64 = 2000;
 const RETRIEVALS_PER_COMMIT: i64 = 10;
 /// A sweep asks for every object once. The passes after it ask again for only this many that are refused.
 const REFUSALS_REPEATED_MAX: usize = 3;
+const RECENT: Duration = Duration::from_hours(30 * 24);
 /// `reconcile` starts afresh rather than trust the first half of a sweep older than this.
 const RESUMABLE_FOR: Duration = Duration::from_hours(1);
 
@@ -52,7 +52,9 @@ impl Pass<'_> {
         let sweep_key =
             SweepKey { source: &source.name, account: &account.id, sweep: Sweep::Objects };
         let mut cursor: Cursor = sweeps::cursor(self.pool, sweep_key).await?;
-        let older_than = |age| cursor.started_at < Some(Utc::now() - age);
+        let older_than = |age| {
+            cursor.started_at < Some(self.now() - age) || self.is_in_future(cursor.started_at)
+        };
         let starts = match job {
             Job::Scheduled => {
                 cursor.phase == Phase::Done && older_than(self.settings.objects_every)
@@ -63,21 +65,39 @@ impl Pass<'_> {
             // What waiting events are about to put right is not drift.
             await_workers(self.pool, sweep_key.source).await?;
         }
+        let listings = self.upstream.api.swept_listings();
         if starts {
+            self.note_gap_in_lists(sweep_key, &listings, cursor.started_at).await?;
             cursor = Cursor {
-                started_at: Some(Utc::now()),
+                started_at: Some(self.now()),
                 phase: Phase::UnderWay,
                 ..Cursor::default()
             };
             self.make_sweep_list(sweep_key).await?;
             self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await?;
         }
-        let listings = self.upstream.api.swept_listings();
         let unread = self.read_listings(account, sweep_key, &mut cursor, &listings, job).await?;
         if unread.has_stopped {
             return self.commit(self.fenced().await?, sweep_key, &cursor, &[]).await.map(drop);
         }
         self.retrieve_rest(account, sweep_key, cursor, &unread.failed, job).await
+    }
+
+    /// Where there is no list of events, money is found through lists of the last 30 days.
+    async fn note_gap_in_lists(
+        &self,
+        sweep_key: SweepKey<'_>,
+        listings: &[Listing],
+        swept_at: Option<Timestamp>,
+    ) -> Result<()> {
+        let listed_from = self.now() - RECENT;
+        if let Some(from) = swept_at.filter(|swept_at| *swept_at < listed_from)
+            && self.upstream.api.event_retention().is_none()
+            && listings.iter().any(|listing| listing.starts_with(RECENT_PREFIX))
+        {
+            sweeps::note_gap(self.pool, sweep_key, from, listed_from).await?;
+        }
+        Ok(())
     }
 
     /// Lists the objects that this sweep must see, a page to each transaction.

@@ -3,12 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use chrono::SubsecRound;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::summary::Summary;
 use super::upstream::Upstream;
+use crate::billing::Timestamp;
 use crate::config::{Reconciliation, Source};
 use crate::providers::Account;
 use crate::server::context::{Context, POLL_EVERY};
@@ -19,6 +21,8 @@ use crate::store::{self, Pool, Tx, queue};
 pub(super) const LEASE_LOST: &str = "another replica has taken over the lease";
 /// After this many failed requests in a row, the API is taken to be down.
 pub(super) const FAILURES_MAX: usize = 3;
+/// A standby that takes over may have a slightly other time.
+const CLOCK_SLACK: Duration = Duration::from_mins(1);
 /// With no event applied for this long, no worker is running.
 const STALLED_AFTER: Duration = Duration::from_secs(3);
 
@@ -38,6 +42,7 @@ pub struct Pass<'a> {
     pub(super) upstream: &'a Upstream,
     pub(super) lease: &'a Lease,
     progress: &'a (dyn Fn(&Summary) + Sync),
+    began: Instant,
     pub(super) paused: bool,
     pub summary: Summary,
 }
@@ -53,7 +58,29 @@ impl<'a> Pass<'a> {
         progress: &'a (dyn Fn(&Summary) + Sync),
     ) -> Self {
         let summary = Summary::default();
-        Self { context, pool, source, settings, upstream, lease, progress, paused: false, summary }
+        Self {
+            context,
+            pool,
+            source,
+            settings,
+            upstream,
+            lease,
+            progress,
+            began: Instant::now(),
+            paused: false,
+            summary,
+        }
+    }
+
+    /// By the database's clock, which all replicas share. One sweep under a fast clock of its own would
+    /// move the cursors past events that are yet to happen.
+    pub(super) fn now(&self) -> Timestamp {
+        (self.lease.taken_at + self.began.elapsed()).trunc_subsecs(6)
+    }
+
+    /// Whether a cursor's time was written under a wrong clock.
+    pub(super) fn is_in_future(&self, time: Option<Timestamp>) -> bool {
+        time > Some(self.now() + CLOCK_SLACK)
     }
 
     /// Begins a transaction that only the holder of the lease can commit.

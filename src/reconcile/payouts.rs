@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::balance::{BalanceSweep, Step};
+use super::pages::Pages;
 use super::pass::{FAILURES_MAX, Job};
 use super::upstream::Found;
 use crate::http::api_client::{ApiError, Dated};
@@ -41,10 +42,12 @@ impl BalanceSweep<'_, '_> {
     }
 
     async fn itemise(&mut self, mut read: Itemisation) -> Result<Step> {
+        let mut pages = Pages::of("of a payout's entries", false);
         while !self.must_pause().await? {
             let Itemisation { payout_id, next_page, .. } = &read;
             let page =
                 self.api.list_paid_out(self.account, payout_id, next_page.as_deref()).await?;
+            let page = pages.check(page, |object| self.pass.upstream.api.id_of(&object.value))?;
             let found = self.found(page.items);
             let is_its_own = |one: &&Found| {
                 let mut abouts = one.balance_entries().filter_map(|entry| entry.about.as_ref());

@@ -1,15 +1,16 @@
 //! Takes a pass through each of a source's accounts, and records how it went.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::time::sleep;
 use tracing::{instrument, warn};
 
+use super::key::{self, WrongAccount};
 use super::pass::{Job, LEASE_LOST, Pass};
 use crate::http::api_client::ApiError;
 use crate::payload::one_line;
 use crate::providers::Account;
 use crate::store::sweeps::{self, LEASE, Lease, Verdict};
-use crate::store::{self, Pool, accounts};
+use crate::store::{self, Pool, accounts, keys};
 
 const PAUSED: &str =
     "the object sweep is paused: half of the API's read allowance for 30 days is used";
@@ -38,7 +39,8 @@ impl Pass<'_> {
         if let Some(paused) = paused {
             warn!(source = self.source.name, "{paused}");
         }
-        let counts = ended.is_some() && job != Job::Backfill && !ours;
+        let is_refused = failure.is_some_and(anyhow::Error::is::<WrongAccount>);
+        let counts = ended.is_some() && job != Job::Backfill && !ours && !is_refused;
         let reads = self.upstream.client.take_reads();
         self.summary.requests += reads.own + reads.connected;
         let released = sweeps::release(pool, lease, reads, counts.then_some(verdict)).await;
@@ -47,6 +49,14 @@ impl Pass<'_> {
     }
 
     async fn cover_accounts(&mut self, job: Job) -> Result<()> {
+        if let key::Verdict::Refused(refusal) = self.upstream.judge_key(self.pool).await? {
+            return Err(refusal.into());
+        }
+        if let Some(older) = keys::older_source(self.pool, &self.source.name).await? {
+            bail!(
+                "it is the same account as the source {older}, so it is not swept; see the alert `same_account`"
+            );
+        }
         if job != Job::Scheduled {
             sweeps::skip_back_off(self.pool, &self.source.name).await?;
         }

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use super::key::Judge;
 use super::lines::MissingLines;
-use crate::billing::{BalanceEntry, FetchReason, NewEvent, Origin, Snapshot};
+use super::pages::Pages;
+use crate::billing::{BalanceEntry, FetchReason, Kind, NewEvent, Origin, Snapshot, digest};
 use crate::config::{Reconciliation, Source};
 use crate::http::api_client::{ApiClient, ApiError, Dated};
 use crate::payload::{ID_BYTES_MAX, hash_id};
-use crate::providers::{Account, Api, Fetched, Provider};
+use crate::providers::{Account, Api, Fetched, Reader};
 use crate::store::inbox::Arrival;
 
 pub struct Upstream {
@@ -19,7 +21,11 @@ pub struct Upstream {
     pub client: Arc<ApiClient>,
     pub missing_lines: MissingLines,
     own_account: OnceCell<Option<String>>,
-    provider: &'static dyn Provider,
+    key_owner: OnceCell<Option<String>>,
+    pub(super) judge: Judge,
+    /// Tells this key, with its URL and settings, from any other.
+    pub(super) digest: String,
+    pub(super) reader: Reader,
     /// The mode of the last object that said its own. One key reads only one mode.
     livemode: AtomicBool,
 }
@@ -47,7 +53,13 @@ impl Upstream {
             missing_lines: MissingLines::new(),
             own_account: OnceCell::new(),
             client,
-            provider: source.provider(),
+            key_owner: OnceCell::new(),
+            judge: Judge::default(),
+            digest: digest(
+                &json!([settings.url, settings.key, source.account, source.reader.options])
+                    .to_string(),
+            ),
+            reader: source.reader.clone(),
             livemode: source.reader.default_livemode.into(),
         })
     }
@@ -56,6 +68,16 @@ impl Upstream {
     pub async fn own_account(&self) -> Result<Option<&str>, ApiError> {
         let id = self.own_account.get_or_try_init(|| self.api.own_account()).await?;
         Ok(id.as_deref().filter(|id| id.len() <= ID_BYTES_MAX))
+    }
+
+    /// The API is asked once.
+    pub(super) async fn key_owner(&self) -> Result<Option<&str>, ApiError> {
+        let id = self.key_owner.get_or_try_init(|| self.api.key_owner()).await?;
+        Ok(id.as_deref().filter(|id| id.len() <= ID_BYTES_MAX))
+    }
+
+    pub(super) fn pages(&self, listing: &str) -> Pages {
+        Pages::of(listing, self.api.has_empty_pages(Some(listing)))
     }
 
     /// `expected` is the object's mode, should it not say.
@@ -68,7 +90,7 @@ impl Upstream {
             account: Some(account.id.clone()).filter(|id| !id.is_empty()),
             id: self.api.id_of(&object.value).filter(|id| id.len() <= ID_BYTES_MAX),
             livemode: stated.or(expected).unwrap_or(self.livemode.load(Ordering::Relaxed)),
-            snapshots: self.provider.read_object(object.value.clone(), object.as_of).ok(),
+            snapshots: self.reader.read_fetched(object.value.clone(), object.as_of).ok(),
             object,
         }
     }
@@ -77,6 +99,14 @@ impl Upstream {
 impl Found {
     pub fn balance_entries(&self) -> impl Iterator<Item = &BalanceEntry> {
         self.snapshots.iter().flatten().flat_map(|snapshot| &snapshot.state.balance)
+    }
+
+    /// Whether it stands for the lines of an order that the API does not know.
+    pub fn is_blank(&self) -> bool {
+        let is_blank = |one: &Snapshot| {
+            one.kind == Kind::lines() && one.state.more_lines && one.state.lines.is_empty()
+        };
+        self.snapshots.iter().flatten().any(is_blank)
     }
 
     /// Makes it a `fetched` event.

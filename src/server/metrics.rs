@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use prometheus_client::metrics::counter::Counter;
@@ -31,11 +31,14 @@ pub struct Tally {
     pub source: String,
     pub what: &'static str,
     pub rejected: bool,
+    /// The refused request seems to have come from a processor, and not from a scanner.
+    pub is_credible: bool,
     /// The upper edge of a bucket.
     pub lag: Duration,
 }
 
-pub type Tallies = HashMap<Tally, (i64, Timestamp)>;
+/// Each count, with the time of the last. The database dates that by its own clock.
+pub type Tallies = HashMap<Tally, (i64, Instant)>;
 
 pub struct Metrics {
     pub registry: Registry,
@@ -113,7 +116,7 @@ impl Metrics {
     pub fn stored(&self, source: &str, count: usize) {
         if count > 0 {
             self.received.get_or_create(&of_source(source)).inc_by(count as u64);
-            self.tally(source, "received", false, Duration::ZERO, count);
+            self.tally(source, "received", Duration::ZERO, count);
         }
     }
 
@@ -121,28 +124,35 @@ impl Metrics {
         let labels = of_source(source);
         self.duplicates.get_or_create(&labels).inc_by(duplicates as u64);
         self.acknowledgement.get_or_create(&labels).observe(took.as_secs_f64());
-        self.tally(source, "answered", false, Duration::ZERO, 1);
+        self.tally(source, "answered", Duration::ZERO, 1);
     }
 
-    pub fn rejected(&self, source: &str, reason: &'static str) {
+    pub fn rejected(&self, source: &str, reason: &'static str, is_credible: bool) {
         self.rejected.get_or_create(&of_source_and(source, "reason", reason)).inc();
-        self.tally(source, reason, true, Duration::ZERO, 1);
+        let tally = Tally {
+            source: source.into(),
+            what: reason,
+            rejected: true,
+            is_credible,
+            lag: Duration::ZERO,
+        };
+        self.add_tallies([(tally, (1, Instant::now()))]);
     }
 
     pub fn processed(&self, source: &str, outcome: Outcome, occurred_at: Timestamp) {
         let lag = (Utc::now() - occurred_at).as_seconds_f64().max(0.0);
         self.processed.get_or_create(&of_source_and(source, "outcome", outcome.as_str())).inc();
         self.lag.get_or_create(&of_source(source)).observe(lag);
-        self.tally(source, "processed", false, lag_bucket(lag), 1);
+        self.tally(source, "processed", lag_bucket(lag), 1);
     }
 
     pub fn applied_in_mode(&self, source: &str, livemode: bool) {
-        self.tally(source, if livemode { "live" } else { "test" }, false, Duration::ZERO, 1);
+        self.tally(source, if livemode { "live" } else { "test" }, Duration::ZERO, 1);
     }
 
     pub fn failed(&self, source: &str) {
         self.failed.get_or_create(&of_source(source)).inc();
-        self.tally(source, "failed", false, Duration::ZERO, 1);
+        self.tally(source, "failed", Duration::ZERO, 1);
     }
 
     pub fn delivery_attempted(&self, destination: &str, result: &str) {
@@ -150,12 +160,12 @@ impl Metrics {
         self.deliveries.get_or_create(&labels).inc();
     }
 
-    fn tally(&self, source: &str, what: &'static str, rejected: bool, lag: Duration, count: usize) {
-        let tally = Tally { source: source.into(), what, rejected, lag };
-        self.add_tallies([(tally, (count as i64, Utc::now()))]);
+    fn tally(&self, source: &str, what: &'static str, lag: Duration, count: usize) {
+        let tally = Tally { source: source.into(), what, rejected: false, is_credible: false, lag };
+        self.add_tallies([(tally, (count as i64, Instant::now()))]);
     }
 
-    pub fn add_tallies(&self, more: impl IntoIterator<Item = (Tally, (i64, Timestamp))>) {
+    pub fn add_tallies(&self, more: impl IntoIterator<Item = (Tally, (i64, Instant))>) {
         let mut tallies = self.tallies.lock().unwrap();
         for (tally, (count, at)) in more {
             let entry = tallies.entry(tally).or_insert((0, at));

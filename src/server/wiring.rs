@@ -14,11 +14,10 @@ use tracing::{info, warn};
 use super::context::Context;
 use super::signals::{Signals, Stop};
 use crate::config::Config;
-use crate::http::{listener, no_such_route};
+use crate::http::listener;
 use crate::maintenance::Maintenance;
 use crate::store::intake::Intake;
-use crate::store::schema::{self, Registration};
-use crate::store::{Plans, Pool, accounts};
+use crate::store::{Plans, Pool, accounts, keys, schema};
 use crate::worker::Handler;
 use crate::{admin, delivery, ingest, reconcile, worker};
 
@@ -69,16 +68,16 @@ pub async fn serve(config: Config, options: Options, mut signals: Signals) -> Re
 pub async fn register_sources(config: &Config) -> Result<()> {
     let pool = Pool::new(config.database()?, 1, Duration::from_secs(10), Plans::Fresh);
     for source in config.sources.values() {
-        let registration = Registration {
-            source: &source.name,
-            provider: source.provider_name,
-            since: source.since,
-            reconcile_every: source.reconciliation.as_ref().map(|settings| settings.events_every),
-            books: source.provider().books(&source.reader.options),
-            reading: source.provider().reading(&source.reader.options),
-        };
-        schema::register(&pool, registration).await?;
+        schema::register(&pool, source.into()).await?;
         if let Some(account) = &source.account {
+            // The objects of two accounts would be merged for good.
+            let proved = keys::load(&pool, &source.name).await?.filter(|key| key.is_proved);
+            if let Some(owner) = proved.and_then(|key| key.owner).filter(|owner| owner != account) {
+                bail!(
+                    "in `sources.{}`: `account` is {account}, but the source's own account is {owner}",
+                    source.name
+                );
+            }
             accounts::set_own(&pool, &source.name, account).await?;
         }
     }
@@ -108,8 +107,7 @@ impl Server {
         let (context, mut tasks) = (Arc::new(Context::new(config)), JoinSet::new());
         let is_worker = options.role != Role::Ingest;
         if is_worker {
-            worker::register(&context.config, &database, &options.handlers).await?;
-            worker::spawn(&mut tasks, context.clone(), &database, options.handlers);
+            worker::start(&mut tasks, context.clone(), &database, options.handlers).await?;
             delivery::spawn(&mut tasks, &context, &database)?;
             reconcile::spawn(&mut tasks, &context, &database)?;
         }
@@ -121,10 +119,7 @@ impl Server {
         };
         let private = admin::router(&mut tasks, context.clone(), &database);
         let probes = admin::probes(context.clone(), intake);
-        for (socket, router) in [
-            (public_listener, webhooks.fallback(async || no_such_route())),
-            (admin_listener, private),
-        ] {
+        for (socket, router) in [(public_listener, webhooks), (admin_listener, private)] {
             let router = router.merge(probes.clone());
             let (draining, stopping) = (context.draining.clone(), context.stopping.clone());
             tasks.spawn(listener::serve(

@@ -94,12 +94,3 @@ pub async fn read_large_body(
         update.bind(delivery.id).bind(raw).bind(delivery.lease_id).bind(lease.as_secs_f64());
     Ok(pool.value(update).await?.map(|body| delivery.body = body).is_some())
 }
-
-/// Says that this replica sends to these destinations. Deliveries to others say why they wait.
-pub async fn heartbeat(pool: &Pool, destinations: &[&str]) -> Result<()> {
-    let upsert = query(
-        "INSERT INTO tallyhook.destinations SELECT unnest($1::text[]), now() ORDER BY 1
-         ON CONFLICT (destination) DO UPDATE SET attended_at = excluded.attended_at",
-    );
-    pool.execute(upsert.bind(destinations)).await.map(drop)
-}

@@ -16,6 +16,7 @@ row! {
         pub event_type: String,
         pub object_id: Option<String>,
         pub occurred_at: Timestamp,
+        pub received_at: Timestamp,
         pub origin: Json<Origin>,
         pub account: Option<String>,
         pub request_livemode: Option<bool>,
@@ -43,7 +44,13 @@ pub struct Place<'a> {
 impl Event {
     pub fn label(&self) -> Label<'_> {
         let (origin, account) = (*self.origin, self.account.as_deref());
-        Label { event_type: &self.event_type, origin, account, livemode: self.request_livemode }
+        Label {
+            event_type: &self.event_type,
+            origin,
+            received_at: self.received_at,
+            account,
+            livemode: self.request_livemode,
+        }
     }
 
     /// Its source and object, if it has one.
@@ -59,7 +66,7 @@ impl Event {
 /// The columns of `Event` from a row `e`, but for its id, source, event id, object id and payload.
 macro_rules! event_columns {
     () => {
-        "type AS event_type, occurred_at, account, to_json(origin) AS origin, last_error, failed_handler,
+        "type AS event_type, occurred_at, received_at, account, to_json(origin) AS origin, last_error, failed_handler,
          request_livemode, coalesce(given_up, '{}') AS given_up,
          last_error IS NOT NULL OR replayed IS NOT NULL AS has_failed,
          replayed IS NOT DISTINCT FROM 'even_if_overtaken' AS even_if_overtaken,
@@ -124,6 +131,8 @@ pub struct Finished<'a> {
     pub outcome: Option<Outcome>,
     /// `None` for an event that was passed over, or that does not say.
     pub livemode: Option<bool>,
+    /// Its mode, if it was passed over for being of the other one.
+    pub ignored_livemode: Option<bool>,
     /// `None` for an event that was not read.
     pub links: Option<Links<'a>>,
     pub twin_event_id: Option<&'a str>,
@@ -135,13 +144,13 @@ pub struct Finished<'a> {
 pub(super) const FINISH: &str = "
     finished AS (
         UPDATE tallyhook.events e SET status = 'processed', last_error = NULL, failed_handler = NULL,
-            leased = false, thin = e.thin OR f.thin,
+            leased = false, thin = e.thin OR f.thin, ignored_livemode = f.ignored_livemode,
             outcome = coalesce(f.outcome, e.outcome),
             attempts = greatest(e.attempts, 1),
             customer_id = coalesce(f.customer_id, e.customer_id), object_kind = coalesce(f.object_kind, e.object_kind),
             processed_at = CASE WHEN f.outcome IS NULL THEN coalesce(e.processed_at, now()) ELSE clock_timestamp() END
-        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::text[])
-                AS f(id, outcome, customer_id, twin_event_id, thin, object_kind),
+        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::text[], $7::boolean[])
+                AS f(id, outcome, customer_id, twin_event_id, thin, object_kind, ignored_livemode),
             LATERAL (SELECT ctid FROM tallyhook.events WHERE id = f.id OFFSET 0) found
         WHERE e.ctid = found.ctid
         RETURNING e.source, e.event_id, e.processed_at, f.outcome, f.twin_event_id
@@ -162,7 +171,8 @@ pub fn finish(merged: &mut Merged, finished: &[Finished<'_>]) {
         .bind(column(finished, |f| f.links.as_ref()?.customer_id))
         .bind(column(finished, |f| f.twin_event_id))
         .bind(column(finished, |f| f.thin))
-        .bind(column(finished, |f| f.links.as_ref().map(|links| links.object_kind)));
+        .bind(column(finished, |f| f.links.as_ref().map(|links| links.object_kind)))
+        .bind(column(finished, |f| f.ignored_livemode));
     merged.select("(SELECT count(*) FROM recorded) AS recorded");
     links::record_others(merged, finished.iter().filter_map(|f| f.links.as_ref()).collect());
 }

@@ -53,6 +53,8 @@ pub struct Loaded {
     pub owed: Vec<Owed>,
     pub recipients: SqlRecipients,
     pub since: HashMap<String, Timestamp>,
+    /// The sources for which a replica has an API key.
+    pub keyed: HashSet<String>,
     pub own_accounts: HashMap<String, OwnAccount>,
 }
 
@@ -87,6 +89,7 @@ struct Document {
     owed: Vec<Owed>,
     recipients: SqlRecipients,
     since: HashMap<String, Timestamp>,
+    keyed: HashSet<String>,
     own_accounts: HashMap<String, OwnAccount>,
 }
 
@@ -158,6 +161,7 @@ pub(super) const LOAD: &str = "
         'recipients', (SELECT recipients FROM tallyhook.sql_recipients),
         'since', (SELECT coalesce(json_object_agg(source, since), '{}') FROM (
             SELECT source, since FROM tallyhook.sources ORDER BY source) s),
+        'keyed', ARRAY(SELECT source FROM tallyhook.sources WHERE reconcile_every IS NOT NULL ORDER BY source),
         'own_accounts', (
             SELECT coalesce(json_object_agg(source, json_build_object('id', account, 'has_misfiled', EXISTS (
                 SELECT FROM tallyhook.accounts a WHERE a.source = s.source AND a.account = s.account OFFSET 0))), '{}')
@@ -197,6 +201,7 @@ impl From<Document> for Loaded {
             owed,
             recipients,
             since,
+            keyed,
             own_accounts,
         } = document;
         let (erased, doubts) = (erased.into_iter().collect(), doubts.into_iter().collect());
@@ -208,6 +213,7 @@ impl From<Document> for Loaded {
             owed,
             recipients,
             since,
+            keyed,
             own_accounts,
             ..Self::default()
         };

@@ -25,12 +25,14 @@ macro_rules! files {
 const MIGRATIONS: &[(&str, &str)] = files!("migrations":
     "0001_events", "0002_billing", "0003_effects", "0004_reconciliation",
     "0005_operations", "0006_comments", "0007_formats_and_lanes", "0008_access_and_consumers", "0009_books",
-    "0010_indexes", "0011_console", "0012_email_index", "0013_modes_and_sources", "0014_indexes", "0015_handover"
+    "0010_indexes", "0011_console", "0012_email_index", "0013_modes_and_sources", "0014_indexes", "0015_future_dates",
+    "0016_handover"
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("sql":
     "retire", "arguments", "identity", "accounts", "queue", "intake", "state", "outbox", "handlers", "queues", "dead_letters", "history", "users",
-    "purchases", "plans", "access", "announcements", "second_chances", "books", "health", "alerts", "erasure", "pending", "support", "console",
+    "purchases", "plans", "access", "announcements", "second_chances", "books", "health", "replicas", "sources", "thresholds",
+    "mistakes", "alerts", "erasure", "pending", "support", "console",
     "roles", "comments"
 );
 /// Rises with each release that changes `sql/`, so that an older binary leaves newer ones alone.

@@ -62,7 +62,7 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
             format!("'{{s,s}}', '{{hot,o7}}', '{groups}', '{{hot}}', '{{e5}}', '{{e5}}', '{{4}}', '{{refund}}', {FORMAT}, false, false"),
         ),
         ("save", state::SAVE, "", "'{o7}', '{s}', '{refund}', '{\"\"}', '{t}', '{now}', '{2}', '{f}', '{t}', '{\"{}\"}', '{\"{}\"}', '{}', '{2}', '{NULL}', '{NULL}'".into()),
-        ("finish", events::FINISH, "", "'{50002,57}', '{applied,applied}', '{}', '{}', '{f,f}', '{}'".into()),
+        ("finish", events::FINISH, "", "'{50002,57}', '{applied,applied}', '{}', '{}', '{f,f}', '{}', '{}'".into()),
         ("claim deliveries", deliveries::CLAIM, "(text, boolean, bigint[], float8, bigint, int)", "'d', false, '{40000,40002}', 1, 1, 1".into()),
         ("find a destination's next", "SELECT tallyhook.lock_next('destination', 'd', 2)", "", String::new()),
         ("claim after the commit", waiting::CLAIM, "(text, boolean)", "'h', true".into()),

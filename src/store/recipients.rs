@@ -6,10 +6,11 @@ use sqlx::types::Json;
 
 use super::rows::row;
 use super::{Pool, Result, Tx};
+use crate::billing::Origin;
 use crate::billing::message::Interest;
 use crate::http::retry::RetryPolicy;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RecipientKind {
     Handler,
@@ -55,6 +56,7 @@ pub struct SqlHandler {
 pub struct SqlRecipients {
     pub handlers: Vec<SqlHandler>,
     pub queues: Vec<Subscription>,
+    pub registered: Vec<Configured>,
     /// A live event has been applied.
     pub has_been_live: bool,
     /// As in the policy.
@@ -71,38 +73,44 @@ pub async fn load(tx: &mut Tx<'_>) -> Result<SqlRecipients> {
     Ok(tx.value::<Json<_>>(query("SELECT recipients FROM tallyhook.sql_recipients")).await?.0)
 }
 
-/// A row of `configured_recipients`.
-#[derive(Serialize)]
-pub struct Configured<'a> {
+/// A destination or a Rust handler, as one replica's config has it.
+#[derive(Serialize, Deserialize)]
+pub struct Configured {
     pub kind: RecipientKind,
-    pub name: &'a str,
-    pub pattern: &'a str,
+    pub name: String,
+    pub pattern: String,
     pub livemode: Option<bool>,
-    pub sources: Option<&'a [String]>,
-    pub origins: Option<&'a [&'static str]>,
+    pub sources: Option<Vec<String>>,
+    pub origins: Option<Vec<Origin>>,
     pub is_relay: bool,
     pub is_ordered: bool,
 }
 
-/// Tells SQL what only a worker's config says.
-pub async fn register(
-    pool: &Pool,
-    recipients: &[Configured<'_>],
-    retries: RetryPolicy,
-) -> Result<()> {
-    let mut tx = pool.begin().await?;
-    // This row's lock also makes workers that start together take turns.
+impl Configured {
+    pub fn interest(&self) -> Interest<'_> {
+        Interest {
+            pattern: &self.pattern,
+            livemode: self.livemode,
+            sources: self.sources.as_deref(),
+        }
+    }
+
+    /// Whether it takes messages of this kind at all. `own` says that the message is the
+    /// processor's event, rather than one derived from it.
+    pub fn takes(&self, origin: Origin, own: bool) -> bool {
+        (own || !self.is_relay)
+            && self.origins.as_ref().is_none_or(|origins| origins.contains(&origin))
+    }
+}
+
+/// Tells `claim` and `nack` the `[worker]` settings.
+pub async fn set_retries(pool: &Pool, retries: RetryPolicy) -> Result<()> {
     let update = query(
         "UPDATE tallyhook.retry_policy SET max_attempts = $1, retry_base = make_interval(secs => $2),
              retry_max = make_interval(secs => $3) WHERE only_row",
     );
     let update = update.bind(i64::from(retries.attempts_max)).bind(retries.base.as_secs_f64());
-    tx.execute(update.bind(retries.max.as_secs_f64())).await?;
-    tx.execute(query("DELETE FROM tallyhook.configured_recipients")).await?;
-    let insert = "INSERT INTO tallyhook.configured_recipients
-         SELECT * FROM jsonb_populate_recordset(NULL::tallyhook.configured_recipients, $1) ON CONFLICT DO NOTHING";
-    tx.execute_for(insert, recipients).await?;
-    tx.commit().await
+    pool.execute(update.bind(retries.max.as_secs_f64())).await.map(drop)
 }
 
 /// Returns whether there may be more to do.

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use serde::Serialize;
 use sqlx::query;
 
 use super::{Error, Plans, Pool, migrate};
 use crate::billing::{Books, Timestamp};
-use crate::config::DatabaseUrl;
+use crate::config::{DatabaseUrl, Source};
 
 /// A database that starts beside us gets this long.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
@@ -79,17 +80,41 @@ pub async fn is_durable(pool: &Pool) -> super::Result<bool> {
     Ok(pool.value(query("SELECT current_setting('fsync')::boolean")).await? == Some(true))
 }
 
+#[derive(Serialize)]
 pub struct Registration<'a> {
     pub source: &'a str,
     pub provider: &'a str,
     pub since: Option<Timestamp>,
-    pub reconcile_every: Option<Duration>,
+    pub reconcile_seconds: Option<f64>,
     pub books: Option<Books>,
     pub reading: Option<String>,
 }
 
+impl<'a> From<&'a Source> for Registration<'a> {
+    fn from(source: &'a Source) -> Self {
+        Self {
+            source: &source.name,
+            provider: source.provider_name,
+            since: source.since,
+            reconcile_seconds: source
+                .reconciliation
+                .as_ref()
+                .map(|one| one.events_every.as_secs_f64()),
+            books: source.provider().books(&source.reader.options),
+            reading: source.provider().reading(&source.reader.options),
+        }
+    }
+}
+
 /// Records a source. Unless given, `since` is its first start.
 pub async fn register(pool: &Pool, source: Registration<'_>) -> Result<()> {
+    let renamed = query("SELECT source FROM tallyhook.former_names WHERE name = $1");
+    if let Some(name) = pool.value::<String>(renamed.bind(source.source)).await? {
+        bail!(
+            "source `{}` has been renamed to `{name}`; give it that name in the config",
+            source.source
+        );
+    }
     let upsert = query(
         "INSERT INTO tallyhook.sources AS s (source, provider, since, reconcile_every, books, reading, rebuilt_reading)
          VALUES ($1, $2, coalesce($3, date_trunc('second', now())), make_interval(secs => $4), $5, $6, $6)
@@ -101,8 +126,11 @@ pub async fn register(pool: &Pool, source: Registration<'_>) -> Result<()> {
              reconcile_error = CASE WHEN $4 IS NOT NULL THEN s.reconcile_error END
          RETURNING provider",
     );
-    let every = source.reconcile_every.map(|every| every.as_secs_f64());
-    let upsert = upsert.bind(source.source).bind(source.provider).bind(source.since).bind(every);
+    let upsert = upsert
+        .bind(source.source)
+        .bind(source.provider)
+        .bind(source.since)
+        .bind(source.reconcile_seconds);
     let upsert = upsert.bind(source.books.map(sqlx::types::Json)).bind(&source.reading);
     let recorded: String = pool.value(upsert).await?.unwrap_or_default();
     ensure!(

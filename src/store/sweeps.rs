@@ -19,16 +19,19 @@ row! {
         pub source: String,
         pub lease_id: i64,
         pub since: Timestamp,
+        /// By the database's clock.
+        pub taken_at: Timestamp,
     }
 }
 
-/// Takes the lease if it is free and no pass has ended within `rest`.
+/// Takes the lease if it is free and no pass has ended within `rest`. A time in the future was written
+/// under a wrong clock, and counts for nothing.
 pub async fn take_lease(pool: &Pool, source: &str, rest: Duration) -> Result<Option<Lease>> {
     let update = query(
         "UPDATE tallyhook.sources SET lease_id = $2, lease_until = now() + make_interval(secs => $3)
-         WHERE source = $1 AND (lease_until IS NULL OR lease_until < now())
-             AND (reconcile_tried_at IS NULL OR reconcile_tried_at <= now() - make_interval(secs => $4))
-         RETURNING source, lease_id, since",
+         WHERE source = $1 AND (lease_until BETWEEN now() AND now() + interval '1 minute') IS NOT TRUE
+             AND (reconcile_tried_at > now() - make_interval(secs => $4) AND reconcile_tried_at < now() + interval '1 minute') IS NOT TRUE
+         RETURNING source, lease_id, since, now() AS taken_at",
     );
     let update = update
         .bind(source)
@@ -81,11 +84,41 @@ pub async fn release(
 /// Ends the back-off of a source's accounts and fetches.
 pub async fn skip_back_off(pool: &Pool, source: &str) -> Result<()> {
     let update = query(
-        "WITH accounts AS (UPDATE tallyhook.accounts SET gone_at = NULL WHERE source = $1 AND gone_at IS NOT NULL)
-         UPDATE tallyhook.fetches SET due_at = now() WHERE ctid = ANY (ARRAY(
+        "UPDATE tallyhook.accounts SET gone_at = NULL WHERE source = $1 AND gone_at IS NOT NULL",
+    );
+    pool.execute(update.bind(source)).await?;
+    hurry_fetches(pool, source).await
+}
+
+pub async fn hurry_fetches(pool: &Pool, source: &str) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.fetches SET due_at = now() WHERE ctid = ANY (ARRAY(
              SELECT ctid FROM tallyhook.fetches WHERE source = $1 AND last_error IS NOT NULL FOR UPDATE SKIP LOCKED))",
     );
     pool.execute(update.bind(source)).await.map(drop)
+}
+
+/// Raises the alert `gap`, unless a backfill has begun since `to`.
+pub async fn note_gap(
+    pool: &Pool,
+    key: SweepKey<'_>,
+    from: Timestamp,
+    to: Timestamp,
+) -> Result<()> {
+    let upsert = query(
+        "INSERT INTO tallyhook.gaps AS g VALUES ($1, $2, tstzrange($3, $4)) ON CONFLICT (source, account) DO UPDATE
+         SET missed = CASE WHEN upper(g.missed) > coalesce(g.backfilled_at, '-infinity')
+             THEN range_merge(g.missed, excluded.missed) ELSE excluded.missed END",
+    );
+    pool.execute(upsert.bind(key.source).bind(key.account).bind(from).bind(to)).await.map(drop)
+}
+
+/// For a backfill that has read every list.
+pub async fn close_gaps(tx: &mut Tx<'_>, key: SweepKey<'_>, started_at: Timestamp) -> Result<()> {
+    let upsert = query(
+        "INSERT INTO tallyhook.gaps VALUES ($1, $2, NULL, $3) ON CONFLICT (source, account) DO UPDATE SET backfilled_at = $3",
+    );
+    tx.execute(upsert.bind(key.source).bind(key.account).bind(started_at)).await.map(drop)
 }
 
 /// Which of these objects were fetched into a dead letter that is still open, and that keeps their

@@ -8,14 +8,14 @@ use super::effects::Effects;
 use super::handler::{self, Handler};
 use crate::billing::message::{Interest, Message, message_id};
 use crate::billing::{Change, Object};
-use crate::config::{Destination, Format};
 use crate::store::messages::{Addressed, Owed};
-use crate::store::recipients::{Recipient, RecipientKind, SqlRecipients};
+use crate::store::recipients::{Configured, Recipient, RecipientKind, SqlRecipients};
 
 pub struct Subscribers<'a> {
     pub sql: &'a SqlRecipients,
     pub rust: &'a [Box<dyn Handler>],
-    pub destinations: &'a [Destination],
+    /// This replica's own. They count even if it has been slow to register them again.
+    pub configured: &'a [Configured],
     /// A live event has been applied, or is being applied now.
     pub has_been_live: bool,
 }
@@ -53,6 +53,24 @@ impl<'a> Subscribers<'a> {
     fn with_mode<'i>(&self, interest: Interest<'i>) -> Interest<'i> {
         let usual = (self.has_been_live && !self.sql.test_mode).then_some(true);
         Interest { livemode: interest.livemode.or(usual), ..interest }
+    }
+
+    /// The destinations and Rust handlers of every replica. Where replicas disagree about one, it gets
+    /// whatever any of its versions wants.
+    fn configured_that<'s>(&'s self, wants: impl Fn(&'s Configured) -> bool) -> Vec<Recipient> {
+        let mut found: Vec<Recipient> = Vec::new();
+        for one in self.configured.iter().chain(&self.sql.registered) {
+            let Configured { kind, name, is_ordered, .. } = one;
+            let is_in_sql = *kind == RecipientKind::Handler
+                && self.sql.handlers.iter().any(|sql| sql.subscription.name == *name);
+            if !is_in_sql
+                && !found.iter().any(|known| (&known.kind, &known.name) == (kind, name))
+                && wants(one)
+            {
+                found.push(Recipient { kind: *kind, name: name.clone(), is_ordered: *is_ordered });
+            }
+        }
+        found
     }
 
     /// `about` is the object that the event is about.
@@ -150,11 +168,13 @@ impl<'a> Subscribers<'a> {
             queue_for(RecipientKind::Queue, &queue.name, true);
         }
         let own = matches!(topic.family, Family::Own { .. });
-        for destination in self.destinations {
-            if destination.takes(*event.origin, own) && is_news(destination.interest()) {
-                queue_for(RecipientKind::Destination, &destination.name, destination.is_ordered);
-            }
-        }
+        let is_here = |one: &Configured| {
+            one.kind == RecipientKind::Handler
+                && (is_given_up(&one.name) || self.rust.iter().any(|rust| rust.name() == one.name))
+        };
+        recipients.extend(self.configured_that(|one| {
+            one.takes(*event.origin, own) && is_news(one.interest()) && !is_here(one)
+        }));
         if callees.is_empty() && recipients.is_empty() {
             return;
         }
@@ -171,21 +191,15 @@ impl<'a> Subscribers<'a> {
 
     /// `None` if nobody wants it. Every recipient gets announcements from the outbox, and in order.
     pub fn address_announcement(&self, event_row: i64, head: Message) -> Option<Addressed> {
-        let sql = self
-            .sql
-            .handlers
-            .iter()
-            .map(|one| (&*one.subscription.name, one.subscription.interest()));
-        let rust = self.rust.iter().map(|one| (one.name(), handler::interest(one.as_ref())));
-        let handlers = sql.chain(rust).map(|one| (RecipientKind::Handler, one));
-        let queues =
-            self.sql.queues.iter().map(|one| (RecipientKind::Queue, (&*one.name, one.interest())));
-        let destinations = (self.destinations.iter().filter(|one| one.format != Format::Relay))
-            .map(|one| (RecipientKind::Destination, (&*one.name, one.interest())));
-        let recipients: Vec<Recipient> = (handlers.chain(queues).chain(destinations))
-            .filter(|(_, (_, interest))| self.with_mode(*interest).wants_announcement(&head))
-            .map(|(kind, (name, _))| Recipient { kind, name: name.into(), is_ordered: true })
-            .collect();
+        let wants = |interest| self.with_mode(interest).wants_announcement(&head);
+        let handlers =
+            self.sql.handlers.iter().map(|one| (RecipientKind::Handler, &one.subscription));
+        let queues = self.sql.queues.iter().map(|one| (RecipientKind::Queue, one));
+        let in_sql = (handlers.chain(queues).filter(|(_, one)| wants(one.interest())))
+            .map(|(kind, one)| Recipient { kind, name: one.name.clone(), is_ordered: true });
+        let configured = self.configured_that(|one| !one.is_relay && wants(one.interest()));
+        let configured = configured.into_iter().map(|one| Recipient { is_ordered: true, ..one });
+        let recipients: Vec<Recipient> = in_sql.chain(configured).collect();
         (!recipients.is_empty()).then_some(Addressed {
             event_row,
             head,

@@ -4,6 +4,7 @@
 //! a transaction to itself, in the lane of the handlers that it reaches.
 
 mod announcer;
+mod attendance;
 mod batch;
 mod call;
 mod claimed;
@@ -33,11 +34,9 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::billing::message::Interest;
-use crate::config::{Config, DatabaseUrl, Format};
+use crate::config::DatabaseUrl;
 use crate::server::context::{Context, OUTAGE_REST, POLL_EVERY};
 use crate::store::pending::Pending;
-use crate::store::recipients::{self, Configured, RecipientKind};
 use crate::store::{self, Plans, Pool, queue};
 pub use handler::{Handler, HandlerError};
 use lane::{Lane, Work};
@@ -45,42 +44,15 @@ use shared::{BATCH_WORKERS, Shared};
 
 const STRANDED_EVERY: Duration = Duration::from_millis(500);
 
-/// Records this worker's destinations, Rust handlers and retries, for the SQL functions that need them.
-pub async fn register(
-    config: &Config,
-    database: &DatabaseUrl,
-    handlers: &[Box<dyn Handler>],
-) -> store::Result<()> {
-    let configured = |kind, name, Interest { pattern, livemode, sources }| Configured {
-        kind,
-        name,
-        pattern,
-        livemode,
-        sources,
-        origins: None,
-        is_relay: false,
-        is_ordered: true,
-    };
-    let rust = handlers
-        .iter()
-        .map(|one| configured(RecipientKind::Handler, one.name(), handler::interest(one.as_ref())));
-    let destinations = config.destinations.iter().map(|one| Configured {
-        origins: Some(&one.origins),
-        is_relay: one.format == Format::Relay,
-        is_ordered: one.is_ordered,
-        ..configured(RecipientKind::Destination, &one.name, one.interest())
-    });
-    let pool = Pool::new(database, 1, Duration::from_secs(10), Plans::Fresh);
-    recipients::register(&pool, &Vec::from_iter(rust.chain(destinations)), config.retries).await
-}
-
-pub fn spawn(
+pub async fn start(
     tasks: &mut JoinSet<()>,
     context: Arc<Context>,
     database: &DatabaseUrl,
     handlers: Vec<Box<dyn Handler>>,
-) {
+) -> store::Result<()> {
     let shared = Arc::new(Shared::new(context, database, handlers));
+    attendance::begin(&shared, database).await?;
+    tasks.spawn(attendance::keep_up(shared.clone()));
     for _ in 0..BATCH_WORKERS {
         tasks.spawn(apply_batches(shared.clone()));
     }
@@ -93,6 +65,7 @@ pub fn spawn(
     tasks.spawn(linking::link_earlier_events(shared.clone()));
     let announcer_pool = Pool::new(database, 1, announcer::TIMEOUT, Plans::ByIndex);
     tasks.spawn(announcer::run(shared.clone(), announcer_pool));
+    Ok(())
 }
 
 async fn apply_batches(shared: Arc<Shared>) {

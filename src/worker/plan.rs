@@ -62,6 +62,7 @@ impl<'a> Plan<'a> {
             event,
             outcome: (!event.done).then_some(Outcome::Ignored),
             livemode: content.livemode.filter(|_| !event.done && !parsed.other_mode),
+            ignored_livemode: parsed.other_mode.then_some(parsed.livemode),
             links: None,
             twin_event_id: content.twin.as_ref().and_then(|twin| twin.event_id.as_deref()),
             thin: false,
@@ -85,7 +86,8 @@ impl<'a> Plan<'a> {
         let is_owed = !draft.messages.is_empty() && !claimed.is_about_customer();
         draft.scrubs.extend(claimed.scrub(is_news && is_owed));
 
-        let idle = draft.fetches.is_empty() && draft.messages.is_empty();
+        let idle =
+            draft.messages.is_empty() && (draft.fetches.is_empty() || !self.has_key(claimed));
         finished.outcome = Some(match content.snapshots.is_empty() {
             true if idle => Outcome::Ignored,
             false if abouts[0].change.stale => Outcome::Stale,
@@ -110,7 +112,7 @@ impl<'a> Plan<'a> {
     /// Runs the billing rules on the event's snapshots.
     fn apply(
         &self,
-        Claimed { event, source, parsed, .. }: &'a Claimed<'a>,
+        claimed @ Claimed { event, parsed, .. }: &'a Claimed<'a>,
         draft: &mut Effects<'a>,
     ) -> Vec<About> {
         let report =
@@ -134,7 +136,7 @@ impl<'a> Plan<'a> {
             after: drift.after.describe(self.is_uncertain(&drift.after)),
             key: drift.after.key,
         }));
-        if source.reconciliation.is_some() {
+        if self.has_key(claimed) {
             let requests = refetches
                 .iter()
                 .map(|one| fetches::Request::after(&one.key, one.after, one.if_uncertain));
@@ -150,10 +152,11 @@ impl<'a> Plan<'a> {
         twin_came_first: bool,
         draft: &mut Effects,
     ) -> Option<About> {
-        let Claimed { event, source, parsed, .. } = claimed;
+        let Claimed { event, parsed, .. } = claimed;
         let pointer = parsed.content.pointer.as_ref()?;
         let key = parsed.key(&pointer.kind.clone().unwrap_or_default(), &pointer.id);
-        if !twin_came_first && source.reconciliation.is_some() {
+        // Another replica may have a key, or this one may be given one later.
+        if !twin_came_first {
             let request = fetches::Request::after(&key, event.occurred_at, false);
             draft.fetches.push(fetches::Request { path: pointer.path.clone(), ..request });
         }
@@ -186,6 +189,11 @@ impl<'a> Plan<'a> {
                 );
             }
         }
+    }
+
+    /// Whether any replica has an API key for its source.
+    fn has_key(&self, Claimed { source, .. }: &Claimed) -> bool {
+        source.reconciliation.is_some() || self.loaded.keyed.contains(&source.name)
     }
 
     fn twin_came_first(&self, claimed: &Claimed) -> bool {

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::attendance;
 use super::fault::{Failed, Fault};
-use super::handler::{self, Handler};
+use super::handler::Handler;
 use super::lane::{Work, short_name};
 use super::lanes::{Lanes, SLOTS};
 use super::messages::Subscribers;
@@ -21,7 +22,7 @@ use crate::store::attempts::Attempt;
 use crate::store::lines::Woken;
 use crate::store::locks::Backend;
 use crate::store::messages::Recipients;
-use crate::store::recipients::SqlRecipients;
+use crate::store::recipients::{Configured, SqlRecipients};
 use crate::store::{Plans, Pool, Tx};
 
 pub const BATCH_WORKERS: usize = 2;
@@ -41,6 +42,8 @@ const ORDINARY_BYTES_MAX: u32 = 64 << 10;
 pub struct Shared {
     pub context: Arc<Context>,
     pub handlers: Vec<Box<dyn Handler>>,
+    /// Those handlers, and this replica's destinations.
+    pub configured: Vec<Configured>,
     /// One of this replica's Rust handlers or destinations asks for access or purchases.
     pub wants_announcements: bool,
     pub pool: Pool,
@@ -68,11 +71,12 @@ impl Shared {
         let timeout = context.config.timeouts.statement;
         // One more serves the polls.
         let pool = Pool::new(database, BATCH_WORKERS + SLOTS + 1, timeout, Plans::ByIndex);
-        let wants_announcements = (handlers.iter().map(|one| handler::interest(one.as_ref())))
-            .chain(context.config.destinations.iter().map(|one| one.interest()))
-            .any(|interest| interest.wants_access_or_purchases());
+        let configured = attendance::recipients_of(&context.config, &handlers);
+        let wants_announcements =
+            configured.iter().any(|one| one.interest().wants_access_or_purchases());
         Self {
             context,
+            configured,
             wants_announcements,
             handlers,
             pool: pool.with_lock_timeout(LOCK_TIMEOUT),
@@ -92,7 +96,7 @@ impl Shared {
         Subscribers {
             sql,
             rust: &self.handlers,
-            destinations: &self.context.config.destinations,
+            configured: &self.configured,
             has_been_live: sql.has_been_live,
         }
     }

@@ -6,16 +6,20 @@ use anyhow::{Result, ensure};
 
 use super::findings::{Findings, Verdict};
 use crate::cli::warnings::{self, Warning};
-use crate::config::Config;
+use crate::config::{Config, DatabaseUrl};
 use crate::store::intake::Intake;
 use crate::store::recipients::{self, Listener};
 use crate::store::{Plans, Pool, access, alerts, migrate, operations, schema};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+pub fn pool(database: &DatabaseUrl) -> Pool {
+    Pool::new(database, 1, TIMEOUT, Plans::Fresh)
+}
+
 /// Returns the handlers and queues that it has.
 pub async fn check(config: &Config, findings: &mut Findings) -> Result<Vec<Listener>> {
-    let pool = Pool::new(config.database()?, 1, TIMEOUT, Plans::Fresh);
+    let pool = pool(config.database()?);
     let missing = schema::missing(config.database()?).await?;
     if missing > 0 {
         return check_migrating(config, &pool, missing, findings).await.map(|()| Vec::new());
@@ -43,8 +47,10 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<Vec<Liste
     }
     for row in operations::destination_health(&pool).await? {
         if row.pending > 0 && !config.destinations.iter().any(|one| one.name == row.destination) {
-            let finding =
-                format!("it is not in this config, and has deliveries waiting: {}", row.pending);
+            let finding = format!(
+                "it is not in this config, and has deliveries waiting: {}. If it is gone for good, call remove_destination",
+                row.pending
+            );
             findings.add(Verdict::Failure, &format!("destination {}", row.destination), finding);
         }
     }
@@ -80,7 +86,7 @@ async fn check_migrating(
     findings: &mut Findings,
 ) -> Result<()> {
     schema::missing(config.migrate_database()?).await?;
-    let owner = Pool::new(config.migrate_database()?, 1, TIMEOUT, Plans::Fresh);
+    let owner = pool(config.migrate_database()?);
     if let Some(obstacle) = migrate::obstacle(&owner).await? {
         findings.add(
             Verdict::Failure,

@@ -33,8 +33,8 @@ pub async fn run(config: &Config) -> Result<()> {
     listeners.extend(config.destinations.iter().map(|one| Listener {
         kind: "destination".into(),
         name: one.name.clone(),
-        pattern: one.interest().pattern.into(),
-        sources: one.interest().sources.map(Vec::from),
+        pattern: one.on.clone(),
+        sources: one.sources.clone(),
     }));
     for listener in &listeners {
         let heard = config.sources.values().filter(|source| listener.hears(&source.name));
@@ -45,8 +45,9 @@ pub async fn run(config: &Config) -> Result<()> {
             findings.add(verdict, &format!("{} {}", listener.kind, listener.name), finding);
         }
     }
+    let pool = config.database().ok().map(database::pool);
     for source in config.sources.values() {
-        source::check(source, &listeners, &mut findings).await?;
+        source::check(source, pool.as_ref(), &listeners, &mut findings).await?;
     }
     ensure!(findings.failures == 0, "checks failed: {}", findings.failures);
     Ok(())

@@ -10,10 +10,16 @@ use super::findings::{Findings, Verdict};
 use crate::config::Source;
 use crate::http::api_client::ApiError;
 use crate::providers::{Account, Api};
-use crate::reconcile::Upstream;
+use crate::reconcile::{self, Upstream};
+use crate::store::Pool;
 use crate::store::recipients::Listener;
 
-pub async fn check(source: &Source, listeners: &[Listener], findings: &mut Findings) -> Result<()> {
+pub async fn check(
+    source: &Source,
+    pool: Option<&Pool>,
+    listeners: &[Listener],
+    findings: &mut Findings,
+) -> Result<()> {
     let (subject, provider) = (&format!("source {}", source.name), source.provider());
     if let Some(advice) = provider.advice(&source.reader.options) {
         findings.add(Verdict::Warning, subject, advice);
@@ -25,7 +31,14 @@ pub async fn check(source: &Source, listeners: &[Listener], findings: &mut Findi
         }
         return Ok(());
     };
-    let api = &*Upstream::connect(source, settings)?.api;
+    let upstream = Upstream::connect(source, settings)?;
+    let api = &*upstream.api;
+    // Whatever keeps this from being known is reported below, or with the database.
+    if let Some(pool) = pool
+        && let Ok((reconcile::Verdict::Refused(refusal), _)) = upstream.examine_key(pool).await
+    {
+        findings.add(Verdict::Failure, subject, refusal);
+    }
     if !api.has_own_account() {
         findings.add(
             Verdict::Unknown,

@@ -62,7 +62,13 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
         };
         reader
             .read(
-                Label { event_type: "", origin: Origin::Webhook, account: None, livemode: None },
+                Label {
+                    event_type: "",
+                    origin: Origin::Webhook,
+                    received_at: chrono::DateTime::from_timestamp(1 << 33, 0).unwrap(),
+                    account: None,
+                    livemode: None,
+                },
                 &payload,
             )
             .unwrap()

@@ -1,0 +1,27 @@
+//! A date in the future would outrank every real event until it came, so none is believed.
+
+use chrono::{SubsecRound, TimeDelta};
+
+use super::{Snapshot, Timestamp};
+
+/// `tallyhook.store_events` has the same bound.
+const AHEAD_MAX: TimeDelta = TimeDelta::hours(1);
+
+pub fn is_too_late(date: Timestamp, received_at: Timestamp) -> bool {
+    date > received_at + AHEAD_MAX
+}
+
+/// Counts whatever is dated too far after its arrival as of its arrival.
+pub fn bound(snapshot: &mut Snapshot, received_at: Timestamp) {
+    let arrival = received_at.trunc_subsecs(0);
+    if is_too_late(snapshot.as_of, received_at) {
+        (snapshot.as_of, snapshot.is_misdated) = (arrival, true);
+    }
+    let Snapshot { created_at, captured_at, refunded_at, updated_at, .. } = snapshot;
+    updated_at.take_if(|date| is_too_late(*date, received_at));
+    for date in [created_at, captured_at, refunded_at].into_iter().flatten() {
+        if is_too_late(*date, received_at) {
+            *date = arrival;
+        }
+    }
+}
