@@ -8,7 +8,7 @@ use axum::http::HeaderMap;
 use serde_json::Value;
 
 use super::backfill;
-use super::client::{Client, next_query};
+use super::client::{Client, named, next_query, unless_unknown};
 use crate::billing::{Kind, Timestamp};
 use crate::http::api_client::{ApiError, Dated};
 use crate::payload::fields::Fields;
@@ -26,13 +26,25 @@ pub const SPEC: ApiSpec = ApiSpec {
 };
 
 const EVENTS: &str = "/v1/notifications/webhooks-events";
+const WEBHOOKS: &str = "/v1/notifications/webhooks";
+const BALANCES: &str = "/v1/reporting/balances";
 
 #[async_trait]
 impl Api for Client {
+    /// Only an app with Transaction search is told.
+    async fn key_owner(&self) -> Result<Option<String>, ApiError> {
+        let reply = match self.get(BALANCES).await {
+            Err(error) if error.is_refusal() || error.is_hopeless() => return Ok(None),
+            reply => reply?,
+        };
+        let id = reply.value.id("account_id");
+        id.map(Some).ok_or_else(|| named(BALANCES).failed("the reply names no account"))
+    }
+
     async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
-        let reply = self.get("/v1/notifications/webhooks").await?;
+        let reply = self.get(WEBHOOKS).await?;
         Ok(Some(WebhookEndpoint::all_in(
-            reply.value.list("webhooks"),
+            reply.items(&named(WEBHOOKS), "webhooks")?,
             "url",
             "event_types",
             |_| true,
@@ -52,10 +64,11 @@ impl Api for Client {
         let [from, to] =
             [period.start(), period.end()].map(|time| time.format("%FT%TZ").to_string());
         let first = format!("page_size=100&start_time={from}&end_time={to}");
-        let reply = self.get(&format!("{EVENTS}?{}", page.unwrap_or(&first))).await?.value;
+        let reply = self.get(&format!("{EVENTS}?{}", page.unwrap_or(&first))).await?;
         let event =
             |event: &Value| ListedEvent { headers: HeaderMap::new(), body: event.to_string() };
-        Ok(Page::new(reply.list("events").iter().map(event).collect(), next_query(&reply)))
+        let events = reply.items(&named(EVENTS), "events")?.iter().map(event).collect();
+        Ok(Page::new(events, next_query(&reply.value, EVENTS)?))
     }
 
     /// Subscriptions are retrieved one by one, since their list has less than their events.
@@ -67,8 +80,8 @@ impl Api for Client {
         backfill::LISTINGS.map(String::from).into()
     }
 
-    fn is_not_offered(&self, listing: &str, refusal: &ApiError) -> bool {
-        listing != backfill::PLANS && refusal.is_refusal()
+    fn is_not_offered(&self, _: &str, refusal: &ApiError) -> bool {
+        backfill::lacks_subscriptions(refusal)
     }
 
     async fn list(
@@ -86,18 +99,25 @@ impl Api for Client {
         pointer: &Pointer,
     ) -> Result<Option<Dated<Value>>, ApiError> {
         let id = &pointer.id;
-        match pointer.kind.as_ref().map_or("", Kind::as_str) {
-            "line_items" => self.lines(id).await.map(Some),
-            // An id does not say which of the two it is.
-            "payment" => match self.resource("sale", id).await? {
-                Some(sale) if sale.value.id("data.billing_agreement_id").is_some() => {
-                    Ok(Some(sale))
+        unless_unknown(match pointer.kind.as_ref().map_or("", Kind::as_str) {
+            "line_items" => self.lines(id).await,
+            // An id does not say which of the two it is. Only a sale names its subscription, and only a
+            // capture its order.
+            "payment" => match self.payment(["sale", "capture"], id).await {
+                Ok(sale)
+                    if sale.value["kind"] == "sale"
+                        && sale.value.id("data.billing_agreement_id").is_none() =>
+                {
+                    match self.resource("capture", id).await {
+                        Err(error) if error.is_refusal() => Ok(sale),
+                        capture => capture,
+                    }
                 }
-                sale => Ok(self.resource("capture", id).await?.or(sale)),
+                payment => payment,
             },
             "checkout" => self.resource("order", id).await,
             "price" => self.resource("plan", id).await,
             same => self.resource(same, id).await,
-        }
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::http::Method;
+use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -34,16 +34,39 @@ pub struct Client {
 }
 
 fn diagnose(reply: &ErrorReply) -> Diagnosis {
-    Diagnosis {
-        detail: reply.body.text("message").or(reply.body.text("error_description")),
-        ..Diagnosis::default()
+    let parts = ["name", "message", "error_description"].map(|field| reply.body.text(field));
+    let detail = Vec::from_iter(parts.into_iter().flatten()).join(": ");
+    Diagnosis { detail: Some(detail), ..Diagnosis::default() }
+}
+
+/// The request for a path, as an error names it.
+pub fn named(path: &str) -> ApiRequest {
+    ApiRequest { path: path.into(), ..ApiRequest::default() }
+}
+
+/// `None` if PayPal does not know the object.
+pub fn unless_unknown<T>(read: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match read {
+        Err(ApiError::Status { status: StatusCode::NOT_FOUND, .. }) => Ok(None),
+        read => read.map(Some),
     }
 }
 
+/// Whether this path will not give the object, though another may.
+fn is_withheld(error: &ApiError) -> bool {
+    error.is_refusal()
+        || error.is_hopeless()
+        || matches!(error, ApiError::Status { status: StatusCode::GONE, .. })
+}
+
 /// The query of a reply's link to its next page. Only that is used, so a link cannot lead elsewhere.
-pub fn next_query(reply: &Value) -> Option<String> {
-    let link = reply.list("links").iter().find(|link| link["rel"] == "next")?;
-    Some(link["href"].as_str()?.split_once('?')?.1.into())
+pub fn next_query(reply: &Value, path: &str) -> Result<Option<String>, ApiError> {
+    let query = |link: &Value| {
+        let parts = link["href"].as_str().and_then(|href| href.split_once('?'));
+        let (_, query) = parts.ok_or_else(|| named(path).failed("the next page has no query"))?;
+        Ok(query.into())
+    };
+    reply.list("links").iter().find(|link| link["rel"] == "next").map(query).transpose()
 }
 
 impl Client {
@@ -75,14 +98,6 @@ impl Client {
         Ok(token.insert(fresh).clone())
     }
 
-    /// `None` if there is nothing at the path.
-    async fn find(&self, path: &str) -> Result<Option<Dated<Value>>, ApiError> {
-        match self.get(path).await {
-            Err(error @ ApiError::Status { .. }) if error.is_refusal() => Ok(None),
-            reply => reply.map(Some),
-        }
-    }
-
     pub async fn get(&self, path: &str) -> Result<Dated<Value>, ApiError> {
         let request = |token: &str| ApiRequest {
             path: path.into(),
@@ -101,21 +116,39 @@ impl Client {
         }
     }
 
-    pub async fn resource(&self, r#type: &str, id: &str) -> Result<Option<Dated<Value>>, ApiError> {
-        let Some(((_, path), id)) =
-            PATHS.iter().find(|(known, _)| *known == r#type).zip(escaped(id))
-        else {
-            return Ok(None);
+    pub async fn resource(&self, r#type: &str, id: &str) -> Result<Dated<Value>, ApiError> {
+        let collection = PATHS.iter().find(|(known, _)| *known == r#type).map(|(_, path)| path);
+        let Some((collection, escaped)) = collection.zip(escaped(id)) else {
+            let (request, detail) = (format!("GET {type}"), "it has no address".into());
+            return Err(ApiError::Status { request, status: StatusCode::NOT_FOUND, detail });
         };
-        let label = |reply: Dated<Value>| {
-            reply.with(labelled(r#type, objects::id_of(r#type, &reply.value), reply.value.clone()))
-        };
-        Ok(self.find(&format!("{path}/{id}")).await?.map(label))
+        // Unless it is asked for, nothing says when a subscription began to fail.
+        let query = if r#type == "subscription" { "?fields=last_failed_payment" } else { "" };
+        let path = format!("{collection}/{escaped}{query}");
+        let reply = self.get(&path).await?;
+        if objects::id_of(r#type, &reply.value).as_deref() != Some(id) {
+            return Err(named(&path).failed("the reply is not the object that was asked for"));
+        }
+        Ok(reply.with(labelled(r#type, Some(id.into()), reply.value.clone())))
+    }
+
+    /// A payment as the first of these types that PayPal gives. The path of sales is deprecated, and
+    /// knows only some of them.
+    pub async fn payment(&self, types: [&str; 2], id: &str) -> Result<Dated<Value>, ApiError> {
+        match self.resource(types[0], id).await {
+            Err(first) if is_withheld(&first) => match self.resource(types[1], id).await {
+                // The capture's error is the one that is told.
+                Err(second) if is_withheld(&second) && types[1] == "sale" => Err(first),
+                second => second,
+            },
+            first => first,
+        }
     }
 
     pub async fn lines(&self, lines_id: &str) -> Result<Dated<Value>, ApiError> {
-        let Some(order) =
-            self.resource("order", lines_id.trim_end_matches(Key::LINES_SUFFIX)).await?
+        let Some(order) = unless_unknown(
+            self.resource("order", lines_id.trim_end_matches(Key::LINES_SUFFIX)).await,
+        )?
         else {
             return Ok(no_lines(lines_id));
         };
@@ -123,7 +156,7 @@ impl Client {
             .value
             .list("data.purchase_units")
             .iter()
-            .map(|unit| json!({"items": unit["items"]}));
+            .map(|unit| json!({"items": unit["items"], "amount": unit["amount"]}));
         let items = json!({"purchase_units": Value::from_iter(units)});
         Ok(order.with(labelled(Kind::lines().as_str(), Some(lines_id.into()), items)))
     }

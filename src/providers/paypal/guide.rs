@@ -24,7 +24,7 @@ pub const GUIDE: Guide = Guide {
     events_state_mode: false,
     kinds: &[
         ("product", ""),
-        ("price", "CREATED ACTIVE INACTIVE"),
+        ("price", "CREATED ACTIVE INACTIVE DELETED"),
         (
             "subscription",
             "APPROVAL_PENDING APPROVED ACTIVE SUSPENDED CANCELLED EXPIRED Pending Active \
@@ -33,7 +33,7 @@ pub const GUIDE: Guide = Guide {
         (
             "payment",
             "pending completed denied partially_refunded refunded reversed PENDING COMPLETED \
-             DECLINED DENIED FAILED PARTIALLY_REFUNDED REFUNDED",
+             DECLINED DENIED FAILED PARTIALLY_REFUNDED REFUNDED REVERSED",
         ),
         ("refund", "pending completed cancelled failed PENDING COMPLETED CANCELLED FAILED"),
         (
@@ -41,7 +41,7 @@ pub const GUIDE: Guide = Guide {
             "OPEN WAITING_FOR_BUYER_RESPONSE WAITING_FOR_SELLER_RESPONSE UNDER_REVIEW OTHER \
              RESOLVED reversed",
         ),
-        ("checkout", "CREATED SAVED PAYER_ACTION_REQUIRED APPROVED COMPLETED VOIDED"),
+        ("checkout", "CREATED SAVED PAYER_ACTION_REQUIRED APPROVED COMPLETED VOIDED FAILED"),
     ],
     synonyms: &[
         ("sale", "payment"),

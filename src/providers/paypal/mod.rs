@@ -4,13 +4,17 @@ mod api;
 mod backfill;
 mod certificates;
 mod client;
+mod contested;
 mod guide;
 mod money;
 mod objects;
+mod orders;
 mod scheme;
 mod stand_in;
 mod subscriptions;
+mod transactions;
 
+use axum::http::HeaderMap;
 use serde_json::Value;
 
 use super::api::ApiSpec;
@@ -22,7 +26,7 @@ use crate::billing::{
 };
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, required};
-use crate::signature::{Credentials, Options, Scheme};
+use crate::signature::{Credentials, Options, Scheme, header};
 
 pub struct PayPal;
 
@@ -54,6 +58,12 @@ impl Provider for PayPal {
             payload: request.json.into(),
             ..Envelope::default()
         }])
+    }
+
+    fn livemode_of_request(&self, headers: &HeaderMap) -> Option<bool> {
+        let url = header(headers, "paypal-cert-url").ok()?;
+        let (host, _) = url.strip_prefix("https://")?.split_once('/')?;
+        certificates::HOSTS.contains(&host).then(|| !host.contains(".sandbox."))
     }
 
     fn needs(&self) -> &'static [Need] {
@@ -102,15 +112,22 @@ impl Provider for PayPal {
     fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
         match (object["kind"].as_str().unwrap_or_default(), object.id("id")) {
             ("line_items", Some(id)) => {
-                Ok(vec![super::fetched::lines_snapshot(id, as_of, objects::lines(&object["data"]))])
+                Ok(vec![super::fetched::lines_snapshot(id, as_of, orders::lines(&object["data"]))])
             }
+            (contested::LISTED, _) => Ok(vec![contested::told_by_search(&object["data"])?]),
             (r#type, _) => objects::read(r#type, &object["data"], "", as_of),
         }
     }
 
-    /// Every row was made by a release that reads it in full, and only its event tells its type.
-    fn reread(&self, _: &Object, _: Value) -> Option<Vec<Snapshot>> {
-        None
+    /// Only its event tells the type of any other row, or what that event meant.
+    fn reread(&self, stored: &Object, data: Value) -> Option<Vec<Snapshot>> {
+        let r#type = match stored.key.kind {
+            Kind::Dispute if stored.key.id.starts_with(objects::REVERSAL_PREFIX) => "reversal",
+            Kind::Dispute => "dispute",
+            Kind::Price => "plan",
+            _ => return None,
+        };
+        objects::read(r#type, &data, "", stored.as_of).ok()
     }
 
     fn rules(&self) -> &'static dyn Rules {
@@ -128,8 +145,10 @@ impl Provider for PayPal {
 
 impl Rules for PayPal {
     fn fold(&self, kind: &Kind, state: &mut State) {
-        if *kind == Kind::Subscription {
-            subscriptions::fold(state);
+        match kind {
+            Kind::Subscription => subscriptions::fold(state),
+            Kind::Dispute => contested::fold(state),
+            _ => {}
         }
     }
 
@@ -146,15 +165,8 @@ impl Rules for PayPal {
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
         match kind {
             Kind::Subscription => subscriptions::standing(state),
-            Kind::Checkout if state.facts.get::<1>(money::CAPTURED).is_some() => {
-                Some(Standing::Paid)
-            }
-            Kind::Checkout if state.status.as_deref() == Some("VOIDED") => Some(Standing::Failed),
-            Kind::Checkout => state
-                .status
-                .as_deref()
-                .filter(|status| *status != "CREATED")
-                .map(|_| Standing::Pending),
+            Kind::Checkout => orders::standing(state),
+            Kind::Dispute if !state.facts.is_empty() => contested::standing(state),
             Kind::Dispute => state.money.as_ref().map(|_| Standing::Disputed),
             _ => None,
         }
@@ -165,4 +177,27 @@ fn keep_links(state: &mut State, other: &State) {
     state.payment_intent_id =
         state.payment_intent_id.take().or_else(|| other.payment_intent_id.clone());
     state.subscription_id = state.subscription_id.take().or_else(|| other.subscription_id.clone());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_of_its_certificate_tells_a_requests_mode() {
+        for (origin, livemode) in [
+            ("https://api.paypal.com", Some(true)),
+            ("https://api-m.paypal.com", Some(true)),
+            ("https://api.sandbox.paypal.com", Some(false)),
+            ("https://api-m.sandbox.paypal.com", Some(false)),
+            ("https://api.paypal.com.example.com", None),
+            ("http://api.paypal.com", None),
+        ] {
+            let mut headers = HeaderMap::new();
+            let url = format!("{origin}{}CERT-1", certificates::PATH);
+            headers.insert("paypal-cert-url", url.parse().unwrap());
+            assert_eq!(PayPal.livemode_of_request(&headers), livemode, "{origin}");
+        }
+        assert_eq!(PayPal.livemode_of_request(&HeaderMap::new()), None);
+    }
 }

@@ -2,14 +2,12 @@
 
 use serde_json::Value;
 
-use super::subscriptions;
-use crate::billing::{BalanceEntry, EntryKind, Kind, Money, Movement, Snapshot, State};
+use super::{orders, subscriptions};
+use crate::billing::{BalanceEntry, EntryKind, Money, Movement, Snapshot};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, required, step};
 use crate::providers::provider::iso_decimals;
 
-/// The fact that makes a checkout paid.
-pub const CAPTURED: &str = "captured";
 const STATUSES: &[&[&str]] = &[
     &["pending"],
     &["completed", "denied", "declined", "failed", "cancelled"],
@@ -44,7 +42,11 @@ pub fn order_of(capture: &Value) -> Option<String> {
 
 /// The payment that a refund, a reversal or a dispute is of.
 pub fn payment_of(r#type: &str, resource: &Value) -> Option<String> {
-    let named = || resource.id("sale_id").or_else(|| parent_in(resource, "/captures"));
+    let named = || {
+        let linked =
+            || ["/captures", "/capture", "/sale"].iter().find_map(|one| parent_in(resource, one));
+        resource.id("sale_id").or(resource.id("capture_id")).or_else(linked)
+    };
     match r#type {
         "refund" => named(),
         "reversal" => named().or(resource.id("id")),
@@ -53,13 +55,29 @@ pub fn payment_of(r#type: &str, resource: &Value) -> Option<String> {
     }
 }
 
+/// The two versions differ in its name and in its case.
+fn status_of(resource: &Value) -> String {
+    resource.text("status").or(resource.text("state")).unwrap_or_default().to_lowercase()
+}
+
+/// Whether this is a payment that has been refunded, rather than the refund.
+pub fn is_refunded_payment(resource: &Value) -> bool {
+    status_of(resource).ends_with("refunded") && payment_of("refund", resource).is_none()
+}
+
+/// Whether a payment's money came, whatever became of it since.
+pub fn has_come(payment: &Value) -> bool {
+    matches!(&*status_of(payment), "completed" | "partially_refunded" | "refunded" | "reversed")
+}
+
 /// Sets what every kind of money has, and returns its amount and its status in lower case.
 fn begin(resource: &Value, own: &mut Snapshot) -> Result<(i64, String), Unreadable> {
     let (amount, currency) = required(read(resource, "amount")?, "amount")?;
     (own.state.amount, own.state.currency) = (Some(amount), Some(currency));
-    let status = own.state.status.as_deref().unwrap_or_default().to_lowercase();
-    own.evidence.steps = vec![step(Some(&status), STATUSES)];
-    own.in_progress = status == "pending";
+    let status = status_of(resource);
+    let place = step(Some(&status), STATUSES);
+    own.evidence.steps = vec![place];
+    own.in_progress = place < Some(1);
     Ok((amount, status))
 }
 
@@ -78,14 +96,14 @@ fn add_entry(resource: &Value, paths: [&str; 2], sign: i64, own: &mut Snapshot) 
     own.state.balance = own.state.balance_from_money().into_iter().map(entry).collect();
 }
 
-/// Returns what a payment that has come tells its subscription or its order.
+/// Returns what a payment tells its subscription or its order.
 pub fn payment(
     r#type: &str,
     resource: &Value,
     own: &mut Snapshot,
 ) -> Result<Option<Snapshot>, Unreadable> {
     let (amount, status) = begin(resource, own)?;
-    let has_come = matches!(&*status, "completed" | "partially_refunded" | "refunded" | "reversed");
+    let has_come = has_come(resource);
     let captured = if has_come { amount } else { 0 };
     let state = &mut own.state;
     (state.amount_captured, state.money) = (Some(captured), Some(Money::payment(captured, 0)));
@@ -95,19 +113,9 @@ pub fn payment(
     own.captured_at = own.created_at;
     add_entry(resource, ["seller_receivable_breakdown.paypal_fee", "transaction_fee"], 1, own);
     Ok(match r#type {
-        _ if !has_come => None,
-        "sale" => subscriptions::told_by(own),
-        _ => own.state.payment_intent_id.clone().map(|order_id| paid_order(own, order_id)),
+        "sale" => subscriptions::told_by(own).filter(|_| has_come),
+        _ => orders::told_by(own, has_come, &status),
     })
-}
-
-fn paid_order(capture: &Snapshot, id: String) -> Snapshot {
-    let State { amount, currency, reference, payment_intent_id, .. } = capture.state.clone();
-    let mode = Some("payment".into());
-    let mut state =
-        State { amount, currency, reference, payment_intent_id, mode, ..State::default() };
-    state.facts.note(CAPTURED, [1]);
-    Snapshot { captured_at: capture.captured_at, ..capture.about_other(Kind::Checkout, id, state) }
 }
 
 /// A reversal is how a lost dispute takes its money.
@@ -120,7 +128,7 @@ pub fn taken_back(r#type: &str, resource: &Value, own: &mut Snapshot) -> Result<
             returned: false,
         },
         _ => {
-            own.state.status = Some("reversed".into());
+            (own.state.status, own.in_progress) = (Some("reversed".into()), false);
             // Where it is the sale itself, its creation is the sale's.
             let at = resource.time("update_time").max(own.created_at);
             let currency = own.state.currency.clone().unwrap_or_default();

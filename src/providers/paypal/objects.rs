@@ -3,22 +3,20 @@
 
 use serde_json::Value;
 
-use super::{money, subscriptions};
-use crate::billing::{Extent, Key, Kind, Line, Snapshot, State, Timestamp};
+use super::{contested, money, orders, subscriptions};
+use crate::billing::{Kind, Snapshot, State, Timestamp};
 use crate::payload::Unreadable;
-use crate::payload::fields::{Fields, compact, step};
-use crate::providers::fetched::lines_snapshot;
+use crate::payload::fields::{Fields, compact};
 
-const ORDER_STATUSES: &[&[&str]] = &[&["CREATED"], &["APPROVED"], &["COMPLETED", "VOIDED"]];
+pub const REVERSAL_PREFIX: &str = "reversal_";
 
-/// An event's name says it better than its `resource_type`, which calls a reversal a sale.
+/// An event's name says it better than its `resource_type`, which may call a reversal or a refund a sale.
 pub fn type_in(event: &Value) -> &str {
     let name = event["event_type"].as_str().unwrap_or_default();
-    let stated = event["resource_type"].as_str().unwrap_or_default();
     match name.rsplit_once('.').unwrap_or_default() {
         ("PAYMENT.SALE" | "PAYMENT.CAPTURE", "REVERSED") => "reversal",
         ("PAYMENT.SALE" | "PAYMENT.CAPTURE", "REFUNDED")
-            if !matches!(stated, "sale" | "capture") =>
+            if !money::is_refunded_payment(&event["resource"]) =>
         {
             "refund"
         }
@@ -47,7 +45,7 @@ pub fn kind_of(r#type: &str) -> Kind {
 pub fn id_of(r#type: &str, resource: &Value) -> Option<String> {
     let id = resource.id("id").or(resource.id("dispute_id"))?;
     // A reversal may have its sale's id, and must not be taken for the sale.
-    Some(if r#type == "reversal" { format!("reversal_{id}") } else { id })
+    Some(if r#type == "reversal" { format!("{REVERSAL_PREFIX}{id}") } else { id })
 }
 
 /// There is no customer object. A subscription or an order describes its payer.
@@ -77,6 +75,7 @@ pub fn read(
         id,
         as_of,
         created_at,
+        updated_at: resource.time("update_time").max(resource.time("status_update_time")),
         state,
         data,
         ..Snapshot::default()
@@ -86,9 +85,16 @@ pub fn read(
     match r#type {
         "subscription" => subscriptions::read(resource, event_type, &mut own),
         "sale" | "capture" => derived.extend(money::payment(r#type, resource, &mut own)?),
-        "refund" | "reversal" => money::taken_back(r#type, resource, &mut own)?,
-        "dispute" => money::dispute(resource, &mut own)?,
-        "order" => derived.extend(order(resource, &mut own)?),
+        "refund" => money::taken_back(r#type, resource, &mut own)?,
+        "reversal" => {
+            money::taken_back(r#type, resource, &mut own)?;
+            derived.extend(contested::told_by_reversal(&own));
+        }
+        "dispute" => {
+            money::dispute(resource, &mut own)?;
+            derived.extend(contested::told_by_case(&own, resource));
+        }
+        "order" => derived.extend(orders::read(resource, &mut own)?),
         "plan" => plan(resource, &mut own.state),
         _ => own.state.name = resource.text("name"),
     }
@@ -113,49 +119,23 @@ fn customer(payer: &Value, own: &Snapshot) -> Option<Snapshot> {
     })
 }
 
+/// The first version of plans has other names, and counts in text.
 fn plan(plan: &Value, state: &mut State) {
-    let cycles = plan.list("billing_cycles").iter();
-    let regular =
-        cycles.rev().find(|cycle| cycle["tenure_type"] == "REGULAR").unwrap_or(&Value::Null);
+    let last_regular = |cycles, field: &str| {
+        let mut cycles = plan.list(cycles).iter().rev();
+        cycles.find(|cycle| cycle[field] == "REGULAR").unwrap_or(&Value::Null)
+    };
+    let (new, old) = (
+        last_regular("billing_cycles", "tenure_type"),
+        last_regular("payment_definitions", "type"),
+    );
+    let price = |cycle, path| money::read(cycle, path).ok().flatten();
     (state.unit_amount, state.currency) =
-        money::read(regular, "pricing_scheme.fixed_price").ok().flatten().unzip();
+        price(new, "pricing_scheme.fixed_price").or(price(old, "amount")).unzip();
     state.product_id = plan.id("product_id");
     state.active = state.status.as_ref().map(|status| status == "ACTIVE");
-    state.interval = regular.text("frequency.interval_unit").map(|unit| unit.to_lowercase());
-    state.interval_count = regular.at("frequency.interval_count").as_i64();
-}
-
-/// An order is paid only by a capture's own event, which adds to the same row.
-fn order(order: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unreadable> {
-    let units = order.list("purchase_units");
-    let amounts: Vec<_> =
-        units.iter().map(|unit| money::read(unit, "amount")).collect::<Result<_, _>>()?;
-    let total = amounts
-        .into_iter()
-        .flatten()
-        .reduce(|(sum, currency), (amount, _)| (sum.saturating_add(amount), currency));
-    (own.state.amount, own.state.currency) = total.unzip();
-    own.state.reference = units.iter().find_map(|unit| unit.text("custom_id"));
-    (own.state.payment_intent_id, own.state.mode) = (Some(own.id.clone()), Some("payment".into()));
-    // Its events can share a second, and a partial snapshot has no other evidence.
-    own.sequence = step(own.state.status.as_deref(), ORDER_STATUSES);
-    own.extent = Extent::Partial;
-    let id = own.id.clone() + Key::LINES_SUFFIX;
-    Ok(lines(order).map(|lines| lines_snapshot(id, own.as_of, Some(lines))))
-}
-
-/// `None` unless the order lists its items. An item's `sku` is its product.
-pub fn lines(order: &Value) -> Option<Vec<Line>> {
-    let line = |item: &Value| {
-        let quantity: Option<i64> =
-            item["quantity"].as_str().and_then(|quantity| quantity.parse().ok());
-        let [unit, tax] = ["unit_amount", "tax"]
-            .map(|path| money::read(item, path).ok().flatten().map(|money| money.0));
-        let amount = unit
-            .zip(quantity)
-            .and_then(|(unit, quantity)| (unit + tax.unwrap_or(0)).checked_mul(quantity));
-        Line { product_id: item.id("sku"), quantity, amount, ..Line::default() }
-    };
-    let items = order.list("purchase_units").iter().flat_map(|unit| unit.list("items"));
-    Some(Vec::from_iter(items.map(line))).filter(|lines| !lines.is_empty())
+    let unit = new.text("frequency.interval_unit").or(old.text("frequency"));
+    state.interval = unit.map(|unit| unit.to_lowercase());
+    let old_count = old.text("frequency_interval").and_then(|count| count.parse().ok());
+    state.interval_count = new.at("frequency.interval_count").as_i64().or(old_count);
 }

@@ -35,7 +35,7 @@ fn status(state: &State) -> Option<String> {
 pub fn read(resource: &Value, event_type: &str, own: &mut Snapshot) {
     let (state, billing, old) =
         (&mut own.state, &resource["billing_info"], &resource["agreement_details"]);
-    let (status, plan_id) = (status(state), resource.id("plan_id"));
+    let (status, plan_id) = (status(state), resource.id("plan_id").or(resource.id("plan.id")));
     let place = step(status.as_deref(), STATUSES);
     let paid_at = billing.time("last_payment.time").or(old.time("last_payment_date"));
     let failures = billing["failed_payments_count"].as_i64().unwrap_or(0);

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::plot::{Return, Turn, Verdict, text, time};
 use super::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
 use crate::billing::Timestamp;
+use crate::sandbox::sample::grants::Sale;
 use crate::sandbox::sample::story::{Story, merge};
 
 /// A token runs out after this many calls.
@@ -30,12 +31,14 @@ fn raise(story: &mut Story, name: &str, r#type: &str, resource: &Value) {
     story.emit(name, body);
 }
 
-/// Puts a payment or a refund where the API lists and retrieves it.
-fn shelve_money(story: &mut Story, collection: &'static str, code: &str, resource: &Value) {
-    story.shelve(collection, resource);
-    let value = if collection == "refunds" { "-1.00" } else { "1.00" };
-    let info = json!({"transaction_id": resource["id"], "transaction_event_code": code, "transaction_amount": {"value": value}});
-    story.shelve("transactions", &json!({"id": resource["id"], "transaction_info": info}));
+/// Adds a row to the search of transactions. `amount` is positive towards the merchant.
+fn record(story: &mut Story, id: &Value, code: &str, amount: i64, of_payment: Option<&str>) {
+    let value = format!("{}{}", if amount < 0 { "-" } else { "" }, decimal(amount.abs()));
+    let info = json!({
+        "transaction_id": id, "transaction_event_code": code, "transaction_status": "S", "paypal_reference_id": of_payment,
+        "transaction_amount": {"value": value, "currency_code": "USD"}, "transaction_initiation_date": story.now.format("%FT%T%z").to_string(),
+    });
+    story.shelve("transactions", &json!({"id": id, "transaction_info": info}));
 }
 
 pub fn play(story: &mut Story) {
@@ -48,31 +51,61 @@ pub fn play(story: &mut Story) {
 fn buy_once(story: &mut Story, payer: &Value) {
     let ((name, price), user, paid_at) = (story.pick_one_off(), story.reference(0.9), story.unix());
     let product_id = format!("prod_{name}");
-    let item = json!({"sku": product_id, "quantity": "1", "unit_amount": money(price)});
+    let discount = if story.chance(0.3) { 500 } else { 0 };
+    let item = json!({"sku": product_id, "quantity": "1", "unit_amount": money(price + discount)});
+    let mut amount = money(price);
+    amount["breakdown"] =
+        json!({"item_total": money(price + discount), "discount": money(discount)});
     let mut order = json!({
         "id": story.id("O"), "status": "APPROVED", "payer": payer, "create_time": time(paid_at),
-        "purchase_units": [{"custom_id": user, "amount": money(price), "items": [item]}],
+        "purchase_units": [{"custom_id": user, "amount": amount, "items": [item]}],
     });
     raise(story, "CHECKOUT.ORDER.APPROVED", "checkout-order", &order);
     let mut capture = json!({
         "id": story.id("C"), "status": "PENDING", "amount": money(price), "custom_id": user, "create_time": time(paid_at),
+        "update_time": time(paid_at),
         "supplementary_data": {"related_ids": {"order_id": order["id"]}},
     });
-    if story.chance(0.2) {
+    order["status"] = json!("COMPLETED");
+    story.shelve("orders", &order);
+    if story.chance(0.3) {
         raise(story, "PAYMENT.CAPTURE.PENDING", "capture", &capture);
+        if story.chance(0.3) {
+            return decline(story, &order, capture, &product_id, price);
+        }
     }
     merge(
         &mut capture,
-        json!({"status": "COMPLETED", "seller_receivable_breakdown": {"paypal_fee": money(49 + price / 29)}}),
+        json!({"status": "COMPLETED", "update_time": time(story.unix()), "seller_receivable_breakdown": {"paypal_fee": money(49 + price / 29)}}),
     );
     raise(story, "PAYMENT.CAPTURE.COMPLETED", "capture", &capture);
-    order["status"] = json!("COMPLETED");
     raise(story, "CHECKOUT.ORDER.COMPLETED", "checkout-order", &order);
-    story.shelve("orders", &order);
-    shelve_money(story, "captures", "T0006", &capture);
+    story.shelve("captures", &capture);
+    record(story, &capture["id"], "T0006", price, None);
     paid(story, &capture, price);
     let is_disputed = take_back(story, &capture, price);
     story.sold(&order["id"], &capture["id"], &product_id, paid_at, is_disputed);
+}
+
+/// The order is complete, and the buyer's bank then refuses to pay.
+fn decline(story: &mut Story, order: &Value, mut capture: Value, product_id: &str, amount: i64) {
+    raise(story, "CHECKOUT.ORDER.COMPLETED", "checkout-order", order);
+    merge(&mut capture, json!({"status": "DECLINED", "update_time": time(story.unix())}));
+    raise(story, "PAYMENT.CAPTURE.DECLINED", "capture", &capture);
+    story.shelve("captures", &capture);
+    story.is("payment", &capture["id"], json!({"status": "DECLINED", "amount_captured": 0}));
+    // The search has only what moved the balance.
+    story.history.only_in_events.push(text(&capture["id"]));
+    let (id, status) = (format!("{}:1", text(&order["id"])), "failed");
+    story.expect_sale(Sale {
+        id,
+        product_id,
+        quantity: 1,
+        amount,
+        returned: 0,
+        status,
+        paid_at: None,
+    });
 }
 
 fn paid(story: &mut Story, payment: &Value, amount: i64) {
@@ -101,40 +134,62 @@ fn take_back(story: &mut Story, payment: &Value, total: i64) -> bool {
                 } else {
                     ("PAYMENT.CAPTURE.REFUNDED", &refund)
                 };
-                raise(story, name, "refund", resource);
-                shelve_money(story, "refunds", "T1107", &refund);
+                let stated = if is_sale && story.chance(0.3) { "sale" } else { "refund" };
+                raise(story, name, stated, resource);
+                story.shelve("refunds", &refund);
+                record(story, &refund["id"], "T1107", -amount, Some(&id));
                 story.book(&id, "refund", -amount);
                 story.is("refund", &refund["id"], json!({"amount": amount, "payment_id": id}));
             }
             Return::Dispute(verdict) => {
-                let dispute = json!({
-                    "dispute_id": story.id("PP-D-"), "status": if verdict == Verdict::Open { "OPEN" } else { "RESOLVED" },
-                    "disputed_transactions": [{"seller_transaction_id": id}], "dispute_amount": money(total),
-                    "create_time": story.now,
-                });
-                raise(story, "CUSTOMER.DISPUTE.UPDATED", "dispute", &dispute);
-                story.shelve("disputes", &dispute);
-                story.is(
-                    "dispute",
-                    &dispute["dispute_id"],
-                    json!({"status": dispute["status"], "payment_id": id}),
-                );
-                is_disputed = verdict == Verdict::Lost;
-                if is_disputed {
-                    // A sale's reversal looks like the sale, with its id and a negative total.
-                    let sale = json!({"id": id, "state": "completed", "amount": {"total": format!("-{}", decimal(total)), "currency": "USD"}});
-                    refund["amount"] = money(total);
-                    match is_sale {
-                        true => raise(story, "PAYMENT.SALE.REVERSED", "sale", &sale),
-                        false => raise(story, "PAYMENT.CAPTURE.REVERSED", "refund", &refund),
-                    }
-                    story.book(&id, "dispute", -total);
-                    story.history.only_in_events.push(id.clone());
-                }
+                refund["amount"] = money(total);
+                // A sale's reversal looks like the sale, with its id and a negative total.
+                let sale = json!({"id": id, "state": "completed", "amount": {"total": format!("-{}", decimal(total)), "currency": "USD"}});
+                is_disputed =
+                    dispute(story, &id, total, verdict, if is_sale { &sale } else { &refund });
             }
         }
     }
     is_disputed
+}
+
+/// Returns whether the payment is still disputed.
+fn dispute(story: &mut Story, id: &str, total: i64, verdict: Verdict, reversal: &Value) -> bool {
+    let is_inquiry = verdict != Verdict::Lost && story.chance(0.4);
+    let mut case = json!({
+        "dispute_id": story.id("PP-D-"), "status": "OPEN", "dispute_life_cycle_stage": if is_inquiry { "INQUIRY" } else { "CHARGEBACK" },
+        "disputed_transactions": [{"seller_transaction_id": id}], "dispute_amount": money(total),
+        "create_time": story.now, "update_time": story.now,
+    });
+    raise(story, "CUSTOMER.DISPUTE.CREATED", "dispute", &case);
+    if verdict != Verdict::Open && !is_inquiry {
+        match reversal["state"].is_string() {
+            true => raise(story, "PAYMENT.SALE.REVERSED", "sale", reversal),
+            false => raise(story, "PAYMENT.CAPTURE.REVERSED", "refund", reversal),
+        }
+        let [taken, returned] = ["T", "T"].map(|prefix| json!(story.id(prefix)));
+        record(story, &taken, "T1201", -total, Some(id));
+        match verdict {
+            Verdict::Won => record(story, &returned, "T1202", total, Some(id)),
+            _ => story.book(id, "dispute", -total),
+        }
+    }
+    if verdict != Verdict::Open {
+        story.pause();
+        let outcome = if verdict == Verdict::Won {
+            "RESOLVED_SELLER_FAVOUR"
+        } else {
+            "RESOLVED_BUYER_FAVOUR"
+        };
+        merge(
+            &mut case,
+            json!({"status": "RESOLVED", "dispute_outcome": {"outcome_code": outcome}, "update_time": story.now}),
+        );
+        raise(story, "CUSTOMER.DISPUTE.RESOLVED", "dispute", &case);
+    }
+    story.shelve("disputes", &case);
+    story.is("dispute", &case["dispute_id"], json!({"status": case["status"], "payment_id": id}));
+    verdict != Verdict::Won && !is_inquiry
 }
 
 fn sell(story: &mut Story, subscription: &mut Value, price: i64, at: Timestamp) -> Value {
@@ -143,11 +198,12 @@ fn sell(story: &mut Story, subscription: &mut Value, price: i64, at: Timestamp) 
         "transaction_fee": {"value": decimal(49 + price / 29), "currency": "USD"}, "create_time": at,
     });
     raise(story, "PAYMENT.SALE.COMPLETED", "sale", &sale);
-    shelve_money(story, "sale", "T0002", &sale);
+    story.shelve("sale", &sale);
+    record(story, &sale["id"], "T0002", price, None);
     paid(story, &sale, price);
     let billing = &mut subscription["billing_info"];
-    let cycles = billing["cycle_executions"][1]["cycles_completed"].as_i64().unwrap_or(0) + 1;
-    billing["cycle_executions"][1]["cycles_completed"] = json!(cycles);
+    let cycles = billing["cycle_executions"][0]["cycles_completed"].as_i64().unwrap_or(0) + 1;
+    billing["cycle_executions"][0]["cycles_completed"] = json!(cycles);
     merge(
         billing,
         json!({"last_payment": {"time": at}, "next_billing_time": at + Months::new(1), "failed_payments_count": 0}),
@@ -165,7 +221,8 @@ fn subscribe(story: &mut Story, payer: &Value) {
 
     let mut due_at =
         story.now - TimeDelta::days(1) - Months::new(pays as u32) + Months::new(is_trial.into());
-    let executions = json!([{"tenure_type": if is_trial { "TRIAL" } else { "NONE" }}, {"tenure_type": "REGULAR", "cycles_completed": 0}]);
+    let mut executions = vec![json!({"tenure_type": "REGULAR", "cycles_completed": 0})];
+    executions.extend(is_trial.then(|| json!({"tenure_type": "TRIAL", "cycles_completed": 1})));
     let subscription = &mut json!({
         "id": story.id("I-"), "status": "APPROVAL_PENDING", "plan_id": plan_id, "quantity": "2", "custom_id": story.reference(0.9),
         "subscriber": payer, "create_time": story.now,
@@ -237,6 +294,11 @@ fn subscribe(story: &mut Story, payer: &Value) {
     story.expect_grant(&text(&subscription["id"]), plan, 2, state, since);
 }
 
+/// An empty list is left out.
+fn listed(name: &str, items: Vec<Value>, links: Value) -> Value {
+    if items.is_empty() { json!({"links": links}) } else { json!({name: items, "links": links}) }
+}
+
 pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     if request.path == "/v1/oauth2/token" {
         request.require_basic()?;
@@ -267,19 +329,33 @@ pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
         }
         ["disputes"] => {
             let (items, links) = linked("disputes", ALWAYS);
-            json!({"items": items, "links": links})
+            listed("items", items, links)
         }
+        ["balances"] => json!({"account_id": "SAMPLEACCOUNT", "balances": []}),
+        ["webhooks"] => json!({"webhooks": []}),
         ["transactions"] => {
-            let (items, total) = shelves.page(
-                "transactions",
-                request.period("start_date", "end_date"),
-                (page - 1) * size,
-                size,
-            );
+            let period = request.period("start_date", "end_date");
+            if *period.end() - *period.start() > TimeDelta::days(31) {
+                return Err(StatusCode::BAD_REQUEST);
+            }
+            let (items, total) = shelves.page("transactions", period, (page - 1) * size, size);
             json!({"transaction_details": items, "total_pages": total.div_ceil(size)})
         }
-        [collection] => {
-            json!({collection: shelves.page(collection, ALWAYS, (page - 1) * size, size).0})
+        [_] if size > 20 => return Err(StatusCode::BAD_REQUEST),
+        [collection] => listed(
+            collection,
+            shelves.page(collection, ALWAYS, (page - 1) * size, size).0,
+            json!([]),
+        ),
+        ["subscriptions", id] => {
+            let mut subscription = shelves.found("subscriptions", id)?;
+            let fields = request.parameters.get("fields");
+            if let Some(billing) = subscription["billing_info"].as_object_mut()
+                && !fields.is_some_and(|fields| fields.contains("last_failed_payment"))
+            {
+                billing.remove("last_failed_payment");
+            }
+            subscription
         }
         [collection, id] => shelves.found(collection, id)?,
         _ => return Err(StatusCode::NOT_FOUND),

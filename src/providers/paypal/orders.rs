@@ -1,0 +1,101 @@
+//! PayPal's orders. One is paid only by a capture's own event, which adds to the same row.
+
+use serde_json::Value;
+
+use super::money;
+use crate::billing::{Extent, Key, Kind, Line, Snapshot, Standing, State};
+use crate::payload::Unreadable;
+use crate::payload::fields::{Fields, step};
+use crate::providers::fetched::lines_snapshot;
+
+/// The fact that makes it paid.
+const CAPTURED: &str = "captured";
+/// Before the id of a capture whose money has not come: whether it never will.
+const DECLINED: &str = "declined:";
+const STATUSES: &[&[&str]] = &[&["CREATED"], &["APPROVED"], &["COMPLETED", "VOIDED", "FAILED"]];
+
+/// Returns its lines, if it lists them.
+pub fn read(order: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unreadable> {
+    let units = order.list("purchase_units");
+    let amounts: Vec<_> =
+        units.iter().map(|unit| money::read(unit, "amount")).collect::<Result<_, _>>()?;
+    let total = amounts
+        .into_iter()
+        .flatten()
+        .reduce(|(sum, currency), (amount, _)| (sum.saturating_add(amount), currency));
+    (own.state.amount, own.state.currency) = total.unzip();
+    own.state.reference = units.iter().find_map(|unit| unit.text("custom_id"));
+    (own.state.payment_intent_id, own.state.mode) = (Some(own.id.clone()), Some("payment".into()));
+    // Its events can share a second, and a partial snapshot has no other evidence.
+    own.sequence = step(own.state.status.as_deref(), STATUSES);
+    own.extent = Extent::Partial;
+    let id = own.id.clone() + Key::LINES_SUFFIX;
+    Ok(lines(order).map(|lines| lines_snapshot(id, own.as_of, Some(lines))))
+}
+
+/// What a capture tells its order. `status` is in lower case.
+pub fn told_by(capture: &Snapshot, has_come: bool, status: &str) -> Option<Snapshot> {
+    let State { amount, currency, reference, payment_intent_id, .. } = capture.state.clone();
+    let (id, mode) = (payment_intent_id.clone()?, Some("payment".into()));
+    let mut state =
+        State { amount, currency, reference, payment_intent_id, mode, ..State::default() };
+    let is_declined = matches!(status, "declined" | "denied" | "failed");
+    match has_come {
+        true => state.facts.note(CAPTURED, [1]),
+        false => state.facts.note(format!("{DECLINED}{}", capture.id), [is_declined.into()]),
+    }
+    Some(Snapshot {
+        captured_at: capture.captured_at,
+        ..capture.about_other(Kind::Checkout, id, state)
+    })
+}
+
+/// An order stays `COMPLETED` when its pending capture is declined.
+pub fn standing(state: &State) -> Option<Standing> {
+    let all_declined = state.facts.under(DECLINED).map(|(_, [is_declined])| is_declined).min();
+    match (state.status.as_deref(), all_declined) {
+        _ if state.facts.get::<1>(CAPTURED).is_some() => Some(Standing::Paid),
+        (Some("VOIDED" | "FAILED"), _) | (_, Some(1)) => Some(Standing::Failed),
+        (None | Some("CREATED"), None) => None,
+        _ => Some(Standing::Pending),
+    }
+}
+
+/// `None` unless the order lists its items. An item's `sku` is its product.
+pub fn lines(order: &Value) -> Option<Vec<Line>> {
+    let lines = order.list("purchase_units").iter().flat_map(lines_of_unit);
+    Some(Vec::from_iter(lines)).filter(|lines| !lines.is_empty())
+}
+
+fn lines_of_unit(unit: &Value) -> Vec<Line> {
+    let amount = |holder, path| money::read(holder, path).ok().flatten().map(|money| money.0);
+    let items = unit.list("items");
+    let line = |item| {
+        let quantity: Option<i64> =
+            Value::text(item, "quantity").and_then(|text| text.parse().ok());
+        let each =
+            amount(item, "unit_amount").map(|price| price + amount(item, "tax").unwrap_or(0));
+        let amount = each.zip(quantity).and_then(|(each, quantity)| each.checked_mul(quantity));
+        Line { product_id: item.id("sku"), quantity, amount, ..Line::default() }
+    };
+    let mut lines = Vec::from_iter(items.iter().map(line));
+    // The discount is stated once for all the items, and the tax may be.
+    let tax = amount(unit, "amount.breakdown.tax_total")
+        .filter(|_| items.iter().all(|item| item["tax"].is_null()));
+    let discount = amount(unit, "amount.breakdown.discount");
+    share(&mut lines, tax.unwrap_or(0) - discount.unwrap_or(0));
+    lines
+}
+
+/// Adds to each line its part of `change`. Rounding the running total makes the parts add up.
+fn share(lines: &mut [Line], change: i64) {
+    let before: i128 = lines.iter().filter_map(|line| line.amount).map(i128::from).sum();
+    let after = (before + i128::from(change)).max(0);
+    let (mut running, mut given) = (0, 0);
+    for amount in lines.iter_mut().filter_map(|line| line.amount.as_mut()) {
+        running += i128::from(*amount);
+        let due = running.checked_mul(after).and_then(|product| product.checked_div(before));
+        let Some(due) = due else { return };
+        (*amount, given) = (i64::try_from(due - given).unwrap_or(*amount), due);
+    }
+}
