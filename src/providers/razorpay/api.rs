@@ -14,7 +14,7 @@ use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, Listing, Page};
 use crate::providers::content::{Account, Pointer};
 use crate::providers::fetched::{
-    RECENT_PREFIX, basic_authorization, labelled, labelled_list, no_lines, with_recent_money,
+    RECENT_PREFIX, basic_authorization, labelled, no_lines, with_recent_money,
 };
 
 pub const SPEC: ApiSpec = ApiSpec {
@@ -64,6 +64,15 @@ impl Api for RazorpayApi {
         KINDS.map(String::from).into()
     }
 
+    /// An account without Subscriptions answers 400 or 401. If the key is bad, the next list says so.
+    fn is_not_offered(&self, listing: &str, refusal: &ApiError) -> bool {
+        match listing {
+            "subscription" => refusal.is_hopeless() || matches!(refusal, ApiError::BadKey { .. }),
+            "invoice" => refusal.is_hopeless(),
+            _ => false,
+        }
+    }
+
     async fn list(
         &self,
         _: &Account,
@@ -80,14 +89,16 @@ impl Api for RazorpayApi {
             _ => format!("&from={}&to={to}", to - RECENT_SECONDS),
         };
         let request = self.get(format!("/v1/{kind}s?count={PAGE_SIZE}&skip={skip}{period}"));
-        let items = match self.client.read(&request, diagnose).await {
-            // An account that has not been given subscriptions or invoices is refused their lists.
-            Err(error) if error.is_hopeless() && matches!(kind, "subscription" | "invoice") => {
-                Vec::new()
+        let reply = match self.client.read(&request, diagnose).await {
+            // Its first page has shown that the account has this list.
+            Err(error) if skip > 0 && self.is_not_offered(listing, &error) => {
+                return Err(request.failed(error));
             }
-            reply => labelled_list(&reply?, "items", kind),
+            reply => reply?,
         };
-        let next = (items.len() == PAGE_SIZE).then(|| format!("[{to},{}]", skip + PAGE_SIZE));
+        let label = |object: &Value| reply.with(labelled(kind, object.id("id"), object.clone()));
+        let items = Vec::from_iter(reply.items(&request, "items")?.iter().map(label));
+        let next = (items.len() >= PAGE_SIZE).then(|| format!("[{to},{}]", skip + items.len()));
         Ok(Page::new(items, next))
     }
 
@@ -104,7 +115,11 @@ impl Api for RazorpayApi {
         else {
             return Ok(None);
         };
-        let reply = self.client.retrieve(&self.get(format!("/v1/{kind}s/{id}")), diagnose).await?;
-        Ok(reply.map(|reply| reply.with(labelled(kind, reply.value.id("id"), reply.value.clone()))))
+        let request = self.get(format!("/v1/{kind}s/{id}"));
+        let Some(reply) = self.client.retrieve(&request, diagnose).await? else { return Ok(None) };
+        if reply.value["id"] != pointer.id {
+            return Err(request.failed("the reply is not the object that was asked for"));
+        }
+        Ok(Some(reply.with(labelled(kind, Some(pointer.id.clone()), reply.value.clone()))))
     }
 }

@@ -10,7 +10,8 @@ pub const GUIDE: Guide = Guide {
              payment.dispute.under_review payment.dispute.action_required payment.dispute.won \
              payment.dispute.lost payment.dispute.closed refund.created refund.processed \
              refund.failed order.paid invoice.paid",
-    other_events: "refund.speed_changed invoice.partially_paid invoice.expired",
+    other_events: "refund.speed_changed invoice.partially_paid invoice.expired payment_link.paid \
+                   payment_link.partially_paid payment_link.cancelled payment_link.expired",
     secret: "the secret that you typed for the webhook",
     key: Some("the key secret. A key has no permissions."),
     settings: "# The key id, which goes with `api_key`.\n\
@@ -26,6 +27,8 @@ pub const GUIDE: Guide = Guide {
         ("refund", "pending processed failed"),
         ("dispute", "open under_review won lost closed"),
         ("order", "created attempted paid"),
+        ("payment_link", "created partially_paid paid cancelled expired"),
+        ("checkout", "open paid"),
     ],
     synonyms: &[("checkout", "order")],
 };

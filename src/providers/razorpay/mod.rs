@@ -114,7 +114,7 @@ impl Rules for Razorpay {
     }
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
-        let is_chargeback = !matches!(state.mode.as_deref(), Some("fraud" | "retrieval"));
+        let is_inquiry = matches!(state.mode.as_deref(), Some("fraud" | "retrieval"));
         Some(match (kind, state.status.as_deref()?) {
             (Kind::Subscription, "created") => Standing::Pending,
             (Kind::Subscription, "authenticated") => Standing::Trial,
@@ -125,8 +125,9 @@ impl Rules for Razorpay {
             (Kind::Checkout, "paid") => Standing::Paid,
             (Kind::Checkout, "open") => Standing::Pending,
             (Kind::Invoice, "paid") if !state.lines.is_empty() => Standing::Paid,
-            (Kind::Dispute, "open" | "under_review") if is_chargeback => Standing::Disputed,
-            (Kind::Dispute, "lost") => Standing::Disputed,
+            (Kind::Dispute, "won" | "closed") => return None,
+            (Kind::Dispute, "open" | "under_review") if is_inquiry => return None,
+            (Kind::Dispute, _) => Standing::Disputed,
             _ => return None,
         })
     }

@@ -31,6 +31,7 @@ pub fn read(entities: &[(&str, &Value)], as_of: Timestamp) -> Result<Vec<Snapsho
     for &(kind, entity) in entities {
         let Some(id) = entity.id("id") else { continue };
         let mut own = plain_snapshot(kind, id, as_of, entity);
+        own.updated_at = entity.time("updated_at");
         let status = entity["status"].as_str();
         match kind {
             "subscription" => subscription(entity, &mut own),
@@ -45,7 +46,7 @@ pub fn read(entities: &[(&str, &Value)], as_of: Timestamp) -> Result<Vec<Snapsho
                 own.state.money = amount.map(|amount| Money::Refund { amount, returned: false });
                 own.state.unclear = amount.is_none();
                 own.evidence.steps = vec![step(status, REFUND_STATUSES)];
-                own.in_progress = status == Some("pending");
+                own.in_progress = !matches!(status, Some("processed" | "failed"));
             }
             "dispute" => dispute(entity, &mut own)?,
             _ => {}
@@ -108,8 +109,10 @@ fn payment(
     state.invoice_id = entity.id("invoice_id");
     state.payment_intent_id = entity.id("order_id").or(Some(own.id.clone()));
     state.failure_code = entity.text("error_code");
-    // `refunded` alone proves no capture.
-    if status == Some("captured") || entity["captured"] == true || entity["captured"] == "1" {
+    // A card payment that has failed, or is only authorised, can have the flag too. `refunded` needs it,
+    // since an authorisation that is never captured is refunded as well.
+    let has_flag = entity["captured"] == true || entity["captured"] == "1";
+    if status == Some("captured") || status == Some("refunded") && has_flag {
         // An amount that is missing loses to any that is given.
         state.facts.note(CAPTURED, [money(entity, "amount")?.unwrap_or(-1)]);
         // It includes the tax on the fee. That of a foreign payment is in rupees.
@@ -118,14 +121,16 @@ fn payment(
     }
     subscription_id.into_iter().for_each(|id| state.facts.note(format!("{SUBSCRIPTION}{id}"), [1]));
     own.evidence.steps = vec![step(status, PAYMENT_STATUSES)];
-    own.in_progress = status == Some("authorized");
+    own.in_progress = !matches!(status, Some("created" | "captured" | "refunded" | "failed"));
     Ok(())
 }
 
 pub fn fold_payment(state: &mut State) {
     let captured = state.facts.get(CAPTURED).map(|[amount]| amount);
     // A payment that has failed can still be captured, and its events can be stamped out of order.
-    if captured.is_some() && state.status.as_deref() != Some("refunded") {
+    let is_behind =
+        matches!(state.status.as_deref(), None | Some("created" | "authorized" | "failed"));
+    if captured.is_some() && is_behind {
         (state.status, state.failure_code) = (Some("captured".into()), None);
     }
     state.amount_captured = Some(captured.unwrap_or(0)).filter(|amount| *amount >= 0);
@@ -194,6 +199,6 @@ fn dispute(entity: &Value, own: &mut Snapshot) -> Result<(), Unreadable> {
         Some(Money::Movements(Vec::from_iter(deducted.zip(state.currency.clone()).map(movement))));
     state.unclear = status == "lost" && deducted.is_none();
     state.mode = entity.text("phase");
-    own.in_progress = matches!(status, "open" | "under_review");
+    own.in_progress = !matches!(status, "won" | "lost" | "closed");
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Razorpay. One payment recurs in many events, and its copy in a dispute's is out of date.
 
+use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::plot::{Return, Turn, Verdict, number, text};
@@ -41,6 +42,9 @@ pub fn play(story: &mut Story) {
     notes["product_id"] = json!(product_id);
     let order =
         make(story, "order_", "order", json!({"status": "paid", "amount": price, "notes": notes}));
+    if story.chance(0.2) {
+        fail(story, with(&common, json!({"order_id": order["id"], "notes": notes})), price);
+    }
     let mut payment =
         capture(story, with(&common, json!({"order_id": order["id"], "notes": notes})), price);
     raise(story, "order.paid", &[&order, &payment]);
@@ -48,12 +52,22 @@ pub fn play(story: &mut Story) {
     story.sold(&order["id"], &payment["id"], &product_id, paid_at, is_disputed);
 }
 
+/// A card's failure can say that it was captured.
+fn fail(story: &mut Story, facts: Value, amount: i64) {
+    let failure =
+        json!({"status": "failed", "amount": amount, "captured": story.chance(0.5), "fee": null});
+    let payment = make(story, "pay_", "payment", with(&facts, failure));
+    raise(story, "payment.failed", &[&payment]);
+    story.is("payment", &payment["id"], json!({"status": "failed", "amount_captured": 0}));
+}
+
 fn capture(story: &mut Story, facts: Value, amount: i64) -> Value {
+    let has_flag = story.chance(0.3);
     let mut payment = make(
         story,
         "pay_",
         "payment",
-        with(&facts, json!({"amount": amount, "captured": false, "fee": null})),
+        with(&facts, json!({"amount": amount, "captured": has_flag, "fee": null})),
     );
     // A bank can authorise a payment after it has timed out.
     for status in ["failed", "authorized"].into_iter().skip(usize::from(story.chance(0.85))) {
@@ -221,7 +235,8 @@ pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     request.require_basic()?;
     let path = request.path.trim_start_matches("/v1/");
     if let Some((collection, id)) = path.split_once('/') {
-        return shelves.found(collection, id);
+        // An id that it does not know is a bad request.
+        return shelves.found(collection, id).map_err(|_| StatusCode::BAD_REQUEST);
     }
     let (skip, count) =
         (request.number("skip").unwrap_or(0), request.number("count").unwrap_or(10).min(100));
