@@ -17,9 +17,7 @@ use crate::http::api_client::{
 use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
-use crate::providers::fetched::{
-    RECENT_PREFIX, labelled, labelled_list, no_lines, with_recent_money,
-};
+use crate::providers::fetched::{RECENT_PREFIX, labelled, no_lines, with_recent_money};
 
 pub const SPEC: ApiSpec = ApiSpec {
     live_url: "https://connect.squareup.com",
@@ -35,6 +33,8 @@ const KINDS: [&str; 6] = ["customer", "subscription", "invoice", "refund", "paym
 const RECENT: Duration = Duration::from_hours(30 * 24);
 /// Without a time, these lists go back only a year.
 const BEGINNING: &str = "2009-01-01T00:00:00Z";
+/// The code of the error for a key that lacks a permission at every location.
+const LACKS_PERMISSION: &str = "INSUFFICIENT_SCOPES";
 
 struct SquareApi(Arc<ApiClient>);
 
@@ -50,14 +50,39 @@ struct Place {
 }
 
 fn diagnose(reply: &ErrorReply) -> Diagnosis {
-    let detail = reply.body.list("errors").first().and_then(|error| error.text("detail"));
-    Diagnosis { detail, ..Diagnosis::default() }
+    let error = reply.body.list("errors").first().unwrap_or(&Value::Null);
+    let parts = ["code", "detail"].into_iter().filter_map(|field| error.text(field));
+    Diagnosis { detail: Some(Vec::from_iter(parts).join(": ")), ..Diagnosis::default() }
+}
+
+/// Square leaves an empty list out, and any reply may have errors beside its list.
+fn items<'a>(
+    reply: &'a Dated<Value>,
+    request: &ApiRequest,
+    list: &str,
+) -> Result<&'a [Value], ApiError> {
+    let is_usual = |(key, value): (&String, &Value)| match key.as_str() {
+        "errors" => value.as_array().is_some_and(Vec::is_empty),
+        key => matches!(key, "cursor" | "count" | "metadata"),
+    };
+    match reply.value.as_object() {
+        _ if !reply.value.list("errors").is_empty() => Err(request.failed("the reply has errors")),
+        Some(fields) if fields.iter().all(is_usual) => Ok(&[]),
+        _ => reply.items(request, list),
+    }
+}
+
+/// Whether another location may still be read.
+fn is_about_location(error: &ApiError) -> bool {
+    error.is_refusal()
+        && !matches!(error, ApiError::Forbidden { detail, .. } if detail.starts_with(LACKS_PERMISSION))
 }
 
 impl SquareApi {
     fn get(&self, path: String) -> ApiRequest {
         let headers = vec![
             ("authorization", format!("Bearer {}", self.0.key())),
+            // Square retires endpoints, and not versions. Without one, the application's own would apply.
             ("square-version", "2026-09-16".into()),
             ("content-type", "application/json".into()),
         ];
@@ -74,11 +99,10 @@ impl SquareApi {
     async fn first_place(&self, kind: &str) -> Result<Place, ApiError> {
         let mut locations = Vec::new();
         // These lists cover one location at a time.
-        if matches!(kind, "payment" | "invoice")
-            && let Some(reply) =
-                self.0.retrieve(&self.get("/v2/locations".into()), diagnose).await?
-        {
-            locations.extend(reply.value.list("locations").iter().map(|one| one.id("id")));
+        if matches!(kind, "payment" | "invoice") {
+            let request = self.get("/v2/locations".into());
+            let reply = self.0.read(&request, diagnose).await?;
+            locations.extend(items(&reply, &request, "locations")?.iter().map(|one| one.id("id")));
         }
         if locations.is_empty() {
             locations.push(None);
@@ -118,16 +142,21 @@ impl SquareApi {
 
 #[async_trait]
 impl Api for SquareApi {
+    async fn key_owner(&self) -> Result<Option<String>, ApiError> {
+        let request = self.get("/v2/merchants/me".into());
+        let reply = match self.0.read(&request, diagnose).await {
+            Err(error) if error.is_refusal() => return Ok(None),
+            reply => reply?,
+        };
+        let id = reply.value.id("merchant.id");
+        id.map(Some).ok_or_else(|| request.failed("the reply names no merchant"))
+    }
+
     async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
-        let reply = self
-            .0
-            .read(
-                &self.get("/v2/webhooks/subscriptions?include_disabled=true&limit=100".into()),
-                diagnose,
-            )
-            .await?;
+        let request = self.get("/v2/webhooks/subscriptions?include_disabled=true&limit=100".into());
+        let reply = self.0.read(&request, diagnose).await?;
         Ok(Some(WebhookEndpoint::all_in(
-            reply.value.list("subscriptions"),
+            items(&reply, &request, "subscriptions")?,
             "notification_url",
             "event_types",
             |one| one["enabled"] == true,
@@ -152,18 +181,19 @@ impl Api for SquareApi {
         );
         let reply = match self.0.read(&request, diagnose).await {
             // The list has to be turned on, and the object sweep heals without it.
-            Err(error) if error.is_refusal() || error.is_hopeless() && page.is_none() => {
-                Value::Null
+            Err(error) if page.is_none() && (error.is_refusal() || error.is_hopeless()) => {
+                return Ok(Page::new(Vec::new(), None));
             }
             // The cursor has expired.
             Err(error) if error.is_hopeless() => {
                 return self.list_events(&Account::default(), period, None).await;
             }
-            reply => reply?.value,
+            reply => reply?,
         };
         let event =
             |event: &Value| ListedEvent { headers: HeaderMap::new(), body: event.to_string() };
-        Ok(Page::new(reply.list("events").iter().map(event).collect(), reply.id("cursor")))
+        let events = items(&reply, &request, "events")?.iter().map(event).collect();
+        Ok(Page::new(events, reply.value.id("cursor")))
     }
 
     fn swept_listings(&self) -> Vec<Listing> {
@@ -185,14 +215,27 @@ impl Api for SquareApi {
             Some(place) => place,
             None => self.first_place(kind).await?,
         };
-        let reply =
-            self.0.read(&self.page_request(kind, kind != listing, &place), diagnose).await?;
-        (place.cursor, place.made_at) = (reply.value.id("cursor"), Utc::now());
+        let request = self.page_request(kind, kind != listing, &place);
+        let has_location = matches!(place.locations.last(), Some(Some(_)));
+        let mut page = Page::new(Vec::new(), None);
+        place.cursor = match self.0.read(&request, diagnose).await {
+            Err(error) if has_location && is_about_location(&error) => {
+                page.skipped.push(error);
+                None
+            }
+            reply => {
+                let reply = reply?;
+                let label = |one: &Value| reply.with(labelled(kind, one.id("id"), one.clone()));
+                page.items.extend(items(&reply, &request, &format!("{kind}s"))?.iter().map(label));
+                reply.value.id("cursor")
+            }
+        };
+        place.made_at = Utc::now();
         if place.cursor.is_none() {
             place.locations.pop();
         }
-        let next = (!place.locations.is_empty()).then(|| json!(place).to_string());
-        Ok(Page::new(labelled_list(&reply, &format!("{kind}s"), kind), next))
+        page.next = (!place.locations.is_empty()).then(|| json!(place).to_string());
+        Ok(page)
     }
 
     async fn retrieve(
@@ -206,17 +249,22 @@ impl Api for SquareApi {
             None if KINDS.contains(&kind) => (kind, pointer.id.as_str()),
             None => return Ok(None),
         };
-        let Some(id) = escaped(id) else { return Ok(None) };
-        let reply = self.0.retrieve(&self.get(format!("/v2/{name}s/{id}")), diagnose).await?;
-        let label = |object| labelled(kind, Some(pointer.id.clone()), object);
-        Ok(match reply {
-            None if name == "order" => Some(no_lines(&pointer.id)),
-            Some(reply) if name == "order" => {
-                Some(reply.with(label(json!({"line_items": reply.value["order"]["line_items"]}))))
-            }
-            reply => reply
-                .filter(|reply| reply.value[name].is_object())
-                .map(|reply| reply.with(label(reply.value[name].clone()))),
-        })
+        let Some(escaped) = escaped(id) else { return Ok(None) };
+        let request = self.get(format!("/v2/{name}s/{escaped}"));
+        let Some(reply) = self.0.retrieve(&request, diagnose).await? else {
+            return Ok((name == "order").then(|| no_lines(&pointer.id)));
+        };
+        let object = &reply.value[name];
+        match object.id("id").or(object.id("dispute_id")) {
+            Some(given) if given == id => {}
+            // The id of a customer who has been merged gives the one that they became.
+            Some(_) if name == "customer" => return Ok(None),
+            _ => return Err(request.failed("the reply is not the object that was asked for")),
+        }
+        let data = match name {
+            "order" => json!({"line_items": object["line_items"]}),
+            _ => object.clone(),
+        };
+        Ok(Some(reply.with(labelled(kind, Some(pointer.id.clone()), data))))
     }
 }

@@ -6,6 +6,7 @@ mod objects;
 mod subscriptions;
 
 use anyhow::Context;
+use axum::http::HeaderMap;
 use serde_json::Value;
 
 use super::api::ApiSpec;
@@ -18,7 +19,7 @@ use crate::billing::{
 use crate::http::client::check_url;
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, customer_of, required};
-use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
+use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme, header};
 
 pub struct Square;
 
@@ -51,6 +52,14 @@ impl Provider for Square {
             payload: request.json.into(),
             ..Envelope::default()
         }])
+    }
+
+    fn livemode_of_request(&self, headers: &HeaderMap) -> Option<bool> {
+        match &*header(headers, "square-environment").ok()?.to_lowercase() {
+            "production" => Some(true),
+            "sandbox" => Some(false),
+            _ => None,
+        }
     }
 
     fn lineage(&self, event: &Value) -> Lineage {
@@ -132,7 +141,7 @@ impl Rules for Square {
         match (kind, state.status.as_deref()?) {
             (Kind::Subscription, _) => subscriptions::standing(state),
             (Kind::Checkout, "paid") => Some(Standing::Paid),
-            (Kind::Dispute, "EVIDENCE_REQUIRED" | "PROCESSING" | "LOST" | "ACCEPTED") => {
+            (Kind::Dispute, status) if status != "WON" && !status.starts_with("INQUIRY_") => {
                 Some(Standing::Disputed)
             }
             _ => None,
@@ -152,4 +161,21 @@ impl Rules for Square {
 fn object_in(event: &Value) -> &Value {
     let (kind, holder) = (event.text("data.type").unwrap_or_default(), event.at("data.object"));
     holder.get(kind).unwrap_or(&holder["object"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn its_environment_header_tells_a_requests_mode() {
+        for (value, livemode) in
+            [("Production", Some(true)), ("Sandbox", Some(false)), ("Other", None)]
+        {
+            let mut headers = HeaderMap::new();
+            headers.insert("square-environment", value.parse().unwrap());
+            assert_eq!(Square.livemode_of_request(&headers), livemode);
+        }
+        assert_eq!(Square.livemode_of_request(&HeaderMap::new()), None);
+    }
 }

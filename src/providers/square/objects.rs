@@ -28,7 +28,7 @@ pub fn read(
         return Ok(vec![lines_snapshot(id, as_of, lines(object))]);
     }
     let mut own = plain_snapshot(kind, id, as_of, object);
-    own.sequence = object["version"].as_i64();
+    (own.sequence, own.updated_at) = (object["version"].as_i64(), object.time("updated_at"));
     let mut derived = None;
     match kind {
         "customer" => {
@@ -113,15 +113,27 @@ fn finish(object: &Value, own: &mut Snapshot, at: Option<Timestamp>) -> Result<(
     let place = step(object["status"].as_str(), MONEY_STATUSES);
     // The fee comes later, and may come without a later time.
     let fee = sum(object.list("processing_fee"), "amount_money.amount")?;
+    // An application takes its fee out of a payment, and pays its share of a refund.
+    let app_fee = object.unsigned_amount("app_fee_money.amount")?.unwrap_or(0);
+    let app_fee = if own.kind == Kind::Refund { -app_fee } else { app_fee };
+    let fee = fee.map(|fee| fee.saturating_add(app_fee));
     own.evidence.steps = vec![place, Some(object.list("processing_fee").len() as i64)];
-    own.in_progress = place == Some(0);
+    own.in_progress = place < Some(1);
     own.state.unclear = own.state.money.is_none();
-    let tender = object["source_type"].as_str().or(object["destination_type"].as_str());
-    if !matches!(tender, Some("CASH" | "EXTERNAL")) {
+    if moves_balance(object) {
         let entry = |entry| BalanceEntry { fee, tax: Some(0), at, ..entry };
         own.state.balance = own.state.balance_from_money().into_iter().map(entry).collect();
     }
     Ok(())
+}
+
+/// The money of the seller's own gift card was paid out when the card was loaded.
+fn moves_balance(object: &Value) -> bool {
+    let tender = object["source_type"].as_str().or(object["destination_type"].as_str());
+    let is_gift_card = [object, &object["destination_details"]]
+        .iter()
+        .any(|holder| holder.at("card_details.card.card_brand") == "SQUARE_GIFT_CARD");
+    !is_gift_card && !matches!(tender, Some("CASH" | "EXTERNAL"))
 }
 
 /// A dispute states no movement, so only one that is lost is booked.

@@ -48,7 +48,9 @@ pub fn told_by(invoice: &Snapshot, object: &Value) -> Option<Snapshot> {
     let stands = match object["status"].as_str()? {
         "UNPAID" | "PARTIALLY_PAID" | "FAILED" => OWED,
         "PAID" | "PARTIALLY_REFUNDED" | "REFUNDED" | "CANCELED" => SETTLED,
-        _ => UNDECIDED,
+        "DRAFT" | "SCHEDULED" | "PAYMENT_PENDING" => UNDECIDED,
+        // A status that we do not know clears no debt.
+        _ => return None,
     };
     let due_dates = object.list("payment_requests").iter().map(|request| &request["due_date"]);
     let due_at =

@@ -69,7 +69,7 @@ fn pay(story: &mut Story, mut payment: Value, amount: i64, tip: i64) -> Value {
     let location = LOCATIONS[story.rng.usize(..2)];
     merge(
         &mut payment,
-        json!({"status": "APPROVED", "location_id": location, "amount_money": money(amount), "total_money": money(amount + tip)}),
+        json!({"status": "APPROVED", "source_type": "CARD", "location_id": location, "amount_money": money(amount), "total_money": money(amount + tip)}),
     );
     let mut payment = open(story, "payments", payment);
     change(story, "payments", &mut payment, json!({"status": "COMPLETED"}), "updated");
@@ -78,7 +78,7 @@ fn pay(story: &mut Story, mut payment: Value, amount: i64, tip: i64) -> Value {
         story,
         "payments",
         &mut payment,
-        json!({"processing_fee": [{"amount_money": money(30 + amount / 34)}]}),
+        json!({"processing_fee": [{"type": "INITIAL", "amount_money": money(30 + amount / 34)}]}),
         "updated",
     );
     story.book(&text(&payment["id"]), "payment", amount + tip);
@@ -236,11 +236,23 @@ fn subscribe(story: &mut Story, customer: &Value) {
     story.expect_grant(&text(&subscription["id"]), plan, 1, state, since);
 }
 
+/// Only its webhooks give a refund a version.
+fn as_read(collection: &str, mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut().filter(|_| collection == "refunds") {
+        fields.remove("version");
+    }
+    object
+}
+
 pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let path = request.path.trim_start_matches("/v2/").trim_end_matches("/search");
+    if path == "merchants/me" {
+        return Ok(json!({"merchant": {"id": "M1", "country": "JP", "status": "ACTIVE"}}));
+    }
     if let Some((collection, id)) = path.split_once('/') {
-        return Ok(json!({collection.trim_end_matches('s'): shelves.found(collection, id)?}));
+        let object = as_read(collection, shelves.found(collection, id)?);
+        return Ok(json!({collection.trim_end_matches('s'): object}));
     }
     let skip = request
         .number("cursor")
@@ -251,7 +263,7 @@ pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
         .parse()
         .and_then(|from| Ok(from..=text(&made["end_at"]).parse()?))
         .unwrap_or(ALWAYS);
-    let (mut items, total) = shelves.page(path, period, skip, PAGE_SIZE);
+    let (mut items, _) = shelves.page(path, period, 0, usize::MAX);
     let location = request.parameters.get("location_id").map(String::as_str);
     match path {
         "locations" => items = LOCATIONS.map(|id| json!({"id": id})).into(),
@@ -262,7 +274,14 @@ pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
         }
         _ => {}
     }
-    Ok(
-        json!({path: items, "cursor": (skip + PAGE_SIZE < total).then(|| (skip + PAGE_SIZE).to_string())}),
-    )
+    // An empty list is left out, and so is the last page's cursor.
+    let mut reply = json!({});
+    if skip + PAGE_SIZE < items.len() {
+        reply["cursor"] = json!((skip + PAGE_SIZE).to_string());
+    }
+    if skip < items.len() {
+        let page = items.into_iter().skip(skip).take(PAGE_SIZE);
+        reply[path] = page.map(|item| as_read(path, item)).collect();
+    }
+    Ok(reply)
 }
