@@ -9,7 +9,9 @@ pub const GUIDE: Guide = Guide {
              PREARBITRATION_LOST",
     other_events: "AUTHORISATION_ADJUSTMENT TECHNICAL_CANCEL REFUND_WITH_DATA SCHEME_ARBITRATION_WON \
                    SCHEME_ARBITRATION_LOST DISPUTE_DEFENSE_PERIOD_ENDED \
-                   ISSUER_RESPONSE_TIMEFRAME_EXPIRED REPORT_AVAILABLE",
+                   ISSUER_RESPONSE_TIMEFRAME_EXPIRED REPORT_AVAILABLE VOID_PENDING_REFUND \
+                   PREARBITRATION_OPEN PREARBITRATION_ACCEPTED PREARBITRATION_DECLINED \
+                   PREARBITRATION_ISSUER_WITHDRAWN SCHEME_ARBITRATION",
     secret: "the standard webhook's HMAC key, in hexadecimal. Turn on originalReference for \
              chargebacks",
     key: None,
@@ -20,8 +22,8 @@ pub const GUIDE: Guide = Guide {
     events_state_mode: true,
     kinds: &[
         ("payment", "unknown authorised refused captured capture_failed cancelled expired"),
-        ("refund", "succeeded failed refused"),
-        ("dispute", "inquiry notified charged_back reversed won lost"),
+        ("refund", "succeeded failed refused cancelled"),
+        ("dispute", "inquiry notified charged_back reversed pre_arbitration arbitration won lost"),
     ],
     synonyms: &[("chargeback", "dispute")],
 };

@@ -100,7 +100,8 @@ impl Provider for Adyen {
 
     fn lineage(&self, event: &Value) -> Lineage {
         let shopper = operations::shopper(event);
-        let kind = event.get("pspReference").map(|_| "payment");
+        let kind = if event["eventCode"] == operations::VOID { "refund" } else { "payment" };
+        let kind = event.get("pspReference").map(|_| kind);
         // A dispute that names no payment may have the payment's own reference.
         let is_dispute = DISPUTE_STAGES.iter().any(|(code, _)| event["eventCode"] == *code);
         let payment = event

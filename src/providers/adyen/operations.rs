@@ -14,23 +14,32 @@ pub const DISPUTE_STAGES: &[(&str, &str)] = &[
     ("CHARGEBACK", "charged_back"),
     ("DISPUTE_DEFENSE_PERIOD_ENDED", "lost"),
     ("CHARGEBACK_REVERSED", "reversed"),
+    ("PREARBITRATION_OPEN", "pre_arbitration"),
+    ("PREARBITRATION_DECLINED", "pre_arbitration"),
     ("ISSUER_RESPONSE_TIMEFRAME_EXPIRED", "won"),
+    ("PREARBITRATION_ISSUER_WITHDRAWN", "won"),
     ("PREARBITRATION_WON", "won"),
+    ("SCHEME_ARBITRATION", "arbitration"),
+    ("PREARBITRATION_ACCEPTED", "lost"),
     ("PREARBITRATION_LOST", "lost"),
     ("SECOND_CHARGEBACK", "lost"),
     ("SCHEME_ARBITRATION_WON", "won"),
     ("SCHEME_ARBITRATION_LOST", "lost"),
 ];
+/// Our code for a `CAPTURE` that did not succeed. It is kept beside the success that it may undo.
+pub const CAPTURE_REFUSED: &str = "CAPTURE_REFUSED";
+pub const VOID: &str = "VOID_PENDING_REFUND";
 
 /// A fact's name is its code and reference, and its value is its time, its success and its amount.
 /// So where a notification is repeated with another outcome, the later one counts.
 #[derive(Clone, Copy)]
-pub struct Operation {
+pub struct Operation<'a> {
+    pub reference: &'a str,
     pub at: i64,
     pub amount: i64,
 }
 
-impl Operation {
+impl Operation<'_> {
     /// `sign` is positive towards the merchant.
     pub fn movement(self, kind: EntryKind, sign: i64, state: &State) -> Movement {
         let currency = state.currency.clone().unwrap_or_default();
@@ -44,10 +53,10 @@ impl Operation {
 }
 
 /// The operations with one of these codes that succeeded, oldest first.
-pub fn succeeded(state: &State, codes: &[&str]) -> Vec<Operation> {
-    let operation = |(name, [at, success, amount]): (&str, [i64; 3])| {
-        let (code, _) = name.split_once(':')?;
-        (success == 1 && codes.contains(&code)).then_some(Operation { at, amount })
+pub fn succeeded<'a>(state: &'a State, codes: &[&str]) -> Vec<Operation<'a>> {
+    let operation = |(name, [at, success, amount]): (&'a str, [i64; 3])| {
+        let (code, reference) = name.split_once(':')?;
+        (success == 1 && codes.contains(&code)).then_some(Operation { reference, at, amount })
     };
     let mut operations = Vec::from_iter(state.facts.under("").filter_map(operation));
     operations.sort_by_key(|operation| operation.at);
@@ -71,6 +80,7 @@ pub fn read(item: &Value, is_automatic: bool) -> Result<Option<Snapshot>, Unread
             _ => code,
         };
     }
+    let success = signed_text(&item["success"]) == "true";
     let kind = match code {
         "AUTHORISATION"
         | "AUTHORISATION_ADJUSTMENT"
@@ -81,6 +91,7 @@ pub fn read(item: &Value, is_automatic: bool) -> Result<Option<Snapshot>, Unread
         | "CANCEL_OR_REFUND"
         | "EXPIRE" => Kind::Payment,
         "REFUND" | "REFUND_WITH_DATA" | "REFUND_FAILED" | "REFUNDED_REVERSED" => Kind::Refund,
+        VOID if success => Kind::Refund,
         _ if DISPUTE_STAGES.iter().any(|(known, _)| *known == code) => Kind::Dispute,
         _ => return Ok(None),
     };
@@ -89,18 +100,22 @@ pub fn read(item: &Value, is_automatic: bool) -> Result<Option<Snapshot>, Unread
     let as_of = required(item.time("eventDate"), "eventDate")?;
     // A cancellation need not say how much, and nothing else may leave it out.
     let is_ending =
-        matches!(code, "CANCELLATION" | "TECHNICAL_CANCEL" | "CANCEL_OR_REFUND" | "EXPIRE");
+        matches!(code, "CANCELLATION" | "TECHNICAL_CANCEL" | "CANCEL_OR_REFUND" | "EXPIRE" | VOID);
     let amount =
         required(item.amount("amount.value")?.or(is_ending.then_some(0)), "amount.value")?.abs();
     let mut state = State { currency: item.currency("amount.currency"), ..State::default() };
     required(state.currency.as_ref().map(drop).or((amount == 0).then_some(())), "amount.currency")?;
-    let success = signed_text(&item["success"]) == "true";
-    state.facts.note(format!("{code}:{reference}"), [as_of.timestamp(), success.into(), amount]);
+    let (name, happened) = match (code, success) {
+        ("CAPTURE", false) => (CAPTURE_REFUSED, true),
+        same => same,
+    };
+    state.facts.note(format!("{name}:{reference}"), [as_of.timestamp(), happened.into(), amount]);
 
     let is_first = matches!(code, "AUTHORISATION" | "REFUND" | "REFUND_WITH_DATA");
     let id = match kind {
         Kind::Payment if code == "AUTHORISATION" => reference,
-        Kind::Payment => original.unwrap_or(reference),
+        // A void's original is the refund that it cancels.
+        _ if kind == Kind::Payment || code == VOID => original.unwrap_or(reference),
         _ => {
             state.payment_id = original;
             reference

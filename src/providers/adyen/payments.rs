@@ -1,6 +1,6 @@
 //! What the operations on a payment, or on a refund, come to.
 
-use super::operations::{Operation, succeeded};
+use super::operations::{CAPTURE_REFUSED, Operation, VOID, succeeded};
 use crate::billing::{EntryKind, Money, State};
 
 fn total(operations: &[Operation]) -> i64 {
@@ -13,6 +13,16 @@ pub fn fold_payment(state: &mut State) {
     let adjusted = all(&["AUTHORISATION_ADJUSTMENT"]).pop();
     let authorised = adjusted.or(all(&["AUTHORISATION"]).pop()).map(|operation| operation.amount);
     let (captures, mut failures) = (all(&["CAPTURE"]), all(&["CAPTURE_FAILED"]));
+    // A refusal undoes only the capture whose reference it has. Any other is of another request.
+    let refusals = all(&[CAPTURE_REFUSED]);
+    for capture in &captures {
+        let undoes = |one: &&Operation| one.reference == capture.reference && one.at >= capture.at;
+        if let Some(refusal) = refusals.iter().find(undoes)
+            && !failures.iter().any(|failure| undoes(&failure))
+        {
+            failures.push(Operation { at: refusal.at, ..*capture });
+        }
+    }
     let (is_cancelled, has_expired) =
         (has(&["CANCELLATION", "TECHNICAL_CANCEL"]), has(&["EXPIRE"]));
     let has_failure = !failures.is_empty();
@@ -29,7 +39,11 @@ pub fn fold_payment(state: &mut State) {
     let captured = (taken - total(&failures)).max(0);
     // A capture that is tried again may reuse its reference, and is then taken for a duplicate.
     let may_have_recovered = has_failure && Some(captured) < authorised;
-    let unclear = may_have_recovered || has(&["CANCEL_OR_REFUND"]) || state.mode.is_none();
+    // The automatic capture may have been refused, or a needless second one.
+    let may_have_failed =
+        is_automatic && captured > 0 && captures.is_empty() && !refusals.is_empty();
+    let unclear =
+        may_have_recovered || may_have_failed || has(&["CANCEL_OR_REFUND"]) || state.mode.is_none();
 
     let asked = state.facts.under("AUTHORISATION:").next().map(|(_, [_, _, amount])| amount);
     let status = match captured {
@@ -50,16 +64,20 @@ pub fn fold_payment(state: &mut State) {
 pub fn fold_refund(state: &mut State) {
     let sent = succeeded(state, &["REFUND", "REFUND_WITH_DATA"]).pop();
     let returned = succeeded(state, &["REFUND_FAILED", "REFUNDED_REVERSED"]).first().copied();
-    let movements = [(sent, -1), (returned, 1)].into_iter();
+    // A void need not say how much, and gives back only a refund that was booked.
+    let voided = succeeded(state, &[VOID]).pop();
+    let undone = sent.zip(voided).map(|(sent, voided)| Operation { at: voided.at, ..sent });
+    let movements = [(sent, -1), (returned.or(undone), 1)].into_iter();
     let movements = movements
         .filter_map(|(one, sign)| Some(one?.movement(EntryKind::Refund, sign, state)))
         .collect();
     let status = match (sent, returned) {
         (_, Some(_)) => "failed",
+        _ if voided.is_some() => "cancelled",
         (Some(_), None) => "succeeded",
         (None, None) => "refused",
     };
-    let unclear = sent.is_none() && returned.is_some();
+    let unclear = sent.is_none() && returned.or(voided).is_some();
     state.amount = state.facts.under("").map(|(_, [_, _, amount])| amount).max();
     (state.status, state.unclear) = (Some(status.into()), unclear);
     state.money = Some(Money::Movements(movements));

@@ -69,6 +69,13 @@ fn capture(story: &mut Story, id: &str, amount: i64, is_at_once: bool) -> (&'sta
             modify(story, "CAPTURE", amount);
             ("captured", amount)
         }
+        // The same capture is reported again, as one that did not succeed.
+        5 => {
+            let reference = modify(story, "CAPTURE", amount);
+            let refusal = json!({"originalReference": id, "success": "false"});
+            raise(story, "CAPTURE", &reference, amount, refusal);
+            ("capture_failed", 0)
+        }
         _ if is_at_once => ("captured", amount),
         2 => ("authorised", 0),
         3 | 4 => {
@@ -112,8 +119,18 @@ fn dispute(story: &mut Story, payment: &str, amount: i64, verdict: Verdict) {
         [(&*id, of_payment), (&*id, json!({})), (payment, json!({}))][story.rng.usize(..3)].clone();
     let codes: &[&str] = match verdict {
         Verdict::Open => &[],
-        Verdict::Won => &["CHARGEBACK_REVERSED", "PREARBITRATION_WON"],
-        Verdict::Lost => &["CHARGEBACK_REVERSED", "SECOND_CHARGEBACK"],
+        Verdict::Won => &[
+            "CHARGEBACK_REVERSED",
+            "PREARBITRATION_OPEN",
+            "PREARBITRATION_DECLINED",
+            "PREARBITRATION_WON",
+        ],
+        Verdict::Lost => &[
+            "CHARGEBACK_REVERSED",
+            "PREARBITRATION_OPEN",
+            "PREARBITRATION_ACCEPTED",
+            "SECOND_CHARGEBACK",
+        ],
     };
     codes.iter().for_each(|code| raise(story, code, reference, amount, more.clone()));
     story.book(payment, "dispute", if verdict == Verdict::Won { 0 } else { -amount });
