@@ -121,3 +121,38 @@ impl Api for Client {
         })
     }
 }
+
+#[cfg(all(test, feature = "sandbox"))]
+mod tests {
+    use chrono::Utc;
+    use serde_json::json;
+
+    use super::*;
+    use crate::http::api_client::ApiClient;
+    use crate::sandbox::sample::{FakeApi, Processor, Resource, Twist};
+
+    fn connect() -> (FakeApi, Client) {
+        let fake = FakeApi::start(Processor::PayPal).unwrap();
+        let client = ApiClient::new(&fake.url, FakeApi::KEY, 1000.0).unwrap();
+        (fake, Client::new(client.into(), &Processor::PayPal.options()))
+    }
+
+    #[tokio::test]
+    async fn a_key_names_its_account_if_it_may() {
+        let (fake, api) = connect();
+        assert_eq!(api.key_owner().await.unwrap().as_deref(), Some("SAMPLEACCOUNT"));
+        fake.twist(|_| Some(Twist::Refuse(403, &[])));
+        assert_eq!(api.key_owner().await.unwrap(), None);
+    }
+
+    #[tokio::test]
+    async fn a_stored_place_with_no_window_goes_on_and_an_unknown_payment_is_reported() {
+        let ((fake, api), end) = (connect(), Utc::now() - Duration::from_hours(50 * 24));
+        let info = json!({"transaction_id": "C1", "transaction_event_code": "T0006", "transaction_amount": {"value": "1"}});
+        let (created, value) = (end - Duration::from_hours(1), json!({"transaction_info": info}));
+        fake.put("", &Resource { collection: "transactions", created, value });
+        let place = json!([end, 1]).to_string();
+        let page = api.list(&Account::default(), "transactions", Some(&place)).await.unwrap();
+        assert_eq!((page.items.len(), page.skipped.len(), page.next.is_some()), (0, 1, true));
+    }
+}

@@ -268,3 +268,18 @@ impl Api for SquareApi {
         Ok(Some(reply.with(labelled(kind, Some(pointer.id.clone()), data))))
     }
 }
+
+#[cfg(all(test, feature = "sandbox"))]
+mod tests {
+    use super::*;
+    use crate::sandbox::sample::{FakeApi, Processor, Twist};
+
+    #[tokio::test]
+    async fn a_key_names_its_merchant_if_it_may() {
+        let fake = FakeApi::start(Processor::Square).unwrap();
+        let api = SquareApi(ApiClient::new(&fake.url, FakeApi::KEY, 1000.0).unwrap().into());
+        assert_eq!(api.key_owner().await.unwrap().as_deref(), Some("M1"));
+        fake.twist(|_| Some(Twist::Refuse(403, &[])));
+        assert_eq!(api.key_owner().await.unwrap(), None);
+    }
+}
