@@ -7,13 +7,17 @@ use super::api_client::escaped;
 use crate::payload::fields::{Shallow, required};
 use crate::payload::{Unreadable, extract_fields};
 
+/// Why a page can be taken neither for the last of its list nor for one before it.
+pub const EMPTY_WITH_MORE: &str = "the page is empty, and says that more follows";
+pub const END_UNSTATED: &str = "the page does not say whether more follows";
+
 pub struct IdPages {
     /// The query parameter that takes the id to continue after.
     pub after_parameter: &'static str,
     /// The path of an item's id.
     pub id_path: &'static str,
-    /// Reads whether a page says that another follows.
-    pub has_more: fn(&Shallow) -> bool,
+    /// Reads the flag that says whether another page follows.
+    pub has_more: fn(&Shallow) -> Value,
 }
 
 impl IdPages {
@@ -28,9 +32,14 @@ impl IdPages {
     /// The text of each item, and the id after which the next page begins.
     pub fn read<'a>(&self, json: &'a str) -> Result<(Vec<&'a str>, Option<String>), Unreadable> {
         let page = Shallow::parse(json)?;
-        let items: Vec<&str> = page.elements("data")?.into_iter().map(|item| item.get()).collect();
-        let Some(last) = items.last().filter(|_| (self.has_more)(&page)) else {
-            return Ok((items, None));
+        let items =
+            page.elements("data").map_err(|_| Unreadable("the reply has no list `data`".into()))?;
+        let items: Vec<&str> = items.into_iter().map(|item| item.get()).collect();
+        let last = match ((self.has_more)(&page).as_bool(), items.last()) {
+            (Some(true), Some(last)) => last,
+            (Some(true), None) => return Err(Unreadable(EMPTY_WITH_MORE.into())),
+            (None, Some(_)) => return Err(Unreadable(END_UNSTATED.into())),
+            (Some(false), _) | (None, None) => return Ok((items, None)),
         };
         let [id] = extract_fields(last, [self.id_path])?;
         let next = required(Value::as_str(&id), self.id_path)?.into();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::api::Listing;
 use crate::billing::{Kind, Line, Snapshot, State, Timestamp};
-use crate::http::api_client::{ApiClient, Dated};
+use crate::http::api_client::{ApiClient, ApiError, ApiRequest, Dated};
 use crate::payload::fields::{Fields, compact};
 use crate::signature::Options;
 
@@ -31,6 +31,18 @@ pub fn labelled(kind: &str, id: Option<String>, data: Value) -> Value {
 pub fn labelled_list(reply: &Dated<Value>, list: &str, kind: &str) -> Vec<Dated<Value>> {
     let label = |object: &Value| reply.with(labelled(kind, object.id("id"), object.clone()));
     reply.value.list(list).iter().map(label).collect()
+}
+
+/// An error that came with the status 200 must not pass for the object that was asked for.
+pub fn asked_for<'a>(
+    request: &ApiRequest,
+    id: &str,
+    found: &'a Value,
+) -> Result<&'a Value, ApiError> {
+    match found.id("id").as_deref() == Some(id) {
+        true => Ok(found),
+        false => Err(request.failed("the reply is not the object that was asked for")),
+    }
 }
 
 /// What a fetch gives if the API cannot tell an order's lines, so that they are not asked for again.

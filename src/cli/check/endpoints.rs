@@ -54,7 +54,7 @@ fn judge_together(
 ) -> (Verdict, String) {
     let enabled = || endpoints.iter().filter(|one| one.is_enabled);
     if enabled().next().is_none() {
-        return (Verdict::Warning, "is disabled".into());
+        return (Verdict::Warning, "is disabled, or gets only simulated events".into());
     }
     let sent = BTreeSet::from_iter(enabled().flat_map(|one| &one.events).map(String::as_str));
     let is_unsent =

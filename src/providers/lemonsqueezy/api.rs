@@ -11,10 +11,11 @@ use crate::billing::{Key, Kind};
 use crate::http::api_client::{
     ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
 };
+use crate::http::id_pages::EMPTY_WITH_MORE;
 use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
-use crate::providers::fetched::{labelled, no_lines};
+use crate::providers::fetched::{asked_for, labelled, no_lines};
 
 pub const SPEC: ApiSpec = ApiSpec {
     live_url: "https://api.lemonsqueezy.com",
@@ -64,9 +65,30 @@ impl LemonApi {
     }
 
     async fn resource(&self, list: &str, id: &str) -> Result<Option<Dated<Value>>, ApiError> {
-        let Some(id) = escaped(id) else { return Ok(None) };
-        let reply = self.client.retrieve(&self.get(format!("/v1/{list}/{id}")), diagnose).await?;
-        Ok(reply.map(|reply| reply.with(without_secrets(&reply.value["data"]))))
+        let Some(escaped) = escaped(id) else { return Ok(None) };
+        let request = self.get(format!("/v1/{list}/{escaped}"));
+        let Some(reply) = self.client.retrieve(&request, diagnose).await? else { return Ok(None) };
+        let resource = asked_for(&request, id, &reply.value["data"])?;
+        // Each kind counts its ids by itself.
+        if resource["type"] != list || !resource["attributes"].is_object() {
+            return Err(request.failed(format!("the reply is not one of the {list}")));
+        }
+        Ok(Some(reply.with(without_secrets(resource))))
+    }
+
+    fn store_filter(&self) -> String {
+        self.store_id.as_ref().map(|id| format!("&filter[store_id]={id}")).unwrap_or_default()
+    }
+
+    /// The source's store, or else the oldest that the key reads, which opening another does not change.
+    async fn first_store(&self) -> Result<Option<String>, ApiError> {
+        if let Some(id) = &self.store_id {
+            return Ok(self.resource("stores", id).await?.map(|_| id.clone()));
+        }
+        let request = self.get("/v1/stores?page[size]=100".into());
+        let reply = self.client.read(&request, diagnose).await?;
+        let ids = reply.items(&request, "data")?.iter().filter_map(|store| store.id("id"));
+        Ok(ids.min_by_key(|id| id.parse::<u64>().unwrap_or(u64::MAX)))
     }
 
     /// Only the price of an order's item says whether it recurs.
@@ -91,15 +113,18 @@ impl LemonApi {
 
 #[async_trait]
 impl Api for LemonApi {
+    async fn key_owner(&self) -> Result<Option<String>, ApiError> {
+        match self.first_store().await {
+            Err(error) if error.is_refusal() => Ok(None),
+            store => store,
+        }
+    }
+
     async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
-        let reply =
-            self.client.read(&self.get("/v1/webhooks?page%5Bsize%5D=100".into()), diagnose).await?;
-        Ok(Some(WebhookEndpoint::all_in(
-            reply.value.list("data"),
-            "attributes.url",
-            "attributes.events",
-            |_| true,
-        )))
+        let request = self.get(format!("/v1/webhooks?page[size]=100{}", self.store_filter()));
+        let reply = self.client.read(&request, diagnose).await?;
+        let list = reply.items(&request, "data")?;
+        Ok(Some(WebhookEndpoint::all_in(list, "attributes.url", "attributes.events", |_| true)))
     }
 
     fn swept_listings(&self) -> Vec<Listing> {
@@ -117,16 +142,17 @@ impl Api for LemonApi {
         page: Option<&str>,
     ) -> Result<Page<Dated<Value>>, ApiError> {
         let number: u64 = page.and_then(|page| page.parse().ok()).unwrap_or(1);
-        let store =
-            self.store_id.as_ref().map(|id| format!("&filter[store_id]={id}")).unwrap_or_default();
+        let store = self.store_filter();
         let request = self.get(format!("/v1/{list}?page[size]=100&page[number]={number}{store}"));
         let reply = self.client.read(&request, diagnose).await?;
-        let items =
-            reply.value.list("data").iter().map(|one| reply.with(without_secrets(one))).collect();
-        Ok(Page::new(
-            items,
-            reply.value.at("links.next").as_str().map(|_| (number + 1).to_string()),
-        ))
+        let items = reply.items(&request, "data")?;
+        let has_more = reply.value.at("links.next").is_string()
+            || reply.value.at("meta.page.lastPage").as_u64() > Some(number);
+        if has_more && items.is_empty() {
+            return Err(request.failed(EMPTY_WITH_MORE));
+        }
+        let items = items.iter().map(|one| reply.with(without_secrets(one))).collect();
+        Ok(Page::new(items, has_more.then(|| (number + 1).to_string())))
     }
 
     async fn retrieve(

@@ -15,6 +15,7 @@ use crate::http::id_pages::IdPages;
 use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
+use crate::providers::fetched::asked_for;
 
 pub const SPEC: ApiSpec = ApiSpec {
     live_url: "https://api.paddle.com",
@@ -31,7 +32,7 @@ pub const SPEC: ApiSpec = ApiSpec {
 const OBJECT_PAGES: IdPages = IdPages {
     after_parameter: "after",
     id_path: "id",
-    has_more: |page| page.child("meta").child("pagination").scalar("has_more") == true,
+    has_more: |page| page.child("meta").child("pagination").scalar("has_more"),
 };
 const EVENT_PAGES: IdPages = IdPages { id_path: "event_id", ..OBJECT_PAGES };
 
@@ -68,14 +69,12 @@ fn diagnose(reply: &ErrorReply) -> Diagnosis {
 #[async_trait]
 impl Api for PaddleApi {
     async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
-        let reply =
-            self.0.read(&self.get("/notification-settings?per_page=200".into()), diagnose).await?;
-        Ok(Some(WebhookEndpoint::all_in(
-            reply.value.list("data"),
-            "destination",
-            "subscribed_events",
-            |one| one["active"] == true,
-        )))
+        let request = self.get("/notification-settings?per_page=200".into());
+        let reply = self.0.read(&request, diagnose).await?;
+        let is_enabled =
+            |one: &Value| one["active"] == true && one["traffic_source"] != "simulation";
+        let list = reply.items(&request, "data")?;
+        Ok(Some(WebhookEndpoint::all_in(list, "destination", "subscribed_events", is_enabled)))
     }
 
     fn event_retention(&self) -> Option<Duration> {
@@ -129,13 +128,15 @@ impl Api for PaddleApi {
             Some((entity, id)) => format!("/{entity}s/{id}"),
             None => return Ok(None),
         };
-        let Some(reply) = self.0.retrieve(&self.get(path), diagnose).await? else {
-            return Ok(None);
-        };
+        let request = self.get(path);
+        let Some(reply) = self.0.retrieve(&request, diagnose).await? else { return Ok(None) };
         let object = match &reply.value["data"] {
-            Value::Array(matches) => matches.first(),
-            object => Some(object).filter(|object| !object.is_null()),
+            Value::Array(matches) if entity_of(&pointer.id) == Some("adjustment") => {
+                matches.first()
+            }
+            object => Some(object),
         };
-        Ok(object.map(|object| reply.with(object.clone())))
+        let Some(object) = object else { return Ok(None) };
+        Ok(Some(reply.with(asked_for(&request, &pointer.id, object)?.clone())))
     }
 }

@@ -12,10 +12,11 @@ use crate::billing::{Kind, Timestamp};
 use crate::http::api_client::{
     ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
 };
+use crate::http::id_pages::{EMPTY_WITH_MORE, END_UNSTATED};
 use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, ListedEvent, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
-use crate::providers::fetched::{labelled, labelled_list};
+use crate::providers::fetched::{asked_for, labelled};
 use crate::providers::standard::STANDARD_HEADERS;
 
 pub const SPEC: ApiSpec = ApiSpec {
@@ -47,38 +48,52 @@ fn diagnose(reply: &ErrorReply) -> Diagnosis {
 }
 
 impl PolarApi {
+    /// It names no version, since Polar removes each one after nine months.
     fn get(&self, path: String) -> ApiRequest {
-        let headers = vec![
-            ("authorization", format!("Bearer {}", self.client.key())),
-            ("polar-version", "2026-10".into()),
-        ];
+        let headers = vec![("authorization", format!("Bearer {}", self.client.key()))];
         ApiRequest { path, headers, ..ApiRequest::default() }
     }
 
-    /// Returns the reply, and the number of the next page.
-    async fn page(
-        &self,
-        list: &str,
-        page: Option<&str>,
-    ) -> Result<(Dated<Value>, Option<String>), ApiError> {
+    /// `list` is a path that ends where a parameter can begin.
+    async fn page(&self, list: &str, page: Option<&str>) -> Result<Page<Dated<Value>>, ApiError> {
         let number: i64 = page.and_then(|page| page.parse().ok()).unwrap_or(1);
-        let reply =
-            self.client.read(&self.get(format!("{list}limit=100&page={number}")), diagnose).await?;
-        let has_more = reply.value.at("pagination.max_page").as_i64() > Some(number);
-        Ok((reply, has_more.then(|| (number + 1).to_string())))
+        let request = self.get(format!("{list}limit=100&page={number}"));
+        let reply = self.client.read(&request, diagnose).await?;
+        let items = reply.items(&request, "items")?;
+        let has_more = reply.value.at("pagination.max_page").as_i64().map(|last| last > number);
+        let next = match (has_more, items.is_empty()) {
+            (Some(true), true) => return Err(request.failed(EMPTY_WITH_MORE)),
+            (None, false) => return Err(request.failed(END_UNSTATED)),
+            (Some(true), false) => Some((number + 1).to_string()),
+            (Some(false), _) | (None, true) => None,
+        };
+        Ok(Page::new(items.iter().map(|item| reply.with(item.clone())).collect(), next))
     }
+}
+
+fn label(kind: &str, object: &Dated<Value>) -> Dated<Value> {
+    object.with(labelled(kind, object.value.id("id"), object.value.clone()))
 }
 
 #[async_trait]
 impl Api for PolarApi {
+    /// Reading the organization takes a scope of its own, but each customer names it.
+    async fn key_owner(&self) -> Result<Option<String>, ApiError> {
+        // A person's token reads every organization that they belong to.
+        if ["polar_pat_", "polar_at_u_"].iter().any(|start| self.client.key().starts_with(start)) {
+            return Ok(None);
+        }
+        match self.page("/v1/customers/?", None).await {
+            Err(error) if error.is_refusal() => Ok(None),
+            page => Ok(page?.items.first().and_then(|one| one.value.id("organization_id"))),
+        }
+    }
+
     async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
-        let reply = self
-            .client
-            .read(&self.get("/v1/webhooks/endpoints?limit=100".into()), diagnose)
-            .await?;
-        Ok(Some(WebhookEndpoint::all_in(reply.value.list("items"), "url", "events", |one| {
-            one["enabled"] != false
-        })))
+        let request = self.get("/v1/webhooks/endpoints?limit=100".into());
+        let reply = self.client.read(&request, diagnose).await?;
+        let list = reply.items(&request, "items")?;
+        Ok(Some(WebhookEndpoint::all_in(list, "url", "events", |one| one["enabled"] != false)))
     }
 
     fn event_retention(&self) -> Option<Duration> {
@@ -98,15 +113,16 @@ impl Api for PolarApi {
         let list = format!(
             "/v1/webhooks/deliveries?endpoint_id={endpoint}&start_timestamp={from}&end_timestamp={to}&"
         );
-        let (reply, next) = self.page(&list, page).await?;
-        let event = |delivery: &Value| {
+        let Page { items, next, .. } = self.page(&list, page).await?;
+        // An event that Polar has archived has no payload.
+        let event = |Dated { value: delivery, .. }: &Dated<Value>| {
             let mut headers = HeaderMap::new();
             headers.insert(STANDARD_HEADERS[0], delivery.text("webhook_event.id")?.parse().ok()?);
             // The signature's header says under which name the id is.
             headers.insert(STANDARD_HEADERS[2], HeaderValue::from_static(""));
             Some(ListedEvent { headers, body: delivery.text("webhook_event.payload")? })
         };
-        Ok(Page::new(reply.value.list("items").iter().filter_map(event).collect(), next))
+        Ok(Page::new(items.iter().filter_map(event).collect(), next))
     }
 
     fn swept_listings(&self) -> Vec<Listing> {
@@ -123,8 +139,8 @@ impl Api for PolarApi {
         kind: &str,
         page: Option<&str>,
     ) -> Result<Page<Dated<Value>>, ApiError> {
-        let (reply, next) = self.page(&format!("/v1/{kind}s/?"), page).await?;
-        Ok(Page::new(labelled_list(&reply, "items", kind), next))
+        let Page { items, next, .. } = self.page(&format!("/v1/{kind}s/?"), page).await?;
+        Ok(Page::new(items.iter().map(|item| label(kind, item)).collect(), next))
     }
 
     async fn retrieve(
@@ -139,12 +155,14 @@ impl Api for PolarApi {
         let Some(id) = escaped(&pointer.id).filter(|_| KINDS.contains(&kind)) else {
             return Ok(None);
         };
-        if kind == "refund" {
+        let request = self.get(format!("/v1/{kind}s/{id}"));
+        let found = match kind {
             // A refund has no path of its own.
-            let (reply, _) = self.page(&format!("/v1/refunds/?id={id}&"), None).await?;
-            return Ok(labelled_list(&reply, "items", kind).pop());
-        }
-        let reply = self.client.retrieve(&self.get(format!("/v1/{kind}s/{id}")), diagnose).await?;
-        Ok(reply.map(|reply| reply.with(labelled(kind, reply.value.id("id"), reply.value.clone()))))
+            "refund" => self.page(&format!("/v1/refunds/?id={id}&"), None).await?.items.pop(),
+            _ => self.client.retrieve(&request, diagnose).await?,
+        };
+        let Some(object) = found else { return Ok(None) };
+        asked_for(&request, &pointer.id, &object.value)?;
+        Ok(Some(label(kind, &object)))
     }
 }

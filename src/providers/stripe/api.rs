@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use axum::http::StatusCode;
+use chrono::Utc;
 use serde_json::{Value, json};
 
 use super::{access, balance};
@@ -18,8 +20,7 @@ use crate::providers::api::{
     Api, ApiSpec, BalanceApi, ListedEvent, Listing, Page, WebhookEndpoint,
 };
 use crate::providers::content::{Account, Pointer};
-use axum::http::StatusCode;
-use chrono::Utc;
+use crate::providers::fetched::asked_for;
 
 pub const SPEC: ApiSpec = ApiSpec {
     live_url: "https://api.stripe.com",
@@ -35,11 +36,12 @@ pub const SPEC: ApiSpec = ApiSpec {
 const PAGES: IdPages = IdPages {
     after_parameter: "starting_after",
     id_path: "id",
-    has_more: |page| page.scalar("has_more") == true,
+    has_more: |page| page.scalar("has_more"),
 };
 const SUBSCRIPTIONS: &str = "/v1/subscriptions?limit=100&status=all";
 const INVOICE_PAYMENTS: &str = "/v1/invoice_payments?limit=100";
 const EMBEDDED_ITEMS_MAX: usize = 1000;
+/// Stripe goes on serving its old versions.
 pub const VERSION: &str = "2026-12-16.endive";
 
 /// Each kind, the prefixes of its ids, and its path, in the order of a backfill.
@@ -175,10 +177,7 @@ impl StripeApi {
         let Some(escaped) = escaped(customer) else { return Ok(None) };
         let path = format!("/v1/entitlements/active_entitlements?limit=100&customer={escaped}");
         let list = match self.whole_list(&self.get(account, path)).await {
-            // Keys that were made before Entitlements were read lack the permission.
-            Err(
-                ApiError::Forbidden { .. } | ApiError::Status { status: StatusCode::NOT_FOUND, .. },
-            ) => return Ok(None),
+            Err(ApiError::Status { status: StatusCode::NOT_FOUND, .. }) => return Ok(None),
             list => list?,
         };
         let value = json!({
@@ -190,10 +189,10 @@ impl StripeApi {
 
     /// Up to `EMBEDDED_ITEMS_MAX` items, in the shape of one page.
     pub(super) async fn whole_list(&self, request: &ApiRequest) -> Result<Dated<Value>, ApiError> {
-        let mut first = self.client.read(request, diagnose).await?;
-        let mut items = first.value.list("data").to_vec();
-        let last_id = items.last().and_then(|item| item.text("id"));
-        let mut after = last_id.filter(|_| first.value["has_more"] == true);
+        let reply = self.client.call(request, diagnose).await?;
+        let (_, mut after) = PAGES.read(&reply.value).map_err(|cause| request.failed(cause))?;
+        let mut first = reply.parse(request)?;
+        let mut items = first.items(request, "data")?.to_vec();
         while after.is_some() && items.len() < EMBEDDED_ITEMS_MAX {
             let page = self.page(request, after.as_deref()).await?;
             for item in page.items {
@@ -203,6 +202,22 @@ impl StripeApi {
             after = page.next;
         }
         Ok(Dated { value: json!({"data": items, "has_more": after.is_some()}), ..first })
+    }
+
+    /// The account to which a key belongs, unless it is an organization's.
+    async fn account_of_key(&self) -> Result<Option<String>, ApiError> {
+        let request = self.get(&Account::default(), "/v1/account".into());
+        match self.client.read(&request, diagnose).await {
+            Ok(reply) => reply
+                .value
+                .id("id")
+                .map(Some)
+                .ok_or_else(|| request.failed("the reply is no account")),
+            // Few restricted keys may read the account, but the refusal names it.
+            Err(ApiError::Forbidden { detail, .. }) => Ok(account_refused_on(&detail)),
+            Err(error) if error.is_refusal() || error.is_hopeless() => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -219,19 +234,11 @@ fn diagnose(reply: &ErrorReply) -> Diagnosis {
 #[async_trait]
 impl Api for StripeApi {
     async fn webhook_endpoints(&self) -> Result<Option<Vec<WebhookEndpoint>>, ApiError> {
-        let reply = self
-            .client
-            .read(
-                &self.get(&Account::default(), "/v1/webhook_endpoints?limit=100".into()),
-                diagnose,
-            )
-            .await?;
-        Ok(Some(WebhookEndpoint::all_in(
-            reply.value.list("data"),
-            "url",
-            "enabled_events",
-            |one| one["status"] == "enabled",
-        )))
+        let request = self.get(&Account::default(), "/v1/webhook_endpoints?limit=100".into());
+        let reply = self.client.read(&request, diagnose).await?;
+        let is_enabled = |one: &Value| one["status"] == "enabled";
+        let list = reply.items(&request, "data")?;
+        Ok(Some(WebhookEndpoint::all_in(list, "url", "enabled_events", is_enabled)))
     }
 
     fn has_own_account(&self) -> bool {
@@ -239,16 +246,17 @@ impl Api for StripeApi {
     }
 
     async fn own_account(&self) -> Result<Option<String>, ApiError> {
-        if self.own.is_some() || self.has_organization_key() {
-            return Ok(self.own.clone());
+        match &self.own {
+            Some(own) => Ok(Some(own.clone())),
+            None => self.key_owner().await,
         }
-        let request = self.get(&Account::default(), "/v1/account".into());
-        match self.client.retrieve(&request, diagnose).await {
-            Ok(found) => Ok(found.and_then(|account| account.value.id("id"))),
-            // Few restricted keys may read the account, but the refusal names it.
-            Err(ApiError::Forbidden { detail, .. }) => Ok(account_refused_on(&detail)),
-            Err(error) if error.is_refusal() || error.is_hopeless() => Ok(None),
-            Err(error) => Err(error),
+    }
+
+    /// The setting `account` chooses what an organization's key reads, and proves nothing of another.
+    async fn key_owner(&self) -> Result<Option<String>, ApiError> {
+        match self.has_organization_key() {
+            true => Ok(self.own.clone()),
+            false => self.account_of_key().await,
         }
     }
 
@@ -286,7 +294,9 @@ impl Api for StripeApi {
     }
 
     fn is_not_offered(&self, listing: &str, refusal: &ApiError) -> bool {
-        listing == INVOICE_PAYMENTS && refusal.is_refusal()
+        // An API that does not know them still names the invoice on its charge.
+        listing == INVOICE_PAYMENTS
+            && matches!(refusal, ApiError::Status { status: StatusCode::NOT_FOUND, .. })
     }
 
     async fn list(
@@ -296,8 +306,13 @@ impl Api for StripeApi {
         page: Option<&str>,
     ) -> Result<Page<Dated<Value>>, ApiError> {
         let mut page = self.page(&self.get(account, listing.into()), page).await?;
-        for object in &mut page.items {
-            self.prepare(account, object).await?;
+        for mut object in std::mem::take(&mut page.items) {
+            match self.prepare(account, &mut object).await {
+                Ok(()) => page.items.push(object),
+                Err(error @ ApiError::AccountGone) => return Err(error),
+                Err(error) if error.is_refusal() || error.is_hopeless() => page.skipped.push(error),
+                Err(error) => return Err(error),
+            }
         }
         Ok(page)
     }
@@ -313,10 +328,11 @@ impl Api for StripeApi {
             return self.summary(account, customer).await;
         }
         let Some(path) = locate(pointer) else { return Ok(None) };
-        let found = self.client.retrieve(&self.get(account, path), diagnose).await?;
-        let Some(mut object) = found.filter(|object| !object.value.is_null()) else {
+        let request = self.get(account, path);
+        let Some(mut object) = self.client.retrieve(&request, diagnose).await? else {
             return Ok(None);
         };
+        asked_for(&request, &pointer.id, &object.value)?;
         self.prepare(account, &mut object).await?;
         Ok(Some(object))
     }

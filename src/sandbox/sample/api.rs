@@ -33,6 +33,8 @@ pub struct Call {
 /// How one call goes wrong.
 pub enum Twist {
     Refuse(u16, &'static [(&'static str, &'static str)]),
+    /// The status is 200, and this is the body.
+    Answer(Value),
     /// The object is read at once, and the reply waits for this.
     HoldReply(CancellationToken),
 }
@@ -158,26 +160,37 @@ async fn answer(
         headers,
         body: serde_json::from_str(&body).unwrap_or_default(),
     };
-    let (twist, reply) = {
+    let (twist, reply, processor) = {
         let mut books = books.lock().unwrap();
         books.calls.push(call.clone());
-        ((books.twister)(&call), books.read(&call))
+        ((books.twister)(&call), books.read(&call), books.processor)
     };
-    let refuse = |(status, code): Refusal| {
-        let error =
-            json!({"type": "invalid_request_error", "code": code, "message": code, "detail": code});
-        (status, axum::Json(json!({"error": error}))).into_response()
-    };
+    let refuse =
+        |refusal: Refusal| (refusal.0, axum::Json(error_body(processor, refusal))).into_response();
     match twist {
         Some(Twist::Refuse(status, headers)) => {
             let response = refuse((StatusCode::from_u16(status).unwrap_or_default(), "refused"));
             return (axum::response::AppendHeaders(headers.iter().copied()), response)
                 .into_response();
         }
+        Some(Twist::Answer(body)) => return axum::Json(body).into_response(),
         Some(Twist::HoldReply(release)) => release.cancelled().await,
         None => {}
     }
     reply.map_or_else(refuse, |json| ([("content-type", "application/json")], json).into_response())
+}
+
+fn error_body(processor: Processor, (status, code): Refusal) -> Value {
+    match processor {
+        Processor::Paddle => {
+            json!({"error": {"type": "request_error", "code": code, "detail": code}})
+        }
+        Processor::Polar => json!({"error": status.canonical_reason(), "detail": code}),
+        Processor::LemonSqueezy => json!({"errors": [{"status": status.as_str(), "detail": code}]}),
+        _ => {
+            json!({"error": {"type": "invalid_request_error", "code": code, "message": code, "detail": code}})
+        }
+    }
 }
 
 impl Books {
@@ -205,7 +218,7 @@ impl Books {
             return Err((StatusCode::BAD_REQUEST, "missing_context"));
         } else if !has_key(FakeApi::KEY) && !has_key(FakeApi::ORGANIZATION_KEY) {
             return Err((StatusCode::UNAUTHORIZED, "invalid_api_key"));
-        } else if call.path == "/v1/account" {
+        } else if self.processor == Processor::Stripe && call.path == "/v1/account" {
             return Ok(format!(r#"{{"object":"account","id":"{}"}}"#, FakeApi::ACCOUNT));
         }
         let context = header("stripe-context").or(header("stripe-account")).unwrap_or_default();
@@ -329,4 +342,104 @@ fn is_shown(is_stripe: bool, name: &str, marks: &Value, parameters: &Parameters)
         && ["subscription", "customer", "charge", "payout"]
             .iter()
             .all(|key| parameters.get(*key).is_none_or(|id| marks[key] == **id))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::http::api_client::{ApiClient, ApiError};
+    use crate::providers::{self, Account, Api, Pointer};
+
+    /// Tallyhook's own client for it, with this key and these settings.
+    fn client(fake: &FakeApi, key: &str, settings: &[(&str, &str)]) -> Box<dyn Api> {
+        let name = fake.books.lock().unwrap().processor.name();
+        let options =
+            settings.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
+        let account = settings.iter().find(|(key, _)| *key == "account").map(|(_, id)| *id);
+        let client = Arc::new(ApiClient::new(&fake.url, key, 10_000.0).unwrap());
+        (providers::named(name).unwrap().api().unwrap().connect)(client, &options, account)
+    }
+
+    fn put(fake: &FakeApi, collection: &'static str, value: Value) {
+        fake.put("", &Resource { collection, created: Timestamp::default(), value });
+    }
+
+    #[tokio::test]
+    async fn a_key_names_what_it_reads_unless_it_may_not_ask() {
+        use Processor::{LemonSqueezy, Paddle, Polar, Stripe};
+        let key = FakeApi::KEY;
+        for (processor, key, settings, owner) in [
+            (Stripe, key, None, Some(FakeApi::ACCOUNT)),
+            (Stripe, key, Some(("account", "acct_mistaken")), Some(FakeApi::ACCOUNT)),
+            (Stripe, FakeApi::ORGANIZATION_KEY, Some(("account", "acct_a")), Some("acct_a")),
+            (Stripe, FakeApi::ORGANIZATION_KEY, None, None),
+            (Paddle, key, None, None),
+            (Polar, key, None, Some("org-1")),
+            (Polar, "polar_pat_1", None, None),
+            (LemonSqueezy, key, None, Some("9")),
+            (LemonSqueezy, key, Some(("store_id", "9")), Some("9")),
+            (LemonSqueezy, key, Some(("store_id", "10")), Some("10")),
+            (LemonSqueezy, key, Some(("store_id", "11")), None),
+        ] {
+            let fake = FakeApi::start(processor).unwrap();
+            put(&fake, "customers", json!({"id": "1", "organization_id": "org-1"}));
+            let api = client(&fake, key, settings.as_slice());
+            assert_eq!(api.key_owner().await.unwrap().as_deref(), owner, "{key} {settings:?}");
+            for status in [403, 404].into_iter().filter(|_| key == FakeApi::KEY) {
+                fake.twist(move |_| Some(Twist::Refuse(status, &[])));
+                assert_eq!(api.key_owner().await.unwrap(), None);
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn an_odd_reply_is_never_an_empty_list_nor_an_object() {
+        for (processor, endless) in [
+            (Processor::Stripe, json!({"data": [], "has_more": true})),
+            (Processor::Paddle, json!({"data": [], "meta": {"pagination": {"has_more": true}}})),
+            (Processor::Polar, json!({"items": [], "pagination": {"max_page": 2}})),
+            (Processor::LemonSqueezy, json!({"data": [], "links": {"next": "2"}})),
+        ] {
+            let (fake, own) = (FakeApi::start(processor).unwrap(), Account::default());
+            let api = client(&fake, FakeApi::KEY, &[]);
+            let answer = |body: Value| fake.twist(move |_| Some(Twist::Answer(body.clone())));
+            for (body, cause) in
+                [(endless, "more follows"), (json!({"message": "Busy"}), "no list")]
+            {
+                answer(body);
+                for listing in api.all_listings() {
+                    let error = api.list(&own, &listing, None).await.err().unwrap();
+                    assert!(error.to_string().contains(cause), "{listing}: {error}");
+                }
+            }
+            assert!(api.webhook_endpoints().await.is_err());
+            let pointer =
+                Pointer { id: "sub_1".into(), kind: Some("subscription".into()), path: None };
+            let other = json!({"id": "sub_2", "type": "subscriptions", "attributes": {}});
+            for body in [Value::Null, json!({"message": "Busy"}), json!({"data": other}), other] {
+                answer(body);
+                let found = api.retrieve(&own, &pointer).await;
+                assert!(matches!(found, Err(ApiError::Failed { .. })), "{}", processor.name());
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_subscription_whose_items_are_refused_does_not_end_its_list() {
+        let fake = FakeApi::start(Processor::Stripe).unwrap();
+        for (id, has_more) in [("sub_1", false), ("sub_2", true), ("sub_3", false)] {
+            let items = json!({"data": [], "has_more": has_more});
+            put(
+                &fake,
+                "subscriptions",
+                json!({"object": "subscription", "id": id, "items": items}),
+            );
+        }
+        fake.twist(|call| call.path.ends_with("_items").then_some(Twist::Refuse(403, &[])));
+        let api = client(&fake, FakeApi::KEY, &[]);
+        let page = api.list(&Account::default(), &api.swept_listings()[0], None).await.unwrap();
+        assert_eq!((page.items.len(), page.skipped.len()), (2, 1));
+        let refusal = &page.skipped[0];
+        assert!(!api.all_listings().iter().any(|listing| api.is_not_offered(listing, refusal)));
+    }
 }

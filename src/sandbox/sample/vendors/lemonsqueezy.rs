@@ -1,11 +1,15 @@
 //! Lemon Squeezy. Each kind's numbers are other customers' numbers in the other kinds.
 
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::plot::{Return, Turn, number, text, time};
 use super::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
 use crate::sandbox::sample::grants::number_of;
 use crate::sandbox::sample::story::{MONTH, Story, merge};
+
+/// The key reads these stores, and the first makes every sale.
+const STORES: [u64; 2] = [9, 10];
 
 struct Customer<'a> {
     story: &'a mut Story,
@@ -19,9 +23,12 @@ type Resource = (&'static str, Value, Value);
 
 pub fn play(story: &mut Story) {
     let (number, person) = (story.seed % (1 << 40) + 1, story.customer_facts());
-    let common = json!({"customer_id": number, "user_email": person["email"], "user_name": person["name"], "test_mode": true});
+    let common = json!({"store_id": STORES[0], "customer_id": number, "user_email": person["email"], "user_name": person["name"], "test_mode": true});
     story.is("customer", &json!(number), json!({"email": person["email"]}));
-    let attributes = json!({"email": person["email"], "name": person["name"], "test_mode": true, "created_at": time(story.unix())});
+    let attributes = json!({
+        "store_id": STORES[0], "email": person["email"], "name": person["name"], "status": "subscribed", "test_mode": true,
+        "created_at": time(story.unix()), "updated_at": time(story.unix()),
+    });
     story.shelve(
         "customers",
         &json!({"type": "customers", "id": number.to_string(), "attributes": attributes}),
@@ -220,12 +227,28 @@ impl Customer<'_> {
 pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let path = request.path.trim_start_matches("/v1/");
-    if let Some((collection, id)) = path.split_once('/') {
-        return Ok(json!({"data": shelves.found(collection, id)?}));
+    let stores = STORES.map(|id| json!({"type": "stores", "id": id.to_string(), "attributes": {}}));
+    match path.split_once('/') {
+        Some(("stores", id)) => {
+            let store = stores.iter().find(|store| store["id"] == id);
+            return Ok(json!({"data": store.ok_or(StatusCode::NOT_FOUND)?}));
+        }
+        Some((collection, id)) => return Ok(json!({"data": shelves.found(collection, id)?})),
+        None => {}
     }
     let page = request.number("page[number]").unwrap_or(1);
-    let (data, total) = shelves.page(path, ALWAYS, (page - 1) * PAGE_SIZE, PAGE_SIZE);
-    Ok(
-        json!({"data": data, "links": {"next": (page * PAGE_SIZE < total).then_some("https://example.com/next")}}),
-    )
+    let (data, total) = match request.number("filter[store_id]") {
+        _ if path == "stores" => (stores.into(), STORES.len()),
+        Some(store) if store as u64 != STORES[0] => (Vec::new(), 0),
+        _ => shelves.page(path, ALWAYS, (page - 1) * PAGE_SIZE, PAGE_SIZE),
+    };
+    let last = total.div_ceil(PAGE_SIZE).max(1);
+    let mut links =
+        json!({"first": "https://example.com/first", "last": "https://example.com/last"});
+    if page < last {
+        links["next"] = json!("https://example.com/next");
+    }
+    let place =
+        json!({"currentPage": page, "lastPage": last, "perPage": PAGE_SIZE, "total": total});
+    Ok(json!({"data": data, "links": links, "meta": {"page": place}}))
 }
