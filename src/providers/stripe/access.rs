@@ -47,9 +47,12 @@ pub fn standing(kind: &Kind, state: &State) -> Option<Standing> {
             "void" | "uncollectible" => Some(Standing::Failed),
             _ => None,
         },
-        // The `warning_` statuses are inquiries, which take no money.
-        Kind::Dispute => matches!(status, "needs_response" | "under_review" | "lost")
-            .then_some(Standing::Disputed),
+        Kind::Dispute => match status {
+            "won" | "prevented" => None,
+            // Inquiries take no money.
+            "warning_needs_response" | "warning_under_review" | "warning_closed" => None,
+            _ => Some(Standing::Disputed),
+        },
         Kind::Other(name) if name == SUMMARY => Some(Standing::Entitled),
         _ => None,
     }

@@ -50,7 +50,9 @@ pub fn in_progress(snapshot: &Snapshot, object: &Value) -> bool {
         }
         Kind::PaymentIntent => matches!(status, "processing" | "requires_capture"),
         Kind::Refund => matches!(status, "pending" | "requires_action"),
-        Kind::Dispute => !matches!(status, "won" | "lost" | "warning_closed" | "prevented"),
+        Kind::Dispute => {
+            !matches!(status, "won" | "lost" | "warning_closed" | "prevented" | "charge_refunded")
+        }
         Kind::Checkout => status == "open" || status == "processing" && within(DELAYED_PAYMENT_MAX),
         _ => false,
     }

@@ -70,6 +70,8 @@ fn scales<'a>(
                 &["warning_under_review"],
                 &["warning_closed", "needs_response"],
                 &["under_review"],
+                // A case can be appealed more than once.
+                &["appeal_needs_response", "appeal_under_review"],
                 &["lost"],
                 &["won", "prevented"],
             ]),

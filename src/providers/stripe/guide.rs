@@ -46,8 +46,8 @@ pub const GUIDE: Guide = Guide {
             "subscription",
             "incomplete incomplete_expired trialing active past_due unpaid paused canceled",
         ),
-        ("invoice", "draft open paid uncollectible void"),
-        ("payment", "pending succeeded failed expired"),
+        ("invoice", "draft open paid uncollectible void deleted"),
+        ("payment", "pending succeeded failed expired paid"),
         (
             "payment_intent",
             "requires_payment_method requires_confirmation requires_action processing \
@@ -57,7 +57,8 @@ pub const GUIDE: Guide = Guide {
         (
             "dispute",
             "warning_needs_response warning_under_review warning_closed needs_response \
-             under_review won lost prevented charge_refunded",
+             under_review appeal_needs_response appeal_under_review won lost prevented \
+             charge_refunded",
         ),
         ("checkout", "open processing paid failed expired saved"),
         ("invoice_payment", "open paid canceled detached"),

@@ -34,6 +34,7 @@ pub fn read(
         id,
         as_of: occasion.as_of,
         created_at: object.time("created"),
+        updated_at: object.time("updated"),
         state: state(kind, &object, occasion.event_type)?,
         ..Snapshot::default()
     };

@@ -244,6 +244,11 @@ impl Account {
         self.change(id, json!({"status": "needs_response"}), "charge.dispute.updated");
         self.move_disputed(id, charge, -amount, DISPUTE_FEE, "charge.dispute.funds_withdrawn");
         self.change(id, json!({"status": "under_review"}), "charge.dispute.updated");
+        if self.chance(0.3) {
+            for status in ["appeal_needs_response", "appeal_under_review"] {
+                self.change(id, json!({"status": status}), "charge.dispute.updated");
+            }
+        }
         // Still open, lost, won, or won after it was lost.
         let endings: [&[&str]; 4] = [&[], &["lost"], &["won"], &["lost", "won"]];
         for status in endings[self.rng.usize(..4)] {
