@@ -28,6 +28,9 @@ pub fn standing(kind: &Kind, state: &State) -> Option<Standing> {
             let moved = movements.iter().find(|movement| movement.kind == EntryKind::Dispute)?;
             Some(if moved.amount < 0 { Standing::Disputed } else { Standing::Reinstated })
         }
+        (Kind::Dispute, _) if !matches!(status, "rejected" | "reversed") => {
+            Some(Standing::Disputed)
+        }
         _ => None,
     }
 }

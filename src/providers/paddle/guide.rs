@@ -11,7 +11,7 @@ pub const GUIDE: Guide = Guide {
              transaction.payment_failed transaction.canceled transaction.revised \
              adjustment.created adjustment.updated product.created product.updated price.created \
              price.updated payout.created payout.paid",
-    other_events: "",
+    other_events: "product.imported price.imported",
     secret: "the notification destination's secret key",
     key: Some(
         "an API key with notification.read, customer.read, subscription.read, transaction.read, \
@@ -29,6 +29,7 @@ pub const GUIDE: Guide = Guide {
         ("payment", "draft ready billed paid completed past_due canceled"),
         ("refund", "pending_approval approved rejected reversed"),
         ("dispute", "pending_approval approved rejected reversed"),
+        ("adjustment", "pending_approval approved rejected reversed"),
         ("payout", "unpaid paid"),
     ],
     synonyms: &[("transaction", "invoice"), ("checkout", "invoice"), ("chargeback", "dispute")],

@@ -28,7 +28,7 @@ impl Provider for Paddle {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        // Its events do not say their mode, so `livemode` labels them all.
+        // Its events do not say their mode, so `livemode` labels all but the simulated ones.
         &["tolerance", "livemode"]
     }
 
@@ -79,7 +79,10 @@ impl Provider for Paddle {
     }
 
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
-        let mut content = EventContent::default();
+        // The simulator signs its made-up events with a live destination's secret too.
+        let is_simulated = event.text("event_id").is_some_and(|id| id.starts_with("ntfsimevt_"));
+        let mut content =
+            EventContent { livemode: is_simulated.then_some(false), ..EventContent::default() };
         if let Some((entity, action)) =
             event["event_type"].as_str().and_then(|name| name.rsplit_once('.'))
             && event.id("data.id").is_some()

@@ -1,5 +1,6 @@
 //! Paddle's entities as neutral snapshots.
 
+use chrono::SubsecRound;
 use serde_json::Value;
 
 use super::{access, balance};
@@ -15,6 +16,8 @@ pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapsh
         id: id.clone(),
         as_of,
         created_at: object.time("created_at"),
+        // Paddle's times have from three to nine decimals, which must not make one copy the older.
+        updated_at: object.time("updated_at").map(|at| at.trunc_subsecs(3)),
         state,
         in_progress,
         data: compact(object),
@@ -193,7 +196,11 @@ fn adjustment(object: &Value, common: State) -> Result<(&'static str, State), Un
             "dispute"
         }
         // A credit lowers what is owed. No money moves.
-        _ => "adjustment",
+        "credit" | "credit_reverse" => "adjustment",
+        _ => {
+            state.unclear = true;
+            "adjustment"
+        }
     };
     state.money = Some(Money::Movements(movements));
     Ok((kind, state))

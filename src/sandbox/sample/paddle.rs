@@ -64,6 +64,7 @@ impl Account {
             self.story.now += TimeDelta::microseconds(self.story.rng.i64(1..5000));
         }
         self.story.set(id, changes);
+        self.story.set(id, json!({"_updated": self.story.now}));
         self.raise(id, "updated");
         if action != "updated" {
             self.raise(id, action);
@@ -210,7 +211,8 @@ impl Account {
     /// A refund of up to `refundable`, or a chargeback of everything.
     fn adjust(&mut self, transaction: &str, refundable: i64, line: Option<&str>) {
         let total = self.story.number(transaction, "_total");
-        let adjustment = |action: &str, status: &str, amount: i64| json!({"payment_id": transaction, "_action": action, "status": status, "amount": amount, "currency": "usd", "_line": line.filter(|_| action == "refund")});
+        let customer = self.customer.clone();
+        let adjustment = |action: &str, status: &str, amount: i64| json!({"payment_id": transaction, "_customer": customer, "_action": action, "status": status, "amount": amount, "currency": "usd", "_line": line.filter(|_| action == "refund")});
         if self.story.chance(0.6) {
             let amount = refundable / self.story.rng.i64(1..=3);
             let id =
@@ -243,6 +245,7 @@ fn render(facts: &Value) -> Value {
     let mut entity = json!({
         "id": facts["_id"], "status": facts["status"], "created_at": time(&facts["_created"]), "custom_data": facts["metadata"],
     });
+    entity["updated_at"] = facts.get("_updated").unwrap_or(&entity["created_at"]).clone();
     let (plan, total) = (&facts["items"][0], facts["_total"].to_string());
     let particulars = match facts["_kind"].as_str() {
         Some("customer") => json!({"email": facts["email"], "name": facts["name"], "locale": "en"}),
@@ -251,7 +254,7 @@ fn render(facts: &Value) -> Value {
             "current_billing_period": {
                 "starts_at": time(&facts["current_period_start"]), "ends_at": time(&facts["current_period_end"]),
             },
-            "scheduled_change": (facts["cancel_at_period_end"] == true).then(|| json!({"action": "cancel"})),
+            "scheduled_change": (facts["cancel_at_period_end"] == true).then(|| json!({"action": "cancel", "effective_at": time(&facts["current_period_end"])})),
             "items": [{
                 "quantity": plan["quantity"], "trial_dates": {"ends_at": time(&facts["trial_end"])},
                 "price": {"id": plan["price_id"], "product_id": plan["product_id"]},
@@ -273,6 +276,7 @@ fn render(facts: &Value) -> Value {
         }
         _ => json!({
             "action": facts["_action"], "transaction_id": facts["payment_id"], "currency_code": "USD",
+            "customer_id": facts["_customer"],
             "totals": {"total": facts["amount"].to_string()},
             "items": [{"item_id": facts["_line"], "amount": facts["amount"].to_string()}],
             "payout_totals": {
