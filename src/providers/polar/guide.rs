@@ -8,7 +8,7 @@ pub const GUIDE: Guide = Guide {
              subscription.uncanceled subscription.past_due subscription.revoked order.created \
              order.updated order.paid order.refunded refund.created refund.updated",
     other_events: "customer.state_changed subscription.cycled subscription.paused \
-                   subscription.resumed",
+                   subscription.resumed subscription.migrated",
     secret: "the endpoint's secret. Choose the raw format for the endpoint",
     key: Some(
         "an organization token with customers:read, subscriptions:read, orders:read, \

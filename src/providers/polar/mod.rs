@@ -86,6 +86,12 @@ impl Provider for Polar {
         Some(Books { entries: Entries::Ledger, keeps_tax: true, has_payouts: false })
     }
 
+    /// Every other currency has two, even one that ISO 4217 gives none.
+    fn decimals(&self, currency: &str) -> u16 {
+        const WHOLE: &str = "bif clp djf gnf jpy kmf krw mga pyg rwf vnd vuv xaf xof xpf";
+        if WHOLE.split(' ').any(|one| one == currency) { 0 } else { 2 }
+    }
+
     fn api(&self) -> Option<&'static ApiSpec> {
         Some(&api::SPEC)
     }
@@ -111,12 +117,13 @@ impl Rules for Polar {
             (Kind::Invoice, "paid" | "partially_refunded" | "refunded") => Standing::Paid,
             (Kind::Invoice, "pending") => Standing::Pending,
             (Kind::Invoice, "void") => Standing::Failed,
-            (Kind::Dispute, "needs_response" | "under_review" | "lost") => Standing::Disputed,
+            (Kind::Dispute, "early_warning" | "prevented" | "won") => return None,
+            (Kind::Dispute, _) => Standing::Disputed,
             _ => return None,
         })
     }
 
-    /// An order's totals fall again when a refund fails, perhaps with no event.
+    /// An order's totals fall again when a refund fails, but that event may be late or lost.
     fn refunded(&self, payment: &Payment, refunds: &Refunds) -> i64 {
         refunds.total(&payment.currency).max(payment.refunded - refunds.failed_since(payment.as_of))
     }

@@ -16,6 +16,7 @@ pub fn changed_at(object: &Value) -> Option<Timestamp> {
 pub fn read(kind: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
     let Some(id) = object.id("id") else { return Ok(Vec::new()) };
     let mut snapshot = plain_snapshot(kind, id, as_of, object);
+    snapshot.updated_at = changed_at(object);
     let (state, status) = (&mut snapshot.state, object["status"].as_str().unwrap_or_default());
     match kind {
         "customer" => {
@@ -41,6 +42,7 @@ pub fn read(kind: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapshot
                 amount: if returned || status == "succeeded" { amount } else { 0 },
                 returned,
             });
+            state.costs = amount.map(|amount| stated_costs(object, amount));
             state.unclear = status == "succeeded" && amount.is_none();
             snapshot.in_progress = status == "pending";
         }
@@ -55,6 +57,7 @@ pub fn read(kind: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapshot
                 currency,
                 at: changed_at(object),
             };
+            state.costs = state.amount.map(|amount| stated_costs(object, amount));
             state.unclear = status == "lost" && lost.is_none();
             state.money = Some(Money::Movements(Vec::from_iter(lost.map(movement))));
             snapshot.in_progress = !matches!(status, "prevented" | "won" | "lost");
@@ -70,6 +73,22 @@ fn with_tax(object: &Value, amount: &str, tax: &str) -> Result<Option<i64>, Unre
     Ok(object.unsigned_amount(amount)?.map(|amount| amount + tax))
 }
 
+/// Where a balance paid a part of the order, their tax is not their share of the payment's.
+fn stated_costs(object: &Value, of: i64) -> Costs {
+    Costs { of, fee: None, tax: object["tax_amount"].as_i64(), refunds_are_free: true }
+}
+
+/// A price is by the seat, by the unit or neither.
+fn quantity(object: &Value) -> Option<i64> {
+    object["seats"].as_i64().or(object["units"].as_i64()).or(Some(1))
+}
+
+/// Polar calls an order paid if it is too small to charge, and adds it to the customer's next one.
+/// Its minimum is this or more in every currency.
+fn is_too_small(due: i64, currency: &str) -> bool {
+    due < if currency == "gbp" { 40 } else { 50 }
+}
+
 fn subscription(object: &Value, state: &mut State) {
     state.reference = object.text("customer.external_id");
     state.current_period_start = object.time("current_period_start");
@@ -83,7 +102,7 @@ fn subscription(object: &Value, state: &mut State) {
     state.items = vec![Item {
         price_id: object.list("prices").first().and_then(|price| price.id("id")),
         product_id: object.id("product_id"),
-        quantity: object["seats"].as_i64().or(Some(1)),
+        quantity: quantity(object),
     }];
 }
 
@@ -98,7 +117,9 @@ fn order(object: &Value, order: &Snapshot) -> Result<[Snapshot; 2], Unreadable> 
     let is_paid = object
         .flag("paid")
         .unwrap_or(matches!(status, Some("paid" | "partially_refunded" | "refunded")));
-    let captured = if is_paid { due.filter(|_| order.state.currency.is_some()) } else { Some(0) };
+    let charged = due.zip(order.state.currency.as_deref());
+    let charged = charged.map(|(due, currency)| if is_too_small(due, currency) { 0 } else { due });
+    let captured = if is_paid { charged } else { Some(0) };
     let common = State {
         subscription_id: object.id("subscription_id"),
         reference: object.text("customer.external_id"),
@@ -109,7 +130,7 @@ fn order(object: &Value, order: &Snapshot) -> Result<[Snapshot; 2], Unreadable> 
     let line = Line {
         product_id: object.id("product_id"),
         price_id: object.list("items").first().and_then(|item| item.id("product_price_id")),
-        quantity: object["seats"].as_i64().or(Some(1)),
+        quantity: quantity(object),
         amount: due,
         id: None,
     };
@@ -127,13 +148,11 @@ fn order(object: &Value, order: &Snapshot) -> Result<[Snapshot; 2], Unreadable> 
     // The fee is 0, with no currency, until Polar has worked it out.
     let has_fee =
         object.currency("platform_fee_currency").is_some_and(|own| Some(own) == common.currency);
-    let tax = object["tax_amount"].as_i64().zip(total).zip(due).map(|((tax, total), due)| {
-        (i128::from(tax) * i128::from(due.min(total.max(0))) / i128::from(total.max(1))) as i64
-    });
     let costs = Costs {
         of: due.unwrap_or(0),
         fee: object.unsigned_amount("platform_fee_amount")?.filter(|_| has_fee),
-        tax,
+        // All of it comes out of the charge, even if the customer's balance pays a part.
+        tax: object["tax_amount"].as_i64(),
         refunds_are_free: true,
     };
     let refunded = with_tax(object, "refunded_amount", "refunded_tax_amount")?.unwrap_or(0);

@@ -8,6 +8,8 @@ use super::plot::{Return, Turn, Verdict, number, text, time};
 use super::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
 use crate::sandbox::sample::story::{MONTH, Story, merge};
 
+const ORGANIZATION: &str = "0a-organization";
+
 fn open(story: &mut Story, collection: &'static str, mut object: Value, event: &str) -> Value {
     merge(
         &mut object,
@@ -39,7 +41,7 @@ fn raise(story: &mut Story, collection: &'static str, object: &Value, event: &st
 
 pub fn play(story: &mut Story) {
     let person = story.customer_facts();
-    let facts = json!({"email": person["email"], "name": person["name"], "external_id": story.reference(0.4)});
+    let facts = json!({"email": person["email"], "name": person["name"], "external_id": story.reference(0.4), "organization_id": ORGANIZATION});
     let customer = open(story, "customers", facts, "created");
     story.is("customer", &customer["id"], json!({"email": person["email"]}));
     let common = json!({"customer_id": customer["id"], "customer": customer, "currency": "usd", "metadata": story.metadata(0.9)});
@@ -59,11 +61,14 @@ pub fn play(story: &mut Story) {
     story.sold(&order["id"], &order["id"], &product_id, paid_at, false);
 }
 
-/// A fifth of `total` is tax.
+/// A fifth of `total` is tax. The customer's balance may pay some of a renewal.
 fn bill(story: &mut Story, common: &Value, mut order: Value, total: i64) -> Value {
     merge(&mut order, common.clone());
+    let is_renewal = order["billing_reason"] == "subscription_cycle";
+    let balance = if is_renewal && story.chance(0.2) { -total / 4 } else { 0 };
     let amounts = json!({
-        "status": "pending", "paid": false, "total_amount": total, "tax_amount": total / 5, "due_amount": total,
+        "status": "pending", "paid": false, "total_amount": total, "tax_amount": total / 5,
+        "net_amount": total - total / 5, "applied_balance_amount": balance, "due_amount": total + balance,
         "refunded_amount": 0, "refunded_tax_amount": 0, "platform_fee_amount": 0, "platform_fee_currency": null,
     });
     merge(&mut order, amounts);
@@ -121,10 +126,7 @@ fn take_back(story: &mut Story, order: &mut Value) {
                 story.book(&text(&order["id"]), "refund", if fails { 0 } else { -amount });
                 if fails {
                     change(story, "refunds", refund, json!({"status": "failed"}), &["updated"]);
-                    // Polar does not say whether the order's falling totals raise an event.
-                    let events: &[&str] = if story.chance(0.5) { &["updated"] } else { &[] };
-                    change(story, "orders", order, lowered.take(), events);
-                    story.shelve("orders", order);
+                    change(story, "orders", order, lowered.take(), &["updated"]);
                 }
                 story.is(
                     "refund",
@@ -136,8 +138,12 @@ fn take_back(story: &mut Story, order: &mut Value) {
             Return::Dispute(Verdict::Won) => {
                 merge(
                     &mut object,
-                    json!({"id": story.id("0d-"), "status": "won", "amount": total, "created_at": time(story.unix())}),
+                    json!({
+                        "id": story.id("0d-"), "status": "won", "amount": total - total / 5, "tax_amount": total / 5,
+                        "customer": order["customer"], "created_at": time(story.unix()), "modified_at": null,
+                    }),
                 );
+                object.as_object_mut().map(|dispute| dispute.remove("customer_id"));
                 story.shelve("disputes", &object);
             }
             Return::Dispute(_) => {}
@@ -149,9 +155,11 @@ fn subscribe(story: &mut Story, common: &Value) {
     let ((mut plan, price), mut period_end) = (story.pick_plan(), story.unix() + MONTH);
     let (mut state, mut since) = (if story.chance(0.3) { "trial" } else { "active" }, None);
     let mut object = json!({
-        "status": if state == "trial" { "trialing" } else { "active" }, "product_id": format!("prod_{plan}"), "seats": 3,
+        "status": if state == "trial" { "trialing" } else { "active" }, "product_id": format!("prod_{plan}"),
+        "seats": null, "units": null,
         "prices": [{"id": "price_1"}], "current_period_end": time(period_end), "cancel_at_period_end": false,
     });
+    object[if story.chance(0.5) { "seats" } else { "units" }] = json!(3);
     merge(&mut object, common.clone());
     let subscription = &mut open(story, "subscriptions", object, "created");
     raise(story, "subscriptions", subscription, "active");
@@ -235,7 +243,11 @@ pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
             let delivery = |event: &Value| json!({"webhook_event": {"id": event["id"], "payload": event["body"].to_string()}});
             (events.iter().map(delivery).collect(), total)
         }
-        ("", Some(id)) => (Vec::from_iter(shelves.one(collection, id)), 1),
+        ("", Some(id)) => {
+            let found = Vec::from_iter(shelves.one(collection, id));
+            let total = found.len();
+            (found, total)
+        }
         ("", None) => shelves.page(collection, ALWAYS, skip, PAGE_SIZE),
         _ if collection == "refunds" => return Err(StatusCode::METHOD_NOT_ALLOWED),
         _ => return shelves.found(collection, id),
