@@ -7,7 +7,7 @@ pub const GUIDE: Guide = Guide {
              subscription_cancelled subscription_resumed subscription_expired subscription_paused \
              subscription_unpaused subscription_payment_success subscription_payment_failed \
              subscription_payment_recovered subscription_payment_refunded",
-    other_events: "",
+    other_events: "license_key_created license_key_updated",
     secret: "the signing secret that you typed for the webhook",
     key: Some("any live API key. It has no permissions, and runs out after a year."),
     settings: "# Unset, sweeps read every store that the key can.\n\
@@ -18,7 +18,7 @@ pub const GUIDE: Guide = Guide {
             "customer",
             "subscribed unsubscribed archived requires_verification invalid_email bounced",
         ),
-        ("subscription", "on_trial active paused past_due unpaid cancelled expired"),
+        ("subscription", "on_trial active paused pause past_due unpaid cancelled expired"),
         ("order", "pending failed paid refunded partial_refund fraudulent"),
         ("subscription_invoice", "pending paid void refunded partial_refund partial_refunded"),
     ],

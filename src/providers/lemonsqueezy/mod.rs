@@ -100,6 +100,11 @@ impl Provider for LemonSqueezy {
         Some(Books { entries: Entries::Ledger, keeps_tax: true, has_payouts: false })
     }
 
+    /// Its amounts are hundredths, even in a currency that has none.
+    fn decimals(&self, _: &str) -> u16 {
+        2
+    }
+
     fn api(&self) -> Option<&'static ApiSpec> {
         Some(&api::SPEC)
     }
@@ -127,10 +132,10 @@ impl Rules for LemonSqueezy {
             (Kind::Subscription, "past_due") => Standing::Failing,
             // It can be resumed until it ends.
             (Kind::Subscription, "cancelled") if state.cancel_at.is_some() => Standing::Active,
-            (Kind::Subscription, "paused") if state.mode.as_deref() == Some("free") => {
+            (Kind::Subscription, "paused" | "pause") if state.mode.as_deref() == Some("free") => {
                 Standing::Active
             }
-            (Kind::Subscription, "paused") => Standing::Suspended,
+            (Kind::Subscription, "paused" | "pause") => Standing::Suspended,
             (Kind::Subscription, _) => Standing::Ended,
             (Kind::Invoice, _) if state.lines.is_empty() => return None,
             (Kind::Invoice, "pending") => Standing::Pending,
@@ -146,6 +151,11 @@ impl Rules for LemonSqueezy {
 
     fn absorb(&self, snapshot: &Snapshot, state: &mut State) -> bool {
         keep_custom_data(state, &snapshot.state);
+        // A customer that has a status was read itself, and knows better than its sales.
+        let named_at = |state: &State| state.facts.get::<1>(objects::NAMED_AT);
+        if state.status.is_none() && named_at(&snapshot.state) > named_at(state) {
+            (state.email, state.name) = (snapshot.state.email.clone(), snapshot.state.name.clone());
+        }
         false
     }
 

@@ -10,6 +10,8 @@ use crate::providers::fetched::lines_snapshot;
 /// A subscription's facts: what its first invoice says was refunded, and in which currency.
 pub const FIRST_REFUNDED: &str = "first_refunded";
 pub const CURRENCY: &str = "currency:";
+/// A customer's fact: when the newest sale that names them was made.
+pub const NAMED_AT: &str = "named_at";
 /// As an invoice and a payment, a subscription invoice has this before its id. An order keeps its own.
 pub const INVOICE_PREFIX: &str = "subscription_invoice_";
 const SALE_STATUSES: &[&[&str]] =
@@ -31,6 +33,7 @@ pub fn read(
     as_of: Timestamp,
 ) -> Result<Vec<Snapshot>, Unreadable> {
     let mut own = plain_snapshot(kind, id, as_of, attributes);
+    own.updated_at = attributes.time("updated_at");
     own.state.metadata.extend(custom_data);
     let mut derived = match kind {
         "subscription" => {
@@ -42,8 +45,9 @@ pub fn read(
     };
     // Few endpoints are sent customers, and every sale names its own.
     if let Some((id, email)) = own.state.customer_id.clone().zip(attributes.text("user_email")) {
-        let customer =
+        let mut customer =
             State { email: Some(email), name: attributes.text("user_name"), ..State::default() };
+        customer.facts.note(NAMED_AT, [own.created_at.unwrap_or_default().timestamp()]);
         derived.push(own.about_other(Kind::Customer, id, customer));
     }
     derived.insert(0, own);
@@ -53,14 +57,16 @@ pub fn read(
 fn subscription(attributes: &Value, snapshot: &mut Snapshot) {
     let (state, status) = (&mut snapshot.state, attributes["status"].as_str().unwrap_or_default());
     let ends_at = attributes.time("ends_at");
+    // The SDK has both spellings.
+    let is_paused = matches!(status, "paused" | "pause");
     // The order that started it, which is an invoice and a payment.
     (state.invoice_id, state.payment_id) = (attributes.id("order_id"), attributes.id("order_id"));
-    state.current_period_end = attributes.time("renews_at").filter(|_| status != "paused");
+    state.current_period_end = attributes.time("renews_at").filter(|_| !is_paused);
     state.cancel_at_period_end = Some(status == "cancelled");
     state.cancel_at = ends_at.filter(|_| status == "cancelled");
     state.ended_at = ends_at.filter(|_| status == "expired");
     state.trial_end = attributes.time("trial_ends_at");
-    (state.paused, state.mode) = (Some(status == "paused"), attributes.text("pause.mode"));
+    (state.paused, state.mode) = (Some(is_paused), attributes.text("pause.mode"));
     state.items = vec![Item {
         price_id: attributes.id("variant_id"),
         product_id: attributes.id("product_id"),
