@@ -39,11 +39,12 @@ impl Vendor {
     /// The kind, id and time of the object in an event, where the vendor's shapes are known.
     fn object(self, event: &Value) -> (Option<String>, Option<String>, Option<Timestamp>) {
         match self {
-            // Its payload is the state at delivery, which the event's own time does not date.
+            // Its payload is the state at delivery, so it is at least as new as either time. The
+            // last event therefore has the last state, whatever an earlier one has.
             Self::Dodo => {
                 let kind = event.text("data.payload_type").map(|kind| kind.to_lowercase());
                 let id = kind.as_ref().and_then(|kind| event["data"][format!("{kind}_id")].id(""));
-                (kind, id, event.time("data.updated_at"))
+                (kind, id, event.time("data.updated_at").max(event.time("timestamp")))
             }
             Self::Any | Self::Svix => (None, event.id("data.id"), None),
         }
@@ -107,7 +108,10 @@ impl Provider for Vendor {
         let mut content = EventContent::default();
         if let (Some(kind), Some(id), Some(as_of)) = self.object(&event) {
             let mut snapshot = plain_snapshot(&kind, id, as_of, &event["data"]);
-            snapshot.state.deleted = event["type"] == format!("{kind}.deleted");
+            let state = &mut snapshot.state;
+            state.deleted = event["type"] == format!("{kind}.deleted");
+            state.status = state.status.take().or(event.text("data.dispute_status"));
+            snapshot.updated_at = event.time("data.updated_at");
             content.snapshots.push(snapshot);
         }
         Ok(content)

@@ -183,6 +183,18 @@ async fn snapshots_with_a_clock_or_a_version_are_guarded() {
 }
 
 #[tokio::test]
+async fn dodos_objects_that_have_no_clock_go_by_the_times_of_their_events() {
+    let vector = vector("dodo");
+    let app = App::start(&vector.settings()).await;
+    for (second, status) in [(2, "dispute_won"), (1, "dispute_opened")] {
+        let data = json!({"payload_type": "Dispute", "dispute_id": "d_1", "payment_id": "p_1", "dispute_status": status});
+        let event = json!({"timestamp": format!("2026-01-01T00:00:0{second}Z"), "data": data});
+        vector.send(&app, None, &event).await;
+    }
+    app.check("SELECT id, status, payment_id FROM disputes", "d_1|dispute_won|p_1").await;
+}
+
+#[tokio::test]
 async fn paddle_is_relayed_in_its_own_scheme() {
     let (vector, receiver) = (vector("paddle"), Receiver::start(Reply::OK).await);
     let app =
