@@ -6,8 +6,7 @@ INSERT INTO tallyhook.went_live SELECT WHERE EXISTS (SELECT FROM tallyhook.store
     -- These have events and no objects, and no test mode.
     SELECT FROM tallyhook.sources WHERE provider IN ('gocardless', 'standard_webhooks', 'svix') AND last_received_at IS NOT NULL);
 
--- Format 2 found no object in most of Paystack's events, and no customer in those that list several.
--- This has workers read them again.
+-- Format 2 missed the customers in some of Paystack's events. This has workers read them again.
 DO $$ BEGIN
     IF EXISTS (SELECT FROM tallyhook.sources WHERE provider = 'paystack') THEN
         UPDATE tallyhook.events SET object_kind = NULL

@@ -1,7 +1,7 @@
 -- The processor's own balance and payouts, and where the ledger disagrees with them.
 
 -- Where several objects report the same money, the ledger stands in for the balance. Each entry takes its
--- share of its payment's fee and tax.
+-- share of its payment's fee and tax, unless a refund or dispute of just its amount states its own.
 CREATE OR REPLACE VIEW tallyhook.ledger_as_balance AS
 SELECT l.source, l.account, l.livemode, 'ledger:' || l.id AS id, l.kind AS category, l.amount AS gross,
     CASE WHEN l.kind = 'payment' THEN round(share * (costs ->> 'fee')::bigint)::bigint
@@ -11,7 +11,13 @@ SELECT l.source, l.account, l.livemode, 'ledger:' || l.id AS id, l.kind AS categ
 FROM tallyhook.sources s JOIN tallyhook.ledger l USING (source)
 LEFT JOIN tallyhook.stored_objects p
     ON (p.id, p.source, p.kind, p.account, p.livemode) = (l.payment_id, l.source, 'payment', coalesce(l.account, ''), l.livemode),
-LATERAL (SELECT p.state -> 'costs', l.amount / nullif((p.state #>> '{costs,of}')::numeric, 0)) paid(costs, share)
+LATERAL (SELECT coalesce(CASE WHEN l.kind <> 'payment' THEN (
+    SELECT own.state -> 'costs' FROM tallyhook.stored_objects own
+    WHERE (own.payment_id, own.source, own.kind, own.account, own.livemode) = (p.id, p.source, l.kind, p.account, p.livemode)
+        AND (own.state #>> '{costs,of}')::bigint = abs(l.amount)
+    ORDER BY own.id LIMIT 1
+) END, p.state -> 'costs') OFFSET 0) stated(costs),
+LATERAL (SELECT l.amount / nullif((costs ->> 'of')::numeric, 0)) paid(share)
 -- The second condition spares a scan of the ledger where there is no such source.
 WHERE s.books ->> 'entries' = 'ledger' AND EXISTS (SELECT FROM tallyhook.sources WHERE books ->> 'entries' = 'ledger');
 

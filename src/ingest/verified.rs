@@ -13,6 +13,8 @@ pub struct Verified<'a> {
     source: &'a Source,
     headers: &'a HeaderMap,
     body: Vec<u8>,
+    /// Where its headers tell it.
+    livemode: Option<bool>,
 }
 
 impl<'a> Verified<'a> {
@@ -23,8 +25,10 @@ impl<'a> Verified<'a> {
         body: Vec<u8>,
         now_unix: i64,
     ) -> Result<Self, (Rejection, Vec<u8>)> {
+        let livemode =
+            source.provider().livemode_of_request(headers).filter(|_| !scheme.accepts_simulator());
         match scheme.verify(headers, &body, now_unix).await {
-            Ok(()) => Ok(Self { source, headers, body }),
+            Ok(()) => Ok(Self { source, headers, body, livemode }),
             Err(rejection) => Err((rejection, body)),
         }
     }
@@ -35,7 +39,9 @@ impl<'a> Verified<'a> {
 
     pub fn into_arrival(self) -> Arrival {
         let events = providers::unpack(self.source.provider(), self.headers, &self.body);
-        let livemode = self.source.provider().livemode_of_request(self.headers);
-        Arrival { livemode, ..Arrival::new(&self.source.name, Origin::Webhook, events, self.body) }
+        Arrival {
+            livemode: self.livemode,
+            ..Arrival::new(&self.source.name, Origin::Webhook, events, self.body)
+        }
     }
 }

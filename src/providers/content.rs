@@ -65,4 +65,6 @@ pub struct Twin {
     /// Only one of the pair knows the other's id.
     pub event_id: Option<String>,
     pub event_type: String,
+    /// Its id is not known, but it is sure to be in the processor's list of events.
+    pub is_listed: bool,
 }

@@ -27,12 +27,6 @@ pub fn labelled(kind: &str, id: Option<String>, data: Value) -> Value {
     json!({"kind": kind, "id": id, "data": data})
 }
 
-/// The objects in a reply's list, each labelled.
-pub fn labelled_list(reply: &Dated<Value>, list: &str, kind: &str) -> Vec<Dated<Value>> {
-    let label = |object: &Value| reply.with(labelled(kind, object.id("id"), object.clone()));
-    reply.value.list(list).iter().map(label).collect()
-}
-
 /// An error that came with the status 200 must not pass for the object that was asked for.
 pub fn asked_for<'a>(
     request: &ApiRequest,

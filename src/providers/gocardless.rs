@@ -18,7 +18,11 @@ impl Provider for GoCardless {
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-        Ok(Box::new(BodyScheme::new("webhook-signature", Algorithm::Sha256Hex, credentials)))
+        Ok(Box::new(BodyScheme::new(self.signature_header(), Algorithm::Sha256Hex, credentials)))
+    }
+
+    fn signature_header(&self) -> &'static str {
+        "webhook-signature"
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {

@@ -21,12 +21,12 @@ impl Provider for Paystack {
         }
     }
 
-    fn settings(&self) -> &'static [&'static str] {
-        &["livemode"]
+    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
+        Ok(Box::new(BodyScheme::new(self.signature_header(), Algorithm::Sha512Hex, credentials)))
     }
 
-    fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-        Ok(Box::new(BodyScheme::new("x-paystack-signature", Algorithm::Sha512Hex, credentials)))
+    fn signature_header(&self) -> &'static str {
+        "x-paystack-signature"
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
@@ -57,7 +57,12 @@ impl Provider for Paystack {
             (Kind::Payment, payment),
             (PAYMENT_REFERENCE.into(), reference),
         ];
-        Lineage::new(subject(event).map(|(kind, _)| kind), parents)
+        let lineage = Lineage::new(subject(event).map(|(kind, _)| kind), parents);
+        Lineage { listed_customers: listed_customers(event), ..lineage }
+    }
+
+    fn reading(&self, _: &Options) -> Option<String> {
+        Some("every kind".into())
     }
 
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
@@ -161,8 +166,7 @@ fn snapshot(event: &Value) -> Option<Snapshot> {
 
 /// The code and the number of each customer in an event that lists many, as
 /// `subscription.expiring_cards` does.
-#[allow(dead_code)]
-pub(super) fn listed_customers(event: &Value) -> Vec<String> {
+fn listed_customers(event: &Value) -> Vec<String> {
     let ids = |entry: &Value| ["customer.customer_code", "customer.id"].map(|path| entry.id(path));
     event.list("data").iter().flat_map(ids).flatten().collect()
 }

@@ -27,9 +27,7 @@ pub trait Provider: Send + Sync {
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>>;
 
     /// The header that marks its requests, in lower case.
-    fn signature_header(&self) -> &'static str {
-        "stripe-signature"
-    }
+    fn signature_header(&self) -> &'static str;
 
     /// Finds the events in a verified request. This runs before the acknowledgement.
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable>;
@@ -62,7 +60,8 @@ pub trait Provider: Send + Sync {
         Some(vec![plain_snapshot(kind, id, stored.as_of, &data)])
     }
 
-    /// The settings that change what is derived from its events. When they change, the source is rebuilt.
+    /// Names what it derives from its events, under these settings. When that changes, the source is
+    /// rebuilt from its events, even those that have no row.
     fn reading(&self, _options: &Options) -> Option<String> {
         None
     }

@@ -74,6 +74,10 @@ impl Provider for Vendor {
         ))
     }
 
+    fn signature_header(&self) -> &'static str {
+        if *self == Self::Svix { SVIX_HEADERS[2] } else { STANDARD_HEADERS[2] }
+    }
+
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
         let event: Value = serde_json::from_str(request.json)?;
         let [id_header, ..] = names_in(request.headers);
@@ -85,6 +89,15 @@ impl Provider for Vendor {
             payload: request.json.into(),
             ..Envelope::default()
         }])
+    }
+
+    /// Two sources of an unknown sender are as likely to be two senders.
+    fn has_silent_sandbox(&self) -> bool {
+        *self == Self::Dodo
+    }
+
+    fn reading(&self, _: &Options) -> Option<String> {
+        (*self == Self::Dodo).then(|| "every kind".into())
     }
 
     fn lineage(&self, event: &Value) -> Lineage {

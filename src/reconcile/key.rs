@@ -83,6 +83,13 @@ impl Upstream {
         let conflict = known.as_ref().and_then(|known| conflict(known, &key));
         let proved = known.as_ref().filter(|known| known.is_proved);
         let refused = |reason| Ok((Verdict::Refused(WrongAccount(reason)), None));
+        if let Some((ours, its)) = self.own_account().await?.zip(key.owner.as_ref())
+            && ours != *its
+        {
+            return refused(format!(
+                "the API key reads the account {its}, and `account` is {ours}"
+            ));
+        }
         match (proved, conflict.clone()) {
             (Some(_), Some(conflict)) => return refused(conflict),
             (Some(known), None) if known.digest == key.digest => {

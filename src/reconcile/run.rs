@@ -110,9 +110,9 @@ impl Pass<'_> {
         // If asking fails, the sweeps report the same trouble, and the next pass asks again.
         if let Ok(Some(id)) = self.upstream.own_account().await
             && !(job == Job::Scheduled
-                && accounts::may_be_in_use_by_format_1(self.pool, source, id).await?)
+                && accounts::may_be_in_use_by_format_1(self.pool, source, &id).await?)
         {
-            accounts::set_own(self.pool, source, id).await?;
+            accounts::set_own(self.pool, source, &id).await?;
         }
         let own = self.upstream.api.has_own_account().then(Account::default);
         let connected = accounts::connected(self.pool, source).await?.into_iter();

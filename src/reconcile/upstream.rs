@@ -20,7 +20,6 @@ pub struct Upstream {
     pub api: Box<dyn Api>,
     pub client: Arc<ApiClient>,
     pub missing_lines: MissingLines,
-    own_account: OnceCell<Option<String>>,
     key_owner: OnceCell<Option<String>>,
     pub(super) judge: Judge,
     /// Tells this key, with its URL and settings, from any other.
@@ -51,7 +50,6 @@ impl Upstream {
                 source.account.as_deref(),
             ),
             missing_lines: MissingLines::new(),
-            own_account: OnceCell::new(),
             client,
             key_owner: OnceCell::new(),
             judge: Judge::default(),
@@ -64,10 +62,8 @@ impl Upstream {
         })
     }
 
-    /// The API is asked once.
-    pub async fn own_account(&self) -> Result<Option<&str>, ApiError> {
-        let id = self.own_account.get_or_try_init(|| self.api.own_account()).await?;
-        Ok(id.as_deref().filter(|id| id.len() <= ID_BYTES_MAX))
+    pub async fn own_account(&self) -> Result<Option<String>, ApiError> {
+        Ok(self.api.own_account().await?.filter(|id| id.len() <= ID_BYTES_MAX))
     }
 
     /// The API is asked once.

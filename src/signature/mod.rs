@@ -41,6 +41,11 @@ pub trait Scheme: Send + Sync {
         None
     }
 
+    /// Whether it accepts what a simulator signs, which can look like a live request.
+    fn accepts_simulator(&self) -> bool {
+        false
+    }
+
     /// Starts whatever a server needs in order to verify what `sign` makes.
     fn prepare_to_sign(&self) -> Result<()> {
         Ok(())

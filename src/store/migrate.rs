@@ -25,7 +25,7 @@ macro_rules! files {
 const MIGRATIONS: &[(&str, &str)] = files!("migrations":
     "0001_events", "0002_billing", "0003_effects", "0004_reconciliation",
     "0005_operations", "0006_comments", "0007_formats_and_lanes", "0008_access_and_consumers", "0009_books",
-    "0010_indexes", "0011_console", "0012_email_index", "0013_modes_and_sources", "0014_indexes", "0015_future_dates",
+    "0010_indexes", "0011_console", "0012_email_index", "0013_modes_and_sources", "0014_indexes", "0015_corrections",
     "0016_handover"
 );
 /// In the order in which they depend on each other.

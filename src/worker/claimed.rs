@@ -1,6 +1,6 @@
 //! A claimed event, read in full.
 
-use crate::billing::{Identity, Key, State, group_key};
+use crate::billing::{Identity, Key, State, Timestamp, group_key};
 use crate::config::{Config, Source};
 use crate::payload::Unreadable;
 use crate::providers::{PAYMENT_REFERENCE, ParsedEvent};
@@ -98,6 +98,14 @@ impl<'a> Claimed<'a> {
     pub fn twin_id(&self) -> Option<&str> {
         let twin = self.parsed.content.twin.as_ref()?;
         Some(twin.event_id.as_deref().unwrap_or(&self.event.event_id))
+    }
+
+    /// Whether the event sweep will bring its twin if no webhook does. `since` is given if
+    /// the source has a key, which reads only one mode.
+    pub fn twin_will_come(&self, since: Option<Timestamp>) -> bool {
+        self.parsed.content.twin.as_ref().is_some_and(|twin| twin.is_listed)
+            && since.is_some_and(|since| since <= self.event.occurred_at)
+            && self.parsed.livemode == self.source.reader.default_livemode
     }
 
     /// A payment shares a lock with its refunds and disputes.

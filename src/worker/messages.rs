@@ -7,7 +7,7 @@ use super::claimed::Claimed;
 use super::effects::Effects;
 use super::handler::{self, Handler};
 use crate::billing::message::{Interest, Message, message_id};
-use crate::billing::{Change, Object};
+use crate::billing::{Change, Object, Origin};
 use crate::store::messages::{Addressed, Owed};
 use crate::store::recipients::{Configured, Recipient, RecipientKind, SqlRecipients};
 
@@ -29,6 +29,14 @@ pub struct About {
     pub preexisting: bool,
 }
 
+/// How a recipient hears the same change under the name of the event's twin.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TwinTold {
+    Already,
+    /// At the latest as a recovered event.
+    BySweep,
+}
+
 /// A message that nobody may want.
 struct Topic<'a> {
     family: Family<'a>,
@@ -40,9 +48,9 @@ struct Topic<'a> {
 
 #[derive(Clone, Copy)]
 enum Family<'a> {
-    /// The processor's own event. Its twin may already have told it, under another type.
+    /// The processor's own event. Its twin may tell it, under another type.
     Own {
-        told_as: Option<&'a str>,
+        twin: Option<(&'a str, TwinTold)>,
     },
     Changed,
     Became(&'a str),
@@ -78,11 +86,11 @@ impl<'a> Subscribers<'a> {
         &self,
         claimed: &Claimed<'a>,
         about: Option<&About>,
-        twin_came_first: bool,
+        told: Option<TwinTold>,
         draft: &mut Effects<'a>,
     ) {
-        let twin = claimed.parsed.content.twin.as_ref().filter(|_| twin_came_first);
-        let family = Family::Own { told_as: twin.map(|twin| twin.event_type.as_str()) };
+        let twin_type = claimed.parsed.content.twin.as_ref().map(|twin| twin.event_type.as_str());
+        let family = Family::Own { twin: twin_type.zip(told) };
         let first_time = about.is_some_and(|about| about.change.first_time);
         self.address(claimed, Topic { family, about, first_time, overtaken: false }, draft);
     }
@@ -117,11 +125,12 @@ impl<'a> Subscribers<'a> {
     fn address(&self, claimed: &Claimed<'a>, topic: Topic, draft: &mut Effects<'a>) {
         let event = claimed.event;
         let kind = topic.about.map_or("", |about| about.object.key.kind.as_str());
-        let (message_type, told_as) = match topic.family {
-            Family::Own { told_as } => (event.event_type.clone(), told_as),
+        let (message_type, twin) = match topic.family {
+            Family::Own { twin } => (event.event_type.clone(), twin),
             Family::Changed => (format!("changed.{kind}"), None),
             Family::Became(status) => (format!("became.{kind}.{status}"), None),
         };
+        let (told_as, told) = twin.unzip();
         let wants = |interest: Interest, name: &str| {
             self.with_mode(interest).wants(&event.source, claimed.parsed.livemode, name)
         };
@@ -173,7 +182,10 @@ impl<'a> Subscribers<'a> {
                 && (is_given_up(&one.name) || self.rust.iter().any(|rust| rust.name() == one.name))
         };
         recipients.extend(self.configured_that(|one| {
-            one.takes(*event.origin, own) && is_news(one.interest()) && !is_here(one)
+            let misses_twin = told == Some(TwinTold::BySweep) && !one.takes(Origin::Recovered, own);
+            let is_wanted =
+                is_news(one.interest()) || misses_twin && wants(one.interest(), &message_type);
+            one.takes(*event.origin, own) && is_wanted && !is_here(one)
         }));
         if callees.is_empty() && recipients.is_empty() {
             return;

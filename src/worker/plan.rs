@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::claimed::Claimed;
 use super::effects::Effects;
-use super::messages::{About, Subscribers};
+use super::messages::{About, Subscribers, TwinTold};
 use super::overtaken;
 use super::prepare::Prepared;
 use crate::billing::{
@@ -175,7 +175,13 @@ impl<'a> Plan<'a> {
         draft: &mut Effects<'a>,
     ) {
         if claimed.parsed.fetch.is_none() {
-            self.subscribers.tell_event(claimed, abouts.first(), twin_came_first, draft);
+            let since =
+                self.loaded.since.get(&claimed.source.name).filter(|_| self.has_key(claimed));
+            let twin = match twin_came_first {
+                true => Some(TwinTold::Already),
+                false => claimed.twin_will_come(since.copied()).then_some(TwinTold::BySweep),
+            };
+            self.subscribers.tell_event(claimed, abouts.first(), twin, draft);
         }
         for about in abouts {
             self.subscribers.tell_change(claimed, about, false, draft);

@@ -64,7 +64,7 @@ async fn links_gifts_and_the_clock_are_announced() {
 #[tokio::test]
 async fn plans_policy_rebuilds_and_a_new_consumer_send_nothing_but_later_changes_are_sent() {
     let app = App::start("").await;
-    app.handler("star", "*", "ASSERT message ->> 'type' NOT LIKE 'tallyhook.%'").await;
+    app.handler(Inside, "star", "*", "ASSERT message ->> 'type' NOT LIKE 'tallyhook.%'").await;
     app.apply(&[&adas(0, "active", json!({})), &adas_order(json!({}))]).await;
     app.check("SELECT count(*) FROM notices", "0").await;
     app.witness(ACCESS_AND_PURCHASES).await;
@@ -135,7 +135,7 @@ const FAILS_FOR_ADA: &str = "IF message ->> 'user_id' = 'ada' AND message ->> 't
 async fn a_failing_message_holds_back_only_its_own_users_later_ones() {
     let app = shop("worker.max_attempts = 1000").await;
     app.sql("CREATE TABLE broken AS SELECT 1").await;
-    app.handler("witness", ACCESS_AND_PURCHASES, FAILS_FOR_ADA).await;
+    app.handler(Inside, "witness", ACCESS_AND_PURCHASES, FAILS_FOR_ADA).await;
     app.sql("SELECT give_plan('ada', 'pro')").await;
     app.until("SELECT attempts > 0 FROM waiting_messages", "t").await;
     app.sql("SELECT take_plan('ada', 'pro'), give_plan('bob', 'pro')").await;
@@ -151,7 +151,7 @@ async fn a_failing_message_holds_back_only_its_own_users_later_ones() {
 async fn a_dead_message_is_not_replayed_over_later_news() {
     let app = shop("worker.max_attempts = 1\nretention.payloads = '200ms'").await;
     app.sql("CREATE TABLE broken AS SELECT 1").await;
-    app.handler("witness", ACCESS_AND_PURCHASES, FAILS_FOR_ADA).await;
+    app.handler(Inside, "witness", ACCESS_AND_PURCHASES, FAILS_FOR_ADA).await;
     app.sql("SELECT give_plan('ada', 'pro'), give_plan('ada', 'lifetime')").await;
     app.until("SELECT count(*) FROM dead_letters", "2").await;
     app.sql("DELETE FROM broken; SELECT take_plan('ada', 'pro')").await;
@@ -229,7 +229,7 @@ async fn a_purchase_that_was_announced_from_the_metadata_is_corrected_by_the_rea
 #[tokio::test]
 async fn what_arrives_while_the_first_plan_is_being_defined_is_revoked_later() {
     let app = App::start("").await;
-    app.handler("witness", "nothing", RECORD).await;
+    app.handler(Inside, "witness", "nothing", RECORD).await;
     let adding = app
         .hold(
             "SELECT set_policy(test_mode => true), define_plan('pro', '{prod_1}'),

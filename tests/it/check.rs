@@ -65,7 +65,9 @@ async fn it_finds_a_pattern_that_cannot_match_in_each_kind_of_recipient() {
 
 /// An API that has this list of endpoints at `path`, and nothing else.
 async fn api_with(path: &'static str, endpoints: Value) -> (String, AbortOnDropHandle<()>) {
-    let nothing = json!({"data": [], "items": [], "access_token": "t", "expires_in": 3600});
+    let mut nothing = json!({"data": [], "items": [], "access_token": "t", "expires_in": 3600});
+    let lists = "events plans subscriptions transaction_details locations customers invoices payments refunds disputes";
+    lists.split(' ').for_each(|list| nothing[list] = json!([]));
     let answer = async move |uri: Uri| {
         (StatusCode::OK, axum::Json(if uri.path() == path { endpoints } else { nothing }))
     };

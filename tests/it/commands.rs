@@ -25,7 +25,7 @@ async fn send_reports_each_file_and_fails_if_any_was_not_acknowledged() {
 async fn dead_letters_are_listed_shown_replayed_and_resolved() {
     let app = App::start("").await;
     assert_has(&app.run(&["dead-letters", "list"]).await.success(), "No dead letters");
-    app.handler("picky", "customer.*", "RAISE E'no \\x1b[2J'").await;
+    app.handler(Inside, "picky", "customer.*", "RAISE E'no \\x1b[2J'").await;
     app.apply(&[&with(signup(1), json!({"type": "customer.\u{1b}[2J\u{9b}"})), &signup(2)]).await;
     for arguments in [&["dead-letters", "list"][..], &["dead-letters", "show", "1"]] {
         let text = app.run(arguments).await.success();
@@ -39,7 +39,7 @@ async fn dead_letters_are_listed_shown_replayed_and_resolved() {
     assert_eq!(json(&["status"]).await["sources"][0]["dead"], 2);
     assert_has(&app.run(&["status"]).await.success(), "DEAD");
 
-    app.handler("picky", "customer.*", "NULL").await;
+    app.handler(Inside, "picky", "customer.*", "NULL").await;
     assert_has(
         &app.run(&["dead-letters", "replay", "1", "7"]).await.failure(),
         "no open dead letter with id 7",
@@ -61,8 +61,9 @@ async fn dead_letters_are_listed_shown_replayed_and_resolved() {
 async fn send_waits_for_the_event_and_its_handlers_and_fails_unless_it_was_applied() {
     let mut app = App::start("").await;
     let picky = "IF message ->> 'event_id' = 'evt_2' THEN RAISE 'not this one'; END IF";
-    app.handler("picky", "customer.created", picky).await;
-    app.handler("slow", "changed.customer", &format!("PERFORM pg_sleep(0.5); {RECORD}")).await;
+    app.handler(Inside, "picky", "customer.created", picky).await;
+    app.handler(Inside, "slow", "changed.customer", &format!("PERFORM pg_sleep(0.5); {RECORD}"))
+        .await;
     app.sql("SELECT add_handler('slow', 'changed.customer', 'slow', after_commit => true)").await;
     let send = async |app: &App, number, timeout: &str| {
         let file = tempfile::NamedTempFile::new().unwrap();

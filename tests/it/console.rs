@@ -7,7 +7,7 @@ pub const MARKUP: &str = "<img src=x onerror=alert(1)>";
 /// One customer whose name is markup, and two dead letters whose type and error are.
 pub async fn app_with_markup() -> App {
     let app = App::start("admin.read_token = 'reader'").await;
-    app.handler("picky", "odd.*", &format!("RAISE '{MARKUP}'")).await;
+    app.handler(Inside, "picky", "odd.*", &format!("RAISE '{MARKUP}'")).await;
     let customer =
         json!({"object": "customer", "id": "cus_1", "name": MARKUP, "email": "A@example.com"});
     let odd = |id| event(id, &format!("odd.{MARKUP}"), 1, customer.clone());
@@ -19,7 +19,7 @@ pub async fn app_with_markup() -> App {
         &odd("e4"),
     ])
     .await;
-    app.handler("picky", "odd.*", "NULL").await;
+    app.handler(Inside, "picky", "odd.*", "NULL").await;
     app
 }
 

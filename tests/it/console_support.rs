@@ -22,7 +22,7 @@ fn subscribed(user: &str, second: i64, status: &str) -> Value {
 #[tokio::test]
 async fn a_user_id_says_what_they_may_use_until_when_and_why_not() {
     let app = with_plan().await;
-    app.handler("broken", "customer.subscription.*", "RAISE 'mailer down'").await;
+    app.handler(Inside, "broken", "customer.subscription.*", "RAISE 'mailer down'").await;
     app.apply(&[&subscribed("42", 0, "active")]).await;
     for who in ["42", "cus_1"] {
         let text = about(&app, who).await;
@@ -124,7 +124,7 @@ async fn a_long_history_is_paged_and_its_totals_are_whole_or_say_that_they_are_n
     assert_has(&app.page_text("/objects?q=42&ledger=200").await, "Rows 201 to 235.");
     assert_has(&app.page_text("/object?source=stripe&id=in_1").await, "7.50 USD");
 
-    app.handler("broken", "refund.*", "RAISE 'no'").await;
+    app.handler(Inside, "broken", "refund.*", "RAISE 'no'").await;
     app.apply(&[&refund(3, 700)]).await;
     assert_has(&about(&app, "42").await, "a payment or a refund may be missing");
 }
@@ -149,7 +149,7 @@ async fn what_belongs_to_somebody_else_is_not_shown_as_theirs() {
         "{text}"
     );
 
-    app.handler("broken", "invoice.*", "RAISE 'no'").await;
+    app.handler(Inside, "broken", "invoice.*", "RAISE 'no'").await;
     app.apply(&[&event(
         "i",
         "invoice.created",
@@ -163,7 +163,7 @@ async fn what_belongs_to_somebody_else_is_not_shown_as_theirs() {
 #[tokio::test]
 async fn a_dead_message_about_access_shows_with_its_event_and_its_user() {
     let app = with_plan().await;
-    app.handler("broken", "tallyhook.access.*", "RAISE 'mailer down'").await;
+    app.handler(Inside, "broken", "tallyhook.access.*", "RAISE 'mailer down'").await;
     app.apply(&[&subscribed("42", 0, "active")]).await;
     app.sql("SELECT give_plan('7', 'pro')").await;
     app.until("SELECT count(*) FROM dead_letters", "2").await;

@@ -11,7 +11,7 @@ fn change(object: usize, second: i64) -> Value {
 }
 
 async fn after_commit(app: &App, pattern: &str, body: &str) {
-    app.handler("crm", pattern, body).await;
+    app.handler(Inside, "crm", pattern, body).await;
     app.sql(&format!("SELECT add_handler('crm', '{pattern}', 'crm', after_commit => true)")).await;
 }
 
@@ -231,7 +231,7 @@ async fn filters_and_lists_of_patterns_hold_for_every_kind_of_recipient() {
             + &receiver.settings("crm", filters)),
     )
     .await;
-    app.handler("inline", "nothing", RECORD).await;
+    app.handler(Inside, "inline", "nothing", RECORD).await;
     let wanted = "'customer.created , became.*'";
     app.sql(&format!(
         "SELECT add_handler('inline', {wanted}, 'inline', after_commit => false, livemode => true, source => 'stripe'),
@@ -349,7 +349,7 @@ async fn failed_messages_that_wait_behind_another_stall_nobody_and_can_be_hurrie
 async fn what_a_worker_writes_for_a_recipient_that_was_just_removed_is_given_up() {
     let app = App::start("").await;
     after_commit(&app, "customer.created", "NULL").await;
-    app.handler("slow", "customer.created", "PERFORM pg_advisory_xact_lock(7)").await;
+    app.handler(Inside, "slow", "customer.created", "PERFORM pg_advisory_xact_lock(7)").await;
     app.sql("SELECT add_queue('mail', 'customer.created')").await;
     let gate = app.hold("SELECT pg_advisory_xact_lock(7)").await;
     app.send(&signup(1)).await;
@@ -362,7 +362,8 @@ async fn what_a_worker_writes_for_a_recipient_that_was_just_removed_is_given_up(
 #[tokio::test]
 async fn a_paused_handlers_backlog_stays_in_order_when_it_is_moved_after_the_commit() {
     let app = App::start("").await;
-    app.handler("crm", "changed.*", &format!("PERFORM pg_sleep(random() / 100); {RECORD}")).await;
+    app.handler(Inside, "crm", "changed.*", &format!("PERFORM pg_sleep(random() / 100); {RECORD}"))
+        .await;
     app.sql("SELECT pause_handler('crm')").await;
     app.store((0..40).map(|second| change(1, second))).await;
     app.drain().await;

@@ -40,6 +40,7 @@ async fn erasure_leaves_no_trace_of_the_email_even_after_later_events() {
     let receiver = Receiver::start(Reply::With(500, &[])).await;
     let (app, api) = App::with_api(&receiver.settings("app", "on = '*', retry_base = '1h'")).await;
     app.handler(
+        Inside,
         "gossip",
         "invoice.paid",
         "RAISE 'no account for %', message #>> '{payload,data,object,customer_email}'",
@@ -118,7 +119,7 @@ async fn each_level_of_access_can_do_what_it_says_and_no_more() {
 #[tokio::test]
 async fn erasure_reaches_dead_and_ignored_events_and_spares_their_neighbours() {
     let app = App::start(&(source("gocardless") + "sources.stripe.livemode = false")).await;
-    app.handler("broken", "*.created", "RAISE 'no'").await;
+    app.handler(Inside, "broken", "*.created", "RAISE 'no'").await;
     let dispute = |id| json!({"object": "dispute", "id": id, "charge": "ch_1"});
     let other_mode = |id| {
         with(event(id, "charge.succeeded", 0, charge(json!({"id": id}))), json!({"livemode": true}))
@@ -186,7 +187,7 @@ async fn a_redelivery_that_races_an_erasure_keeps_its_message() {
 #[tokio::test]
 async fn erasure_spares_a_customer_whose_dead_event_mentions_the_erased() {
     let app = App::start("").await;
-    app.handler("broken", "customer.updated", "RAISE 'no'").await;
+    app.handler(Inside, "broken", "customer.updated", "RAISE 'no'").await;
     let referred = json!({"object": "customer", "id": "cus_2", "metadata": {"customer": "cus_1"}});
     app.apply(&[&signup(1), &signup(2), &event("e3", "customer.updated", 5, referred)]).await;
     app.sql("SELECT erase('stripe', 'cus_1')").await;
@@ -201,7 +202,7 @@ async fn two_handlers_may_erase_at_once() {
     let erase = "PERFORM pg_advisory_xact_lock_shared(1);
         PERFORM pg_sleep(0.75) WHERE message #>> '{object,id}' = 'cus_2';
         PERFORM tallyhook.erase('stripe', message #>> '{object,id}')";
-    app.handler("forget", "customer.created", erase).await;
+    app.handler(Inside, "forget", "customer.created", erase).await;
     let mut gate = app.pool.begin().await.unwrap();
     sqlx::query("SELECT pg_advisory_xact_lock(1)").execute(&mut *gate).await.unwrap();
     send_all(&app.server, "stripe", encode([signup(1), signup(2)])).await;

@@ -48,6 +48,7 @@ async fn a_handler_that_meets_a_full_disk_costs_no_attempt() {
     let app = App::start("worker.max_attempts = 1").await;
     app.sql("CREATE SEQUENCE tries").await;
     app.handler(
+        Inside,
         "writer",
         "customer.created",
         "IF nextval('tries') < 8 THEN RAISE disk_full; END IF",

@@ -27,10 +27,10 @@ const HANGING: &str =
 #[tokio::test]
 async fn three_hanging_handlers_leave_a_slot_even_when_all_events_share_a_handler() {
     let app = shop("").await;
-    app.handler("audit", "*", "NULL").await;
+    app.handler(Inside, "audit", "*", "NULL").await;
     let _gate = app.hold("LOCK stuck").await;
     for (kind, hanging) in [("customer", "4"), ("product", "6"), ("price", "7")] {
-        app.handler(&format!("sync_{kind}"), &format!("{kind}.created"), HANG).await;
+        app.handler(Inside, &format!("sync_{kind}"), &format!("{kind}.created"), HANG).await;
         let created = |number| {
             let id = format!("{kind}_{number}");
             event(&id, &format!("{kind}.created"), 0, json!({"object": kind, "id": id}))
@@ -46,7 +46,7 @@ async fn three_hanging_handlers_leave_a_slot_even_when_all_events_share_a_handle
 async fn a_healthy_handler_does_not_wait_for_a_backlog_that_fails_or_is_slow() {
     for body in ["PERFORM pg_sleep(0.2); RAISE 'no'", "PERFORM pg_sleep(0.2)"] {
         let app = shop("").await;
-        app.handler("unwell", "customer.created", body).await;
+        app.handler(Inside, "unwell", "customer.created", body).await;
         app.store((0..3000).map(signup).chain([order(1)])).await;
         app.until("SELECT count(*) FROM seen", "1").await;
         app.check("SELECT count(*) > 2000 FROM events WHERE attempts = 0", "t").await;
@@ -56,7 +56,7 @@ async fn a_healthy_handler_does_not_wait_for_a_backlog_that_fails_or_is_slow() {
 #[tokio::test]
 async fn a_backlog_behind_a_stuck_object_or_its_payment_delays_no_other() {
     let app = shop("").await;
-    app.handler("sync", "charge.succeeded", HANG).await;
+    app.handler(Inside, "sync", "charge.succeeded", HANG).await;
     let gate = app.hold("LOCK stuck").await;
     app.store([event("first", "charge.succeeded", 0, charge(json!({})))]).await;
     app.until(HANGING, "1").await;
@@ -73,11 +73,12 @@ async fn a_backlog_behind_a_stuck_object_or_its_payment_delays_no_other() {
 #[tokio::test]
 async fn retries_that_hang_leave_their_handler_slots_for_first_attempts() {
     let app = shop("worker.retry_base = '1h'").await;
-    app.handler("moody", "customer.created", "RAISE 'no'").await;
+    app.handler(Inside, "moody", "customer.created", "RAISE 'no'").await;
     app.store((0..12).map(signup)).await;
     app.until("SELECT retrying FROM health", "12").await;
     let _gate = app.hold("LOCK stuck").await;
     app.handler(
+        Inside,
         "moody",
         "customer.created",
         &format!("IF message ->> 'event_id' <> 'evt_99' THEN {HANG}; END IF"),

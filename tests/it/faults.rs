@@ -241,7 +241,7 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     let (seed, wanted, faults) =
         (setting("FAULT_SEED", 1) as u64, setting("FAULT_EVENTS", 2500), setting("FAULT_COUNT", 8));
     let record = "INSERT INTO seen (message) SELECT message -> 'event_id' WHERE message ->> 'type' = message #>> '{payload,type}'";
-    database.handler("count_runs", "*", record).await;
+    database.handler(Inside, "count_runs", "*", record).await;
     database.sql("CREATE TABLE told (object_id text, status text)").await;
     // It fails on a few events: once, and then until the rest of their object's line has passed.
     let flaky = format!(
@@ -252,7 +252,7 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
          INSERT INTO told VALUES (message #>> '{{object,id}}', split_part(message ->> 'type', '.', 3))",
         (wanted / 300).max(30)
     );
-    database.handler("flaky", "became.*", &flaky).await;
+    database.handler(Inside, "flaky", "became.*", &flaky).await;
     AccessTruth::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
 
     let (mut expected, mut rng) = (Expected::default(), fastrand::Rng::with_seed(seed));
@@ -262,7 +262,7 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     let consumed = "changed.*, customer.*, charge.*";
     database.sql(&format!("CREATE TABLE produced (n serial, id text, object_id text); CREATE TABLE consumed (LIKE produced INCLUDING ALL);
         SELECT add_queue('work', '{consumed}')")).await;
-    database.handler("produce", consumed, "INSERT INTO produced (id, object_id) VALUES (message ->> 'id', message #>> '{object,id}')").await;
+    database.handler(Inside, "produce", consumed, "INSERT INTO produced (id, object_id) VALUES (message ->> 'id', message #>> '{object,id}')").await;
     let kills = Cell::new(0);
     let play = async {
         storm(&database, cluster, seed, waves.flatten(), wanted, faults).await;
@@ -321,7 +321,7 @@ async fn a_handler_that_is_not_idempotent_ships_each_order_once_through_faults()
         .sql("CREATE TABLE shipments (reference text); CREATE TABLE stock AS SELECT 5000 AS units")
         .await;
     let ship = "INSERT INTO shipments VALUES (message #>> '{object,reference}'); UPDATE stock SET units = units - 1";
-    database.handler("ship", "became.checkout.paid", ship).await;
+    database.handler(Inside, "ship", "became.checkout.paid", ship).await;
     let reports = (0..1000).flat_map(|order| {
         let checkout = paid_checkout(&format!("cs_{order}"), &format!("order-{order}"));
         ["completed", "async_payment_succeeded"].map(|name| {

@@ -96,7 +96,7 @@ async fn look_ups_keep_the_kinds_of_one_number_apart() {
     // These orders have no total, so their money is in doubt from the start.
     let uncertain = "SELECT kind, id FROM objects WHERE uncertain ORDER BY 1, 2";
     let before = app.sql(uncertain).await;
-    app.handler("broken", "license_key_created", "RAISE 'no'").await;
+    app.handler(Inside, "broken", "license_key_created", "RAISE 'no'").await;
     app.witness("changed.discount").await;
     apply(&app, "lemonsqueezy", [lemon("license_key", 12, 7)]).await;
     apply(&app, "lemonsqueezy", [lemon("discount", 12, 8)]).await;
@@ -107,8 +107,8 @@ async fn look_ups_keep_the_kinds_of_one_number_apart() {
 #[tokio::test]
 async fn a_failed_event_is_in_its_customers_and_its_payments_timeline() {
     let app = App::start("").await;
-    app.handler("broken", "checkout.session.completed", "RAISE 'no'").await;
-    app.handler("broken_too", "refund.created", "RAISE 'no'").await;
+    app.handler(Inside, "broken", "checkout.session.completed", "RAISE 'no'").await;
+    app.handler(Inside, "broken_too", "refund.created", "RAISE 'no'").await;
     let checkout = json!({"object": "checkout.session", "id": "cs_1", "customer": "cus_1", "status": "complete"});
     let refund = json!({"object": "refund", "id": "re_1", "charge": "ch_1", "amount": 300, "currency": "usd"});
     app.apply(&[
@@ -131,7 +131,7 @@ async fn a_failed_event_is_in_its_customers_and_its_payments_timeline() {
 #[tokio::test]
 async fn a_retrying_event_is_in_its_customers_timeline() {
     let app = App::start("worker.retry_base = '1h'").await;
-    app.handler("broken", "*", "RAISE 'no'").await;
+    app.handler(Inside, "broken", "*", "RAISE 'no'").await;
     app.send(&subscription_is("e1", 0, "active")).await;
     app.until("SELECT count(last_error) FROM events", "1").await;
     app.check("SELECT event_id, status FROM timeline('cus_1')", "e1|pending").await;
@@ -178,7 +178,7 @@ async fn erasure_finds_the_customer_in_each_processors_shape() {
         )
     };
     app.check(&kept("leaving"), "0|0").await;
-    app.check(&kept("staying"), "6|2").await;
+    app.check(&kept("staying"), "6|3").await;
 }
 
 #[tokio::test]
@@ -247,7 +247,8 @@ async fn an_erased_customers_dead_order_can_be_replayed_until_they_are_erased_ag
     for (action, shipped) in [("replay(id)", "order-17"), ("erase('stripe', 'cus_1')", "")] {
         let app = App::start("").await;
         app.sql("CREATE TABLE public.stock (); SELECT erase('stripe', 'cus_1')").await;
-        app.handler("ship", "became.checkout.paid", "ASSERT EXISTS (TABLE public.stock)").await;
+        app.handler(Inside, "ship", "became.checkout.paid", "ASSERT EXISTS (TABLE public.stock)")
+            .await;
         app.witness("became.checkout.paid").await;
         app.apply(&[&new_order()]).await;
         app.until("SELECT count(*) FROM erasure_checks", "0").await;

@@ -58,7 +58,7 @@ async fn became_fires_once_for_each_change_and_knows_a_return() {
 #[tokio::test]
 async fn a_paused_handler_holds_up_no_state_and_loses_no_work() {
     let app = App::start("worker.retry_base = '1h'").await;
-    app.handler("fulfil", "customer.created", "RAISE 'broken'").await;
+    app.handler(Inside, "fulfil", "customer.created", "RAISE 'broken'").await;
     app.send(&signup(0)).await;
     app.until("SELECT retrying FROM health", "1").await;
     app.sql("SELECT pause_handler('fulfil')").await;
@@ -66,7 +66,7 @@ async fn a_paused_handler_holds_up_no_state_and_loses_no_work() {
     app.until("SELECT count(*), (SELECT count(*) FROM waiting_messages) FROM customers", "50|50")
         .await;
 
-    app.handler("fulfil", "customer.created", RECORD).await;
+    app.handler(Inside, "fulfil", "customer.created", RECORD).await;
     app.check("SELECT paused, (SELECT count(*) FROM seen) FROM handlers", "t|0").await;
     let _second = app.replica(&[]).await;
     app.sql("SELECT resume_handler('fulfil')").await;
@@ -77,13 +77,13 @@ async fn a_paused_handler_holds_up_no_state_and_loses_no_work() {
 #[tokio::test]
 async fn a_waiting_message_that_keeps_failing_becomes_a_dead_letter() {
     let app = App::start("").await;
-    app.handler("fulfil", "customer.created", "RAISE 'still broken'").await;
+    app.handler(Inside, "fulfil", "customer.created", "RAISE 'still broken'").await;
     app.sql("SELECT pause_handler('fulfil')").await;
     app.apply(&[&signup(1)]).await;
     app.sql("SELECT resume_handler('fulfil')").await;
     app.until("SELECT event_id, handler, attempts FROM dead_letters", "evt_1|fulfil|3").await;
     app.check("SELECT status, uncertain FROM events, health", "processed|0").await;
-    app.handler("fulfil", "customer.created", RECORD).await;
+    app.handler(Inside, "fulfil", "customer.created", RECORD).await;
     app.sql("SELECT replay(id) FROM dead_letters").await;
     app.until("SELECT count(*) FROM seen", "1").await;
 }
@@ -91,7 +91,7 @@ async fn a_waiting_message_that_keeps_failing_becomes_a_dead_letter() {
 #[tokio::test]
 async fn removing_a_handler_closes_the_messages_that_died_waiting_for_it() {
     let app = App::start("").await;
-    app.handler("fulfil", "customer.created", "RAISE 'broken'").await;
+    app.handler(Inside, "fulfil", "customer.created", "RAISE 'broken'").await;
     app.sql("SELECT pause_handler('fulfil')").await;
     app.apply(&[&signup(1)]).await;
     app.sql("SELECT resume_handler('fulfil')").await;

@@ -5,7 +5,7 @@ use crate::support::*;
 #[tokio::test]
 async fn metrics_health_and_json_logs_tell_what_happened() {
     let app = App::start("log.format = 'json'").await;
-    app.handler("picky", "charge.*", "RAISE E'no\\nway'").await;
+    app.handler(Inside, "picky", "charge.*", "RAISE E'no\\nway'").await;
     let recent = with(signup(1), json!({"created": now() - 100}));
     app.apply(&[
         &recent,

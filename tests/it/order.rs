@@ -46,7 +46,7 @@ async fn batched_and_isolated_events_keep_one_order() {
 async fn the_queue_names_what_each_event_waits_for_and_the_line_is_woken() {
     let app = App::start("worker.retry_base = '1h'\nworker.handler_timeout = '5m'").await;
     app.witness("became.subscription.trialing").await;
-    app.handler("broken", "customer.created", "RAISE 'no'").await;
+    app.handler(Inside, "broken", "customer.created", "RAISE 'no'").await;
     let gate = app.hold("LOCK seen").await;
     app.store(changes(1, 3).chain([signup(1)])).await;
     app.sql("INSERT INTO events (source, event_id, type, alone) VALUES ('unserved', 'a', 't', false), ('unserved', 'b', 't', true)").await;

@@ -10,6 +10,7 @@ async fn await_acknowledgement(app: &App, event: &Value) {
 async fn with_postgres_stopped_requests_get_503_and_service_resumes_by_itself() {
     let app = Database::alone("worker.max_attempts = 1").await.serve().await;
     app.handler(
+        Inside,
         "slow",
         "customer.created",
         "PERFORM pg_sleep(600) WHERE pg_postmaster_start_time() = (TABLE boot)",
@@ -49,7 +50,7 @@ async fn a_silent_database_gets_503_and_is_used_again_when_it_returns() {
     let link = Link::to(&database).await;
     database.configure(&format!("database.url = '{}'\n{SHORT_TIMEOUTS}", link.url));
     let app = database.serve().await;
-    app.handler("slow", "customer.created", "PERFORM pg_sleep(0.05)").await;
+    app.handler(Inside, "slow", "customer.created", "PERFORM pg_sleep(0.05)").await;
     send_all(&app.server, "stripe", encode((0..12).map(signup))).await;
 
     link.set_silent(true);

@@ -5,12 +5,12 @@ use crate::support::*;
 /// `welcome` fails on `became.subscription.active` until it is mended.
 async fn failing(settings: &str) -> App {
     let app = App::start(settings).await;
-    app.handler("welcome", "became.subscription.active", "RAISE 'a blip'").await;
+    app.handler(Inside, "welcome", "became.subscription.active", "RAISE 'a blip'").await;
     app
 }
 
 async fn mend(app: &App) {
-    app.handler("welcome", "became.subscription.active", RECORD).await;
+    app.handler(Inside, "welcome", "became.subscription.active", RECORD).await;
 }
 
 /// Sends an event, and waits until it has been tried.
@@ -98,12 +98,17 @@ async fn a_return_to_a_status_is_owed_though_the_status_was_told_before() {
     mend(&app).await;
     app.apply(&[&subscription_is("e1", 1, "active"), &subscription_is("e2", 2, "past_due")]).await;
     // It is another handler that fails, and that rolls back the whole event.
-    app.handler("logger", "changed.*", "IF message ->> 'event_id' = 'e3' THEN RAISE 'no'; END IF")
-        .await;
+    app.handler(
+        Inside,
+        "logger",
+        "changed.*",
+        "IF message ->> 'event_id' = 'e3' THEN RAISE 'no'; END IF",
+    )
+    .await;
     attempt(&app, subscription_is("e3", 3, "active")).await;
     attempt(&app, subscription_is("e4", 4, "canceled")).await;
     app.sql("DELETE FROM seen").await;
-    app.handler("logger", "changed.*", RECORD).await;
+    app.handler(Inside, "logger", "changed.*", RECORD).await;
     retry(&app).await;
     app.check(LETTERS, "e3|became.subscription.active|welcome|t").await;
     // `changed` shows today's state, so it is safe to run late.
@@ -113,7 +118,7 @@ async fn a_return_to_a_status_is_owed_though_the_status_was_told_before() {
 #[tokio::test]
 async fn a_status_that_a_tied_event_replaced_is_owed_too() {
     let app = App::start(BACK_OFF).await;
-    app.handler("wait", "became.checkout.processing", "RAISE 'a blip'").await;
+    app.handler(Inside, "wait", "became.checkout.processing", "RAISE 'a blip'").await;
     let unpaid = with(paid_checkout("cs_1", "order"), json!({"payment_status": "unpaid"}));
     attempt(&app, event("e1", "checkout.session.completed", 0, unpaid.clone())).await;
     attempt(&app, event("e2", "checkout.session.async_payment_failed", 0, unpaid)).await;

@@ -48,7 +48,7 @@ async fn a_checkout_never_names_the_owner_of_its_customers_other_objects() {
 async fn erasure_ends_a_users_access_tells_of_it_and_then_forgets_their_id() {
     let app = shop("").await;
     app.witness(ACCESS_AND_PURCHASES).await;
-    app.handler("all_events", "*", "NULL").await;
+    app.handler(Inside, "all_events", "*", "NULL").await;
     app.sql("SELECT link_user('ada', 'stripe', 'cus_1'), give_plan('ada', 'lifetime', note => 'for ada')").await;
     app.apply(&[&adas(0, "active", json!({})), &adas_order(json!({"customer": "cus_1"}))]).await;
     app.news("plan").await;

@@ -67,7 +67,13 @@ async fn lines_are_fetched_once_and_share_a_refund_in_units_that_add_up() {
     let (app, api) = App::with_api("").await;
     app.sql(PLANS).await;
     app.witness("tallyhook.purchase.*").await;
-    app.handler("changes", "changed.*", "ASSERT message ->> 'type' <> 'changed.line_items'").await;
+    app.handler(
+        Inside,
+        "changes",
+        "changed.*",
+        "ASSERT message ->> 'type' <> 'changed.line_items'",
+    )
+    .await;
     put_lines(&api, "cs_1", &[("prod_a", 1, 333), ("prod_b", 3, 333), ("prod_c", 1, 334)]);
     app.apply(&[&order_refund(1, 100), &adas_order(json!({}))]).await;
     app.until("SELECT count(*) FROM seen", "3").await;

@@ -131,7 +131,7 @@ async fn it_waits_for_a_busy_object_and_resumes_after_an_interruption() {
     let app = App::start("worker.handler_timeout = '5m'").await;
     app.store((1000..1500).map(signup)).await;
     app.drain().await;
-    app.handler("stuck", "customer.updated", RECORD).await;
+    app.handler(Inside, "stuck", "customer.updated", RECORD).await;
     let gate = app.hold("LOCK seen").await;
     app.send(&with(signup(1450), json!({"id": "later", "type": "customer.updated"}))).await;
     app.until(

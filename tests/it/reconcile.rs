@@ -325,7 +325,7 @@ async fn connected_accounts_do_not_spend_the_own_allowance() {
 #[tokio::test]
 async fn a_difference_that_a_handler_refuses_is_one_dead_letter_however_many_sweeps() {
     let (app, api) = App::with_api("").await;
-    app.handler("picky", "became.*", "RAISE 'no'").await;
+    app.handler(Inside, "picky", "became.*", "RAISE 'no'").await;
     put(&api, "", "subscriptions", subscription("sub_1", "active"));
     for found in [" 1 new", " 0 new"] {
         assert_has(&app.run(&["reconcile"]).await.success(), found);

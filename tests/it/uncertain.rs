@@ -41,7 +41,7 @@ fn thin(id: &str, twin: &str) -> Value {
 async fn while_a_newer_event_is_retrying_dead_or_replayed() {
     let app = with_subscription("worker.retry_base = '1h'\nworker.max_attempts = 2").await;
     check_everywhere(&app, false).await;
-    app.handler("bye", "became.subscription.canceled", "RAISE 'no'").await;
+    app.handler(Inside, "bye", "became.subscription.canceled", "RAISE 'no'").await;
     app.send(&subscription_is("e2", 5, "canceled")).await;
     app.until("SELECT state FROM queue", "backing_off").await;
     check_everywhere(&app, true).await;
@@ -49,7 +49,7 @@ async fn while_a_newer_event_is_retrying_dead_or_replayed() {
     app.drain().await;
     check_everywhere(&app, true).await;
 
-    app.handler("bye", "became.subscription.canceled", RECORD).await;
+    app.handler(Inside, "bye", "became.subscription.canceled", RECORD).await;
     app.check(
         "SELECT replay(id) IS NULL FROM dead_letters; SELECT uncertain FROM subscriptions",
         "f\nt",

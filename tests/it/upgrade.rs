@@ -50,7 +50,7 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
     // All that is not about the events which are still to be applied.
     database.sql("CREATE TABLE waiting AS SELECT event_id, object_id FROM events WHERE status = 'pending'").await;
     // These sources gain rows and money, and keep what they had.
-    database.sql("CREATE TABLE deepened AS SELECT source FROM sources WHERE provider IN ('lemonsqueezy', 'polar', 'square', 'razorpay');
+    database.sql("CREATE TABLE deepened AS SELECT source FROM sources WHERE provider IN ('lemonsqueezy', 'polar', 'square', 'razorpay', 'paystack', 'dodo');
         CREATE TABLE known AS SELECT source, kind, id FROM objects JOIN deepened USING (source)").await;
     let finished = async || {
         let parts = [

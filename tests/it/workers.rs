@@ -5,7 +5,7 @@ use crate::support::*;
 async fn one_poison_among_a_thousand(poison: &str, error: &str) {
     let app = App::start("worker.handler_timeout = '1s'").await;
     let body = format!("{RECORD}; IF message ->> 'event_id' = 'evt_500' THEN {poison}; END IF");
-    app.handler("fulfil", "customer.created", &body).await;
+    app.handler(Inside, "fulfil", "customer.created", &body).await;
     send_all(&app.server, "stripe", encode((0..1000).map(signup))).await;
     app.drain().await;
 
@@ -17,7 +17,7 @@ async fn one_poison_among_a_thousand(poison: &str, error: &str) {
     app.check(effects, "999|999|999|999|999").await;
     app.check("SELECT event_id, status FROM events WHERE attempts <> 1", "evt_500|dead").await;
 
-    app.handler("fulfil", "customer.created", RECORD).await;
+    app.handler(Inside, "fulfil", "customer.created", RECORD).await;
     app.sql("SELECT tallyhook.replay(id) FROM tallyhook.dead_letters").await;
     app.drain().await;
     app.check(effects, "1000|1000|1000|1000|1000").await;
@@ -48,7 +48,7 @@ async fn a_handler_that_ends_its_connection_fails_only_its_event() {
 async fn a_handler_cannot_outlast_its_timeout_by_trapping_it_or_deferring_work() {
     let app = App::start("worker.handler_timeout = '300ms'\nworker.max_attempts = 1").await;
     let trap = "LOOP BEGIN PERFORM pg_sleep(600); EXCEPTION WHEN query_canceled THEN END; END LOOP";
-    app.handler("stubborn", "customer.created", trap).await;
+    app.handler(Inside, "stubborn", "customer.created", trap).await;
     app.witness("customer.subscription.*").await;
     app.sql(
         "CREATE FUNCTION nap() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END';
@@ -70,6 +70,7 @@ async fn a_deadlock_costs_no_attempt_at_first() {
     let app = App::start("worker.max_attempts = 1").await;
     app.sql("CREATE SEQUENCE tries").await;
     app.handler(
+        Inside,
         "unlucky",
         "customer.created",
         "IF nextval('tries') < 3 THEN RAISE deadlock_detected; END IF",
@@ -84,7 +85,7 @@ async fn an_event_that_kills_the_process_is_charged_and_ends_dead() {
     let settings =
         "worker.max_attempts = 1\nworker.handler_timeout = '2s'\ntest_timeouts.lease = '100ms'";
     let mut app = App::start(settings).await;
-    app.handler("slow", "customer.created", "PERFORM pg_sleep(1.5)").await;
+    app.handler(Inside, "slow", "customer.created", "PERFORM pg_sleep(1.5)").await;
     app.send(&signup(1)).await;
     app.until("SELECT attempts FROM events", "1").await;
     app.restart(settings).await;
@@ -94,7 +95,7 @@ async fn an_event_that_kills_the_process_is_charged_and_ends_dead() {
 #[tokio::test]
 async fn a_retry_backs_off_until_retry_now() {
     let app = App::start("worker.retry_base = '1h'").await;
-    app.handler("fulfil", "customer.created", "RAISE 'not yet'").await;
+    app.handler(Inside, "fulfil", "customer.created", "RAISE 'not yet'").await;
     app.send(&signup(1)).await;
     app.until("SELECT pending, retrying, failure_rate FROM health", "1|1|1").await;
     app.check(
@@ -103,7 +104,7 @@ async fn a_retry_backs_off_until_retry_now() {
     )
     .await;
 
-    app.handler("fulfil", "customer.created", RECORD).await;
+    app.handler(Inside, "fulfil", "customer.created", RECORD).await;
     app.check("SELECT retry_now(id) FROM events", "t").await;
     app.until("SELECT status, attempts, last_error FROM events", "processed|2|").await;
     app.check("SELECT retry_now(id) FROM events", "f").await;
@@ -112,7 +113,7 @@ async fn a_retry_backs_off_until_retry_now() {
 #[tokio::test]
 async fn resolving_applies_nothing_and_leaves_the_row_uncertain_until_newer_state() {
     let app = App::start("").await;
-    app.handler("picky", "became.subscription.canceled", "RAISE 'no'").await;
+    app.handler(Inside, "picky", "became.subscription.canceled", "RAISE 'no'").await;
     app.apply(&[&subscription_is("e1", 0, "active"), &subscription_is("e2", 5, "canceled")]).await;
     app.sql("SELECT resolve(id, 'by hand') FROM dead_letters").await;
     app.check("SELECT status FROM events ORDER BY id", "processed\nresolved").await;
@@ -170,7 +171,7 @@ async fn add_handler_takes_only_a_function_of_one_jsonb() {
 #[tokio::test]
 async fn a_stuck_handler_delays_no_other_event_of_a_new_account() {
     let app = App::start("worker.handler_timeout = '10m'").await;
-    app.handler("stuck", "customer.created", "PERFORM pg_sleep(100)").await;
+    app.handler(Inside, "stuck", "customer.created", "PERFORM pg_sleep(100)").await;
     app.send(&with(signup(1), json!({"account": "acct_1"}))).await;
     app.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT tallyhook.run_handler%'", "1").await;
     app.send(&with(subscription_is("e2", 0, "active"), json!({"account": "acct_1"}))).await;
@@ -186,9 +187,10 @@ async fn whatever_a_handler_sets_ends_with_it() {
         "PERFORM pg_advisory_lock(7); CREATE TEMP TABLE IF NOT EXISTS scratch (); SET search_path = nowhere;
          SET statement_timeout = 1; SET default_transaction_read_only = on; SET SESSION AUTHORIZATION {role}"
     );
-    app.handler("a_meddler", "customer.created", &meddle).await;
-    app.handler("b_role", "customer.created", &format!("SET ROLE {role}")).await;
+    app.handler(Inside, "a_meddler", "customer.created", &meddle).await;
+    app.handler(Inside, "b_role", "customer.created", &format!("SET ROLE {role}")).await;
     app.handler(
+        Inside,
         "c_witness",
         "customer.created",
         "INSERT INTO seen (message) SELECT to_jsonb(current_user)",
@@ -212,7 +214,7 @@ async fn only_a_handler_that_was_just_quick_runs_without_isolation() {
         "{RECORD}; IF message ->> 'event_id' = 'evt_1000' THEN RAISE 'no'; END IF;
          IF message ->> 'event_id' = 'evt_2000' THEN PERFORM pg_sleep(0.7); END IF"
     );
-    app.handler("fulfil", "customer.created", &body).await;
+    app.handler(Inside, "fulfil", "customer.created", &body).await;
     let sent = std::cell::Cell::new(0);
     let next_is_batched = async || {
         app.apply(&[&signup(sent.replace(sent.get() + 1))]).await;

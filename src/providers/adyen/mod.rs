@@ -28,7 +28,7 @@ impl Provider for Adyen {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        &["livemode", "basic_auth", "capture", "captured_at_once"]
+        &["basic_auth", "capture", "captured_at_once"]
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
@@ -43,6 +43,10 @@ impl Provider for Adyen {
             "`captured_at_once` goes with `capture = \"manual\"`"
         );
         scheme::build(credentials)
+    }
+
+    fn signature_header(&self) -> &'static str {
+        scheme::BODY_SIGNATURE
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {

@@ -14,7 +14,7 @@ use crate::signature::{Algorithm, Credentials, Keys, Rejection, Scheme, Signed, 
 pub const ITEMS: &str = "notificationItems";
 pub const ITEM: &str = "NotificationRequestItem";
 /// Adyen's other webhooks have no items, and sign the whole body into this header.
-const BODY_SIGNATURE: &str = "hmacsignature";
+pub const BODY_SIGNATURE: &str = "hmacsignature";
 
 pub fn build(credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
     let keys: Result<_, _> = credentials.secrets.iter().map(hex::decode).collect();

@@ -25,11 +25,15 @@ impl Provider for LemonSqueezy {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        &["livemode", "store_id"]
+        &["store_id"]
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-        Ok(Box::new(BodyScheme::new("x-signature", Algorithm::Sha256Hex, credentials)))
+        Ok(Box::new(BodyScheme::new(self.signature_header(), Algorithm::Sha256Hex, credentials)))
+    }
+
+    fn signature_header(&self) -> &'static str {
+        "x-signature"
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {

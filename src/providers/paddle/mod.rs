@@ -28,13 +28,12 @@ impl Provider for Paddle {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        // Its events do not say their mode, so `livemode` labels all but the simulated ones.
-        &["tolerance", "livemode"]
+        &["tolerance"]
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
         Ok(Box::new(TimedScheme {
-            header: "paddle-signature",
+            header: self.signature_header(),
             separator: ';',
             time_key: "ts",
             signature_key: "h1",
@@ -42,6 +41,10 @@ impl Provider for Paddle {
             keys: Keys::text(Algorithm::Sha256Hex, credentials),
             tolerance: credentials.tolerance,
         }))
+    }
+
+    fn signature_header(&self) -> &'static str {
+        "paddle-signature"
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {

@@ -84,6 +84,11 @@ impl Api for Client {
         backfill::lacks_subscriptions(refusal)
     }
 
+    /// Money is listed by periods, of which some have none.
+    fn has_empty_pages(&self, listing: Option<&str>) -> bool {
+        listing == Some(backfill::MONEY)
+    }
+
     async fn list(
         &self,
         _: &Account,

@@ -10,7 +10,8 @@ use crate::providers::api::Page;
 use crate::providers::fetched::labelled;
 
 pub const PLANS: &str = "plans";
-pub const LISTINGS: [&str; 4] = [PLANS, "subscriptions", "transactions", "disputes"];
+pub const MONEY: &str = "transactions";
+pub const LISTINGS: [&str; 4] = [PLANS, "subscriptions", MONEY, "disputes"];
 const PLANS_PATH: &str = "/v1/billing/plans";
 /// The most that the lists of plans and subscriptions allow.
 pub const PAGE_SIZE: usize = 20;

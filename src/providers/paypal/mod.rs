@@ -41,11 +41,15 @@ impl Provider for PayPal {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        &["livemode", "client_id", "certificate_url"]
+        &["client_id", "certificate_url"]
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
         Ok(Box::new(scheme::PayPalScheme::new(credentials)?))
+    }
+
+    fn signature_header(&self) -> &'static str {
+        scheme::SIGNATURE_HEADER
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
@@ -58,6 +62,10 @@ impl Provider for PayPal {
             payload: request.json.into(),
             ..Envelope::default()
         }])
+    }
+
+    fn has_silent_sandbox(&self) -> bool {
+        false
     }
 
     fn livemode_of_request(&self, headers: &HeaderMap) -> Option<bool> {

@@ -16,10 +16,11 @@ use super::stand_in::StandIn;
 use crate::payload::ID_BYTES_MAX;
 use crate::signature::{Credentials, Rejection, Scheme, Signed, header};
 
+pub const SIGNATURE_HEADER: &str = "paypal-transmission-sig";
 const HEADERS: [&str; 5] = [
     "paypal-transmission-id",
     "paypal-transmission-time",
-    "paypal-transmission-sig",
+    SIGNATURE_HEADER,
     "paypal-cert-url",
     "paypal-auth-algo",
 ];
@@ -81,6 +82,10 @@ impl Scheme for PayPalScheme {
 
     fn transmission_id<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
         header(headers, HEADERS[0]).ok()
+    }
+
+    fn accepts_simulator(&self) -> bool {
+        self.webhook_ids.iter().any(|id| id == SIMULATORS_ID)
     }
 
     fn prepare_to_sign(&self) -> Result<()> {

@@ -133,6 +133,11 @@ impl Api for PolarApi {
         self.swept_listings()
     }
 
+    /// Archived events are left out after paging.
+    fn has_empty_pages(&self, listing: Option<&str>) -> bool {
+        listing.is_none()
+    }
+
     async fn list(
         &self,
         _: &Account,

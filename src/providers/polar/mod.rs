@@ -30,7 +30,7 @@ impl Provider for Polar {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        &["tolerance", "livemode", "endpoint_id"]
+        &["tolerance", "endpoint_id"]
     }
 
     /// Polar signs with the secret's text, and its SDKs accept the standard key too.
@@ -38,6 +38,10 @@ impl Provider for Polar {
         let keys = (credentials.secrets.iter())
             .flat_map(|secret| [Some(secret.clone().into()), standard::decode_secret(secret)]);
         Ok(standard::scheme(STANDARD_HEADERS, keys.flatten().collect(), credentials))
+    }
+
+    fn signature_header(&self) -> &'static str {
+        standard::STANDARD_HEADERS[2]
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {

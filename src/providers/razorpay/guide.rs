@@ -28,7 +28,6 @@ pub const GUIDE: Guide = Guide {
         ("dispute", "open under_review won lost closed"),
         ("order", "created attempted paid"),
         ("payment_link", "created partially_paid paid cancelled expired"),
-        ("checkout", "open paid"),
     ],
     synonyms: &[("checkout", "order")],
 };

@@ -28,12 +28,16 @@ impl Provider for Razorpay {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        &["livemode", "client_id"]
+        &["client_id"]
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-        let scheme = BodyScheme::new("x-razorpay-signature", Algorithm::Sha256Hex, credentials);
+        let scheme = BodyScheme::new(self.signature_header(), Algorithm::Sha256Hex, credentials);
         Ok(Box::new(BodyScheme { id_header: Some(ID_HEADER), ..scheme }))
+    }
+
+    fn signature_header(&self) -> &'static str {
+        "x-razorpay-signature"
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {

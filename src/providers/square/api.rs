@@ -204,6 +204,11 @@ impl Api for SquareApi {
         KINDS.map(String::from).into()
     }
 
+    /// These are listed by location, of which some have none.
+    fn has_empty_pages(&self, listing: Option<&str>) -> bool {
+        listing.is_some_and(|listing| listing.ends_with("payment") || listing == "invoice")
+    }
+
     async fn list(
         &self,
         _: &Account,

@@ -32,7 +32,6 @@ pub const GUIDE: Guide = Guide {
             "INQUIRY_EVIDENCE_REQUIRED INQUIRY_PROCESSING INQUIRY_CLOSED EVIDENCE_REQUIRED \
              PROCESSING WON LOST ACCEPTED",
         ),
-        ("checkout", "paid"),
     ],
     synonyms: &[("checkout", "payment")],
 };

@@ -29,7 +29,7 @@ impl Provider for Square {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        &["url", "livemode"]
+        &["url"]
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
@@ -37,9 +37,12 @@ impl Provider for Square {
             "`url` is missing: Square signs the notification URL, exactly as registered",
         )?;
         check_url("url", &url)?;
-        let scheme =
-            BodyScheme::new("x-square-hmacsha256-signature", Algorithm::Sha256Base64, credentials);
+        let scheme = BodyScheme::new(self.signature_header(), Algorithm::Sha256Base64, credentials);
         Ok(Box::new(BodyScheme { prefix: url, ..scheme }))
+    }
+
+    fn signature_header(&self) -> &'static str {
+        "x-square-hmacsha256-signature"
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
@@ -52,6 +55,10 @@ impl Provider for Square {
             payload: request.json.into(),
             ..Envelope::default()
         }])
+    }
+
+    fn has_silent_sandbox(&self) -> bool {
+        false
     }
 
     fn livemode_of_request(&self, headers: &HeaderMap) -> Option<bool> {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use axum::http::StatusCode;
 use chrono::Utc;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use super::{access, balance};
 use crate::billing::{Key, Kind, Timestamp};
@@ -30,7 +31,9 @@ pub const SPEC: ApiSpec = ApiSpec {
         key.split('_').find_map(|part| matches!(part, "live" | "test").then_some(part == "live"))
     },
     needs_client_id: false,
-    connect: |client, _, own| Box::new(StripeApi { client, own: own.map(String::from) }),
+    connect: |client, _, own| {
+        Box::new(StripeApi { client, own: own.map(String::from), key_owner: OnceCell::new() })
+    },
 };
 
 const PAGES: IdPages = IdPages {
@@ -82,6 +85,7 @@ pub(super) struct StripeApi {
     client: Arc<ApiClient>,
     /// The setting `account`.
     own: Option<String>,
+    key_owner: OnceCell<Option<String>>,
 }
 
 impl StripeApi {
@@ -256,7 +260,7 @@ impl Api for StripeApi {
     async fn key_owner(&self) -> Result<Option<String>, ApiError> {
         match self.has_organization_key() {
             true => Ok(self.own.clone()),
-            false => self.account_of_key().await,
+            false => self.key_owner.get_or_try_init(|| self.account_of_key()).await.cloned(),
         }
     }
 

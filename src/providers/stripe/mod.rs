@@ -39,12 +39,12 @@ impl Provider for Stripe {
     }
 
     fn settings(&self) -> &'static [&'static str] {
-        &["tolerance", "livemode"]
+        &["tolerance"]
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
         Ok(Box::new(TimedScheme {
-            header: "stripe-signature",
+            header: self.signature_header(),
             separator: ',',
             time_key: "t",
             signature_key: "v1",
@@ -52,6 +52,10 @@ impl Provider for Stripe {
             keys: Keys::text(Algorithm::Sha256Hex, credentials),
             tolerance: credentials.tolerance,
         }))
+    }
+
+    fn signature_header(&self) -> &'static str {
+        "stripe-signature"
     }
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
@@ -124,12 +128,11 @@ impl Provider for Stripe {
 
         if !object.is_object() {
             content.pointer = pointer(&event);
-            let twin = event.id("snapshot_event").zip(event_type.strip_prefix("v1."));
-            content.twin =
-                twin.map(|(id, name)| Twin { event_id: Some(id), event_type: name.into() });
+            content.twin = snapshot_twin(&event, &event_type);
             return Ok(content);
         }
-        content.twin = Some(Twin { event_id: None, event_type: format!("v1.{event_type}") });
+        content.twin =
+            Some(Twin { event_id: None, event_type: format!("v1.{event_type}"), is_listed: false });
         let occurred_at = event.time("created");
         let occasion = Occasion {
             event_type: &event_type,
@@ -182,6 +185,16 @@ impl Provider for Stripe {
     fn api(&self) -> Option<&'static ApiSpec> {
         Some(&api::SPEC)
     }
+}
+
+/// A pushed thin event need not name its twin, and about half of their types have none.
+fn snapshot_twin(thin_event: &Value, thin_type: &str) -> Option<Twin> {
+    let (event_id, name) = (thin_event.id("snapshot_event"), thin_type.strip_prefix("v1.")?);
+    // Before 2024-10-28, few refunds raised events of their own.
+    let always_has_one =
+        !name.starts_with("refund.") && guide::GUIDE.event_types().any(|known| known == name);
+    let is_listed = event_id.is_none() && always_has_one;
+    (event_id.is_some() || is_listed).then(|| Twin { event_id, event_type: name.into(), is_listed })
 }
 
 fn pointer(thin_event: &Value) -> Option<Pointer> {

@@ -21,6 +21,10 @@ impl Rules for StripeRules {
         keep_ending(&snapshot.kind, state, &snapshot.state)
     }
 
+    fn updates_list_their_changes(&self) -> bool {
+        true
+    }
+
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
         super::access::standing(kind, state)
     }

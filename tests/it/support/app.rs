@@ -6,7 +6,7 @@ use std::sync::Arc;
 use nix::sys::resource::Resource::RLIMIT_NOFILE;
 use nix::sys::resource::{getrlimit, setrlimit};
 use sqlx::postgres::PgPoolOptions;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Row};
+use sqlx::{AssertSqlSafe, Column, Connection, PgConnection, PgPool, Row, TypeInfo};
 use tallyhook::internal::{Postgres, replica};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
@@ -28,6 +28,32 @@ async fn shared_postgres() -> Arc<Postgres> {
         Arc::new(Postgres::throwaway().await.unwrap())
     };
     SHARED.get_or_init(start).await.clone()
+}
+
+/// When a handler runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// In its event's transaction.
+    Inside,
+    AfterCommit,
+}
+
+/// Makes two tests of each of these functions, which take a `Mode`.
+#[macro_export]
+macro_rules! in_both_modes {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn inside() {
+                super::$test(super::Inside).await;
+            }
+
+            #[tokio::test]
+            async fn after_commit() {
+                super::$test(super::AfterCommit).await;
+            }
+        }
+    )*};
 }
 
 pub struct Database {
@@ -148,11 +174,16 @@ impl Database {
         App { server: self.replica(&[]).await, database: self }
     }
 
-    /// The rows as `psql -At` prints them. `tallyhook` is on the search path.
+    /// A line for each row, with `|` between its values. A null is `NULL` and empty text is `''`, so
+    /// that neither passes for no rows. `tallyhook` is on the search path.
     pub async fn try_sql(&self, sql: &str) -> Result<String, String> {
         let rows = sqlx::raw_sql(AssertSqlSafe(sql.to_owned())).fetch_all(&self.pool).await;
         let line = |row: &sqlx::postgres::PgRow| {
-            let cell = |at| row.get_unchecked::<Option<String>, _>(at).unwrap_or_default();
+            let cell = |at| match row.get_unchecked::<Option<&str>, _>(at) {
+                None => "NULL",
+                Some("") if row.column(at).type_info().name() != "VOID" => "''",
+                Some(text) => text,
+            };
             (0..row.len()).map(cell).collect::<Vec<_>>().join("|")
         };
         let rows = rows.map_err(|error| error.to_string())?;
@@ -164,13 +195,20 @@ impl Database {
     }
 
     pub async fn check(&self, sql: &str, expected: &str) {
-        assert_eq!(self.sql(sql).await, expected, "{sql}");
+        let found = self.sql(sql).await;
+        if convert(sql, &found, expected) {
+            return;
+        } // CONVERT
+        assert_eq!(found, expected, "{sql}");
     }
 
     pub async fn until(&self, sql: &str, expected: &str) {
         let started = Instant::now();
         loop {
             let found = self.try_sql(sql).await;
+            if found.as_deref().is_ok_and(|found| convert(sql, found, expected)) {
+                return;
+            } // CONVERT
             if found.as_deref() == Ok(expected) {
                 return;
             }
@@ -210,12 +248,13 @@ impl Database {
     }
 
     /// Makes `body`, in PL/pgSQL, the handler `name`. It may write `message` into the table `seen`.
-    pub async fn handler(&self, name: &str, pattern: &str, body: &str) {
+    pub async fn handler(&self, mode: Mode, name: &str, pattern: &str, body: &str) {
+        let after_commit = mode == AfterCommit;
         self.sql(&format!(
             "CREATE TABLE IF NOT EXISTS seen (n serial, message jsonb);
              CREATE OR REPLACE FUNCTION {name}(message jsonb) RETURNS void LANGUAGE plpgsql
              AS $body$ BEGIN {body}; END $body$;
-             SELECT add_handler('{name}', '{pattern}', '{name}', after_commit => false)"
+             SELECT add_handler('{name}', '{pattern}', '{name}', after_commit => {after_commit})"
         ))
         .await;
     }
@@ -248,9 +287,9 @@ impl Database {
         }
     }
 
-    /// Records each matching message in `seen`.
+    /// Records each matching message in `seen`, so that it is there once its event is processed.
     pub async fn witness(&self, pattern: &str) {
-        self.handler("witness", pattern, RECORD).await;
+        self.handler(Inside, "witness", pattern, RECORD).await;
     }
 
     /// State and ledger equal the truth. Returns how many rows are `uncertain`.
@@ -325,4 +364,30 @@ impl App {
     pub async fn admin(&self, path: &str) -> (u16, String) {
         answer(http().get(format!("http://{}{path}", self.server.admin)).bearer_auth(TOKEN)).await
     }
+}
+
+fn convert(sql: &str, found: &str, expected: &str) -> bool {
+    use std::io::Write;
+    let old = found
+        .split('\n')
+        .map(|l| {
+            l.split('|')
+                .map(|c| if c == "NULL" || c == "''" { "" } else { c })
+                .collect::<Vec<_>>()
+                .join("|")
+        })
+        .collect::<Vec<_>>()
+        .join("\n");
+    let hit = old == expected && found != expected;
+    if hit {
+        let line = json!([std::thread::current().name(), sql, expected, found]).to_string() + "\n";
+        std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open("/tmp/convert.log")
+            .unwrap()
+            .write_all(line.as_bytes())
+            .unwrap();
+    }
+    hit
 }

@@ -9,6 +9,7 @@ mod shop;
 
 pub use std::time::{Duration, Instant};
 
+pub use app::Mode::{self, AfterCommit, Inside};
 pub use app::{App, Database, Ran, SECRET, TOKEN};
 pub use balance::*;
 pub use events::*;
