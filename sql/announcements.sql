@@ -42,6 +42,7 @@ CREATE OR REPLACE FUNCTION tallyhook.awaits_lines(o tallyhook.holders) RETURNS b
 BEGIN
     RETURN (tallyhook.may_recur(o) OR EXISTS (
         SELECT FROM tallyhook.fetches WHERE (source, account, id) = (o.source, o.account, tallyhook.lines_id(o.id))
+            AND EXISTS (SELECT FROM tallyhook.sources WHERE source = o.source AND reconcile_every IS NOT NULL)
         UNION ALL
         SELECT FROM tallyhook.events
         WHERE object_id = tallyhook.lines_id(o.id) AND source || '' = o.source AND status IS NOT DISTINCT FROM 'pending'

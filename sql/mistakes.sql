@@ -39,7 +39,7 @@ FROM (
     LIMIT 1000
 ) thin GROUP BY source
 UNION ALL
-SELECT 'refusing', source, first_at, count, format('Requests that look like the processor''s, refused since the last that was accepted: '
+SELECT 'refusing', source, t.first_at, count, format('Requests that look like the processor''s, refused since the last that was accepted: '
     '%s (%s). The view tallyhook.rejections has the reasons.', count, reason), NULL
 FROM tallyhook.turned_away t JOIN tallyhook.current_sources s USING (source)
 WHERE t.last_at > greatest(s.last_received_at, now() - interval '1 day')
@@ -53,6 +53,7 @@ SELECT 'unattended', '', until, NULL, format('No running replica has the %1$s %2
     'remove_%1$s(%2$L).', kind, name), kind || ':' || name
 FROM tallyhook.attendance WHERE until < now()
 UNION ALL
-SELECT 'misnamed_product', '', now(), count(*), format('Plans name a source that does not exist, so nobody gets them by these '
+SELECT 'misnamed_product', '', coalesce((SELECT max(at) FROM tallyhook.audit_log WHERE action = 'define_plan' AND at <= now()), now()),
+    count(*), format('Plans name a source that does not exist, so nobody gets them by these '
     'products: %s. Define them again.', left(string_agg(format('%s in %s', product, plan), ', ' ORDER BY plan, product), 1000)), NULL
 FROM tallyhook.misnamed_products WHERE EXISTS (SELECT FROM tallyhook.sources) HAVING count(*) > 0;

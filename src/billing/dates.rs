@@ -2,7 +2,7 @@
 
 use chrono::{SubsecRound, TimeDelta};
 
-use super::{Snapshot, Timestamp};
+use super::{Money, Snapshot, Timestamp};
 
 /// `tallyhook.store_events` has the same bound.
 const AHEAD_MAX: TimeDelta = TimeDelta::hours(1);
@@ -17,9 +17,15 @@ pub fn bound(snapshot: &mut Snapshot, received_at: Timestamp) {
     if is_too_late(snapshot.as_of, received_at) {
         (snapshot.as_of, snapshot.is_misdated) = (arrival, true);
     }
-    let Snapshot { created_at, captured_at, refunded_at, updated_at, .. } = snapshot;
+    let Snapshot { created_at, captured_at, refunded_at, updated_at, state, .. } = snapshot;
     updated_at.take_if(|date| is_too_late(*date, received_at));
-    for date in [created_at, captured_at, refunded_at].into_iter().flatten() {
+    let movements = match &mut state.money {
+        Some(Money::Movements(movements)) => &mut movements[..],
+        _ => &mut [],
+    };
+    let of_money = (movements.iter_mut().map(|one| &mut one.at))
+        .chain(state.balance.iter_mut().map(|one| &mut one.at));
+    for date in [created_at, captured_at, refunded_at].into_iter().chain(of_money).flatten() {
         if is_too_late(*date, received_at) {
             *date = arrival;
         }

@@ -8,7 +8,6 @@ use super::kind::Kind;
 use super::snapshot::Evidence;
 use super::standing::Standing;
 use super::state::{State, Timestamp, is_default};
-use super::unknown_status::KnownStatus;
 
 /// Rises when a release derives anything new from the same events. Rows of an older format are
 /// rebuilt, and rows of a newer one are left alone.
@@ -143,6 +142,13 @@ impl Default for GuardState {
             unknown: Map::new(),
         }
     }
+}
+
+/// A status that its provider lists, and when it held. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KnownStatus {
+    pub status: String,
+    pub as_of: Timestamp,
 }
 
 impl Object {

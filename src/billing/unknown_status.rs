@@ -1,16 +1,8 @@
 //! A status that a processor has added since this release. We cannot tell what it means, so the row
 //! shows it, is `uncertain`, and keeps the access and the money of the newest status that we know.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Extent, Kind, Money, Object, Snapshot, State, Timestamp};
-
-/// This is a stored format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KnownStatus {
-    pub status: String,
-    pub as_of: Timestamp,
-}
+use super::object::KnownStatus;
+use super::{Extent, Kind, Money, Object, Snapshot, State};
 
 /// `row` has just met `snapshot`, whichever of the two won, and was `before` until then.
 pub fn keep_what_is_known(row: &mut Object, before: Option<&Object>, snapshot: &Snapshot) {

@@ -7,8 +7,8 @@ use anyhow::ensure;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use super::key::Verdict;
 use super::upstream::{Found, Upstream};
+use super::verdict::Verdict;
 use crate::billing::{FetchReason, Kind};
 use crate::http::api_client::ApiError;
 use crate::http::retry::RetryPolicy;

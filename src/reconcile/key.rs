@@ -3,9 +3,9 @@
 
 use anyhow::Result;
 use chrono::TimeDelta;
-use tokio::sync::Mutex;
 
 use super::upstream::Upstream;
+use super::verdict::{Verdict, WrongAccount};
 use crate::http::api_client::ApiError;
 use crate::providers::{self, Account, Pointer};
 use crate::store::keys::{self, Reported, SourceKey};
@@ -15,23 +15,6 @@ const TRIED_MAX: i64 = 10;
 /// The right key can miss an object or two, such as a draft whose deletion we never heard of.
 const MISSES_THAT_CONDEMN: usize = 3;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
-    /// It has found something that a signed webhook reported.
-    Proved,
-    /// Nothing speaks against it, and nothing yet for it.
-    Unproved,
-    Refused(WrongAccount),
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{0}. Nothing is read with it. Put the right key in `api_key`")]
-pub struct WrongAccount(String);
-
-/// The last verdict. Tasks take turns to ask, so that they do not all try the key at once.
-#[derive(Default)]
-pub struct Judge(Mutex<Option<Verdict>>);
-
 enum Trial {
     Found,
     Missed(usize),
@@ -39,12 +22,12 @@ enum Trial {
 
 impl Upstream {
     pub async fn last_verdict(&self) -> Option<Verdict> {
-        self.judge.0.lock().await.clone()
+        self.verdict.lock().await.clone()
     }
 
     /// A key that has been proved costs no request. A refusal raises the alert `wrong_account`.
     pub async fn judge_key(&self, pool: &Pool) -> Result<Verdict> {
-        let mut last = self.judge.0.lock().await;
+        let mut last = self.verdict.lock().await;
         let verdict = self.weigh_key(pool).await?;
         if let Verdict::Refused(refusal) = &verdict {
             self.complain(pool, refusal).await?;

@@ -16,6 +16,7 @@ mod payouts;
 mod run;
 mod summary;
 mod upstream;
+mod verdict;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,10 +27,10 @@ use tracing::{error, info};
 use crate::config::DatabaseUrl;
 use crate::server::context::Context;
 use crate::store::{Plans, Pool, sweeps};
-pub use key::Verdict;
 pub use pass::{Job, Pass, await_workers};
 pub use summary::Summary;
 pub use upstream::Upstream;
+pub use verdict::Verdict;
 
 const LEASE_POLL: Duration = Duration::from_millis(500);
 /// An alert outlasts its last complaint by ten seconds.

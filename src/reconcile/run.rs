@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use tokio::time::sleep;
 use tracing::{instrument, warn};
 
-use super::key::{self, WrongAccount};
 use super::pass::{Job, LEASE_LOST, Pass};
+use super::verdict::{self, WrongAccount};
 use crate::http::api_client::ApiError;
 use crate::payload::one_line;
 use crate::providers::Account;
@@ -49,7 +49,7 @@ impl Pass<'_> {
     }
 
     async fn cover_accounts(&mut self, job: Job) -> Result<()> {
-        if let key::Verdict::Refused(refusal) = self.upstream.judge_key(self.pool).await? {
+        if let verdict::Verdict::Refused(refusal) = self.upstream.judge_key(self.pool).await? {
             return Err(refusal.into());
         }
         if let Some(older) = keys::older_source(self.pool, &self.source.name).await? {

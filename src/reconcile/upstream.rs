@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::key::Judge;
 use super::lines::MissingLines;
 use super::pages::Pages;
+use super::verdict::Verdict;
 use crate::billing::{BalanceEntry, FetchReason, Kind, NewEvent, Origin, Snapshot, digest};
 use crate::config::{Reconciliation, Source};
 use crate::http::api_client::{ApiClient, ApiError, Dated};
@@ -21,7 +21,8 @@ pub struct Upstream {
     pub client: Arc<ApiClient>,
     pub missing_lines: MissingLines,
     key_owner: OnceCell<Option<String>>,
-    pub(super) judge: Judge,
+    /// The last one on the key. Tasks take turns to ask, so that they do not all try it at once.
+    pub(super) verdict: tokio::sync::Mutex<Option<Verdict>>,
     /// Tells this key, with its URL and settings, from any other.
     pub(super) digest: String,
     pub(super) reader: Reader,
@@ -52,7 +53,7 @@ impl Upstream {
             missing_lines: MissingLines::new(),
             client,
             key_owner: OnceCell::new(),
-            judge: Judge::default(),
+            verdict: Default::default(),
             digest: digest(
                 &json!([settings.url, settings.key, source.account, source.reader.options])
                     .to_string(),

@@ -8,7 +8,7 @@ async fn a_user_can_use_the_plan_features_and_product_of_their_subscription() {
     app.apply(&[&adas(0, "active", json!({}))]).await;
     app.check(
         "SELECT user_id, plan, state, kind, id FROM grants",
-        "ada||active|subscription|sub_1",
+        "ada|NULL|active|subscription|sub_1",
     )
     .await;
     app.check("SELECT can('ada', 'prod_1'), has_access('cus_1', 'prod_1')", "f|t").await;
@@ -24,7 +24,7 @@ async fn a_user_can_use_the_plan_features_and_product_of_their_subscription() {
     .await;
     app.check(
         "SELECT * FROM access('ada')",
-        "ada|pro|{export}|prod_1|price_1|1|active||f|stripe||f|cus_1|subscription|sub_1",
+        "ada|pro|{export}|prod_1|price_1|1|active|NULL|f|stripe|NULL|f|cus_1|subscription|sub_1",
     )
     .await;
 
@@ -51,21 +51,21 @@ async fn each_status_has_its_state_and_its_end() {
     let pause = json!({"pause_collection": {"behavior": "void"}});
     // The day of the event, and the state and the day on which access ends.
     let steps = [
-        (0, "incomplete", json!({}), "pending||f"),
-        (1, "trialing", json!({}), "trial||t"),
-        (2, "paused", json!({}), "paused||f"),
+        (0, "incomplete", json!({}), "pending|NULL|f"),
+        (1, "trialing", json!({}), "trial|NULL|t"),
+        (2, "paused", json!({}), "paused|NULL|f"),
         (3, "active", json!({"cancel_at": EPOCH + 20 * DAY}), "leaving|20|t"),
         (4, "active", with(period(30), json!({"cancel_at_period_end": true})), "leaving|30|t"),
         (5, "active", with(period(30), pause.clone()), "paused|30|t"),
         (31, "active", with(period(60), pause), "paused|30|f"),
-        (32, "active", period(60), "active||t"),
+        (32, "active", period(60), "active|NULL|t"),
         (60, "past_due", period(90), "grace|67|t"),
         (61, "past_due", json!({"cancel_at": EPOCH + 63 * DAY}), "grace|63|t"),
-        (62, "unpaid", json!({}), "ended||f"),
+        (62, "unpaid", json!({}), "ended|NULL|f"),
         (90, "past_due", period(120), "grace|67|f"),
-        (91, "active", json!({}), "active||t"),
+        (91, "active", json!({}), "active|NULL|t"),
         (92, "past_due", json!({}), "grace|99|t"),
-        (93, "canceled", period(120), "ended||f"),
+        (93, "canceled", period(120), "ended|NULL|f"),
     ];
     for (day, status, changes, expected) in steps {
         app.apply(&[&adas(day * DAY, status, changes)]).await;
@@ -122,7 +122,7 @@ async fn grace_and_history_are_the_same_in_every_order_and_outlive_retention() {
     app.check(&histories, "120|0 active, 10 past_due, 10 active, 20 past_due").await;
     app.check(
         "SELECT DISTINCT items, cancel_at, paused FROM subscription_history",
-        r#"[{"price_id": "price_1", "quantity": 1, "product_id": "prod_1"}]||f"#,
+        r#"[{"price_id": "price_1", "quantity": 1, "product_id": "prod_1"}]|NULL|f"#,
     )
     .await;
 }
@@ -153,14 +153,14 @@ async fn a_gift_gives_access_until_its_end_or_until_it_is_taken() {
     app.sql("SELECT give_plan('ada', 'pro')").await;
     app.check(
         "SELECT plan, state, until, kind FROM access('ada', now() + '9 years')",
-        "pro|given||gift",
+        "pro|given|NULL|gift",
     )
     .await;
     app.sql("SELECT take_plan('ada', 'pro')").await;
     app.check("SELECT can('ada', 'pro')", "f").await;
     app.check(
         "SELECT action, note FROM audit_log WHERE details ->> 'user_id' = 'ada' ORDER BY id",
-        "give_plan|beta tester\ngive_plan|\ntake_plan|",
+        "give_plan|beta tester\ngive_plan|NULL\ntake_plan|NULL",
     )
     .await;
 }

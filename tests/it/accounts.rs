@@ -46,7 +46,7 @@ async fn an_organizations_events_are_the_own_accounts() {
     app.apply(&[&paid("e1", from_organization())]).await;
     reconcile_and_backfill(&app).await;
     app.check(ROWS, "own|ch_1").await;
-    app.check("SELECT account, amount FROM ledger", "|1000").await;
+    app.check("SELECT account, amount FROM ledger", "NULL|1000").await;
     app.run(&["rebuild", "--dry-run"]).await.success();
 }
 
@@ -235,7 +235,7 @@ async fn nothing_moves_by_itself_while_format_1_may_still_be_running() {
     let mut app = App::start("").await;
     app.apply(&[&paid("e1", from_organization())]).await;
     let api = FakeApi::start(Processor::Stripe).unwrap();
-    for (upgraded, own) in [("1 hour", ""), ("2 days", FakeApi::ACCOUNT)] {
+    for (upgraded, own) in [("1 hour", "NULL"), ("2 days", FakeApi::ACCOUNT)] {
         app.sql(&format!(
             "UPDATE migrations SET installed_on = now() - CASE WHEN version > 6 THEN '{upgraded}' ELSE interval '1 year' END;
              UPDATE sources SET last_reconciled_at = NULL, reconcile_tried_at = NULL"

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const NAMES: &str = "SELECT string_agg(concat_ws(' ', name, source, recipient), ', ' ORDER BY name, source) FROM alerts";
+const NAMES: &str = "SELECT string_agg(concat_ws(' ', name, source, recipient), ', ' ORDER BY name, source) FROM alerts HAVING count(*) > 0";
 
 #[tokio::test]
 async fn an_alert_is_raised_and_cleared_once_across_replicas_and_shows_everywhere() {

@@ -71,8 +71,8 @@ async fn an_unreadable_body_is_acknowledged_and_dead_lettered() {
             &app.sql("SELECT last_error FROM dead_letters ORDER BY id DESC LIMIT 1").await,
             cause,
         );
-        let last = "SELECT payload IS NULL, convert_from(raw_body(id), 'UTF8') FROM events ORDER BY id DESC LIMIT 1";
-        app.check(last, &format!("t|{body}")).await;
+        let last = "SELECT payload IS NULL, '<' || convert_from(raw_body(id), 'UTF8') || '>' FROM events ORDER BY id DESC LIMIT 1";
+        app.check(last, &format!("t|<{body}>")).await;
     }
     let named = "SELECT count(*) FROM events WHERE event_id = 'sha256:' || encode(sha256(raw_body(id)), 'hex')";
     app.check(named, "4").await;

@@ -114,7 +114,7 @@ async fn an_interrupted_sweep_resumes_and_covers_connected_accounts() {
     app.drain().await;
     app.check(
         "SELECT account, count(*) FROM balance_entries GROUP BY 1 ORDER BY 1",
-        "acct_1|100\n|100",
+        "acct_1|100\nNULL|100",
     )
     .await;
 
@@ -179,7 +179,7 @@ async fn a_payout_is_itemised_once_stripe_can_and_says_if_it_is_short() {
         .map(paid_out),
     );
     let row = "SELECT id, status, amount, arrival_date, entries_net, ties_out FROM payouts";
-    for (status, expected) in [("in_progress", "|"), ("completed", "900|f")] {
+    for (status, expected) in [("in_progress", "NULL|NULL"), ("completed", "900|f")] {
         put(&api, "", "payouts", payout(status));
         app.reconcile().await;
         app.check(row, &format!("po_1|paid|1000|2026-01-01|{expected}")).await;
@@ -248,11 +248,11 @@ adj_2|refund|-6600|0|-1100|-5500|usd|txn_1|ctm_1
 adj_3|refund|-6600|0|-1100|-5500|usd|txn_1|ctm_1
 adj_4|dispute|-6600|1645|-1100|-7145|usd|txn_1|ctm_1
 adj_5|dispute|6600|355|1100|5145|usd|txn_1|ctm_1
-pay_1|payout|-5000|0|0|-5000|usd||
+pay_1|payout|-5000|0|0|-5000|usd|NULL|NULL
 txn_1|payment|13200|710|2200|10290|usd|txn_1|ctm_1
-txn_2|payment|12000||2000||eur|txn_2|ctm_1";
+txn_2|payment|12000|NULL|2000|NULL|eur|txn_2|ctm_1";
         app.check(entries, expected).await;
-        app.check("SELECT id, status, amount, ties_out FROM payouts", "pay_1|paid|5000|").await;
+        app.check("SELECT id, status, amount, ties_out FROM payouts", "pay_1|paid|5000|NULL").await;
         app.sql("SELECT erase('paddle', 'ctm_1')").await;
         app.run(&["rebuild"]).await.success();
         app.check(entries, expected).await;

@@ -102,6 +102,7 @@ async fn the_balance_tells_the_rest_of_a_hold_from_a_refund() {
 #[tokio::test]
 async fn money_that_is_in_flight_or_was_converted_or_is_of_the_other_mode_is_no_break() {
     let (app, api) = App::with_balance("").await;
+    app.prove_key(&api).await;
     let recent = now() - 600;
     let charges = [
         json!({"id": "ch_recent", "created": recent}),

@@ -10,11 +10,7 @@ async fn it_says_ok_only_of_what_it_has_tested() {
     let (app, _api) = App::with_api("").await;
     app.witness("*").await;
     let said = app.run(&["check"]).await.success();
-    for line in [
-        "?     handler witness",
-        "warn  source stripe: it takes both live and test",
-        "?     source stripe: no webhook has come yet",
-    ] {
+    for line in ["?     handler witness", "?     source stripe: no webhook has come yet"] {
         assert_has(&said, line);
     }
     app.sql("DROP FUNCTION witness").await;

@@ -49,7 +49,7 @@ async fn dead_letters_are_listed_shown_replayed_and_resolved() {
         json!({"resolved": [1]})
     );
     assert_eq!(json(&["dead-letters", "replay", "--all"]).await, json!({"replayed": [2]}));
-    app.until("SELECT status FROM events ORDER BY id", "resolved\nprocessed").await;
+    app.until("SELECT status FROM events ORDER BY id", "processed\nprocessed").await;
     app.check(
         "SELECT actor, note FROM audit_log WHERE action = 'resolve'",
         "postgres via cli|a test",

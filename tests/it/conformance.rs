@@ -154,6 +154,89 @@ async fn dropped_events_are_healed(processor: Processor) {
     assert_eq!(account.app.reconcile().await["differences"], 0);
 }
 
+/// Its lists have several pages, and what they lose here a later sweep must still find.
+async fn a_wrong_key_and_wrong_replies_are_loud_and_lose_nothing(processor: Processor) {
+    let mut account = Account::open(processor, true).await;
+    account.api.load("", &account.history);
+    let events = account.history.surviving(0.3, &mut account.rng);
+    account.deliver(events).await;
+    account.await_fetches().await;
+    let Account { app, api, endpoint, source, .. } = &account;
+    let stored = app.sql("SELECT count(*) FROM events").await;
+
+    let stranger = FakeApi::start(processor).unwrap();
+    stranger.load(
+        "",
+        &Generator { full_size: false, ..Generator::new(processor) }.play(1_000_000..1_000_005),
+    );
+    app.configure(&(endpoint.settings(source) + &api_settings(source, &stranger)));
+    assert_has(&app.run(&["backfill"]).await.failure(), "Nothing is read with it");
+    app.check("SELECT name FROM alerts WHERE name <> 'unclaimed'", "wrong_account").await;
+
+    app.configure(&(endpoint.settings(source) + &api_settings(source, api)));
+    let is_read = |call: &Call| !call.path.ends_with("/token");
+    api.twist(move |call| is_read(call).then(|| Twist::Answer(json!({"message": "Try later"}))));
+    app.run(&["reconcile"]).await.failure();
+    app.check("SELECT count(*) FROM events", &stored).await;
+
+    // Where every list fits on one page, there is nothing to repeat.
+    let is_listing = |call: &Call| {
+        call.parameters.keys().any(|name| {
+            ["limit", "per_page", "count", "page[size]", "page_size"].contains(&&**name)
+        })
+    };
+    api.twist(move |call| {
+        (is_listing(call) && !call.parameters.contains_key("id")).then_some(Twist::Repeat)
+    });
+    let looped = app.run(&["reconcile"]).await;
+    assert!(looped.ok || looped.err.contains("would never end"), "{}", looped.err);
+
+    api.twist(|_| None);
+    account.app.reconcile().await;
+    account.await_fetches().await;
+    assert_eq!(account.audit().await.0, 0);
+}
+
+async fn events_from_next_year_count_as_of_their_arrival(processor: Processor) {
+    let mut account = Account::open(processor, false).await;
+    let start = chrono::Utc::now() + Duration::from_hours(24 * 365);
+    account
+        .deliver(
+            Generator { start, full_size: false, ..Generator::new(processor) }.play(0..10).events,
+        )
+        .await;
+    let latest = "SELECT greatest((SELECT max(as_of) FROM objects), (SELECT max(occurred_at) FROM events),
+        (SELECT max(effective_at) FROM balance_entries), max(effective_at)) <= now(), count(*) > 0 FROM ledger";
+    account.app.check(latest, "t|t").await;
+}
+
+/// The last event of each customer shows a status that the processor has just added.
+async fn an_unknown_status_is_uncertain_and_changes_no_standing(processor: Processor) {
+    let mut account = Account::open(processor, false).await;
+    let generator = Generator { full_size: false, ..Generator::new(processor) };
+    let mut stories = Vec::from_iter((0..30).map(|seed| generator.play([seed]).events));
+    let mut last = Vec::from_iter(stories.iter_mut().filter_map(Vec::pop));
+    account.deliver(stories.concat()).await;
+    account.app.sql("CREATE TABLE before AS SELECT kind, id, standing, state FROM stored_objects WHERE state ? 'status'").await;
+    fn rename_statuses(value: &mut Value) {
+        for (key, field) in value.as_object_mut().into_iter().flatten() {
+            match field {
+                Value::String(status) if key == "status" || key == "state" => {
+                    *status = "brand_new".into()
+                }
+                _ => rename_statuses(field),
+            }
+        }
+    }
+    last.iter_mut().for_each(|event| rename_statuses(&mut event.body));
+    account.deliver(last).await;
+    let kept = "SELECT count(*) > 0, bool_and(o.undecided AND o.standing IS NOT DISTINCT FROM b.standing
+            AND (kind = 'dispute' OR o.state -> 'money' IS NOT DISTINCT FROM b.state -> 'money')),
+            (SELECT count(*) FROM dead_letters)
+        FROM stored_objects o JOIN before b USING (kind, id) WHERE lower(o.state ->> 'status') = 'brand_new'";
+    account.app.check(kept, "t|t|0").await;
+}
+
 async fn a_backfill_imports_the_money_and_tells_nobody(processor: Processor) {
     let Account { mut app, endpoint, api, history, source, .. } =
         Account::open(processor, true).await;
@@ -264,12 +347,13 @@ macro_rules! conformance {
     ($($module:ident: $processor:ident $tests:tt)*) => {$(
         mod $module {
             conformance!(@tests $processor [only_what_is_signed_is_stored duplicated_and_shuffled_events_give_the_truth
-                erasure_leaves_nothing_of_a_person_and_all_of_the_others]);
+                erasure_leaves_nothing_of_a_person_and_all_of_the_others events_from_next_year_count_as_of_their_arrival]);
             conformance!(@tests $processor $tests);
         }
     )*};
     (@tests $processor:ident and_its_api) => {
-        conformance!(@tests $processor [dropped_events_are_healed a_backfill_imports_the_money_and_tells_nobody]);
+        conformance!(@tests $processor [dropped_events_are_healed a_backfill_imports_the_money_and_tells_nobody
+            a_wrong_key_and_wrong_replies_are_loud_and_lose_nothing an_unknown_status_is_uncertain_and_changes_no_standing]);
     };
     (@tests $processor:ident [$($test:ident)*]) => {$(
         #[tokio::test]

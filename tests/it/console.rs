@@ -131,7 +131,7 @@ async fn the_first_page_shows_trouble_before_and_after_it_is_an_alert() {
     sender.send_all(&*rolled, encode((0..2).map(signup)), 1).await;
     shows(&["rejecting stripe", "(wrong_signature), and none has been accepted since"]).await;
     sender.send_all(&*rolled, encode((0..60).map(signup)), 4).await;
-    shows(&["Something is wrong: 1 alert", "rejections stripe 20"]).await;
+    shows(&["Something is wrong: 2 alerts", "rejections stripe 20"]).await;
 }
 
 #[tokio::test]

@@ -10,11 +10,6 @@ fn change(object: usize, second: i64) -> Value {
     event(&format!("evt_{object}_{second}"), "customer.subscription.updated", second, subscription)
 }
 
-async fn after_commit(app: &App, pattern: &str, body: &str) {
-    app.handler(Inside, "crm", pattern, body).await;
-    app.sql(&format!("SELECT add_handler('crm', '{pattern}', 'crm', after_commit => true)")).await;
-}
-
 const FAILS_FOR_SUB_1: &str = "IF message #>> '{object,id}' = 'sub_1' AND EXISTS (
         SELECT FROM broken WHERE message ->> 'type' LIKE pattern) THEN RAISE 'the CRM is down'; END IF;
     INSERT INTO seen (message) VALUES (message || jsonb_build_object('transaction', txid_current()))";
@@ -24,7 +19,7 @@ const SEEN: &str = "SELECT string_agg(concat(message #>> '{object,id}', ' ', mes
 async fn a_broken_after_commit_handler_holds_up_no_state_and_only_its_own_objects_messages() {
     let app = App::start("worker.max_attempts = 1000\nworker.retry_max = '50ms'").await;
     app.sql("CREATE TABLE broken AS SELECT '%trialing' AS pattern").await;
-    after_commit(&app, "became.*", FAILS_FOR_SUB_1).await;
+    app.handler(AfterCommit, "crm", "became.*", FAILS_FOR_SUB_1).await;
     app.apply(&[&change(1, 0), &change(1, 1), &change(2, 0)]).await;
     app.check("SELECT status, uncertain FROM subscriptions WHERE id = 'sub_1'", "active|f").await;
     app.until(SEEN, "sub_2 trialing").await;
@@ -46,7 +41,7 @@ async fn a_broken_after_commit_handler_holds_up_no_state_and_only_its_own_object
 async fn a_dead_message_lets_later_ones_go_and_is_then_overtaken_or_stale() {
     let app = App::start("").await;
     app.sql("CREATE TABLE broken AS SELECT '%' AS pattern").await;
-    after_commit(&app, "became.*, customer.*", FAILS_FOR_SUB_1).await;
+    app.handler(AfterCommit, "crm", "became.*, customer.*", FAILS_FOR_SUB_1).await;
     app.apply(&[&change(1, 0)]).await;
     app.until("SELECT count(*) FROM dead_letters", "2").await;
     app.sql("DELETE FROM broken").await;
@@ -67,7 +62,7 @@ async fn a_message_that_hangs_delays_no_other_object() {
     let waits = format!(
         "IF message #>> '{{object,id}}' = 'sub_1' THEN PERFORM pg_advisory_xact_lock(7); END IF; {RECORD}"
     );
-    after_commit(&app, "became.*", &waits).await;
+    app.handler(AfterCommit, "crm", "became.*", &waits).await;
     let gate = app.hold("SELECT pg_advisory_xact_lock(7)").await;
     app.apply(&[&change(1, 0), &change(1, 1), &change(2, 0)]).await;
     app.until(SEEN, "sub_2 trialing").await;
@@ -80,7 +75,7 @@ async fn every_kind_of_recipient_gets_each_objects_messages_in_order_from_two_re
     let receiver = Receiver::start(Reply::OK).await;
     let app = App::start(&receiver.settings("crm", "on = ['changed.*'], ordered = true")).await;
     let _other = app.replica(&[]).await;
-    after_commit(&app, "changed.*", RECORD).await;
+    app.handler(AfterCommit, "crm", "changed.*", RECORD).await;
     app.sql("SELECT add_queue('mail', 'changed.*')").await;
     // One huge object stands in front of the others.
     let counts = [400].into_iter().chain([5; 40]).enumerate();
@@ -295,7 +290,6 @@ async fn each_level_may_do_its_own_part_and_bad_arguments_are_named() {
         ("add_queue('x', '*', source => 'strip')", "there is no source named strip"),
         ("add_queue('witness', '*')", "there is already a handler named witness"),
         ("add_handler('mail', '*', 'witness')", "there is already a queue named mail"),
-        ("add_handler('x', '*', 'witness', NULL)", "after_commit must be"),
         ("remove_queue('male')", "there is no queue named male"),
         ("claim('male')", "there is no queue named male"),
         ("claim('mail', 0)", "max must be between"),
@@ -348,7 +342,7 @@ async fn failed_messages_that_wait_behind_another_stall_nobody_and_can_be_hurrie
 #[tokio::test]
 async fn what_a_worker_writes_for_a_recipient_that_was_just_removed_is_given_up() {
     let app = App::start("").await;
-    after_commit(&app, "customer.created", "NULL").await;
+    app.handler(AfterCommit, "crm", "customer.created", "NULL").await;
     app.handler(Inside, "slow", "customer.created", "PERFORM pg_advisory_xact_lock(7)").await;
     app.sql("SELECT add_queue('mail', 'customer.created')").await;
     let gate = app.hold("SELECT pg_advisory_xact_lock(7)").await;

@@ -161,3 +161,27 @@ async fn an_embedded_worker_runs_an_after_commit_handler_until_it_is_told_to_sto
     stop.send(()).unwrap();
     worker.await.unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn a_replica_that_lacks_a_rust_handler_keeps_its_messages() {
+    let database = Database::migrated("").await;
+    let embedded = async |until: &str, expected| {
+        let config = Config::load(Some(database.config.path())).unwrap();
+        let (stop, stopped) = tokio::sync::oneshot::channel();
+        let shutdown = async { stopped.await.unwrap() };
+        let worker = tokio::spawn(tallyhook::run_until(
+            config,
+            vec![Box::new(Mailer)],
+            tallyhook::Role::Worker,
+            shutdown,
+        ));
+        database.until(until, expected).await;
+        stop.send(()).unwrap();
+        worker.await.unwrap().unwrap();
+    };
+    embedded("SELECT name FROM recipients", "mailer").await;
+    let plain = database.replica(&[]).await;
+    send_all(&plain, "stripe", encode([signup(1)])).await;
+    database.until("SELECT count(*), sum(attempts) FROM waiting_messages", "2|0").await;
+    embedded("SELECT count(*) FROM dead_letters WHERE last_error LIKE '%no mail today'", "2").await;
+}

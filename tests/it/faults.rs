@@ -1,7 +1,7 @@
-//! Seeded faults under load; then heal, and audit.
+//! Seeded faults and mistakes under load; then heal, and audit.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
 
@@ -12,6 +12,8 @@ use crate::support::*;
 
 /// Requests that must each be acknowledged before the next is sent.
 type Sequence = Vec<Vec<u8>>;
+
+const DELIVERED: &str = "customer.created, changed.customer";
 
 /// What stands between the replicas and the primary, and behind it.
 struct Cluster {
@@ -30,8 +32,49 @@ impl Cluster {
     }
 }
 
+/// What a replica can be started with by mistake.
+struct Mistakes {
+    stranger: FakeApi,
+    clock: FastClock,
+}
+
+impl Mistakes {
+    async fn new() -> Self {
+        let stranger = FakeApi::start(Processor::Stripe).unwrap();
+        stranger.load(
+            "",
+            &Generator { full_size: false, ..Generator::new(Processor::Stripe) }
+                .play(u64::MAX - 5..u64::MAX),
+        );
+        Self { stranger, clock: FastClock::build().await }
+    }
+
+    /// Starts a replica with the mistakes of this turn, and waits for their alert.
+    async fn make(
+        &self,
+        turn: usize,
+        database: &Database,
+        usual: &str,
+        destination: &str,
+    ) -> Replica {
+        let mut command = database.command(&["serve"]);
+        let alert = if turn.is_multiple_of(2) {
+            database.configure(&format!("{usual}{}", api_settings("stripe", &self.stranger)));
+            "wrong_account"
+        } else {
+            database.configure(&format!("{usual}{}", destination.replace(DELIVERED, "nothing")));
+            self.clock.set(&mut command);
+            "wrong_clock"
+        };
+        let replica = Replica::start(&mut command).await.unwrap();
+        database.configure(&format!("{usual}{destination}"));
+        database.until(&format!("SELECT name FROM alerts WHERE name = '{alert}'"), alert).await;
+        replica
+    }
+}
+
 /// Sends every body until it is acknowledged, with `faults` faults spread evenly over the first `total`.
-/// In a cluster, the last one is the loss of the primary.
+/// In a cluster, the last one is the loss of the primary. `destination` holds settings.
 async fn storm(
     database: &Database,
     mut cluster: Option<&mut Cluster>,
@@ -39,14 +82,17 @@ async fn storm(
     sequences: impl Iterator<Item = Sequence>,
     total: usize,
     faults: usize,
+    destination: &str,
 ) {
     let port = cluster.as_ref().map_or(database.postgres.port, |cluster| cluster.pooler.port);
     let (link, mut rng) = (Link::through(database, port).await, fastrand::Rng::with_seed(seed));
-    database.configure(&format!(
+    let usual = format!(
         "database.url = '{}'\nworker.max_attempts = 50\nworker.handler_timeout = '3s'\nworker.retry_base = '200ms'
          worker.retry_max = '1s'\nretention.payloads = '2s'\n{SHORT_TIMEOUTS}",
         link.url
-    ));
+    );
+    database.configure(&format!("{usual}{destination}"));
+    let mistakes = Mistakes::new().await;
     let mut replicas = join_all([(); 2].map(|()| database.replica(&[]))).await;
     let to = |replica: &Replica| Sender::to(replica.public, "stripe").unwrap();
     let senders = RefCell::new(Vec::from_iter(replicas.iter().map(to)));
@@ -91,6 +137,11 @@ async fn storm(
                     link.set_silent(true);
                     tokio::time::sleep(Duration::from_millis(rng.u64(100..1200))).await;
                     link.set_silent(false);
+                }
+                2 => {
+                    replicas[0].kill().await;
+                    replicas[0] = mistakes.make(fault / 4, database, &usual, destination).await;
+                    senders.borrow_mut()[0] = to(&replicas[0]);
                 }
                 _ => {
                     let victim = rng.usize(..2);
@@ -263,10 +314,17 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     database.sql(&format!("CREATE TABLE produced (n serial, id text, object_id text); CREATE TABLE consumed (LIKE produced INCLUDING ALL);
         SELECT add_queue('work', '{consumed}')")).await;
     database.handler(Inside, "produce", consumed, "INSERT INTO produced (id, object_id) VALUES (message ->> 'id', message #>> '{object,id}')").await;
+    let receiver = Receiver::start(Reply::OK).await;
+    let destination = receiver.settings(
+        "app",
+        &format!("on = '{DELIVERED}', timeout = '1s', retry_base = '100ms', retry_max = '1s'"),
+    );
+    database.sql("CREATE TABLE owed (id text)").await;
+    database.handler(Inside, "owe", DELIVERED, "INSERT INTO owed VALUES (message ->> 'id')").await;
     let kills = Cell::new(0);
     let play = async {
-        storm(&database, cluster, seed, waves.flatten(), wanted, faults).await;
-        database.configure("");
+        storm(&database, cluster, seed, waves.flatten(), wanted, faults, &destination).await;
+        database.configure(&destination);
         let replica = database.replica(&[]).await;
         let (mut fewest, left) = (i64::MAX, "SELECT pending FROM queues");
         while fewest > 0 {
@@ -291,6 +349,14 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     database
         .check(&format!("({produced} EXCEPT {consumed}) UNION ({consumed} EXCEPT {produced})"), "")
         .await;
+    database.until("SELECT pending, dead FROM destination_health", "0|0").await;
+    let delivered = BTreeSet::from_iter(
+        receiver.received().into_iter().map(|one| one.headers["webhook-id"].clone()),
+    );
+    assert_same_lines(
+        &Vec::from_iter(delivered).join("\n"),
+        &database.sql("SELECT id FROM owed ORDER BY id COLLATE \"C\"").await,
+    );
     assert!(kills.get() > 0, "no consumer was killed, so that was not tested");
     let consumed = format!(
         "{} queued messages done once and in order, through {} kills",
@@ -335,7 +401,7 @@ async fn a_handler_that_is_not_idempotent_ships_each_order_once_through_faults()
     });
     let mut all = encode(reports);
     all.chunks_mut(50).for_each(|chunk| fastrand::Rng::with_seed(6).shuffle(chunk));
-    storm(&database, None, 2, all.into_iter().map(|body| vec![body]), 2000, 7).await;
+    storm(&database, None, 2, all.into_iter().map(|body| vec![body]), 2000, 7, "").await;
     database
         .check(
             "SELECT count(*), count(DISTINCT reference), (TABLE stock) FROM shipments",

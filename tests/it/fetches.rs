@@ -70,6 +70,7 @@ async fn a_truncated_item_list_is_completed() {
 #[tokio::test]
 async fn a_thin_event_is_fetched_in_its_context_and_only_from_the_api() {
     let (app, api) = App::with_api("").await;
+    app.prove_key(&api).await;
     let elsewhere = Receiver::start(Reply::OK).await;
     put(&api, "acct_1", "subscriptions", subscription("sub_1", "active"));
     let calls = api.calls().len();
@@ -165,12 +166,13 @@ async fn a_failing_fetch_shows_in_health_only_while_it_is_needed() {
     app.apply(&[&method("e1", 0), &method("e2", 0)]).await;
     app.until("SELECT reconcile_error LIKE '%/v1/payment_methods/pm_1%' FROM health", "t").await;
     app.apply(&[&method("e3", 1)]).await;
-    app.until("SELECT reconcile_error FROM health", "").await;
+    app.until("SELECT reconcile_error FROM health", "NULL").await;
 }
 
 #[tokio::test]
 async fn a_kind_that_the_key_cannot_read_fails_no_sweep_and_reconcile_retries_its_fetch() {
     let (app, api) = App::with_api("").await;
+    app.prove_key(&api).await;
     api.twist(|call| call.path.contains("payment_methods").then_some(Twist::Refuse(403, &[])));
     let method = |id| {
         let method = json!({"object": "payment_method", "id": "pm_1", "customer": id});
@@ -183,5 +185,5 @@ async fn a_kind_that_the_key_cannot_read_fails_no_sweep_and_reconcile_retries_it
     app.until("UPDATE fetches SET due_at = 'infinity' RETURNING 1", "1").await;
     api.twist(|_| None);
     app.run(&["reconcile"]).await.success();
-    app.until("SELECT reconcile_error FROM health", "").await;
+    app.until("SELECT reconcile_error FROM health", "NULL").await;
 }

@@ -27,16 +27,16 @@ async fn the_stored_json_and_message_ids_are_fixed() {
         [
             {"status": "succeeded", "metadata": {"order": "7"}, "customer_id": "cus_1", "currency": "usd", "amount": 1000,
                 "amount_captured": 1000, "money": {"payment": {"captured": 1000, "refunded": 200, "released": 0}}},
-            {"format": 2, "created_at": created_at, "tied_events": [2], "statuses": ["succeeded"], "data_hash": 3322114474_u32,
+            {"format": 3, "created_at": created_at, "tied_events": [2], "statuses": ["succeeded"], "data_digest": "3c4cdb2fea193fd288ead9d4eb0855d9",
                 "evidence": {"steps": [1, 1, 1000, null], "trend": 200}},
-            2,
+            3,
         ],
         [
             {"status": "active", "customer_id": "cus_1", "items": [{"price_id": "price_1", "product_id": "prod_1", "quantity": 1}],
                 "paused": false},
-            {"format": 2, "created_at": created_at, "tied_events": [1], "statuses": ["active"], "data_hash": 823785991_u32,
+            {"format": 3, "created_at": created_at, "tied_events": [1], "statuses": ["active"], "data_digest": "b8d00bcfb2db72a0ca07ed3d814068a2",
                 "evidence": {"steps": [0, 0]}, "standing": "active"},
-            2,
+            3,
         ],
     ]);
     assert_eq!(parse(&stored), expected);
@@ -100,7 +100,7 @@ async fn a_row_of_a_newer_format_is_left_alone_and_its_events_wait() {
     let app = App::start("worker.max_attempts = 1").await;
     app.apply(&[&event("e1", "charge.succeeded", 0, charge(json!({})))]).await;
     app.sql(r#"CREATE TABLE was AS SELECT state FROM stored_objects;
-        UPDATE stored_objects SET format = 3, memory = memory || '{"format": 3}', state = '{"amount": "a new shape"}'"#).await;
+        UPDATE stored_objects SET format = 4, memory = memory || '{"format": 4}', state = '{"amount": "a new shape"}'"#).await;
     app.store([event("e2", "charge.updated", 5, charge(json!({}))), refund(1, 100), signup(3)])
         .await;
     until("both have waited", async || {
@@ -108,11 +108,11 @@ async fn a_row_of_a_newer_format_is_left_alone_and_its_events_wait() {
     })
     .await;
     assert_has(&app.run(&["rebuild"]).await.success(), "0 objects changed");
-    app.check("SELECT event_id, last_error FROM queue ORDER BY id", "e2|\nevt_re_1|").await;
+    app.check("SELECT event_id, last_error FROM queue ORDER BY id", "e2|NULL\nevt_re_1|NULL").await;
     app.check("SELECT state FROM stored_objects WHERE id = 'ch_1'", r#"{"amount": "a new shape"}"#)
         .await;
 
-    app.sql("UPDATE stored_objects SET format = 2, memory = memory || '{\"format\": 2}', state = (TABLE was) WHERE id = 'ch_1';
+    app.sql("UPDATE stored_objects SET format = 3, memory = memory || '{\"format\": 3}', state = (TABLE was) WHERE id = 'ch_1';
         SELECT retry_now(id) FROM queue").await;
     app.until(
         "SELECT sum(amount), (SELECT count(*) FROM events WHERE attempts = 1) FROM ledger",

@@ -21,7 +21,7 @@ fn modules(folder: &Path, path: &[String], found: &mut BTreeMap<Module, String>)
         {
             let text = std::fs::read_to_string(&entry).unwrap();
             let code = text
-                .split("#[cfg(test)]\nmod tests {")
+                .split(")]\nmod tests {")
                 .next()
                 .unwrap()
                 .lines()

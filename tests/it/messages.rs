@@ -2,12 +2,20 @@
 
 use crate::support::*;
 
-#[tokio::test]
-async fn a_message_has_all_its_fields() {
+crate::in_both_modes!(
+    a_message_has_all_its_fields,
+    a_late_created_event_reaches_its_handler_once_as_stale_and_becomes_nothing,
+    a_paused_handler_holds_up_no_state_and_loses_no_work,
+    a_waiting_message_that_keeps_failing_becomes_a_dead_letter,
+    removing_a_handler_closes_the_messages_that_died_waiting_for_it,
+);
+
+async fn a_message_has_all_its_fields(mode: Mode) {
     let app = App::start("").await;
-    app.witness("became.*.active").await;
+    app.handler(mode, "witness", "became.*.active", RECORD).await;
     let activated = subscription_is("e2", 5, "active");
     app.apply(&[&subscription_is("e1", 0, "incomplete"), &activated]).await;
+    app.settle().await;
     let message = parse(&app.sql("SELECT message FROM seen").await);
     let expected = json!({
         "id": app.sql("SELECT id FROM messages").await, "type": "became.subscription.active",
@@ -27,13 +35,13 @@ async fn a_message_has_all_its_fields() {
     assert_eq!(parse(&app.sql("SELECT message FROM messages").await), expected);
 }
 
-#[tokio::test]
-async fn a_late_created_event_reaches_its_handler_once_as_stale_and_becomes_nothing() {
+async fn a_late_created_event_reaches_its_handler_once_as_stale_and_becomes_nothing(mode: Mode) {
     let app = App::start("").await;
-    app.witness("*").await;
+    app.handler(mode, "witness", "*", RECORD).await;
     let created =
         event("e1", "customer.subscription.created", 0, subscription("sub_1", "incomplete"));
     app.apply(&[&subscription_is("e2", 5, "active"), &created, &created]).await;
+    app.settle().await;
     app.check(
         "SELECT message ->> 'type', message -> 'stale', message #>> '{object,status}' FROM seen ORDER BY n",
         "customer.subscription.updated|false|active\nchanged.subscription|false|active\n\
@@ -55,43 +63,44 @@ async fn became_fires_once_for_each_change_and_knows_a_return() {
     app.check("SELECT count(*) FROM messages", "2").await;
 }
 
-#[tokio::test]
-async fn a_paused_handler_holds_up_no_state_and_loses_no_work() {
+async fn a_paused_handler_holds_up_no_state_and_loses_no_work(mode: Mode) {
     let app = App::start("worker.retry_base = '1h'").await;
-    app.handler(Inside, "fulfil", "customer.created", "RAISE 'broken'").await;
+    app.handler(mode, "fulfil", "customer.created", "RAISE 'broken'").await;
     app.send(&signup(0)).await;
-    app.until("SELECT retrying FROM health", "1").await;
+    app.until(
+        "SELECT retrying + (SELECT count(last_error) FROM waiting_messages) FROM health",
+        "1",
+    )
+    .await;
     app.sql("SELECT pause_handler('fulfil')").await;
     send_all(&app.server, "stripe", encode((1..50).map(signup))).await;
     app.until("SELECT count(*), (SELECT count(*) FROM waiting_messages) FROM customers", "50|50")
         .await;
 
-    app.handler(Inside, "fulfil", "customer.created", RECORD).await;
+    app.handler(mode, "fulfil", "customer.created", RECORD).await;
     app.check("SELECT paused, (SELECT count(*) FROM seen) FROM handlers", "t|0").await;
     let _second = app.replica(&[]).await;
-    app.sql("SELECT resume_handler('fulfil')").await;
+    app.sql("SELECT resume_handler('fulfil'), retry_recipient('fulfil')").await;
     app.until("SELECT count(*) FROM waiting_messages", "0").await;
     app.check("SELECT count(*), count(DISTINCT message #>> '{payload,id}'), count(DISTINCT xmin::text) FROM seen", "50|50|50").await;
 }
 
-#[tokio::test]
-async fn a_waiting_message_that_keeps_failing_becomes_a_dead_letter() {
+async fn a_waiting_message_that_keeps_failing_becomes_a_dead_letter(mode: Mode) {
     let app = App::start("").await;
-    app.handler(Inside, "fulfil", "customer.created", "RAISE 'still broken'").await;
+    app.handler(mode, "fulfil", "customer.created", "RAISE 'still broken'").await;
     app.sql("SELECT pause_handler('fulfil')").await;
     app.apply(&[&signup(1)]).await;
     app.sql("SELECT resume_handler('fulfil')").await;
     app.until("SELECT event_id, handler, attempts FROM dead_letters", "evt_1|fulfil|3").await;
     app.check("SELECT status, uncertain FROM events, health", "processed|0").await;
-    app.handler(Inside, "fulfil", "customer.created", RECORD).await;
+    app.handler(mode, "fulfil", "customer.created", RECORD).await;
     app.sql("SELECT replay(id) FROM dead_letters").await;
     app.until("SELECT count(*) FROM seen", "1").await;
 }
 
-#[tokio::test]
-async fn removing_a_handler_closes_the_messages_that_died_waiting_for_it() {
+async fn removing_a_handler_closes_the_messages_that_died_waiting_for_it(mode: Mode) {
     let app = App::start("").await;
-    app.handler(Inside, "fulfil", "customer.created", "RAISE 'broken'").await;
+    app.handler(mode, "fulfil", "customer.created", "RAISE 'broken'").await;
     app.sql("SELECT pause_handler('fulfil')").await;
     app.apply(&[&signup(1)]).await;
     app.sql("SELECT resume_handler('fulfil')").await;

@@ -2,6 +2,11 @@
 
 use crate::support::*;
 
+crate::in_both_modes!(
+    two_replicas_keep_the_order_of_many_objects,
+    batched_and_isolated_events_keep_one_order,
+);
+
 const STATUSES: [&str; 3] = ["trialing", "active", "past_due"];
 
 /// Each event gives one of `objects` subscriptions a new status.
@@ -13,13 +18,14 @@ fn changes(objects: usize, count: usize) -> impl Iterator<Item = Value> {
     })
 }
 
-async fn keeps_order(objects: usize, count: usize, isolated: &str) {
+async fn keeps_order(mode: Mode, objects: usize, count: usize, isolated: &str) {
     let database = Database::migrated("").await;
-    database.witness("became.*").await;
+    database.handler(mode, "witness", "became.*", RECORD).await;
     database.store(changes(objects, count)).await;
     database.sql(&format!("UPDATE events SET alone = true WHERE {isolated}")).await;
     let _replicas = tokio::join!(database.replica(&[]), database.replica(&[]));
     database.drain().await;
+    database.settle().await;
     let passed = "SELECT count(*), count(*) FILTER (WHERE at < before) FROM (
         SELECT message ->> 'occurred_at', lag(message ->> 'occurred_at') OVER (PARTITION BY message #>> '{object,id}' ORDER BY n)
         FROM seen) told(at, before)";
@@ -27,19 +33,17 @@ async fn keeps_order(objects: usize, count: usize, isolated: &str) {
     database.check("SELECT DISTINCT outcome, attempts FROM events", "applied|1").await;
 }
 
-#[tokio::test]
-async fn two_replicas_keep_the_order_of_many_objects() {
-    keeps_order(150, 3000, "false").await;
+async fn two_replicas_keep_the_order_of_many_objects(mode: Mode) {
+    keeps_order(mode, 150, 3000, "false").await;
 }
 
 #[tokio::test]
 async fn two_replicas_keep_the_order_of_one_huge_object() {
-    keeps_order(1, 2000, "false").await;
+    keeps_order(Inside, 1, 2000, "false").await;
 }
 
-#[tokio::test]
-async fn batched_and_isolated_events_keep_one_order() {
-    keeps_order(3, 450, "id % 7 = 0 OR id > 350").await;
+async fn batched_and_isolated_events_keep_one_order(mode: Mode) {
+    keeps_order(mode, 3, 450, "id % 7 = 0 OR id > 350").await;
 }
 
 #[tokio::test]

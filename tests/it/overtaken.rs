@@ -67,7 +67,7 @@ async fn a_passed_retry_leaves_a_letter_for_everybody_who_missed_the_message() {
 async fn a_passed_replay_does_the_same_unless_it_is_told_to_run() {
     for (flag, letters, told) in [
         ("false", "e1|became.subscription.active|welcome|t", ""),
-        ("true", "", "e1|true||canceled"),
+        ("true", "", "e1|true|NULL|canceled"),
     ] {
         let app = failing("").await;
         app.apply(&[&subscription_is("e1", 1, "active"), &subscription_is("e2", 2, "canceled")])
@@ -88,7 +88,7 @@ async fn nothing_is_owed_once_a_later_event_has_told_the_same_change() {
     attempt(&app, subscription_is("e2", 2, "active")).await;
     attempt(&app, subscription_is("e3", 3, "canceled")).await;
     retry(&app).await;
-    app.check(TOLD, "e2|false||active").await;
+    app.check(TOLD, "e2|false|NULL|active").await;
     app.check(LETTERS, "").await;
 }
 
@@ -137,7 +137,7 @@ async fn a_waiting_message_that_failed_does_not_run_after_a_newer_one() {
     app.sql("UPDATE outbox SET next_attempt_at = now()").await;
     app.until(LETTERS, "e1|became.subscription.active|welcome|t").await;
     app.sql("SELECT replay(id, even_if_overtaken => true) FROM dead_letters").await;
-    app.until(TOLD, "e1|true||active").await;
+    app.until(TOLD, "e1|true|NULL|active").await;
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use crate::support::*;
 async fn the_owner_is_the_first_of_links_own_keys_the_checkouts_and_the_customers() {
     let app = shop("").await;
     let owner = async |expected: &str| {
-        app.check("SELECT user_id FROM grants", expected).await;
+        app.check("SELECT user_id FROM grants WHERE user_id IS NOT NULL", expected).await;
         let users = "SELECT u FROM unnest('{ada,42,buyer,linked,direct,org}'::text[]) u WHERE can(u, 'pro')";
         app.check(users, expected).await;
     };
@@ -41,7 +41,7 @@ async fn a_checkout_never_names_the_owner_of_its_customers_other_objects() {
     let app = shop("").await;
     app.apply(&[&subscription_is("evt_1", 0, "active"), &adas_order(json!({"customer": "cus_1"}))])
         .await;
-    app.check("SELECT plan, user_id FROM grants ORDER BY 1", "lifetime|ada\npro|").await;
+    app.check("SELECT plan, user_id FROM grants ORDER BY 1", "lifetime|ada\npro|NULL").await;
 }
 
 #[tokio::test]
@@ -56,7 +56,7 @@ async fn erasure_ends_a_users_access_tells_of_it_and_then_forgets_their_id() {
     app.check("SELECT count(*) FROM access('ada')", "0").await;
     assert_eq!(
         app.news("plan").await,
-        "purchase.changed||-\naccess.revoked|ada|lifetime\naccess.revoked|ada|pro"
+        "purchase.changed|NULL|-\naccess.revoked|ada|lifetime\naccess.revoked|ada|pro"
     );
     let tables = "SELECT string_agg(relname, ' ') FROM pg_class WHERE relnamespace = 'tallyhook'::regnamespace AND relkind = 'r'
         AND query_to_xml(format('SELECT t::text FROM %s t', oid::regclass), true, false, '')::text ~ '\\mada\\M'";

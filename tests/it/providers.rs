@@ -41,6 +41,9 @@ impl Vector {
     fn source_with(&self, name: &str, secret: &str) -> String {
         let mut more = self.url.as_ref().map_or(String::new(), |url| format!("url = '{url}'\n"));
         more.extend(self.signed_at.map(|_| "tolerance = '90years'\n"));
+        let has_silent_sandbox =
+            ["paddle", "polar", "razorpay", "gocardless", "dodo"].contains(&&*self.provider);
+        more.extend(has_silent_sandbox.then_some("livemode = true\n"));
         format!("[sources.{name}]\nprovider = '{}'\nsecrets = ['{secret}']\n{more}", self.provider)
     }
 

@@ -57,7 +57,7 @@ async fn only_a_completed_checkout_that_sells_once_is_a_purchase() {
     app.apply(&Vec::from_iter(&orders)).await;
     app.check(
         "SELECT order_id, status, state, p.product_id, p.uncertain, g.uncertain FROM purchases p JOIN grants g USING (id) ORDER BY 1",
-        "cs_bare|paid|owned||t|t\ncs_failed|failed|ended|prod_life|f|f\ncs_free|paid|owned|prod_life|f|f\ncs_slow|pending|pending|prod_life|f|f",
+        "cs_bare|paid|owned|NULL|t|t\ncs_failed|failed|ended|prod_life|f|f\ncs_free|paid|owned|prod_life|f|f\ncs_slow|pending|pending|prod_life|f|f",
     )
     .await;
 }

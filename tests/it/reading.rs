@@ -89,6 +89,7 @@ async fn endings_that_only_the_event_type_tells_show_in_any_order() {
 #[tokio::test]
 async fn the_sweeps_stop_fetching_a_hold_that_has_expired() {
     let (app, api) = App::with_api("").await;
+    app.prove_key(&api).await;
     let hold = charge(json!({"captured": false, "amount_captured": 0, "created": now() - 60}));
     put(&api, "", "charges", hold.clone());
     app.apply(&[&event("e1", "charge.succeeded", now() - 60 - EPOCH, hold.clone())]).await;
@@ -240,7 +241,7 @@ async fn what_was_refunded_at_polar_or_square_had_been_paid() {
     let invoice = json!({"id": "1", "status": "REFUNDED", "updated_at": at});
     let order = json!({"id": "1", "status": "refunded", "created_at": at, "modified_at": at});
     let app = App::start(
-        "sources.polar = { provider = 'polar', secrets = ['k'] }
+        "sources.polar = { provider = 'polar', secrets = ['k'], since = '2025-01-01T00:00:00Z' }
          sources.square = { provider = 'square', secrets = ['k'], url = 'https://example.com' }",
     )
     .await;

@@ -137,7 +137,7 @@ async fn sweeps_cover_connected_accounts_and_a_404_deletes_nothing() {
     assert_has(&app.run(&["reconcile"]).await.success(), "1 new or different, 1 not found");
     app.check(
         "SELECT account, status, deleted FROM subscriptions ORDER BY id",
-        "|active|f\nacct_1|canceled|f",
+        "NULL|active|f\nacct_1|canceled|f",
     )
     .await;
     app.check(
@@ -169,8 +169,11 @@ async fn passing_refusals_are_retried_and_a_half_done_sweep_is_no_success() {
 
     api.twist(|_| None);
     assert_has(&app.run(&["reconcile"]).await.success(), "50 objects read");
-    app.check("SELECT (SELECT count(*) FROM subscriptions), reconcile_error FROM health", "150|")
-        .await;
+    app.check(
+        "SELECT (SELECT count(*) FROM subscriptions), reconcile_error FROM health",
+        "150|NULL",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -178,8 +181,11 @@ async fn a_bad_key_or_a_missing_permission_is_named_and_stops_no_ingest() {
     let api = FakeApi::start(Processor::Stripe).unwrap();
     let mut app =
         App::start(&api_settings("stripe", &api).replace(FakeApi::KEY, "rk_test_wrong")).await;
-    app.until("SELECT reconcile_error LIKE '%`api_key`%', last_reconciled_at FROM health", "t|")
-        .await;
+    app.until(
+        "SELECT reconcile_error LIKE '%`api_key`%', last_reconciled_at FROM health",
+        "t|NULL",
+    )
+    .await;
     assert_has(&app.run(&["check"]).await.failure(), "API key was refused");
     app.apply(&[&signup(1)]).await;
     assert_has(&app.server.log(), "API key was refused");
@@ -210,8 +216,11 @@ async fn the_scheduled_object_sweep_pauses_at_half_the_allowance_and_resumes() {
     let listed = calls_to(&api, "/v1/subscriptions");
     app.sql("DELETE FROM api_reads").await;
     app.restart(&api_settings("stripe", &api)).await;
-    app.until("SELECT reconcile_error, (SELECT count(*) FROM subscriptions) FROM health", "|250")
-        .await;
+    app.until(
+        "SELECT reconcile_error, (SELECT count(*) FROM subscriptions) FROM health",
+        "NULL|250",
+    )
+    .await;
     assert_eq!(calls_to(&api, "/v1/subscriptions"), listed + 2);
 }
 
@@ -219,6 +228,7 @@ async fn the_scheduled_object_sweep_pauses_at_half_the_allowance_and_resumes() {
 async fn three_replicas_make_the_api_calls_of_one() {
     let (api, release) = (FakeApi::start(Processor::Stripe).unwrap(), CancellationToken::new());
     let hold = release.clone();
+    put(&api, "", "customers", signup(1)["data"]["object"].clone());
     api.twist(move |_| Some(Twist::HoldReply(hold.clone())));
     let database = Database::new(&api_settings("stripe", &api)).await;
     let replicas = join_all([(); 3].map(|()| database.replica(&[]))).await;
@@ -237,7 +247,13 @@ async fn three_replicas_make_the_api_calls_of_one() {
     let paths = Vec::from_iter(api.calls().into_iter().map(|call| call.path));
     assert_eq!(
         paths,
-        ["/v1/account", "/v1/events", "/v1/subscriptions", "/v1/subscriptions/sub_1"]
+        [
+            "/v1/account",
+            "/v1/customers/cus_1",
+            "/v1/events",
+            "/v1/subscriptions",
+            "/v1/subscriptions/sub_1"
+        ]
     );
 }
 
@@ -305,11 +321,11 @@ async fn neither_a_disconnected_account_nor_a_bad_id_fails_the_sweeps() {
     api.twist(|call| call.path.ends_with("sub_1").then_some(Twist::Refuse(400, &[])));
     assert_has(&app.run(&["reconcile"]).await.success(), "1 not found");
     let gone = "SELECT reconcile_error, gone_at IS NOT NULL FROM health, accounts";
-    app.check(gone, "|t").await;
+    app.check(gone, "NULL|t").await;
 
     put(&api, "acct_gone", "subscriptions", subscription("sub_2", "active"));
     app.run(&["reconcile"]).await.success();
-    app.check(gone, "|f").await;
+    app.check(gone, "NULL|f").await;
     app.until("SELECT account FROM subscriptions WHERE id = 'sub_2'", "acct_gone").await;
 }
 

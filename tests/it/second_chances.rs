@@ -55,7 +55,11 @@ async fn a_rerun_repeats_what_a_recipient_wants_under_new_ids_and_in_order() {
 
 #[tokio::test]
 async fn a_catch_up_describes_each_object_as_its_own_last_message_did() {
-    let app = App::start(&source("paddle")).await;
+    let app = App::start(
+        &(source("paddle")
+            + "sources.paddle.livemode = false\nsources.paddle.since = '2025-01-01T00:00:00Z'"),
+    )
+    .await;
     app.witness("changed.*").await;
     for processor in [Processor::Stripe, Processor::Paddle] {
         let history = Generator { full_size: false, ..Generator::new(processor) }.play(0..20);
@@ -108,7 +112,7 @@ async fn a_catch_up_sends_access_and_purchases_to_one_recipient_alone() {
     .await;
     app.settle().await;
     let told = "SELECT message ->> 'type', message ->> 'user_id', message -> 'object' ->> 'plan' FROM seen ORDER BY 1, 3";
-    app.check(told, "tallyhook.access.granted|ada|lifetime\ntallyhook.access.granted|ada|pro\ntallyhook.purchase.paid|ada|").await;
+    app.check(told, "tallyhook.access.granted|ada|lifetime\ntallyhook.access.granted|ada|pro\ntallyhook.purchase.paid|ada|NULL").await;
     assert_eq!(types(&app.consume("all").await), "became.checkout.paid tallyhook.purchase.paid");
     assert_eq!(parse(&receiver.await_count(2).await[0].body)["origin"], "catch_up");
     app.check("SELECT rerun('crm', '-infinity', dry_run => true)", "0").await;

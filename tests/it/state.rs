@@ -163,7 +163,7 @@ async fn accounts_and_modes_stay_apart() {
     .await;
     app.check(
         "SELECT account, livemode, status FROM subscriptions ORDER BY as_of",
-        "|f|active\n|t|canceled\nacct_1|f|unpaid",
+        "NULL|f|active\nNULL|t|canceled\nacct_1|f|unpaid",
     )
     .await;
     let access = "SELECT has_access('cus_1', 'prod_1'), has_access('cus_1', 'prod_2'),

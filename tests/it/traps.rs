@@ -28,17 +28,17 @@ async fn a_lemon_squeezy_order_that_starts_a_subscription_is_never_announced_as_
     shop.witness("tallyhook.purchase.*, became.*").await;
     shop.hear(&[&lemon_order("5"), &lemon_order("6")]).await;
     shop.settle().await;
-    shop.check(GRANTS, "purchase|owned||t\npurchase|owned||t").await;
+    shop.check(GRANTS, "purchase|owned|NULL|t\npurchase|owned|NULL|t").await;
 
     let expired = json!({"status": "expired", "order_id": 5, "product_id": 7, "variant_id": 77});
     shop.hear(&[&lemon("subscription_expired", "subscriptions", "6", expired)]).await;
     shop.sql("UPDATE events SET processed_at = processed_at - interval '5 minutes'").await;
     let told = "SELECT message ->> 'type', message #>> '{object,id}' FROM seen ORDER BY n";
     shop.until(told, "became.order.paid|5\nbecame.order.paid|6\nbecame.subscription.expired|6\ntallyhook.purchase.paid|6:1").await;
-    shop.check(GRANTS, "purchase|owned||f\nsubscription|ended||f").await;
+    shop.check(GRANTS, "purchase|owned|NULL|f\nsubscription|ended|NULL|f").await;
     shop.check(
         "SELECT DISTINCT gross, fee, tax, net, customer_id FROM balance_entries",
-        "1200||200||5",
+        "1200|NULL|200|NULL|5",
     )
     .await;
 
@@ -52,7 +52,7 @@ async fn a_lemon_squeezy_order_that_starts_a_subscription_is_never_announced_as_
 }
 
 fn paypal(name: &str, day: &str, resource: Value) -> Value {
-    json!({"id": format!("WH-{name}-{day}"), "event_type": name, "create_time": format!("2099-{day}T12:00:00Z"), "resource": resource})
+    json!({"id": format!("WH-{name}-{day}"), "event_type": name, "create_time": format!("2024-{day}T12:00:00Z"), "resource": resource})
 }
 
 #[tokio::test]
@@ -124,32 +124,32 @@ async fn a_cancelled_paypal_subscription_lasts_as_long_as_it_is_paid_for_or_says
     let shop = Seller::start(Processor::PayPal, "").await;
     shop.sql("SELECT define_plan('pro', '{PROD-1}')").await;
     let subscription = json!({
-        "id": "I-1", "status": "CANCELLED", "plan_id": "P-1", "custom_id": "42", "status_update_time": "2099-03-20T00:00:00Z",
-        "billing_info": {"last_payment": {"time": "2099-03-15T10:00:00Z"}},
+        "id": "I-1", "status": "CANCELLED", "plan_id": "P-1", "custom_id": "42", "status_update_time": "2024-03-20T00:00:00Z",
+        "billing_info": {"last_payment": {"time": "2024-03-15T10:00:00Z"}},
     });
     shop.hear(&[&paypal("BILLING.SUBSCRIPTION.CANCELLED", "03-20", subscription)]).await;
-    shop.check(GRANTS, "subscription|leaving|2099-04-15|t").await;
+    shop.check(GRANTS, "subscription|leaving|2024-04-15|t").await;
     let cycle = json!({"tenure_type": "REGULAR", "frequency": {"interval_unit": "YEAR", "interval_count": 1}});
     let plan = json!({"id": "P-1", "product_id": "PROD-1", "billing_cycles": [cycle]});
     shop.hear(&[&paypal("BILLING.PLAN.CREATED", "01-01", plan)]).await;
-    shop.check(GRANTS, "subscription|leaving|2100-03-15|f").await;
-    shop.check("SELECT can('42', 'pro', '2100-03-14'), can('42', 'pro', '2100-03-16')", "t|f")
+    shop.check(GRANTS, "subscription|leaving|2025-03-15|f").await;
+    shop.check("SELECT can('42', 'pro', '2025-03-14'), can('42', 'pro', '2025-03-16')", "t|f")
         .await;
 }
 
 #[tokio::test]
 async fn neither_a_suspension_nor_a_trial_lengthens_what_a_paypal_payment_buys() {
-    let at = |day: &str| format!("2099-{day}T10:00:00Z");
+    let at = |day: &str| format!("2024-{day}T10:00:00Z");
     for (tenure, steps, until) in [
         (
             "REGULAR",
             [("01-01", "01-01", "02-01"), ("06-10", "01-01", "07-01"), ("07-05", "07-01", "")],
-            "2099-08-01",
+            "2024-08-01",
         ),
         (
             "TRIAL",
             [("01-01", "01-01", "01-08"), ("01-02", "01-01", "01-08"), ("01-10", "01-08", "")],
-            "2099-01-15",
+            "2024-01-15",
         ),
     ] {
         let shop = Seller::start(Processor::PayPal, "").await;
@@ -250,7 +250,7 @@ async fn polars_tax_and_balance_count_and_only_a_lost_dispute_does() {
         "created_at": "2026-01-01T00:00:00Z",
     });
     shop.hear(&[&json!({"type": "order.paid", "data": order})]).await;
-    shop.check(GRANTS, "purchase|owned||f").await;
+    shop.check(GRANTS, "purchase|owned|NULL|f").await;
     for status in ["prevented", "won", "lost"] {
         let dispute = json!({"id": status, "status": status, "order_id": "o-1", "amount": 500, "tax_amount": 100, "currency": "usd"});
         put(&api, "", "disputes", dispute);
@@ -258,10 +258,10 @@ async fn polars_tax_and_balance_count_and_only_a_lost_dispute_does() {
     shop.reconcile().await;
     shop.check(
         "SELECT category, gross, fee, tax FROM balance_entries ORDER BY 2",
-        "dispute|-600||-100\npayment|600|64|100",
+        "dispute|-600|NULL|-100\npayment|600|64|200",
     )
     .await;
-    shop.check(GRANTS, "purchase|disputed||f").await;
+    shop.check(GRANTS, "purchase|disputed|NULL|f").await;
 }
 
 #[tokio::test]

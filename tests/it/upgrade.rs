@@ -1,6 +1,6 @@
-//! A database that format 1 wrote, and format 1 running beside today's binary.
+//! Databases that earlier releases wrote, and the previous release running beside today's binary.
 //!
-//! The ignored tests need that binary. `scripts/beside-format-1` builds it and runs them.
+//! The ignored tests need that binary. `scripts/beside-previous-release` builds it and runs them.
 
 use tallyhook::internal::replica;
 
@@ -8,7 +8,7 @@ use crate::providers::vectors;
 use crate::support::*;
 
 const APPLICATION: &str = include_str!("../data/format-1/application.sql");
-const ROWS_FILE: &str = "tests/data/format-1/rows.sql";
+const FORMAT_2_ROWS: &str = "tests/data/format-2/rows.sql";
 
 /// Stripe, Paddle, and a source for each signature vector.
 fn settings(receiver: &Receiver, more: &str) -> String {
@@ -18,6 +18,7 @@ fn settings(receiver: &Receiver, more: &str) -> String {
         .map(|(at, one)| one.source(&format!("{}_{at}", one.provider)));
     receiver.settings("app", "on = 'became.subscription.*', retry_base = '1h'")
         + &source("paddle")
+        + "sources.paddle.livemode = true\n"
         + more
         + "\n"
         + &String::from_iter(others)
@@ -25,20 +26,21 @@ fn settings(receiver: &Receiver, more: &str) -> String {
 
 /// The schema of format 1, with the rows that it wrote.
 pub async fn format_1_database() -> Database {
+    released_database(6, APPLICATION, "tests/data/format-1/rows.sql").await
+}
+
+async fn released_database(migrations: usize, application: &str, rows_file: &str) -> Database {
     let database = Database::new("").await;
-    let migrations = [
-        "0001_events",
-        "0002_billing",
-        "0003_effects",
-        "0004_reconciliation",
-        "0005_operations",
-        "0006_comments",
-    ];
-    let read = |path: &str| std::fs::read_to_string(project_file(path)).unwrap();
+    let read = |path| std::fs::read_to_string(path).unwrap();
+    let mut files = Vec::from_iter(
+        project_file("migrations").read_dir().unwrap().map(|file| file.unwrap().path()),
+    );
+    files.sort();
     let history = "CREATE SCHEMA tallyhook; CREATE TABLE tallyhook.migrations (version bigint PRIMARY KEY, description text NOT NULL,
         installed_on timestamptz NOT NULL DEFAULT now(), success boolean NOT NULL, checksum bytea NOT NULL, execution_time bigint NOT NULL);";
-    let tables = String::from_iter(migrations.map(|name| read(&format!("migrations/{name}.sql"))));
-    database.sql(&[history, &tables, APPLICATION, &read(ROWS_FILE)].concat()).await;
+    let tables = String::from_iter(files.into_iter().take(migrations).map(read))
+        .replace(" CONCURRENTLY", "");
+    database.sql(&[history, &tables, application, &read(project_file(rows_file))].concat()).await;
     database
 }
 
@@ -121,77 +123,136 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
     assert_has(&database.run(&["reconcile"]).await.success(), " 0 new or different");
 }
 
-async fn format_1_replica(database: &Database, flags: &[&str]) -> Replica {
-    let program =
-        std::env::var("TALLYHOOK_FORMAT_1").expect("TALLYHOOK_FORMAT_1 names that binary");
-    Replica::start(
-        replica::command(program.as_ref(), database.config.path()).arg("serve").args(flags),
-    )
-    .await
-    .unwrap()
+/// Sources at which format 2 stored something wrongly.
+fn misreading_sources(paypal: &Endpoint) -> String {
+    ["paddle", "razorpay", "paystack"].map(source).concat() + &paypal.settings("paypal")
 }
 
-/// Writes the fixture. It needs writing again only to hold more cases.
 #[tokio::test]
-#[ignore]
-async fn with_format_1_write_the_fixture() {
-    let (database, receiver) =
-        (Database::new("").await, Receiver::start(Reply::With(503, &[])).await);
-    database.configure(&settings(&receiver, "worker.max_attempts = 1"));
-    let app = App { server: format_1_replica(&database, &[]).await, database };
-    app.sql(APPLICATION).await;
-    app.sql("SELECT add_handler('picky', 'became.*', 'picky'), add_handler('note', 'became.customer.*', 'note');
-        SELECT add_handler('note', 'customer.created', 'note'), pause_handler('note')").await;
-    for processor in [Processor::Stripe, Processor::Paddle] {
-        let history = Generator { full_size: false, ..Generator::new(processor) }.play(0..2);
-        send_all(
-            &app.server,
-            processor.name(),
-            encode(history.events.into_iter().map(|event| event.body)),
-        )
+async fn a_format_2_database_opens_whole_and_what_that_release_got_wrong_is_mended() {
+    let database = released_database(12, "", FORMAT_2_ROWS).await;
+    let booked = "SELECT source, payment_id, sum(amount) FROM ledger WHERE source <> 'stripe' GROUP BY 1, 2 HAVING sum(amount) <> 0 ORDER BY 1, 2";
+    database.check(booked, "paddle|txn_real|12000\npaddle|txn_simulated|12000\npaypal|R1|1000\npaypal|S1|3000\nrazorpay|pay_failed|700\nrazorpay|pay_retried|700").await;
+    // The fixture's next year may have come by now.
+    database
+        .sql("UPDATE stored_objects SET as_of = now() + '1 year' WHERE id = 'sub_frozen'")
         .await;
-    }
-    for (at, vector) in vectors().into_iter().enumerate() {
-        let sender = Sender::to(app.server.public, &format!("{}_{at}", vector.provider)).unwrap();
-        assert_eq!(sender.send(&*vector.scheme(), vector.body.into()).await.status, 200);
-    }
-    let status = |id, second, object, status| {
-        event(id, "customer.subscription.updated", second, subscription(object, status))
-    };
-    let leaving = json!({"object": "customer", "id": "cus_erased", "email": "leaving@example.com"});
-    app.apply(&[
-        &event("erased", "customer.created", 0, leaving),
-        &event("paid", "charge.succeeded", 0, charge(json!({}))),
-        &status("failing_1", 0, "sub_dead", "active"),
-        &status("failing_2", 0, "sub_passed", "trialing"),
-        &status("passing", 5, "sub_passed", "active"),
-        &json!("unreadable"),
-    ])
-    .await;
-    app.sql("SELECT erase('stripe', 'cus_erased')").await;
-    app.until("SELECT bool_and(last_error LIKE 'HTTP%') FROM deliveries", "t").await;
+    let right = "SELECT concat_ws(' ', kind, id, version, as_of, undecided, state, data) FROM stored_objects WHERE source = 'stripe' AND id <> 'sub_frozen'
+        UNION ALL SELECT l::text FROM ledger l WHERE source = 'stripe' UNION ALL SELECT m::text FROM stored_messages m
+        UNION ALL SELECT a::text FROM audit_log a UNION ALL SELECT c::text FROM user_claims c WHERE source = 'stripe' ORDER BY 1";
+    let before = database.sql(right).await;
 
-    let App { server, database } = app;
-    drop(server);
-    database.configure(&settings(&receiver, "worker.retry_base = '1m'"));
-    let server = format_1_replica(&database, &[]).await;
-    send_all(&server, "stripe", encode([status("failing_3", 0, "sub_retrying", "active")])).await;
-    database.until("SELECT sum(retrying) FROM health", "1").await;
-    drop(server);
-    let ingest = format_1_replica(&database, &["--role", "ingest"]).await;
-    send_all(
-        &ingest,
-        "stripe",
-        encode([refund(1, 300), status("pending", 0, "sub_pending", "active")]),
+    database.configure(&misreading_sources(&Endpoint::open(Processor::PayPal).unwrap()));
+    let app = database.serve().await;
+    app.until("SELECT sum(rebuilding), sum(pending) FROM health", "0|0").await;
+    app.until("SELECT count(*) FROM events WHERE object_kind IS NULL", "0").await;
+    assert_same_lines(&app.sql(right).await, &before);
+    app.check(booked, "paddle|txn_real|12000\npaypal|S1|2000\nrazorpay|pay_retried|700").await;
+    app.check(
+        "SELECT id, status FROM payments WHERE source IN ('razorpay', 'paystack') ORDER BY 1",
+        "9|success\npay_failed|failed\npay_retried|captured",
     )
     .await;
-    database.sql("SELECT retry_now(id) FROM events").await;
+    app.check(
+        "SELECT can('failed', 'course'), can('retried', 'course'), can('ada', 'pro')",
+        "f|t|t",
+    )
+    .await;
+    app.check(
+        "SELECT status, as_of <= now() FROM subscriptions WHERE id = 'sub_frozen'",
+        "canceled|t",
+    )
+    .await;
+    app.check("SELECT name, livemode FROM recipients ORDER BY 1", "app|NULL\nwork|NULL").await;
+    app.sql("SELECT erase('paystack', 'CUS_1')").await;
+    app.check("SELECT count(payload) FROM events WHERE type = 'subscription.expiring_cards'", "0")
+        .await;
+    app.run(&["rebuild", "--dry-run"]).await.success();
+}
+
+async fn previous_replica(database: &Database) -> Replica {
+    let program =
+        std::env::var("TALLYHOOK_PREVIOUS_BIN").expect("TALLYHOOK_PREVIOUS_BIN names that binary");
+    Replica::start(replica::command(program.as_ref(), database.config.path()).arg("serve"))
+        .await
+        .unwrap()
+}
+
+/// It needs writing again only to hold more cases.
+#[tokio::test]
+#[ignore]
+async fn with_the_previous_release_write_the_fixture() {
+    let (database, paypal) = (Database::new("").await, Endpoint::open(Processor::PayPal).unwrap());
+    let destination = Receiver::start(Reply::OK)
+        .await
+        .settings("app", "on = 'became.subscription.active', retry_base = '1h'");
+    database.configure(&(misreading_sources(&paypal) + &destination));
+    let app = App { server: previous_replica(&database).await, database };
+    app.sql(&format!("{PLANS}; SELECT define_plan('course', '{{course}}'), add_queue('work', 'became.invoice.paid'),
+        link_user('bob', 'stripe', 'cus_2'), give_plan('eve', 'pro')")).await;
+    let history = Generator { full_size: false, ..Generator::new(Processor::Stripe) }.play(0..2);
+    send_all(&app.server, "stripe", encode(history.events.into_iter().map(|event| event.body)))
+        .await;
+    let frozen = |id, at, status| {
+        dated(at, event(id, "customer.subscription.updated", 0, subscription("sub_frozen", status)))
+    };
+    app.apply(&[
+        &adas(0, "active", json!({})),
+        &frozen("future", now() + 365 * DAY, "active"),
+        &frozen("real", now() + 1, "canceled"),
+    ])
+    .await;
+
+    let sale = |id| paddle_event("transaction.completed", 0, paddle_sale(id, "completed"));
+    send_all(
+        &app.server,
+        "paddle",
+        encode([sale("txn_real"), with(sale("txn_simulated"), json!({"event_id": "ntfsimevt_1"}))]),
+    )
+    .await;
+    for (second, user, status) in
+        [(0, "failed", "failed"), (1, "retried", "failed"), (2, "retried", "captured")]
+    {
+        let payment = json!({"id": format!("pay_{user}"), "entity": "payment", "status": status, "captured": true, "amount": 700,
+            "currency": "INR", "order_id": format!("order_{user}"), "notes": {"user_id": user, "product_id": "course"}});
+        let event = json!({"event": format!("payment.{status}"), "created_at": EPOCH + second, "payload": {"payment": {"entity": payment}}});
+        send_all(&app.server, "razorpay", encode([event])).await;
+    }
+    let paid = json!({"event": "charge.success", "data": {"id": 9, "status": "success", "paid_at": "2026-01-01T00:00:00Z"}});
+    let expiring = json!({"event": "subscription.expiring_cards", "data": [{"customer": {"customer_code": "CUS_1"}}]});
+    send_all(&app.server, "paystack", encode([paid, expiring])).await;
+    for (name, resource) in [
+        (
+            "COMPLETED",
+            json!({"id": "S1", "state": "completed", "amount": {"total": "30.00", "currency": "USD"}}),
+        ),
+        (
+            "REFUNDED",
+            json!({"id": "R1", "sale_id": "S1", "state": "completed", "amount": {"total": "10.00", "currency": "USD"}}),
+        ),
+    ] {
+        let event = json!({"id": name, "event_type": format!("PAYMENT.SALE.{name}"), "create_time": "2026-01-01T00:00:00Z",
+            "resource_type": "sale", "resource": resource});
+        Sender::to(app.server.public, "paypal")
+            .unwrap()
+            .send(&*paypal.scheme, event.to_string().into())
+            .await;
+    }
+    app.settle().await;
+    let App { server, database } = app;
+    drop(server);
 
     let mut dump = tokio::process::Command::new(database.postgres.program("pg_dump"));
-    let dump =
-        Ran::of(dump.args(["--schema=tallyhook", "--data-only", "--inserts", &database.url]))
-            .await
-            .success();
+    // The migrations alone know this table by another name.
+    dump.args([
+        "--schema=tallyhook",
+        "--data-only",
+        "--inserts",
+        "-T",
+        "tallyhook.role_levels",
+        &database.url,
+    ]);
+    let dump = Ran::of(&mut dump).await.success();
     let is_row = |line: &&str| {
         !line.is_empty()
             && !["--", "\\", "SET ", "SELECT pg_catalog.set_config"]
@@ -199,44 +260,52 @@ async fn with_format_1_write_the_fixture() {
                 .any(|start| line.starts_with(start))
     };
     let rows = String::from_iter(dump.lines().filter(is_row).map(|line| format!("{line}\n")));
-    let heading = "-- Written by the binary of format 1, through `scripts/beside-format-1 write_the_fixture`.\n";
-    std::fs::write(project_file(ROWS_FILE), heading.to_owned() + &rows).unwrap();
+    let heading = "-- Written by the binary of format 2, through `scripts/beside-previous-release write_the_fixture`.
+DELETE FROM tallyhook.definitions; DELETE FROM tallyhook.stored_policy; DELETE FROM tallyhook.retry_policy;\n";
+    std::fs::write(project_file(FORMAT_2_ROWS), heading.to_owned() + &rows).unwrap();
 }
 
 #[tokio::test]
 #[ignore]
-async fn with_format_1_serving_a_deploy_refuses_no_webhook_and_both_releases_agree() {
-    let database = Database::new("").await;
-    let mut old = format_1_replica(&database, &[]).await;
+async fn with_the_previous_release_serving_a_deploy_refuses_loses_and_doubles_nothing() {
+    let (database, receiver) = (Database::new("").await, Receiver::start(Reply::OK).await);
+    database.configure(&receiver.settings("app", "on = 'customer.created', timeout = '1s'"));
+    let mut old = previous_replica(&database).await;
     database.witness("*").await;
-    let histories =
-        [0..150, 150..300, 300..450].map(|seeds| Generator::new(Processor::Stripe).play(seeds));
+    AccessTruth::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
+    let history = Generator { full_size: false, ..Generator::new(Processor::Stripe) }.play(0..200);
     let big_payment = charge(json!({"amount": 10_000, "amount_captured": 10_000}));
     send_all(&old, "stripe", encode([event("big", "charge.succeeded", 0, big_payment)])).await;
-    send_all(&old, "stripe", bodies(&histories[0].events)).await;
-
-    // Today's binary migrates while format 1 takes traffic.
-    let (new, ()) =
-        tokio::join!(database.replica(&[]), send_all(&old, "stripe", bodies(&histories[1].events)));
-    old.kill().await;
-    old = format_1_replica(&database, &[]).await;
     let mut all =
-        [bodies(&histories[2].events), encode((1..=1000).map(|number| refund(number, 3)))].concat();
+        [bodies(&history.events), encode((1..=500).map(|number| refund(number, 3)))].concat();
     fastrand::Rng::with_seed(1).shuffle(&mut all);
-    let half = |skip| all.iter().skip(skip).step_by(2).cloned().collect();
-    tokio::join!(send_all(&old, "stripe", half(0)), send_all(&new, "stripe", half(1)));
-    // Format 1 misreads some of these events, and the background rebuild corrects it.
-    database.drain().await;
-    database.until("SELECT count(*) FROM events WHERE object_kind IS NULL", "0").await;
-    database.until("SELECT rebuilding FROM health", "0").await;
-    for history in &histories {
-        database.audit("stripe", history).await;
-    }
-    drop(old);
+    let mut parts = all.chunks(all.len().div_ceil(5)).map(<[_]>::to_vec);
+    let mut part = || parts.next().unwrap();
+    send_all(&old, "stripe", part()).await;
 
-    database.check("SELECT sum(amount) FROM ledger WHERE payment_id = 'ch_1'", "7000").await;
+    // Today's binary migrates while the old one takes traffic, and that one then restarts.
+    let (migrated, ()) = tokio::join!(database.run(&["migrate"]), send_all(&old, "stripe", part()));
+    migrated.success();
+    old.kill().await;
+    old = previous_replica(&database).await;
+    send_all(&old, "stripe", part()).await;
+    let new = database.replica(&["--no-migrate"]).await;
+    tokio::join!(
+        send_all(&old, "stripe", part()),
+        send_all(&new, "stripe", part()),
+        send_all(&old, "stripe", all[..200].to_vec())
+    );
+    database.drain().await;
+    database.until("SELECT rebuilding FROM health", "0").await;
+    database.settle().await;
+
+    database.check("SELECT sum(amount) FROM ledger WHERE payment_id = 'ch_1'", "8500").await;
     let own = "SELECT count(*) = (SELECT count(*) FROM events), count(*) = count(DISTINCT message ->> 'event_id')
         FROM seen WHERE message ->> 'type' = message #>> '{payload,type}'";
     database.check(own, "t|t").await;
+    let delivered = "SELECT count(*) = (SELECT count(*) FROM events WHERE type = 'customer.created') FROM deliveries WHERE status = 'delivered'";
+    database.until(delivered, "t").await;
+    database.audit("stripe", &history).await;
+    database.audit_access(&history).await;
     database.run(&["rebuild", "--dry-run"]).await.success();
 }

@@ -2,24 +2,37 @@
 
 use crate::support::*;
 
-async fn one_poison_among_a_thousand(poison: &str, error: &str) {
+crate::in_both_modes!(
+    a_handler_that_raises_fails_only_its_event,
+    a_handler_that_hangs_fails_only_its_event,
+    a_handler_that_ends_its_connection_fails_only_its_event,
+    a_handler_cannot_outlast_its_timeout_by_trapping_it_or_deferring_work,
+    a_deadlock_costs_no_attempt_at_first,
+    whatever_a_handler_sets_ends_with_it,
+);
+
+async fn one_poison_among_a_thousand(mode: Mode, poison: &str, error: &str) {
     let app = App::start("worker.handler_timeout = '1s'").await;
     let body = format!("{RECORD}; IF message ->> 'event_id' = 'evt_500' THEN {poison}; END IF");
-    app.handler(Inside, "fulfil", "customer.created", &body).await;
+    app.handler(mode, "fulfil", "customer.created", &body).await;
     send_all(&app.server, "stripe", encode((0..1000).map(signup))).await;
-    app.drain().await;
+    app.settle().await;
 
     app.check("SELECT event_id, handler, attempts FROM dead_letters", "evt_500|fulfil|3").await;
     assert_has(&app.sql("SELECT last_error FROM dead_letters").await, error);
     let effects =
         "SELECT count(*), count(DISTINCT message ->> 'event_id'), (SELECT count(*) FROM customers),
         (SELECT count(*) FROM processed_events), (SELECT count(*) FROM messages) FROM seen";
-    app.check(effects, "999|999|999|999|999").await;
-    app.check("SELECT event_id, status FROM events WHERE attempts <> 1", "evt_500|dead").await;
+    let (so_far, retried) = match mode {
+        Inside => ("999|999|999|999|999", "evt_500|dead"),
+        AfterCommit => ("999|999|1000|1000|1000", ""),
+    };
+    app.check(effects, so_far).await;
+    app.check("SELECT event_id, status FROM events WHERE attempts <> 1", retried).await;
 
-    app.handler(Inside, "fulfil", "customer.created", RECORD).await;
+    app.handler(mode, "fulfil", "customer.created", RECORD).await;
     app.sql("SELECT tallyhook.replay(id) FROM tallyhook.dead_letters").await;
-    app.drain().await;
+    app.settle().await;
     app.check(effects, "1000|1000|1000|1000|1000").await;
     app.check("SELECT count(*) FROM dead_letters", "0").await;
     assert_has(
@@ -28,36 +41,37 @@ async fn one_poison_among_a_thousand(poison: &str, error: &str) {
     );
 }
 
-#[tokio::test]
-async fn a_handler_that_raises_fails_only_its_event() {
-    one_poison_among_a_thousand("RAISE 'out of stock'", "out of stock").await;
+async fn a_handler_that_raises_fails_only_its_event(mode: Mode) {
+    one_poison_among_a_thousand(mode, "RAISE 'out of stock'", "out of stock").await;
 }
 
-#[tokio::test]
-async fn a_handler_that_hangs_fails_only_its_event() {
-    one_poison_among_a_thousand("PERFORM pg_sleep(600)", "timeout").await;
+async fn a_handler_that_hangs_fails_only_its_event(mode: Mode) {
+    one_poison_among_a_thousand(mode, "PERFORM pg_sleep(600)", "timeout").await;
 }
 
-#[tokio::test]
-async fn a_handler_that_ends_its_connection_fails_only_its_event() {
-    one_poison_among_a_thousand("PERFORM pg_terminate_backend(pg_backend_pid())", "handler fulfil")
-        .await;
+async fn a_handler_that_ends_its_connection_fails_only_its_event(mode: Mode) {
+    one_poison_among_a_thousand(
+        mode,
+        "PERFORM pg_terminate_backend(pg_backend_pid())",
+        "handler fulfil",
+    )
+    .await;
 }
 
-#[tokio::test]
-async fn a_handler_cannot_outlast_its_timeout_by_trapping_it_or_deferring_work() {
+async fn a_handler_cannot_outlast_its_timeout_by_trapping_it_or_deferring_work(mode: Mode) {
     let app = App::start("worker.handler_timeout = '300ms'\nworker.max_attempts = 1").await;
     let trap = "LOOP BEGIN PERFORM pg_sleep(600); EXCEPTION WHEN query_canceled THEN END; END LOOP";
-    app.handler(Inside, "stubborn", "customer.created", trap).await;
-    app.witness("customer.subscription.*").await;
+    app.handler(mode, "stubborn", "customer.created", trap).await;
+    app.handler(mode, "witness", "customer.subscription.*", RECORD).await;
     app.sql(
         "CREATE FUNCTION nap() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END';
          CREATE CONSTRAINT TRIGGER nap AFTER INSERT ON seen INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION nap()",
     )
     .await;
     app.apply(&[&signup(1), &subscription_is("e2", 0, "active")]).await;
+    app.settle().await;
     app.check(
-        "SELECT handler FROM dead_letters WHERE last_error LIKE '%time%' ORDER BY id",
+        "SELECT handler FROM dead_letters WHERE last_error LIKE '%time%' ORDER BY handler",
         "stubborn\nwitness",
     )
     .await;
@@ -65,19 +79,19 @@ async fn a_handler_cannot_outlast_its_timeout_by_trapping_it_or_deferring_work()
     app.until(asleep, "0").await;
 }
 
-#[tokio::test]
-async fn a_deadlock_costs_no_attempt_at_first() {
+async fn a_deadlock_costs_no_attempt_at_first(mode: Mode) {
     let app = App::start("worker.max_attempts = 1").await;
     app.sql("CREATE SEQUENCE tries").await;
     app.handler(
-        Inside,
+        mode,
         "unlucky",
         "customer.created",
         "IF nextval('tries') < 3 THEN RAISE deadlock_detected; END IF",
     )
     .await;
     app.apply(&[&signup(1)]).await;
-    app.check("SELECT status, attempts FROM events", "processed|1").await;
+    app.settle().await;
+    app.check("SELECT attempts, (SELECT count(*) FROM dead_letters), (SELECT last_value FROM tries) FROM events", "1|0|3").await;
 }
 
 #[tokio::test]
@@ -106,15 +120,15 @@ async fn a_retry_backs_off_until_retry_now() {
 
     app.handler(Inside, "fulfil", "customer.created", RECORD).await;
     app.check("SELECT retry_now(id) FROM events", "t").await;
-    app.until("SELECT status, attempts, last_error FROM events", "processed|2|").await;
+    app.until("SELECT status, attempts, last_error FROM events", "processed|2|NULL").await;
     app.check("SELECT retry_now(id) FROM events", "f").await;
 }
 
 #[tokio::test]
-async fn resolving_applies_nothing_and_leaves_the_row_uncertain_until_newer_state() {
+async fn resolving_an_unreadable_event_leaves_the_row_uncertain_until_newer_state() {
     let app = App::start("").await;
-    app.handler(Inside, "picky", "became.subscription.canceled", "RAISE 'no'").await;
-    app.apply(&[&subscription_is("e1", 0, "active"), &subscription_is("e2", 5, "canceled")]).await;
+    let payment = |id, second, changes| event(id, "charge.updated", second, charge(changes));
+    app.apply(&[&payment("e1", 0, json!({})), &payment("e2", 5, json!({"amount": "ten"}))]).await;
     app.sql("SELECT resolve(id, 'by hand') FROM dead_letters").await;
     app.check("SELECT status FROM events ORDER BY id", "processed\nresolved").await;
     app.check(
@@ -122,10 +136,10 @@ async fn resolving_applies_nothing_and_leaves_the_row_uncertain_until_newer_stat
         "postgres|e2|by hand",
     )
     .await;
-    let row = "SELECT status, s.uncertain, h.uncertain, dead FROM subscriptions s, health h";
-    app.check(row, "active|t|1|0").await;
-    app.apply(&[&subscription_is("e3", 9, "past_due")]).await;
-    app.check(row, "past_due|f|0|0").await;
+    let row = "SELECT amount, p.uncertain, h.uncertain, dead FROM payments p, health h";
+    app.check(row, "1000|t|1|0").await;
+    app.apply(&[&payment("e3", 9, json!({"amount": 2000}))]).await;
+    app.check(row, "2000|f|0|0").await;
     let _starts_with_upkeep = app.replica(&[]).await;
     app.until("SELECT event_id FROM events WHERE overtaken", "e2").await;
     assert_has(&app.try_sql("SELECT replay(1)").await.unwrap_err(), "no open dead letter");
@@ -161,6 +175,7 @@ async fn add_handler_takes_only_a_function_of_one_jsonb() {
     }
     app.sql(r#"SELECT add_handler('h', 'customer.*', '"My Shop"."Ship; it"')"#).await;
     app.apply(&[&signup(1)]).await;
+    app.until("SELECT count(*) FROM ran", "1").await;
     app.sql("SELECT remove_handler('h')").await;
     app.apply(&[&signup(2)]).await;
     app.check("SELECT count(*) FROM ran", "1").await;
@@ -178,8 +193,7 @@ async fn a_stuck_handler_delays_no_other_event_of_a_new_account() {
     app.until("SELECT status, attempts FROM events WHERE event_id = 'e2'", "processed|1").await;
 }
 
-#[tokio::test]
-async fn whatever_a_handler_sets_ends_with_it() {
+async fn whatever_a_handler_sets_ends_with_it(mode: Mode) {
     let app = App::start("worker.max_attempts = 1").await;
     let role = format!("lowly_{}", fastrand::u64(..));
     app.sql(&format!("CREATE ROLE {role}")).await;
@@ -187,10 +201,10 @@ async fn whatever_a_handler_sets_ends_with_it() {
         "PERFORM pg_advisory_lock(7); CREATE TEMP TABLE IF NOT EXISTS scratch (); SET search_path = nowhere;
          SET statement_timeout = 1; SET default_transaction_read_only = on; SET SESSION AUTHORIZATION {role}"
     );
-    app.handler(Inside, "a_meddler", "customer.created", &meddle).await;
-    app.handler(Inside, "b_role", "customer.created", &format!("SET ROLE {role}")).await;
+    app.handler(mode, "a_meddler", "customer.created", &meddle).await;
+    app.handler(mode, "b_role", "customer.created", &format!("SET ROLE {role}")).await;
     app.handler(
-        Inside,
+        mode,
         "c_witness",
         "customer.created",
         "INSERT INTO seen (message) SELECT to_jsonb(current_user)",
@@ -198,8 +212,9 @@ async fn whatever_a_handler_sets_ends_with_it() {
     .await;
     // One at a time, and then many to a transaction.
     app.apply(&[&signup(0), &signup(1)]).await;
+    app.settle().await;
     app.store((2..60).map(signup)).await;
-    app.drain().await;
+    app.settle().await;
     app.check("SELECT message, count(*) FROM seen GROUP BY 1", "\"postgres\"|60").await;
     let left =
         "SELECT count(*), (SELECT count(*) FROM pg_class WHERE relname = 'scratch') FROM pg_locks

@@ -60,10 +60,7 @@ fn config(name: &str, provider: &dyn Provider) -> String {
          [sources.{name}]\nprovider = \"{name}\"\n",
         random_token()
     );
-    if provider.settings().contains(&"livemode") {
-        text +=
-            "# Test events have no effect. Give a sandbox a source of its own.\nlivemode = true\n";
-    }
+    text += "# Test events have no effect. Give a sandbox a source of its own.\nlivemode = true\n";
     text += &format!("# Fill this in, or set {variable}__SECRETS.\n#secrets = [\"\"]\n");
     if guide.key.is_some() {
         text += &format!(

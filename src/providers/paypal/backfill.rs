@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::client::{Client, named, next_query};
+use super::pages::{PAGE_SIZE, keep_or_skip};
 use super::transactions;
 use crate::http::api_client::{ApiError, Dated};
 use crate::payload::fields::Fields;
@@ -13,8 +14,6 @@ pub const PLANS: &str = "plans";
 pub const MONEY: &str = "transactions";
 pub const LISTINGS: [&str; 4] = [PLANS, "subscriptions", MONEY, "disputes"];
 const PLANS_PATH: &str = "/v1/billing/plans";
-/// The most that the lists of plans and subscriptions allow.
-pub const PAGE_SIZE: usize = 20;
 
 pub async fn list(
     client: &Client,
@@ -83,17 +82,4 @@ fn items_if_any<'a>(
         Some(fields) if fields.keys().all(is_usual) => Ok(&[]),
         _ => reply.items(&named(path), list),
     }
-}
-
-/// The lists cover the whole account, and an app may not read what another app made.
-pub fn keep_or_skip(
-    page: &mut Page<Dated<Value>>,
-    read: Result<Dated<Value>, ApiError>,
-) -> Result<(), ApiError> {
-    match read {
-        Ok(object) => page.items.push(object),
-        Err(error) if error.is_refusal() || error.is_hopeless() => page.skipped.push(error),
-        Err(error) => return Err(error),
-    }
-    Ok(())
 }

@@ -6,7 +6,7 @@
 
 use serde_json::Value;
 
-use super::money;
+use super::amount;
 use crate::billing::{
     BalanceEntry, EntryKind, Kind, Money, Movement, Snapshot, Standing, State, Timestamp,
 };
@@ -65,7 +65,7 @@ pub fn told_by_case(case: &Snapshot, resource: &Value) -> Option<Snapshot> {
 }
 
 pub fn told_by_search(movement: &Value) -> Result<Snapshot, Unreadable> {
-    let (amount, currency) = required(money::read(movement, "amount")?, "amount")?;
+    let (amount, currency) = required(amount::read(movement, "amount")?, "amount")?;
     let (id, at) = (required(movement.id("id"), "id")?, required(movement.time("time"), "time")?);
     let is_taken = movement.text("amount.value").is_some_and(|value| value.starts_with('-'));
     let mut state = State { currency: Some(currency), ..State::default() };

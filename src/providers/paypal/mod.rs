@@ -1,5 +1,6 @@
 //! PayPal: subscriptions and their sales, and orders and their captures.
 
+mod amount;
 mod api;
 mod backfill;
 mod certificates;
@@ -9,6 +10,7 @@ mod guide;
 mod money;
 mod objects;
 mod orders;
+mod pages;
 mod scheme;
 mod stand_in;
 mod subscriptions;

@@ -1,12 +1,11 @@
-//! The money in PayPal's sales, captures, refunds and reversals. Amounts are decimal text in major units.
+//! The money in PayPal's sales, captures, refunds and reversals.
 
 use serde_json::Value;
 
-use super::{orders, subscriptions};
+use super::{amount, orders, subscriptions};
 use crate::billing::{BalanceEntry, EntryKind, Money, Movement, Snapshot};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, required, step};
-use crate::providers::provider::iso_decimals;
 
 const STATUSES: &[&[&str]] = &[
     &["pending"],
@@ -14,18 +13,6 @@ const STATUSES: &[&[&str]] = &[
     &["partially_refunded"],
     &["refunded", "reversed"],
 ];
-
-/// In minor units, with no sign, since PayPal's signs vary. The first API version has other names.
-pub fn read(holder: &Value, path: &str) -> Result<Option<(i64, String)>, Unreadable> {
-    let money = holder.at(path);
-    let Some(field) = ["value", "total"].into_iter().find(|field| !money[field].is_null()) else {
-        return Ok(None);
-    };
-    let currency = money.currency("currency_code").or(money.currency("currency"));
-    let currency = required(currency, &format!("{path}.currency_code"))?;
-    let amount = holder.decimal_amount(&format!("{path}.{field}"), iso_decimals(&currency))?;
-    Ok(amount.map(|amount| (amount.abs(), currency)))
-}
 
 /// The id at the end of the link to a resource's parent, if that is in this collection.
 fn parent_in(resource: &Value, collection: &str) -> Option<String> {
@@ -72,7 +59,7 @@ pub fn has_come(payment: &Value) -> bool {
 
 /// Sets what every kind of money has, and returns its amount and its status in lower case.
 fn begin(resource: &Value, own: &mut Snapshot) -> Result<(i64, String), Unreadable> {
-    let (amount, currency) = required(read(resource, "amount")?, "amount")?;
+    let (amount, currency) = required(amount::read(resource, "amount")?, "amount")?;
     (own.state.amount, own.state.currency) = (Some(amount), Some(currency));
     let status = status_of(resource);
     let place = step(Some(&status), STATUSES);
@@ -83,7 +70,7 @@ fn begin(resource: &Value, own: &mut Snapshot) -> Result<(i64, String), Unreadab
 
 /// `sign` is positive if PayPal keeps the fee that is at one of `paths`.
 fn add_entry(resource: &Value, paths: [&str; 2], sign: i64, own: &mut Snapshot) {
-    let fee = paths.iter().find_map(|path| read(resource, path).ok().flatten());
+    let fee = paths.iter().find_map(|path| amount::read(resource, path).ok().flatten());
     let fee = fee
         .filter(|(_, currency)| Some(currency) == own.state.currency.as_ref())
         .map(|(fee, _)| sign * fee);
@@ -148,7 +135,7 @@ pub fn taken_back(r#type: &str, resource: &Value, own: &mut Snapshot) -> Result<
 
 /// It books nothing, since a case that is lost also shows as a reversal or a refund.
 pub fn dispute(resource: &Value, own: &mut Snapshot) -> Result<(), Unreadable> {
-    (own.state.amount, own.state.currency) = read(resource, "dispute_amount")?.unzip();
+    (own.state.amount, own.state.currency) = amount::read(resource, "dispute_amount")?.unzip();
     own.state.payment_id = payment_of("dispute", resource);
     own.in_progress = resource["status"] != "RESOLVED";
     Ok(())

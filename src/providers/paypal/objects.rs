@@ -3,6 +3,7 @@
 
 use serde_json::Value;
 
+use super::amount;
 use super::{contested, money, orders, subscriptions};
 use crate::billing::{Kind, Snapshot, State, Timestamp};
 use crate::payload::Unreadable;
@@ -129,7 +130,7 @@ fn plan(plan: &Value, state: &mut State) {
         last_regular("billing_cycles", "tenure_type"),
         last_regular("payment_definitions", "type"),
     );
-    let price = |cycle, path| money::read(cycle, path).ok().flatten();
+    let price = |cycle, path| amount::read(cycle, path).ok().flatten();
     (state.unit_amount, state.currency) =
         price(new, "pricing_scheme.fixed_price").or(price(old, "amount")).unzip();
     state.product_id = plan.id("product_id");

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::money;
+use super::amount;
 use crate::billing::{Extent, Key, Kind, Line, Snapshot, Standing, State};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, step};
@@ -18,7 +18,7 @@ const STATUSES: &[&[&str]] = &[&["CREATED"], &["APPROVED"], &["COMPLETED", "VOID
 pub fn read(order: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unreadable> {
     let units = order.list("purchase_units");
     let amounts: Vec<_> =
-        units.iter().map(|unit| money::read(unit, "amount")).collect::<Result<_, _>>()?;
+        units.iter().map(|unit| amount::read(unit, "amount")).collect::<Result<_, _>>()?;
     let total = amounts
         .into_iter()
         .flatten()
@@ -68,7 +68,7 @@ pub fn lines(order: &Value) -> Option<Vec<Line>> {
 }
 
 fn lines_of_unit(unit: &Value) -> Vec<Line> {
-    let amount = |holder, path| money::read(holder, path).ok().flatten().map(|money| money.0);
+    let amount = |holder, path| amount::read(holder, path).ok().flatten().map(|money| money.0);
     let items = unit.list("items");
     let line = |item| {
         let quantity: Option<i64> =

@@ -30,6 +30,7 @@ const SIMULATORS_ID: &str = "WEBHOOK_ID";
 
 pub struct PayPalScheme {
     webhook_ids: Vec<String>,
+    is_test: bool,
     certificates: Certificates,
     stand_in: OnceLock<StandIn>,
 }
@@ -45,6 +46,7 @@ impl PayPalScheme {
         );
         Ok(Self {
             webhook_ids: credentials.secrets.clone(),
+            is_test: credentials.is_test,
             certificates,
             stand_in: OnceLock::new(),
         })
@@ -102,8 +104,10 @@ impl Scheme for PayPalScheme {
         let time = DateTime::from_timestamp(now_unix, 0)
             .unwrap_or_default()
             .to_rfc3339_opts(SecondsFormat::Secs, true);
-        let (signature, url) =
-            StandIn::sign(signed_text(id, &time, &self.webhook_ids[0], &body).as_bytes())?;
+        let (signature, url) = StandIn::sign(
+            signed_text(id, &time, &self.webhook_ids[0], &body).as_bytes(),
+            self.is_test,
+        )?;
         let values = [id.into(), time, STANDARD.encode(signature), url, ALGORITHM.into()];
         Ok(Signed { headers: HEADERS.into_iter().zip(values).collect(), body })
     }

@@ -56,8 +56,9 @@ impl StandIn {
     }
 
     /// Returns the signature, and the URL that PayPal would have for its certificate.
-    pub fn sign(text: &[u8]) -> Result<(Vec<u8>, String)> {
+    pub fn sign(text: &[u8], is_test: bool) -> Result<(Vec<u8>, String)> {
         let Signer { key, path, .. } = signer()?;
-        Ok((key.sign(text)?, format!("https://{}{path}", HOSTS[2])))
+        let [live, _, sandbox, _] = HOSTS;
+        Ok((key.sign(text)?, format!("https://{}{path}", if is_test { sandbox } else { live })))
     }
 }

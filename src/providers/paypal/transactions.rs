@@ -4,8 +4,8 @@ use chrono::{TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::backfill::{PAGE_SIZE, keep_or_skip};
 use super::client::{Client, named, unless_unknown};
+use super::pages::{PAGE_SIZE, keep_or_skip};
 use super::{contested, money};
 use crate::billing::Timestamp;
 use crate::http::api_client::{ApiError, Dated};

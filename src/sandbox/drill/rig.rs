@@ -49,7 +49,8 @@ impl Rig {
         scripts: &[(String, String)],
     ) -> Result<Self> {
         let (postgres, endpoint) = (Postgres::throwaway().await?, Endpoint::open(processor)?);
-        let (api, proved_api) = (FakeApi::start(processor)?, FakeApi::start(processor)?);
+        let api = FakeApi::start(processor)?;
+        let proved_api = FakeApi::start(processor)?.of_account("acct_with_balance");
         let (url, config) = (postgres.url("postgres"), NamedTempFile::new()?);
         let source = processor.name();
         let [healed_source, proved_source] =

@@ -35,6 +35,8 @@ pub enum Twist {
     Refuse(u16, &'static [(&'static str, &'static str)]),
     /// The status is 200, and this is the body.
     Answer(Value),
+    /// Whatever the same path first answered under this twist, as from a cache that ignores the query.
+    Repeat,
     /// The object is read at once, and the reply waits for this.
     HoldReply(CancellationToken),
 }
@@ -55,9 +57,12 @@ struct Collection {
 
 struct Books {
     processor: Processor,
+    own_account: &'static str,
     /// By account and name.
     collections: HashMap<(String, String), Collection>,
     calls: Vec<Call>,
+    /// By path.
+    first_replies: HashMap<String, String>,
     twister: Twister,
 }
 
@@ -75,11 +80,13 @@ impl FakeApi {
     pub const ACCOUNT: &str = "acct_own";
 
     pub fn start(processor: Processor) -> std::io::Result<Self> {
-        let (collections, calls) = Default::default();
+        let (collections, calls, first_replies) = Default::default();
         let books = Arc::new(Mutex::new(Books {
             processor,
+            own_account: Self::ACCOUNT,
             collections,
             calls,
+            first_replies,
             twister: Box::new(|_| None),
         }));
         let (socket, stop) =
@@ -94,6 +101,12 @@ impl FakeApi {
             stop.clone(),
         ));
         Ok(Self { url, books, _running: stop.drop_guard() })
+    }
+
+    /// Gives the key's own account another id than `ACCOUNT`.
+    pub fn of_account(self, id: &'static str) -> Self {
+        self.books.lock().unwrap().own_account = id;
+        self
     }
 
     /// The empty `account` is the key's own.
@@ -163,7 +176,13 @@ async fn answer(
     let (twist, reply, processor) = {
         let mut books = books.lock().unwrap();
         books.calls.push(call.clone());
-        ((books.twister)(&call), books.read(&call), books.processor)
+        let (twist, mut reply) = ((books.twister)(&call), books.read(&call));
+        if let (Some(Twist::Repeat), Ok(json)) = (&twist, &mut reply) {
+            let first =
+                books.first_replies.entry(call.path.clone()).or_insert_with(|| json.clone());
+            json.clone_from(first);
+        }
+        (twist, reply, books.processor)
     };
     let refuse =
         |refusal: Refusal| (refusal.0, axum::Json(error_body(processor, refusal))).into_response();
@@ -173,9 +192,9 @@ async fn answer(
             return (axum::response::AppendHeaders(headers.iter().copied()), response)
                 .into_response();
         }
-        Some(Twist::Answer(body)) => return axum::Json(body).into_response(),
         Some(Twist::HoldReply(release)) => release.cancelled().await,
-        None => {}
+        Some(Twist::Answer(body)) => return axum::Json(body).into_response(),
+        Some(Twist::Repeat) | None => {}
     }
     reply.map_or_else(refuse, |json| ([("content-type", "application/json")], json).into_response())
 }
@@ -219,11 +238,11 @@ impl Books {
         } else if !has_key(FakeApi::KEY) && !has_key(FakeApi::ORGANIZATION_KEY) {
             return Err((StatusCode::UNAUTHORIZED, "invalid_api_key"));
         } else if self.processor == Processor::Stripe && call.path == "/v1/account" {
-            return Ok(format!(r#"{{"object":"account","id":"{}"}}"#, FakeApi::ACCOUNT));
+            return Ok(format!(r#"{{"object":"account","id":"{}"}}"#, self.own_account));
         }
         let context = header("stripe-context").or(header("stripe-account")).unwrap_or_default();
         let account =
-            context.rsplit('/').next().filter(|id| *id != FakeApi::ACCOUNT).unwrap_or_default();
+            context.rsplit('/').next().filter(|id| *id != self.own_account).unwrap_or_default();
         let is_stripe = self.processor == Processor::Stripe;
         let path = call.path.trim_start_matches(if is_stripe { "/v1/" } else { "/" });
         let mut parameters = call.parameters.clone();
@@ -387,6 +406,7 @@ mod tests {
             assert_eq!(api.key_owner().await.unwrap().as_deref(), owner, "{key} {settings:?}");
             for status in [403, 404].into_iter().filter(|_| key == FakeApi::KEY) {
                 fake.twist(move |_| Some(Twist::Refuse(status, &[])));
+                let api = client(&fake, key, settings.as_slice());
                 assert_eq!(api.key_owner().await.unwrap(), None);
             }
         }

@@ -1,4 +1,4 @@
--- Written by the binary of format 1, through `scripts/beside-format-1 write_the_fixture`.
+-- Written by the binary of format 1.
 INSERT INTO tallyhook.activity VALUES ('2026-12-26 20:19:00+00', 'adyen_2', 'processed', '9544:22:18.368', 1);
 INSERT INTO tallyhook.activity VALUES ('2026-12-26 20:19:00+00', 'adyen_2', 'received', '00:00:00', 1);
 INSERT INTO tallyhook.activity VALUES ('2026-12-26 20:19:00+00', 'adyen_3', 'processed', '9544:22:18.368', 1);

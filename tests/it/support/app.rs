@@ -195,26 +195,28 @@ impl Database {
     }
 
     pub async fn check(&self, sql: &str, expected: &str) {
-        let found = self.sql(sql).await;
-        if convert(sql, &found, expected) {
-            return;
-        } // CONVERT
-        assert_eq!(found, expected, "{sql}");
+        assert_eq!(self.sql(sql).await, expected, "{sql}");
     }
 
     pub async fn until(&self, sql: &str, expected: &str) {
         let started = Instant::now();
         loop {
             let found = self.try_sql(sql).await;
-            if found.as_deref().is_ok_and(|found| convert(sql, found, expected)) {
-                return;
-            } // CONVERT
             if found.as_deref() == Ok(expected) {
                 return;
             }
             assert!(started.elapsed() < PATIENCE, "{sql} gives {found:?}, not {expected:?}");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
+    }
+
+    /// Waits until these are the alerts: names, in order and with spaces between.
+    pub async fn await_alerts(&self, names: &str) {
+        self.until(
+            "SELECT string_agg(name, ' ' ORDER BY name) FROM alerts HAVING count(*) > 0",
+            names,
+        )
+        .await;
     }
 
     /// Waits for a backlog of any size, as long as it keeps shrinking.
@@ -364,30 +366,4 @@ impl App {
     pub async fn admin(&self, path: &str) -> (u16, String) {
         answer(http().get(format!("http://{}{path}", self.server.admin)).bearer_auth(TOKEN)).await
     }
-}
-
-fn convert(sql: &str, found: &str, expected: &str) -> bool {
-    use std::io::Write;
-    let old = found
-        .split('\n')
-        .map(|l| {
-            l.split('|')
-                .map(|c| if c == "NULL" || c == "''" { "" } else { c })
-                .collect::<Vec<_>>()
-                .join("|")
-        })
-        .collect::<Vec<_>>()
-        .join("\n");
-    let hit = old == expected && found != expected;
-    if hit {
-        let line = json!([std::thread::current().name(), sql, expected, found]).to_string() + "\n";
-        std::fs::File::options()
-            .append(true)
-            .create(true)
-            .open("/tmp/convert.log")
-            .unwrap()
-            .write_all(line.as_bytes())
-            .unwrap();
-    }
-    hit
 }

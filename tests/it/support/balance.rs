@@ -7,6 +7,14 @@ pub fn balance_settings(api: &FakeApi) -> String {
 }
 
 impl App {
+    /// Gets the calls that prove the API key out of the way.
+    pub async fn prove_key(&self, api: &FakeApi) {
+        let customer = json!({"object": "customer", "id": "cus_proof", "created": EPOCH});
+        put(api, "", "customers", customer.clone());
+        self.apply(&[&event("evt_proof", "customer.created", 0, customer)]).await;
+        self.reconcile().await;
+    }
+
     /// After its first sweep, the balance is read only when `reconcile` tells it to.
     pub async fn with_balance(settings: &str) -> (Self, FakeApi) {
         let api = FakeApi::start(Processor::Stripe).unwrap();

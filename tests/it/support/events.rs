@@ -24,6 +24,23 @@ pub fn with(mut value: Value, changes: Value) -> Value {
     value
 }
 
+pub fn live(mut event: Value) -> Value {
+    (event["livemode"], event["data"]["object"]["livemode"]) = (json!(true), json!(true));
+    event
+}
+
+/// The same event, as of this Unix time.
+pub fn dated(at: i64, event: Value) -> Value {
+    with(event, json!({"created": at}))
+}
+
+/// `evt_sub_N` creates the active subscription `sub_N` of the user N.
+pub fn subscribed(number: usize) -> Value {
+    let object = subscription(&format!("sub_{number}"), "active");
+    let object = with(object, json!({"metadata": {"user_id": number.to_string()}}));
+    event(&format!("evt_sub_{number}"), "customer.subscription.created", 0, object)
+}
+
 /// `evt_N` creates `cus_N`.
 pub fn signup(number: usize) -> Value {
     let customer = json!({"object": "customer", "id": format!("cus_{number}"), "created": EPOCH});

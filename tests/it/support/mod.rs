@@ -1,5 +1,6 @@
 mod app;
 mod balance;
+mod clock;
 mod events;
 mod link;
 mod pooler;
@@ -12,6 +13,7 @@ pub use std::time::{Duration, Instant};
 pub use app::Mode::{self, AfterCommit, Inside};
 pub use app::{App, Database, Ran, SECRET, TOKEN};
 pub use balance::*;
+pub use clock::FastClock;
 pub use events::*;
 pub use futures_util::future::join_all;
 pub use link::Link;

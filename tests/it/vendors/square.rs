@@ -32,7 +32,7 @@ async fn the_balance_has_only_what_the_seller_is_paid() {
     .await;
     shop.check(
         "SELECT id, gross, net FROM balance_entries ORDER BY 1",
-        "app|2000|1710\nback|-1000|-870\nearly|2000|",
+        "app|2000|1710\nback|-1000|-870\nearly|2000|NULL",
     )
     .await;
 }
