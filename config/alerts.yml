@@ -64,6 +64,66 @@ groups:
         annotations:
           summary: "The ledger of {{ $labels.source }} differs from the processor's balance"
 
+      - alert: TallyhookWrongAccount
+        expr: max by (source) (tallyhook_alert{name="wrong_account"})
+        labels: {severity: page}
+        annotations:
+          summary: "The API key of {{ $labels.source }} is for another account"
+
+      - alert: TallyhookSameAccount
+        expr: max by (source) (tallyhook_alert{name="same_account"})
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.source }} and another source are one account"
+
+      - alert: TallyhookWrongClock
+        expr: max(tallyhook_alert{name="wrong_clock"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "A replica's clock differs from the database's"
+
+      - alert: TallyhookGap
+        expr: max by (source) (tallyhook_alert{name="gap"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "Events of {{ $labels.source }} may have been missed for good"
+
+      - alert: TallyhookIgnoring
+        expr: max by (source) (tallyhook_alert{name="ignoring"})
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.source }} ignores every event"
+
+      - alert: TallyhookThinEvents
+        expr: max by (source) (tallyhook_alert{name="thin_events"})
+        labels: {severity: page}
+        annotations:
+          summary: "Thin events of {{ $labels.source }} cannot be fetched"
+
+      - alert: TallyhookRefusing
+        expr: max by (source) (tallyhook_alert{name="refusing"})
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.source }} refuses every webhook"
+
+      - alert: TallyhookMisdirected
+        expr: max(tallyhook_alert{name="misdirected"})
+        labels: {severity: page}
+        annotations:
+          summary: "Webhooks come to a wrong path"
+
+      - alert: TallyhookUnattended
+        expr: max by (recipient) (tallyhook_alert{name="unattended"})
+        labels: {severity: page}
+        annotations:
+          summary: "No replica has {{ $labels.recipient }}"
+
+      - alert: TallyhookMisnamedProduct
+        expr: max(tallyhook_alert{name="misnamed_product"})
+        labels: {severity: page}
+        annotations:
+          summary: "A plan names a source that does not exist"
+
       - alert: TallyhookUnavailable
         expr: >
           min(tallyhook_database_up) == 0

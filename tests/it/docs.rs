@@ -12,7 +12,7 @@ fn read(page: &str) -> String {
 
 fn pages() -> Vec<String> {
     let mut pages =
-        Vec::from(["README.md", "CONTRIBUTING.md", "examples/shop/README.md"].map(String::from));
+        Vec::from(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "examples/shop/README.md"].map(String::from));
     for folder in ["docs", "docs/concepts", "docs/how-to", "docs/reference"] {
         let names =
             project_file(folder).read_dir().unwrap().map(|entry| entry.unwrap().file_name());
