@@ -47,4 +47,9 @@ DELETE FROM tallyhook.stored_balance WHERE (source, kind, id) IN (TABLE misread)
 UPDATE tallyhook.stored_objects SET kind = 'refund', state = '{}', as_of = 'epoch'
 WHERE (source, kind, id) IN (TABLE misread) AND kind = 'payment' AND data::jsonb ? 'sale_id'
     AND (source, id) NOT IN (SELECT source, id FROM tallyhook.stored_objects WHERE kind = 'refund' AND id IN (SELECT id FROM misread));
-DELETE FROM tallyhook.stored_objects WHERE (source, kind, id) IN (TABLE misread);
+-- The simulator's rows stay as test data, which the rebuild books as such.
+UPDATE tallyhook.stored_objects o SET livemode = false, state = '{}', as_of = 'epoch'
+WHERE (source, kind, id) IN (TABLE misread) AND source IN (SELECT source FROM tallyhook.sources WHERE provider = 'paddle')
+    AND NOT EXISTS (SELECT FROM tallyhook.stored_objects t WHERE (t.id, t.source, t.kind, t.livemode) = (o.id, o.source, o.kind, false));
+DELETE FROM tallyhook.stored_objects WHERE (source, kind, id) IN (TABLE misread)
+    AND (livemode OR source NOT IN (SELECT source FROM tallyhook.sources WHERE provider = 'paddle'));

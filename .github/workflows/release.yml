@@ -1,4 +1,4 @@
-# Builds the binaries and the image for a tag such as v0.2.0, and publishes them.
+# Builds the binaries and the image for a tag such as v0.3.0, and publishes them.
 # It passes actionlint, but it has never been run.
 name: Release
 

@@ -45,6 +45,12 @@ impl Facts {
         });
     }
 
+    /// Corrects a time wherever it was noted.
+    pub fn redate(&mut self, wrong: DateTime<Utc>, right: DateTime<Utc>) {
+        let noted = self.0.values_mut().flatten().filter(|number| **number == wrong.timestamp());
+        noted.for_each(|number| *number = right.timestamp());
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -35,6 +35,10 @@ fn keep(kind: &Kind, state: &mut State, known: &State) {
     }
     (state.amount_captured, state.paid_until) = (known.amount_captured, known.paid_until);
     (state.failing_since, state.ended_at) = (known.failing_since, known.ended_at);
+    state.cancel_at = state.cancel_at.or(known.cancel_at);
+    state.trial_end = state.trial_end.or(known.trial_end);
+    state.cancel_at_period_end = state.cancel_at_period_end.max(known.cancel_at_period_end);
+    state.paused = state.paused.max(known.paused);
     if state.items.is_empty() {
         state.items.clone_from(&known.items);
     }

@@ -8,6 +8,7 @@ mod attendance;
 mod batch;
 mod call;
 mod claimed;
+mod configured;
 mod effects;
 mod failure;
 mod fault;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::attendance;
+use super::configured::recipients_of;
 use super::fault::{Failed, Fault};
 use super::handler::Handler;
 use super::lane::{Work, short_name};
@@ -71,7 +71,7 @@ impl Shared {
         let timeout = context.config.timeouts.statement;
         // One more serves the polls.
         let pool = Pool::new(database, BATCH_WORKERS + SLOTS + 1, timeout, Plans::ByIndex);
-        let configured = attendance::recipients_of(&context.config, &handlers);
+        let configured = recipients_of(&context.config, &handlers);
         let wants_announcements =
             configured.iter().any(|one| one.interest().wants_access_or_purchases());
         Self {

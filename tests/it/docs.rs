@@ -11,8 +11,10 @@ fn read(page: &str) -> String {
 }
 
 fn pages() -> Vec<String> {
-    let mut pages =
-        Vec::from(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "examples/shop/README.md"].map(String::from));
+    let mut pages = Vec::from(
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "examples/shop/README.md"]
+            .map(String::from),
+    );
     for folder in ["docs", "docs/concepts", "docs/how-to", "docs/reference"] {
         let names =
             project_file(folder).read_dir().unwrap().map(|entry| entry.unwrap().file_name());
@@ -121,6 +123,7 @@ async fn an_order_is_fulfilled_once_and_the_rerun_finds_only_what_was_missed() {
             paid_checkout(&format!("cs_{order}"), order),
         )
     };
+    apply_live(&app, &[&signup(1)]).await;
     app.apply(&[&report("e0", "completed", "order-1")]).await;
     app.settle().await;
     app.check("SELECT units FROM shop.stock", "10").await;

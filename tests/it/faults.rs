@@ -44,7 +44,7 @@ impl Mistakes {
         stranger.load(
             "",
             &Generator { full_size: false, ..Generator::new(Processor::Stripe) }
-                .play(u64::MAX - 5..u64::MAX),
+                .play(1_000_000_000..1_000_000_005),
         );
         Self { stranger, clock: FastClock::build().await }
     }

@@ -66,7 +66,9 @@ async fn two_sources_whose_events_hide_their_mode_must_each_state_it() {
 
 #[tokio::test]
 async fn a_request_that_tells_its_mode_is_believed_even_by_a_rebuild() {
-    let seller = Seller::start(Processor::Square, "").await;
+    let endpoint = Endpoint::open(Processor::Square).unwrap();
+    let settings = endpoint.settings("square").replace("sources.square.livemode = false", "");
+    let seller = Seller { app: App::start(&settings).await, endpoint };
     for environment in ["Sandbox", "Production"] {
         let payment = json!({"id": environment, "status": "COMPLETED", "total_money": {"amount": 5, "currency": "USD"},
             "amount_money": {"amount": 5, "currency": "USD"}, "updated_at": "2026-01-01T00:00:00Z"});

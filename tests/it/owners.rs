@@ -60,7 +60,7 @@ async fn erasure_ends_a_users_access_tells_of_it_and_then_forgets_their_id() {
     );
     let tables = "SELECT string_agg(relname, ' ') FROM pg_class WHERE relnamespace = 'tallyhook'::regnamespace AND relkind = 'r'
         AND query_to_xml(format('SELECT t::text FROM %s t', oid::regclass), true, false, '')::text ~ '\\mada\\M'";
-    app.until(tables, "").await;
+    app.until(tables, "NULL").await;
 
     // A link made afterwards holds, whatever else arrives.
     app.sql("SELECT link_user('ada', 'stripe', 'cus_1')").await;

@@ -105,7 +105,7 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
         .await;
 
     // The user's own function replays. One event's object has moved on since format 1 gave up.
-    database.sql("SELECT replay_for('picky')").await;
+    database.sql("SELECT set_policy(test_mode => true), replay_for('picky')").await;
     database.drain().await;
     let letters = "SELECT DISTINCT type, overtaken FROM dead_letters ORDER BY 1";
     database.check(letters, "became.subscription.trialing|t\nunreadable|f").await;
@@ -147,7 +147,9 @@ async fn a_format_2_database_opens_whole_and_what_that_release_got_wrong_is_mend
     app.until("SELECT sum(rebuilding), sum(pending) FROM health", "0|0").await;
     app.until("SELECT count(*) FROM events WHERE object_kind IS NULL", "0").await;
     assert_same_lines(&app.sql(right).await, &before);
-    app.check(booked, "paddle|txn_real|12000\npaypal|S1|2000\nrazorpay|pay_retried|700").await;
+    app.check(booked, "paddle|txn_real|12000\npaddle|txn_simulated|12000\npaypal|S1|2000\nrazorpay|pay_retried|700").await;
+    let modes = "SELECT payment_id, livemode FROM ledger WHERE source = 'paddle' GROUP BY 1, 2 HAVING sum(amount) <> 0 ORDER BY 1";
+    app.check(modes, "txn_real|t\ntxn_simulated|f").await;
     app.check(
         "SELECT id, status FROM payments WHERE source IN ('razorpay', 'paystack') ORDER BY 1",
         "9|success\npay_failed|failed\npay_retried|captured",

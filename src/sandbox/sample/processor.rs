@@ -108,6 +108,7 @@ fn scheme(processor: Processor, options: &Options, secret: &str) -> Result<Box<d
     let credentials = Credentials {
         secrets: vec![secret.into()],
         options: options.clone(),
+        is_test: true,
         ..Credentials::default()
     };
     providers::named(processor.name()).context("unknown provider")?.scheme(&credentials)
