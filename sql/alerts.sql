@@ -6,7 +6,7 @@ SELECT source, id, lower(unclaimed) AS since FROM tallyhook.announced_holders h
 WHERE unclaimed IS NOT NULL AND upper(unclaimed) > now()
     AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source) OFFSET 0);
 
-CREATE OR REPLACE VIEW tallyhook.alerts AS
+CREATE OR REPLACE VIEW tallyhook.found_alerts AS
 SELECT t.name, nullif(found.source, '') AS source, coalesce(raised.since, found.since) AS since, found.detail, found.recipient
 FROM (SELECT *, now() - duration AS cutoff FROM tallyhook.alert_thresholds WHERE enabled OFFSET 0) t
 CROSS JOIN LATERAL (
@@ -91,6 +91,12 @@ CROSS JOIN LATERAL (
 LEFT JOIN tallyhook.raised_alerts raised
     ON (raised.name, raised.source, raised.recipient) = (t.name, found.source, coalesce(found.recipient, ''))
 WHERE (found.count < t.at_least) IS NOT TRUE;
+
+-- Postgres overrates the cost of that view, and would spend seconds compiling it in any session that has JIT on.
+CREATE OR REPLACE FUNCTION tallyhook.find_alerts() RETURNS SETOF tallyhook.found_alerts LANGUAGE sql STABLE ROWS 10
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS 'TABLE tallyhook.found_alerts';
+
+CREATE OR REPLACE VIEW tallyhook.alerts AS SELECT name, source, since, detail, recipient FROM tallyhook.find_alerts();
 
 -- Announces what has been raised or cleared since the last call. The caller holds `Lock::Alert`.
 CREATE OR REPLACE FUNCTION tallyhook.announce_alerts() RETURNS void LANGUAGE sql SET timezone = 'UTC' SET jit = off

@@ -51,7 +51,7 @@ BEGIN
                 tallyhook.drift, tallyhook.queue, tallyhook.recipient_health, tallyhook.alerts,
                 tallyhook.alert_thresholds TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of,
-                tallyhook.subject_of TO %1$s;
+                tallyhook.subject_of, tallyhook.find_alerts TO %1$s;
             -- `send --wait` and the SQL behind the console's pages use these.
             GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.access_of,
                 tallyhook.ledger_of, tallyhook.failures_of, tallyhook.error_pattern TO %1$s;

@@ -155,3 +155,12 @@ async fn status_checks_under_the_level_support() {
     database.configure(&format!("database.url = 'postgres://{role}:p@{host}'"));
     assert_has(&database.run(&["status", "--check"]).await.success(), "stripe");
 }
+
+/// Past that cost, `TABLE tallyhook.alerts` in psql waits for seconds of compiling.
+#[tokio::test]
+async fn the_view_of_alerts_is_too_cheap_for_postgres_to_compile() {
+    let database = Database::migrated("").await;
+    let plan = database.sql("EXPLAIN TABLE alerts").await;
+    let cost = plan.split_once("..").unwrap().1.split(' ').next().unwrap();
+    database.check(&format!("SELECT {cost} < current_setting('jit_above_cost')::float"), "t").await;
+}

@@ -18,7 +18,7 @@ async fn the_drill_fails_a_users_handler_by_name_passes_the_rest_and_spares_the_
         .collect();
     assert!(!ran.ok && failed.len() == 1 && report["verdicts"][8] == *failed[0], "{report:#}");
     assert_has(&failed[0]["misses"].to_string(), "handler welcome");
-    database.check("SELECT to_regnamespace('tallyhook')", "").await;
+    database.check("SELECT to_regnamespace('tallyhook')", "NULL").await;
 }
 
 #[tokio::test]
