@@ -107,7 +107,7 @@ async fn a_key_that_may_not_read_lines_falls_back_on_the_metadata() {
     api.twist(|call| call.path.ends_with("line_items").then_some(Twist::Refuse(403, &[])));
     app.apply(&[&adas_order(json!({}))]).await;
     app.until("SELECT message #>> '{object,product_id}' FROM seen", "prod_life").await;
-    app.check("SELECT reconcile_error FROM health", "").await;
+    app.check("SELECT reconcile_error FROM health", "NULL").await;
 }
 
 #[tokio::test]

@@ -16,6 +16,16 @@ tests:
       - {series: 'tallyhook_alert{name="mixed_modes",source="s"}', values: '_x60 1x60'}
       - {series: 'tallyhook_alert{name="unclaimed",source="s"}', values: '_x60 1x60'}
       - {series: 'tallyhook_alert{name="ledger_break",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="wrong_account",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="same_account",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="wrong_clock",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="gap",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="ignoring",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="thin_events",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="refusing",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="misdirected",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="unattended",source="s"}', values: '_x60 1x60'}
+      - {series: 'tallyhook_alert{name="misnamed_product",source="s"}', values: '_x60 1x60'}
     promql_expr_test:
       - {expr: 'count(ALERTS)', eval_time: 55m, exp_samples: []}
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 115m, exp_samples: [{labels: '{}', value: 12}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 115m, exp_samples: [{labels: '{}', value: 22}]}
