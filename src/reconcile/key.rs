@@ -1,9 +1,10 @@
 //! Whether an API key reads the account that the source's webhooks come from. Nothing that a key finds
 //! is stored before this has been asked, since another account's key works just as well.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use chrono::TimeDelta;
 
+use super::pass::await_workers;
 use super::upstream::Upstream;
 use super::verdict::{Verdict, WrongAccount};
 use crate::http::api_client::ApiError;
@@ -83,7 +84,7 @@ impl Upstream {
         // The API has said that it is the same account, which outweighs a miss or two.
         let is_vouched_for =
             proved.is_none_or(|known| known.owner.is_some() && key.owner.is_some());
-        match self.try_key(&keys::reported(pool, source, livemode, TRIED_MAX).await?).await? {
+        match self.try_key(&self.reported(pool).await?).await? {
             Trial::Found => key.is_proved = true,
             Trial::Missed(count)
                 if count >= MISSES_THAT_CONDEMN || count > 0 && !is_vouched_for =>
@@ -101,6 +102,24 @@ impl Upstream {
             },
         }
         Ok((if key.is_proved { Verdict::Proved } else { Verdict::Unproved }, Some(key)))
+    }
+
+    /// What to try a key on. Webhooks that are stored and not yet applied may be all the evidence there is.
+    async fn reported(&self, pool: &Pool) -> Result<Vec<Reported>> {
+        let (source, livemode) = (&self.reader.source, self.reader.default_livemode);
+        // Asked first, since a worker may apply the last of them between the two questions.
+        let is_behind = keys::has_untried_webhooks(pool, source).await?;
+        let reported = keys::reported(pool, source, livemode, TRIED_MAX).await?;
+        if reported.len() >= MISSES_THAT_CONDEMN || !is_behind {
+            return Ok(reported);
+        }
+        let left = await_workers(pool, source).await?;
+        let reported = keys::reported(pool, source, livemode, TRIED_MAX).await?;
+        ensure!(
+            reported.len() >= MISSES_THAT_CONDEMN || left == 0,
+            "the API key cannot be checked until a server has applied the stored webhooks"
+        );
+        Ok(reported)
     }
 
     async fn try_key(&self, reported: &[Reported]) -> Result<Trial, ApiError> {

@@ -89,3 +89,11 @@ pub async fn reported(
     );
     pool.rows(select.bind(source).bind(livemode).bind(count)).await
 }
+
+pub async fn has_untried_webhooks(pool: &Pool, source: &str) -> Result<bool> {
+    let select = query(
+        "SELECT EXISTS (SELECT FROM tallyhook.events
+             WHERE source = $1 AND status = 'pending' AND attempts = 0 AND origin = 'webhook')",
+    );
+    Ok(pool.value(select.bind(source)).await?.unwrap_or_default())
+}

@@ -134,3 +134,16 @@ async fn a_new_account_a_rotated_key_a_connect_platform_and_scanners_raise_no_al
     app.until("SELECT sum(count) FROM rejections", "12").await;
     app.check("TABLE alerts", "").await;
 }
+
+#[tokio::test]
+async fn a_first_key_is_not_believed_while_the_webhooks_that_would_tell_wait_for_a_worker() {
+    let theirs = account("acct_theirs", "ch_theirs");
+    let database = Database::migrated(&api_settings("stripe", &theirs)).await;
+    let ingest = database.replica(&["--role", "ingest"]).await;
+    send_all(&ingest, "stripe", encode((0..3).map(subscribed))).await;
+    assert_has(&database.run(&["reconcile"]).await.failure(), "cannot be checked until");
+
+    let _worker = database.replica(&[]).await;
+    database.until("SELECT name FROM alerts", "wrong_account").await;
+    database.check("SELECT DISTINCT origin FROM events", "webhook").await;
+}
