@@ -123,8 +123,11 @@ impl Upstream {
     }
 
     async fn try_key(&self, reported: &[Reported]) -> Result<Trial, ApiError> {
+        if !self.api.has_own_account() {
+            return Ok(Trial::Missed(0));
+        }
         let (account, mut missed) = (Account::default(), 0);
-        for Reported { kind, id, .. } in reported.iter().filter(|_| self.api.has_own_account()) {
+        for Reported { kind, id, .. } in reported {
             let pointer = Pointer { id: id.clone(), kind: Some(kind.as_str().into()), path: None };
             match self.api.retrieve(&account, &pointer).await {
                 Ok(Some(_)) => return Ok(Trial::Found),
@@ -136,7 +139,7 @@ impl Upstream {
         }
         // The objects may be gone, or the key may not read them, while their events are still listed.
         let newest = reported.iter().max_by_key(|one| one.occurred_at);
-        if let Some(Reported { occurred_at, .. }) = newest.filter(|_| self.api.has_own_account()) {
+        if let Some(Reported { occurred_at, .. }) = newest {
             let around =
                 *occurred_at - TimeDelta::seconds(1)..=*occurred_at + TimeDelta::seconds(1);
             let listed = self.api.list_events(&account, around, None).await.map(|page| page.items);

@@ -139,10 +139,8 @@ impl Handler for Mailer {
     }
 }
 
-#[tokio::test]
-async fn an_embedded_worker_runs_an_after_commit_handler_until_it_is_told_to_stop() {
-    let database = Database::new("").await;
-    let ingest = database.replica(&["--role", "ingest"]).await;
+/// Runs a worker that has the handler `mailer` in this process until `work` is done.
+async fn with_mailer(database: &Database, work: impl Future<Output = ()>) {
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let config = Config::load(Some(database.config.path())).unwrap();
     let shutdown = async { stopped.await.unwrap() };
@@ -152,36 +150,37 @@ async fn an_embedded_worker_runs_an_after_commit_handler_until_it_is_told_to_sto
         tallyhook::Role::Worker,
         shutdown,
     ));
-    send(&ingest, signup(1).to_string().into()).await;
-    database
-        .until("SELECT count(*), (SELECT count(*) FROM customers) FROM dead_letters", "2|1")
-        .await;
-    database.check("SELECT catch_up('mailer')", "1").await;
-    database.until("SELECT count(delivered_at) FROM outbox", "1").await;
+    work.await;
     stop.send(()).unwrap();
     worker.await.unwrap().unwrap();
 }
 
 #[tokio::test]
+async fn an_embedded_worker_runs_an_after_commit_handler_until_it_is_told_to_stop() {
+    let database = Database::new("").await;
+    let ingest = database.replica(&["--role", "ingest"]).await;
+    with_mailer(&database, async {
+        send(&ingest, signup(1).to_string().into()).await;
+        database
+            .until("SELECT count(*), (SELECT count(*) FROM customers) FROM dead_letters", "2|1")
+            .await;
+        database.check("SELECT catch_up('mailer')", "1").await;
+        database.until("SELECT count(delivered_at) FROM outbox", "1").await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_replica_that_lacks_a_rust_handler_keeps_its_messages() {
     let database = Database::migrated("").await;
-    let embedded = async |until: &str, expected| {
-        let config = Config::load(Some(database.config.path())).unwrap();
-        let (stop, stopped) = tokio::sync::oneshot::channel();
-        let shutdown = async { stopped.await.unwrap() };
-        let worker = tokio::spawn(tallyhook::run_until(
-            config,
-            vec![Box::new(Mailer)],
-            tallyhook::Role::Worker,
-            shutdown,
-        ));
-        database.until(until, expected).await;
-        stop.send(()).unwrap();
-        worker.await.unwrap().unwrap();
-    };
-    embedded("SELECT name FROM recipients", "mailer").await;
+    with_mailer(&database, database.until("SELECT name FROM recipients", "mailer")).await;
     let plain = database.replica(&[]).await;
     send_all(&plain, "stripe", encode([signup(1)])).await;
     database.until("SELECT count(*), sum(attempts) FROM waiting_messages", "2|0").await;
-    embedded("SELECT count(*) FROM dead_letters WHERE last_error LIKE '%no mail today'", "2").await;
+    with_mailer(
+        &database,
+        database
+            .until("SELECT count(*) FROM dead_letters WHERE last_error LIKE '%no mail today'", "2"),
+    )
+    .await;
 }
