@@ -95,7 +95,7 @@ impl Source {
             name: name.into(),
             provider_name,
             assumes_live: settings.livemode.or(key_livemode).is_none()
-                && provider.has_silent_sandbox(),
+                && provider.guide().has_silent_sandbox,
             credentials: Credentials {
                 secrets: settings.secrets.0,
                 tolerance,

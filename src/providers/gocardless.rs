@@ -14,7 +14,11 @@ pub struct GoCardless;
 
 impl Provider for GoCardless {
     fn guide(&self) -> Guide {
-        Guide { secret: "the webhook endpoint's secret", ..Guide::default() }
+        Guide {
+            secret: "the webhook endpoint's secret",
+            has_silent_sandbox: true,
+            ..Guide::default()
+        }
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {

@@ -15,8 +15,8 @@ pub struct Guide {
     pub key: Option<&'static str>,
     /// More lines for the source's part of a new config.
     pub settings: &'static str,
-    /// Whether each event says if it is live, so that one source can take both modes.
-    pub events_state_mode: bool,
+    /// Whether it has a sandbox whose requests look just like live ones.
+    pub has_silent_sandbox: bool,
     /// The kinds that send messages, each with all its statuses. Empty if they are not known.
     pub kinds: &'static [(&'static str, &'static str)],
     /// Words that somebody might take for a kind, each with the kind that they mean.

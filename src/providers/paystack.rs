@@ -14,11 +14,7 @@ pub struct Paystack;
 
 impl Provider for Paystack {
     fn guide(&self) -> Guide {
-        Guide {
-            secret: "the account's live secret key",
-            events_state_mode: true,
-            ..Guide::default()
-        }
+        Guide { secret: "the account's live secret key", ..Guide::default() }
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {

@@ -37,11 +37,6 @@ pub trait Provider: Send + Sync {
         None
     }
 
-    /// Whether it has a sandbox whose requests look just like live ones.
-    fn has_silent_sandbox(&self) -> bool {
-        !self.guide().events_state_mode
-    }
-
     /// Reads one event's payload in full.
     fn read(&self, event: Value, options: &Options) -> Result<EventContent, Unreadable>;
 

@@ -55,6 +55,8 @@ impl Provider for Vendor {
     fn guide(&self) -> Guide {
         Guide {
             secret: "the endpoint's signing secret, which begins with whsec_",
+            // Two sources of an unknown sender are as likely to be two senders.
+            has_silent_sandbox: *self == Self::Dodo,
             ..Guide::default()
         }
     }
@@ -89,11 +91,6 @@ impl Provider for Vendor {
             payload: request.json.into(),
             ..Envelope::default()
         }])
-    }
-
-    /// Two sources of an unknown sender are as likely to be two senders.
-    fn has_silent_sandbox(&self) -> bool {
-        *self == Self::Dodo
     }
 
     fn reading(&self, _: &Options) -> Option<String> {

@@ -19,7 +19,7 @@ pub const GUIDE: Guide = Guide {
                #basic_auth = \"user:password\"\n\
                # \"automatic\" or \"manual\", as the merchant account captures. Without it there is no ledger.\n\
                #capture = \"automatic\"\n",
-    events_state_mode: true,
+    has_silent_sandbox: false,
     kinds: &[
         ("payment", "unknown authorised refused captured capture_failed cancelled expired"),
         ("refund", "succeeded failed refused cancelled"),

@@ -12,7 +12,7 @@ pub const GUIDE: Guide = Guide {
     key: Some("any live API key. It has no permissions, and runs out after a year."),
     settings: "# Unset, sweeps read every store that the key can.\n\
                #store_id = \"12345\"\n",
-    events_state_mode: true,
+    has_silent_sandbox: false,
     kinds: &[
         (
             "customer",

@@ -19,7 +19,7 @@ pub const GUIDE: Guide = Guide {
          notification_setting.read.",
     ),
     settings: "",
-    events_state_mode: false,
+    has_silent_sandbox: true,
     kinds: &[
         ("customer", "active archived"),
         ("product", "active archived"),

@@ -21,7 +21,7 @@ pub const GUIDE: Guide = Guide {
     ),
     settings: "# The app's client id, which goes with `api_key`.\n\
                #client_id = \"\"\n",
-    events_state_mode: false,
+    has_silent_sandbox: false,
     kinds: &[
         ("product", ""),
         ("price", "CREATED ACTIVE INACTIVE DELETED"),

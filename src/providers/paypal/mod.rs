@@ -66,10 +66,6 @@ impl Provider for PayPal {
         }])
     }
 
-    fn has_silent_sandbox(&self) -> bool {
-        false
-    }
-
     fn livemode_of_request(&self, headers: &HeaderMap) -> Option<bool> {
         let url = header(headers, "paypal-cert-url").ok()?;
         let (host, _) = url.strip_prefix("https://")?.split_once('/')?;

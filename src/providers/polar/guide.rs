@@ -16,7 +16,7 @@ pub const GUIDE: Guide = Guide {
     ),
     settings: "# The webhook endpoint's id, which lets the event sweep recover its events.\n\
                #endpoint_id = \"\"\n",
-    events_state_mode: false,
+    has_silent_sandbox: true,
     kinds: &[
         ("customer", ""),
         ("product", ""),

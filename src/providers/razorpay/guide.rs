@@ -16,7 +16,7 @@ pub const GUIDE: Guide = Guide {
     key: Some("the key secret. A key has no permissions."),
     settings: "# The key id, which goes with `api_key`.\n\
                #client_id = \"\"\n",
-    events_state_mode: false,
+    has_silent_sandbox: true,
     kinds: &[
         (
             "subscription",

@@ -16,7 +16,7 @@ pub const GUIDE: Guide = Guide {
     ),
     settings: "# Square signs the notification URL, so give it exactly as it is registered.\n\
                url = \"https://hooks.example.com/webhooks/square\"\n",
-    events_state_mode: false,
+    has_silent_sandbox: false,
     kinds: &[
         ("customer", ""),
         ("subscription", "PENDING ACTIVE PAUSED DEACTIVATED CANCELED COMPLETED"),

@@ -57,10 +57,6 @@ impl Provider for Square {
         }])
     }
 
-    fn has_silent_sandbox(&self) -> bool {
-        false
-    }
-
     fn livemode_of_request(&self, headers: &HeaderMap) -> Option<bool> {
         match &*header(headers, "square-environment").ok()?.to_lowercase() {
             "production" => Some(true),

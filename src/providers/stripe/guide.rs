@@ -37,7 +37,7 @@ pub const GUIDE: Guide = Guide {
     ),
     settings: "# Reads fees and payouts, and proves the ledger against them. It needs `api_key`.\n\
                #reconcile = { balance = true }\n",
-    events_state_mode: true,
+    has_silent_sandbox: false,
     kinds: &[
         ("customer", ""),
         ("product", ""),
