@@ -1,11 +1,12 @@
 //! What access costs: a look-up as the users grow, and throughput while it is being announced.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sqlx::{Connection, PgConnection};
 use tallyhook::internal::{Generator, Processor};
 
-use crate::client::{self, CONNECTIONS, quantile};
+use crate::client::quantile;
+use crate::rates::PLANS;
 use crate::stand::Stand;
 use crate::{Bench, ROUNDS};
 
@@ -13,13 +14,11 @@ const EVENTS: usize = 30_000;
 const WARM_UP: usize = 2000;
 const PLAYED_USERS: u64 = 1000;
 const LOOK_UPS: usize = 5000;
-const PLANS: &str = "SELECT tallyhook.set_policy(test_mode => true);
-    SELECT tallyhook.define_plan(name, ARRAY['prod_' || name], '{export}') FROM unnest('{starter,pro,team,lifetime,pass}'::text[]) name";
 const CONSUMER: &str = "
     CREATE TABLE heard (user_id text, type text);
     CREATE FUNCTION hear(message jsonb) RETURNS void LANGUAGE plpgsql AS
     $$ BEGIN INSERT INTO heard VALUES (message ->> 'user_id', message ->> 'type'); END $$;
-    SELECT tallyhook.add_handler('hear', 'tallyhook.*', 'hear', after_commit => false)";
+    SELECT tallyhook.add_handler('hear', 'tallyhook.*', 'hear')";
 /// Copies the played users' rows that a look-up reads, with other ids, `$LAPS` times.
 const COPY: &str = "
     CREATE FUNCTION renamed(value jsonb, lap int) RETURNS jsonb LANGUAGE sql IMMUTABLE
@@ -102,16 +101,8 @@ impl Bench {
                 stand.run(&format!("{PLANS}; {CONSUMER}")).await;
             }
             stand.end_to_end(&self.traffic.rewind().take(WARM_UP)).await;
-            let (requests, started) = (self.traffic.take(EVENTS), Instant::now());
-            client::send(&stand.addresses(), CONNECTIONS, None, requests.iter()).await;
-            stand.drain().await;
-            let waiting = "(EXISTS (SELECT FROM tallyhook.notices) OR EXISTS (SELECT FROM tallyhook.announcements)
-                OR EXISTS (SELECT FROM tallyhook.waiting_messages WHERE handler = 'hear'))::int";
-            while is_announcing && stand.number(waiting).await > 0.0 {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-            self.report
-                .add(&format!("{name}, events/s"), EVENTS as f64 / started.elapsed().as_secs_f64());
+            let rate = stand.end_to_end(&self.traffic.take(EVENTS)).await;
+            self.report.add(&format!("{name}, events/s"), rate);
             if is_announcing {
                 self.report.add(
                     "Messages for that consumer",

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::Bench;
 use crate::client::{self, CONNECTIONS};
-use crate::rates::{EVENTS, HANDLER, PEER_EVENTS};
+use crate::rates::{EVENTS, PEER_EVENTS, application};
 use crate::stand::Stand;
 
 const DELAY: Duration = Duration::from_millis(1);
@@ -26,10 +26,10 @@ impl Bench {
             self.report.add("Peer, 1 ms from the database, events/s", rate);
         }
         let (mut stand, round_trips) = self.distant_stand("all").await;
+        stand.run(&application(true)).await;
         let rate = stand.end_to_end(&self.traffic.take(EVENTS)).await;
         self.report.add("1 ms from the database, events/s", rate);
 
-        stand.run(HANDLER).await;
         let mut count_sending = async |count: usize| {
             let (requests, before) = (self.traffic.take(count), round_trips.load(Relaxed));
             let period = Duration::from_secs_f64(LONE_EVENTS as f64 / LONE_PER_SECOND);
@@ -38,12 +38,12 @@ impl Bench {
             tokio::join!(sending, tokio::time::sleep(period));
             (round_trips.load(Relaxed) - before) as f64 / LONE_EVENTS as f64
         };
-        // The handlers earn their trust, and the statements are prepared.
+        // This prepares the statements.
         count_sending(LONE_EVENTS).await;
         let (busy, idle) = (count_sending(LONE_EVENTS).await, count_sending(0).await);
         self.report.add("Round trips for one event with a handler", busy - idle);
         self.report.add("Round trips a second while idle", idle * LONE_PER_SECOND);
-        stand.confirm("handled", 2 * LONE_EVENTS).await;
+        stand.confirm("handled", EVENTS + 2 * LONE_EVENTS).await;
     }
 
     async fn distant_stand(&mut self, role: &str) -> (Stand, Arc<AtomicUsize>) {

@@ -15,8 +15,8 @@ mod traffic;
 use tallyhook::internal::Postgres;
 
 /// `peer` adds the peer to the other parts.
-const HEADLINE: [&str; 7] =
-    ["peer", "end_to_end", "ingest", "handler", "replicas", "distance", "latency"];
+const HEADLINE: [&str; 8] =
+    ["peer", "advised", "inside", "end_to_end", "ingest", "replicas", "distance", "latency"];
 /// These and the headline take turns, round by round, so that a machine's moods hit all alike.
 const SHORT: [&str; 3] = ["variations", "ceiling", "announcing"];
 const LONG: [&str; 7] =
@@ -55,7 +55,8 @@ async fn main() {
     let [theirs, ours] = ["#b45309", "#2563eb"];
     let plot = bench.report.plot(&[
         (rates::PEER, theirs),
-        (rates::WITH_HANDLER, ours),
+        (rates::ADVISED, ours),
+        (rates::INSIDE, ours),
         (rates::END_TO_END, ours),
         (rates::INGEST, ours),
     ]);
@@ -70,7 +71,8 @@ impl Bench {
             "peer" => self.peer().await,
             "end_to_end" => self.end_to_end().await,
             "ingest" => self.ingest().await,
-            "handler" => self.with_handler().await,
+            "advised" => self.advised().await,
+            "inside" => self.inside().await,
             "replicas" => self.replicas().await,
             "distance" => self.distance().await,
             "latency" => self.latency().await,

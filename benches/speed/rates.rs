@@ -7,8 +7,9 @@ use crate::client::{self, CONNECTIONS, quantile};
 use crate::stand::Stand;
 
 pub const PEER: &str = "Peer, end to end, events/s";
-pub const END_TO_END: &str = "End to end, events/s";
-pub const WITH_HANDLER: &str = "End to end with a handler, events/s";
+pub const ADVISED: &str = "A plan and a handler after the commit, events/s";
+pub const INSIDE: &str = "A plan and a handler inside the transaction, events/s";
+pub const END_TO_END: &str = "No plan and no handler, events/s";
 pub const INGEST: &str = "Acknowledged, ingest only, events/s";
 
 pub const EVENTS: usize = 20_000;
@@ -18,13 +19,20 @@ pub const PEER_EVENTS: usize = 6000;
 const WARM_UP: usize = 2000;
 const BURST: usize = 8;
 const PACED_SECONDS: f64 = 4.0;
-pub const HANDLER: &str = "
-    CREATE TABLE handled (event_id text, type text);
-    CREATE FUNCTION note(message jsonb) RETURNS void LANGUAGE plpgsql AS
-    $$ BEGIN INSERT INTO handled VALUES (message ->> 'event_id', message ->> 'type'); END $$;
-    SELECT tallyhook.add_handler(prefix, prefix || '.*', 'note', after_commit => false) FROM unnest('{customer,invoice,charge}'::text[]) prefix";
+pub const PLANS: &str = "SELECT tallyhook.set_policy(test_mode => true);
+    SELECT tallyhook.define_plan(name, ARRAY['prod_' || name], '{export}') FROM unnest('{starter,pro,team,lifetime,pass}'::text[]) name";
 const SLOW_COMMITS: &str =
     "ALTER DATABASE bench SET commit_delay = 2000; ALTER DATABASE bench SET commit_siblings = 0";
+
+/// Plans, and a handler that inserts a row for every event.
+pub fn application(after_commit: bool) -> String {
+    format!(
+        "{PLANS}; CREATE TABLE handled (event_id text, type text, user_id text);
+         CREATE FUNCTION note(message jsonb) RETURNS void LANGUAGE plpgsql AS
+         $$ BEGIN INSERT INTO handled VALUES (message ->> 'event_id', message ->> 'type', message ->> 'user_id'); END $$;
+         SELECT tallyhook.add_handler('note', 'customer.*,invoice.*,charge.*', 'note', after_commit => {after_commit})"
+    )
+}
 
 impl Bench {
     /// A warm server for each role, or the peer, after `before` has run.
@@ -68,13 +76,7 @@ impl Bench {
 
     pub async fn end_to_end(&mut self) {
         let mut stand = self.stand("", &["all"]).await;
-        let sizes = ["pg_database_size('bench')", "pg_current_wal_lsn() - '0/0'"];
-        let before = [stand.number(sizes[0]).await, stand.number(sizes[1]).await];
         self.report.add(END_TO_END, stand.end_to_end(&self.traffic.take(EVENTS)).await);
-        for (at, name) in ["Disk, bytes/event", "WAL, bytes/event"].into_iter().enumerate() {
-            self.report.add(name, (stand.number(sizes[at]).await - before[at]) / EVENTS as f64);
-        }
-        self.report.add("Memory under load, MB", stand.megabytes("VmHWM"));
         stand.confirm("tallyhook.processed_events", WARM_UP + EVENTS).await;
         stand
             .confirm("tallyhook.objects WHERE kind <> 'refund'", self.traffic.objects_made())
@@ -88,11 +90,32 @@ impl Bench {
         stand.confirm("tallyhook.events", WARM_UP + EVENTS).await;
     }
 
-    pub async fn with_handler(&mut self) {
-        let mut stand = self.stand("", &["all"]).await;
-        stand.run(HANDLER).await;
-        self.report.add(WITH_HANDLER, stand.end_to_end(&self.traffic.take(EVENTS)).await);
-        stand.confirm("handled", EVENTS).await;
+    /// A warm server with the application's plans and handler.
+    async fn application_stand(&mut self, after_commit: bool) -> Stand {
+        let mut stand = Stand::new(&self.postgres).await;
+        stand.serve("all").await;
+        stand.run(&application(after_commit)).await;
+        stand.end_to_end(&self.traffic.rewind().take(WARM_UP)).await;
+        stand
+    }
+
+    /// The set-up that the manual advises.
+    pub async fn advised(&mut self) {
+        let mut stand = self.application_stand(true).await;
+        let sizes = ["pg_database_size('bench')", "pg_current_wal_lsn() - '0/0'"];
+        let before = [stand.number(sizes[0]).await, stand.number(sizes[1]).await];
+        self.report.add(ADVISED, stand.end_to_end(&self.traffic.take(EVENTS)).await);
+        for (at, name) in ["Disk, bytes/event", "WAL, bytes/event"].into_iter().enumerate() {
+            self.report.add(name, (stand.number(sizes[at]).await - before[at]) / EVENTS as f64);
+        }
+        self.report.add("Memory under load, MB", stand.megabytes("VmHWM"));
+        stand.confirm("handled", WARM_UP + EVENTS).await;
+    }
+
+    pub async fn inside(&mut self) {
+        let mut stand = self.application_stand(false).await;
+        self.report.add(INSIDE, stand.end_to_end(&self.traffic.take(EVENTS)).await);
+        stand.confirm("handled", WARM_UP + EVENTS).await;
     }
 
     /// Each object's events come in a burst, so that both replicas get some of them.

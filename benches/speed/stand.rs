@@ -105,16 +105,20 @@ impl Stand {
         run(&mut self.database, &format!("SELECT ({sql})::float8")).await[0].get(0)
     }
 
-    /// Returns once every event is processed. Asking costs little, however long the queue.
+    /// Returns once every event is processed, announced and handled. Asking costs little, however
+    /// long the queues.
     pub async fn drain(&mut self) {
-        let waiting = "SELECT count(*) FROM (SELECT FROM tallyhook.events WHERE status = 'pending'
-            ORDER BY alone DESC, next_attempt_at DESC LIMIT 1) newest";
+        let waiting = "(EXISTS (SELECT FROM tallyhook.events WHERE status = 'pending')
+            OR EXISTS (SELECT FROM tallyhook.notices) OR EXISTS (SELECT FROM tallyhook.announcements)
+            OR EXISTS (SELECT FROM tallyhook.waiting_messages))::int";
+        self.run("SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off").await;
         while self.number(waiting).await > 0.0 {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
+        self.run("RESET ALL").await;
     }
 
-    /// Events a second, from the first request to the last event processed.
+    /// Events a second, from the first request until nothing is left to do.
     pub async fn end_to_end(&mut self, requests: &[Vec<u8>]) -> f64 {
         let started = Instant::now();
         let connections = CONNECTIONS * self.servers.len();

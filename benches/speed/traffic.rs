@@ -33,10 +33,7 @@ impl Traffic {
                 KINDS.iter().any(|kind| event.body["data"]["object"]["object"] == *kind)
             });
             for object in events.iter_mut().map(|event| &mut event.body["data"]["object"]) {
-                // Checkouts and customers are left out, so each subscription names its own user.
-                if object["object"] == "subscription" {
-                    object["metadata"]["user_id"] = object["customer"].clone();
-                }
+                name_buyer(object);
             }
             events.sort_by_key(|event| event.at);
             let bodies = events.iter().map(|event| event.bytes());
@@ -103,6 +100,18 @@ impl Traffic {
             signed.body.len()
         );
         [head.into_bytes(), signed.body].concat()
+    }
+}
+
+/// Checkouts and customers are left out, so each subscription names its own user. Invoices and
+/// charges have the buyer's address, as real ones do.
+fn name_buyer(object: &mut Value) {
+    let user = object["customer"].as_str().unwrap_or("guest").to_owned();
+    let email = Value::from(format!("{user}@example.com"));
+    match object["object"].as_str() {
+        Some("subscription") => object["metadata"]["user_id"] = user.into(),
+        Some("invoice") => object["customer_email"] = email,
+        _ => object["billing_details"]["email"] = email,
     }
 }
 
