@@ -106,3 +106,17 @@ ALTER TABLE tallyhook.events
     ADD ignored_livemode boolean,
     -- Set by `resolve`: the handlers that killed it. '' stands for one that is not known.
     ADD given_up text[];
+
+-- An event that cannot be applied in a batch becomes a job, like a message.
+ALTER TABLE tallyhook.events ADD has_job boolean NOT NULL DEFAULT false;
+ALTER TABLE tallyhook.outbox
+    -- For an event's job, which has no message: the names of the handlers that run in its transaction.
+    ADD handlers jsonb,
+    ALTER message_id DROP NOT NULL,
+    -- It shares no transaction with other jobs.
+    ADD alone boolean NOT NULL DEFAULT false,
+    -- It is out of the claims' way until the job before it ends.
+    ADD is_held boolean NOT NULL DEFAULT false,
+    DROP CONSTRAINT one_recipient,
+    -- Every row met the old constraint, so none need be read.
+    ADD CONSTRAINT one_recipient CHECK (num_nonnulls(destination, handler, queue, handlers) = 1) NOT VALID;

@@ -7,3 +7,14 @@ DROP INDEX CONCURRENTLY IF EXISTS tallyhook.objects_outdated;
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS events_of_other_mode ON tallyhook.events (source, ignored_livemode, id)
     WHERE ignored_livemode IS NOT NULL AND payload IS NOT NULL;
+
+-- The views `pending_events` and `pending_jobs` have the same expressions.
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_pending
+    ON tallyhook.events ((CASE WHEN NOT has_job THEN hashtext(coalesce(object_id, event_id)) & 3 END), id)
+    WHERE status = 'pending';
+CREATE INDEX CONCURRENTLY IF NOT EXISTS jobs_pending ON tallyhook.outbox (
+    coalesce('handler:' || handler, 'queue:' || queue, 'destination:' || destination, 'events:' || handlers::text),
+    alone, next_attempt_at, id) WHERE status = 'pending';
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_of_object ON tallyhook.events (object_id, id);
+DROP INDEX CONCURRENTLY IF EXISTS tallyhook.events_by_object;

@@ -7,42 +7,51 @@
 
 #![forbid(unsafe_code)]
 
-mod admin;
-mod billing;
+mod access;
+mod api;
+mod apply;
+mod books;
 mod cli;
 mod config;
-mod delivery;
-mod http;
+mod console;
+mod db;
+mod destinations;
+mod erasure;
+mod handlers;
+mod health;
 mod ingest;
-mod maintenance;
-mod payload;
-mod providers;
+mod jobs;
+mod messages;
+mod rebuild;
 mod reconcile;
-mod report;
+mod replica;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod server;
-mod signature;
-mod store;
-mod worker;
+mod sources;
+mod state;
+
+#[cfg(feature = "sandbox")]
+use tallyhook_core::sample;
+use tallyhook_core::{billing, http, payload, providers, signature};
 
 pub use async_trait::async_trait;
 pub use billing::Origin;
-pub use billing::message::Message;
 pub use config::Config;
-use server::signals::Signals;
-pub use server::wiring::Role;
-use server::wiring::{Options, serve};
+pub use messages::handler::{Handler, HandlerError};
+pub use messages::message::Message;
+use replica::signals::Signals;
+pub use server::Role;
+use server::{Options, serve};
 /// The version whose connection a [`Handler`] is given.
 pub use sqlx;
-pub use worker::{Handler, HandlerError};
 
 /// Does what `tallyhook serve` does, with `handlers` added, until SIGTERM or SIGINT.
 ///
 /// Every replica that applies events must have the same handlers: an event is applied once, by
 /// whichever claims it.
 pub async fn run(config: Config, handlers: Vec<Box<dyn Handler>>) -> anyhow::Result<()> {
-    server::logging::start(&config);
+    replica::logging::start(&config);
     serve(config, Options { handlers, ..Options::default() }, Signals::listen()?).await
 }
 
@@ -54,19 +63,21 @@ pub async fn run_until(
     role: Role,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
-    server::logging::start(&config);
+    replica::logging::start(&config);
     serve(config, Options { role, handlers, ..Options::default() }, Signals::own(shutdown)).await
 }
 
 /// For this package's own binary, tests and benchmark. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::billing::message::ANNOUNCEMENTS;
     pub use crate::cli::main;
     pub use crate::http::sender;
+    pub use crate::messages::message::ANNOUNCEMENTS;
     pub use crate::payload::json::clean;
     pub use crate::providers::PROVIDERS;
     #[cfg(feature = "sandbox")]
-    pub use crate::sandbox::{Postgres, binaries, replica, sample::*, signing::*};
+    pub use crate::sample::*;
+    #[cfg(feature = "sandbox")]
+    pub use crate::sandbox::{Postgres, audit, binaries, replica, signing::*};
     pub use crate::signature::{Scheme, Signed};
 }

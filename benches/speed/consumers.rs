@@ -17,7 +17,7 @@ const CONSUMERS: usize = 4;
 const PATTERNS: &str = "customer.*,invoice.*,charge.*";
 /// Copies the stored messages, each lap about other objects, until `$COUNT` more wait for `$COLUMN` `sink`.
 const FILL: &str = "
-    INSERT INTO tallyhook.outbox ($COLUMN, message_id, event_row, subject)
+    INSERT INTO tallyhook.jobs ($COLUMN, message_id, event_row, subject)
     SELECT 'sink', id, event_row, md5(seed || lap || (head #>> '{object,id}'))::uuid
     FROM generate_series(1, 100) lap, (SELECT random()::text) random(seed),
         LATERAL (SELECT * FROM tallyhook.stored_messages WHERE lap > 0 ORDER BY event_row) m
@@ -69,7 +69,7 @@ impl Bench {
                     .add(&format!("One ordered destination, {waiting} waiting, messages/s"), rate);
                 stand.servers.clear();
                 // The next server would otherwise wait for the leases of this one.
-                stand.run("UPDATE tallyhook.outbox SET next_attempt_at = created_at WHERE lease_id IS NOT NULL AND status = 'pending'").await;
+                stand.run("UPDATE tallyhook.jobs SET next_attempt_at = created_at WHERE lease_id IS NOT NULL AND status = 'pending'").await;
             }
         }
     }
@@ -104,11 +104,11 @@ impl Bench {
 
 async fn top_up(stand: &mut Stand, column: &str, waiting: usize) {
     let pending = format!(
-        "SELECT count(*) FROM tallyhook.outbox WHERE status = 'pending' AND {column} = 'sink'"
+        "SELECT count(*) FROM tallyhook.jobs WHERE status = 'pending' AND {column} = 'sink'"
     );
     let missing = waiting.saturating_sub(stand.number(&pending).await as usize);
     stand.run(&FILL.replace("$COLUMN", column).replace("$COUNT", &missing.to_string())).await;
-    stand.run("VACUUM ANALYZE tallyhook.outbox").await;
+    stand.run("VACUUM ANALYZE tallyhook.jobs").await;
     stand.run("CHECKPOINT").await;
 }
 

@@ -5,10 +5,10 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::output::{or_dash, say, say_json, say_table};
-use crate::admin::durations::ago;
+use crate::db::Pool;
+use crate::health::durations::ago;
+use crate::health::operations::{self, Action};
 use crate::payload::one_line;
-use crate::store::Pool;
-use crate::store::operations::{self, Action};
 
 #[derive(Args)]
 pub struct Arguments {

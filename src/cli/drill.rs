@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::output::{say, say_json};
 use crate::payload::one_line;
+use crate::replica::signals::Signals;
+use crate::sample::Processor;
 use crate::sandbox::drill::{self, Verdict};
-use crate::sandbox::sample::Processor;
-use crate::server::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -7,6 +7,7 @@ mod drill;
 mod init;
 mod output;
 mod posting;
+mod progress;
 mod rebuild;
 mod reconcile;
 mod report;
@@ -26,11 +27,11 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::config::{Config, FILE_VARIABLE};
+use crate::db::{Plans, Pool, schema};
 use crate::reconcile::Job;
-use crate::server::logging;
-use crate::server::signals::Signals;
-use crate::server::wiring::{self, Options, Role};
-use crate::store::{Plans, Pool, schema};
+use crate::replica::logging;
+use crate::replica::signals::Signals;
+use crate::server::{self, Options, Role};
 #[cfg(feature = "sandbox")]
 use crate::{config::Layers, sandbox};
 use output::say;
@@ -149,7 +150,7 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
         Command::Serve { role, no_migrate } => {
             let config = Config::load(file)?;
             logging::start(&config);
-            wiring::serve(
+            server::serve(
                 config,
                 Options { role, no_migrate, handlers: Vec::new() },
                 Signals::listen()?,
@@ -219,4 +220,14 @@ async fn open(file: Option<&Path>, timeout: Duration) -> Result<Pool> {
 async fn connect(config: &Config, timeout: Duration) -> Result<Pool> {
     schema::require_installed(config.database()?).await?;
     Ok(Pool::new(config.database()?, 2, timeout, Plans::Fresh))
+}
+
+/// For a command that does a stage's work, and takes that stage's share of it.
+fn own_pool(config: &Config) -> Result<Pool> {
+    Ok(Pool::new(
+        config.database()?,
+        config.max_connections,
+        config.timeouts.statement,
+        Plans::Fresh,
+    ))
 }

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use axum::http::{HeaderMap, HeaderName};
 
+use super::progress::{self, Progress};
 use crate::billing::NewEvent;
 use crate::config::{Config, Source};
+use crate::db::Pool;
 use crate::http::sender::{self, Answer, Sender};
 use crate::payload::one_line;
 use crate::providers;
 use crate::signature::Scheme;
-use crate::store::Pool;
-use crate::store::progress::{self, Progress};
 
 const ASK_EVERY: Duration = Duration::from_millis(20);
 const TIMEOUT_MAX: Duration = Duration::from_hours(1);

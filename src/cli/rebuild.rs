@@ -7,12 +7,12 @@ use serde::Serialize;
 use super::output::{say, say_json};
 use crate::billing::Entry;
 use crate::config::Config;
-use crate::maintenance::Rebuilt;
-use crate::maintenance::rebuild::{self, Rebuild};
+use crate::db::schema;
 use crate::payload::one_line;
-use crate::server::context::{Context, POLL_EVERY};
-use crate::server::signals::Signals;
-use crate::store::schema;
+use crate::rebuild::Rebuilt;
+use crate::rebuild::{self, Rebuild};
+use crate::replica::context::{Context, POLL_EVERY};
+use crate::replica::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,7 +47,7 @@ pub async fn run(
     schema::require_current(context.config.database()?).await?;
     Signals::listen()?.cancel_on_next(context.stopping.clone());
 
-    let (pool, mut all) = (rebuild::pool(context.config.database()?), Vec::new());
+    let (pool, mut all) = (rebuild::pool(&super::own_pool(&context.config)?), Vec::new());
     for source in sources {
         let style = ProgressStyle::with_template("{spinner} {prefix} [{elapsed}] {wide_msg}")?;
         let bar = ProgressBar::new_spinner().with_style(style).with_prefix(source.name.clone());

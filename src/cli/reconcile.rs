@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::output::{say, say_json};
 use crate::config::{Config, Reconciliation, Source};
-use crate::reconcile::{self, Job, Pass, Summary, Upstream, await_workers};
-use crate::server::context::{Context, POLL_EVERY};
-use crate::server::signals::Signals;
-use crate::server::wiring::register_sources;
-use crate::store::{Pool, schema, sweeps};
+use crate::db::{Pool, schema};
+use crate::reconcile::{self, Job, Pass, Summary, Upstream, await_workers, sweeps};
+use crate::replica::context::{Context, POLL_EVERY};
+use crate::replica::signals::Signals;
+use crate::server::register_sources;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,7 +26,7 @@ pub struct Arguments {
 }
 
 pub async fn run(config: Config, job: Job, arguments: Arguments) -> Result<()> {
-    crate::server::logging::start(&config);
+    crate::replica::logging::start(&config);
     config.require_sources()?;
     let context = Context::new(config);
     let config = &context.config;
@@ -39,7 +39,7 @@ pub async fn run(config: Config, job: Job, arguments: Arguments) -> Result<()> {
     register_sources(config).await?;
 
     Signals::listen()?.cancel_on_next(context.stopping.clone());
-    let pool = reconcile::pool(config.database()?);
+    let pool = reconcile::pool(&super::own_pool(config)?);
     let (mut reports, mut failures) = (Vec::new(), Vec::new());
     for (source, settings) in keyed {
         let (summary, result) = sweep(&context, &pool, source, settings, job).await?;

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::output::{say, say_json};
 use crate::billing::Timestamp;
-use crate::store::Pool;
-use crate::store::operations::{self, Resend};
+use crate::db::Pool;
+use crate::health::operations::{self, Resend};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::output::say;
 use super::posting::{Poster, Target, require_answer};
 use crate::config::{BODY_BYTES_CEILING, Config};
+use crate::db::Pool;
 use crate::payload::one_line;
-use crate::store::Pool;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,10 +5,11 @@ use chrono::{SubsecRound, TimeDelta, Utc};
 
 use super::output::say;
 use super::posting::{Poster, Target, require_answer};
+use super::progress;
 use crate::config::{Config, Source};
+use crate::db::Pool;
 use crate::payload::one_line;
 use crate::providers::simulation::{Scene, Step};
-use crate::store::{Pool, progress};
 
 /// With a prefix before it, an id must still fit `ID_BYTES_MAX`.
 const NAME_BYTES_MAX: usize = 240;

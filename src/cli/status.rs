@@ -5,11 +5,11 @@ use serde_json::json;
 
 use super::output::{or_dash, say, say_json, say_table};
 use super::warnings::{self, Warning};
-use crate::admin::durations::{ago, span};
+use crate::db::Pool;
+use crate::health::alerts::{self, Alert};
+use crate::health::durations::{ago, span};
+use crate::health::operations::{self, DestinationHealth, RecipientHealth};
 use crate::payload::one_line;
-use crate::store::Pool;
-use crate::store::alerts::{self, Alert};
-use crate::store::operations::{self, DestinationHealth, RecipientHealth};
 
 pub async fn run(pool: &Pool, as_json: bool, check: bool) -> Result<()> {
     let is_current = operations::has_alerts(pool).await?;

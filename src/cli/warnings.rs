@@ -3,9 +3,10 @@
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::db::Pool;
+use crate::health::operations;
 use crate::providers;
-use crate::store::accounts::{self, SetAside};
-use crate::store::{Pool, operations};
+use crate::sources::accounts::{self, SetAside};
 
 const RECENT_EVENTS: i64 = 100_000;
 

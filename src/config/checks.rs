@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::settings::{Span, Text, span_or};
-use crate::http::retry::RetryPolicy;
 
 pub const WAIT_MAX: Duration = Duration::from_hours(1);
 
@@ -34,4 +33,19 @@ pub fn check_name(name: &str) -> Result<()> {
         "a name is 1 to 64 of a-z, 0-9, _ and -"
     );
     Ok(())
+}
+
+/// Two are for webhooks, and handlers that hang may take half of the others.
+pub fn max_connections(given: Option<usize>) -> Result<usize> {
+    let connections = given.unwrap_or(20);
+    ensure!((6..=1000).contains(&connections), "`database.max_connections` must be from 6 to 1000");
+    Ok(connections)
+}
+
+/// The arguments of `tallyhook.back_off`.
+#[derive(Clone, Copy, Debug)]
+pub struct RetryPolicy {
+    pub attempts_max: u32,
+    pub base: Duration,
+    pub max: Duration,
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::checks::RetryPolicy;
 use super::checks::{WAIT_MAX, check_name, choice, retries};
 use super::settings::{self, Text, span_or};
 use super::source::Source;
 use crate::billing::Origin;
 use crate::http::client::check_url;
-use crate::http::retry::RetryPolicy;
 use crate::providers::{Relay, standard_scheme};
 use crate::signature::{Credentials, Scheme};
 
@@ -41,7 +41,7 @@ pub enum Format {
 }
 
 impl Destination {
-    pub(super) fn check(
+    pub fn check(
         name: &str,
         settings: settings::Destination,
         known: &BTreeMap<String, Source>,

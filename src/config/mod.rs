@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use config::{Environment, File, FileFormat};
 
-use crate::http::retry::RetryPolicy;
+pub use checks::RetryPolicy;
 use checks::{WAIT_MAX, choice, retries};
 pub use database_url::{DatabaseUrl, Wanted};
 pub use destination::{Destination, Format};
@@ -28,6 +28,7 @@ pub const FILE_VARIABLE: &str = "TALLYHOOK_CONFIG";
 pub struct Config {
     database: Option<DatabaseUrl>,
     migrate_database: Option<DatabaseUrl>,
+    pub(crate) max_connections: usize,
     /// The variables that stand for a source's settings are then ignored.
     has_file: bool,
     pub(crate) server: settings::Server,
@@ -176,6 +177,7 @@ impl Config {
                 .with_context(|| format!("in `destinations.{name}`"))
         });
         Ok(Self {
+            max_connections: checks::max_connections(database.max_connections)?,
             database: database_url("database.url", database.url)?,
             migrate_database: database_url("database.migrate_url", database.migrate_url)?,
             retries: retries(

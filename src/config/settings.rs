@@ -29,6 +29,7 @@ pub struct Settings {
 pub struct Database {
     pub url: Option<Text>,
     pub migrate_url: Option<Text>,
+    pub max_connections: Option<usize>,
 }
 
 #[derive(Deserialize)]

@@ -41,7 +41,7 @@ pub struct Reconciliation {
 }
 
 impl Source {
-    pub(super) fn check(name: &str, settings: settings::Source) -> Result<Self> {
+    pub fn check(name: &str, settings: settings::Source) -> Result<Self> {
         check_name(name)?;
         let names: Vec<_> = PROVIDERS.iter().map(|(name, _)| *name).collect();
         let provider_name = choice("provider", Some(settings.provider.clone()), &names)?;
@@ -127,7 +127,7 @@ impl Source {
 }
 
 /// Of two sources at one processor, one is likely a sandbox, whose payments must not pass for real.
-pub(super) fn require_known_modes(sources: &BTreeMap<String, Source>) -> Result<()> {
+pub fn require_known_modes(sources: &BTreeMap<String, Source>) -> Result<()> {
     for Source { name, provider_name, .. } in sources.values().filter(|one| one.assumes_live) {
         ensure!(
             sources.values().filter(|other| other.provider_name == *provider_name).count() == 1,

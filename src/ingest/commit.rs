@@ -7,13 +7,13 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, warn};
 
+use super::inbox::{self, Arrival};
+use super::intake::{Intake, WRITERS};
 use super::refusal::Refusal;
+use crate::db;
 use crate::http::body::MemoryPermit;
-use crate::server::context::Context;
+use crate::replica::context::Context;
 use crate::signature::Rejection;
-use crate::store;
-use crate::store::inbox::{self, Arrival};
-use crate::store::intake::{Intake, WRITERS};
 
 const KEEP_CONNECTION_EVERY: Duration = Duration::from_secs(1);
 const WAITING_MAX: usize = 4096;
@@ -66,7 +66,7 @@ impl Committer {
     ) -> Result<(), Refusal> {
         let bound =
             inbox::bind_transmission(&self.writers.intake.pool, source, transmission_id, body);
-        match timeout(self.timeout, bound).await.unwrap_or(Err(store::Error::Silent)) {
+        match timeout(self.timeout, bound).await.unwrap_or(Err(db::Error::Silent)) {
             Ok(true) => Ok(()),
             Ok(false) => Err(Refusal::Signature { rejection: Rejection::Reused, is_event: false }),
             Err(error) => {
@@ -123,10 +123,10 @@ impl Writers {
                 continue;
             }
             let inserted = timeout_at(deadline, self.insert(&group)).await;
-            match inserted.unwrap_or(Err(store::Error::Silent)) {
+            match inserted.unwrap_or(Err(db::Error::Silent)) {
                 Ok(counts) => group.into_iter().zip(counts).for_each(|(w, n)| self.answer(w, n)),
                 // A connection may have died at rest, as it does when Postgres restarts.
-                Err(error @ store::Error::Sql(_)) if error.is_outage() && !reconnected => {
+                Err(error @ db::Error::Sql(_)) if error.is_outage() && !reconnected => {
                     reconnected = true;
                     groups.push(group);
                 }
@@ -140,12 +140,12 @@ impl Writers {
         }
     }
 
-    fn report_failure(&self, error: &store::Error, requests: usize) {
+    fn report_failure(&self, error: &db::Error, requests: usize) {
         self.intake.note_failure();
         warn!(%error, requests, "Cannot commit; answering 503");
     }
 
-    async fn insert(&self, group: &[Waiting]) -> store::Result<Vec<usize>> {
+    async fn insert(&self, group: &[Waiting]) -> db::Result<Vec<usize>> {
         let arrivals: Vec<&Arrival> = group.iter().map(|waiting| &waiting.arrival).collect();
         let counts = inbox::commit(&self.intake.pool, &arrivals).await?;
         self.context.events_stored.notify_one();

@@ -1,6 +1,8 @@
 //! `POST /webhooks/{source}`: verify, commit, and only then acknowledge.
 
 mod commit;
+pub mod inbox;
+pub mod intake;
 mod refusal;
 mod strays;
 mod verified;
@@ -20,10 +22,10 @@ use chrono::Utc;
 
 use crate::config::Source;
 use crate::http::body::Budget;
-use crate::server::context::Context;
-use crate::server::metrics::UNKNOWN_SOURCE;
+use crate::ingest::intake::Intake;
+use crate::replica::context::Context;
+use crate::replica::metrics::UNKNOWN_SOURCE;
 use crate::signature::Scheme;
-use crate::store::intake::Intake;
 use commit::Committer;
 use refusal::Refusal;
 use verified::Verified;

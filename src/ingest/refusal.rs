@@ -6,7 +6,7 @@ use tracing::debug;
 
 use crate::http::body::BodyError;
 use crate::http::refusal;
-use crate::server::context::Context;
+use crate::replica::context::Context;
 use crate::signature::Rejection;
 
 pub enum Refusal {

@@ -12,8 +12,8 @@ use tracing::warn;
 use super::refusal::Refusal;
 use crate::http::no_such_route;
 use crate::providers::{self, PROVIDERS, Provider};
-use crate::server::context::Context;
-use crate::server::metrics::UNKNOWN_SOURCE;
+use crate::replica::context::Context;
+use crate::replica::metrics::UNKNOWN_SOURCE;
 
 const LOG_EVERY: Duration = Duration::from_secs(10);
 const PATH_CHARS_MAX: usize = 200;

@@ -2,11 +2,11 @@
 
 use axum::http::HeaderMap;
 
+use super::inbox::Arrival;
 use crate::billing::Origin;
 use crate::config::Source;
-use crate::providers::{self};
+use crate::providers;
 use crate::signature::{Rejection, Scheme};
-use crate::store::inbox::Arrival;
 
 /// A request whose signature holds. Only such a one can become rows.
 pub struct Verified<'a> {

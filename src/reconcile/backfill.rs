@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::listings::{HasProgress, Progress};
 use super::pass::{Job, Pass};
+use super::sweeps::{self, Sweep, SweepKey};
 use super::upstream::Found;
 use crate::billing::{Key, Kind, Timestamp, lacks_lines};
 use crate::providers::{Account, Pointer};
-use crate::store::fetches;
-use crate::store::sweeps::{self, Sweep, SweepKey};
+use crate::state::fetches;
 
 /// This is a stored format.
 #[derive(Default, Serialize, Deserialize)]

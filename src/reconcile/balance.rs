@@ -10,13 +10,13 @@ use serde_json::Value;
 
 use super::pages::Pages;
 use super::pass::{Job, Pass, await_workers};
+use super::sweeps::{self, Sweep, SweepKey};
 use super::upstream::Found;
 use crate::billing::{FetchReason, Timestamp};
+use crate::books::balance::{self, BalanceKey};
+use crate::books::breaks;
 use crate::http::api_client::Dated;
 use crate::providers::{Account, BalanceApi};
-use crate::store::balance::{self, BalanceKey};
-use crate::store::breaks;
-use crate::store::sweeps::{self, Sweep, SweepKey};
 
 /// An entry can appear in the list an hour late, so each sweep reads this much again.
 const ENTRIES_OVERLAP: Duration = Duration::from_hours(2);

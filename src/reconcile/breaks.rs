@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::balance::{BalanceSweep, Step};
 use super::pass::{FAILURES_MAX, await_workers};
 use crate::billing::Kind;
+use crate::books::balance;
+use crate::books::breaks::{self, Compared};
 use crate::http::api_client::{ApiError, Dated};
 use crate::providers::Pointer;
-use crate::store::balance;
-use crate::store::breaks::{self, Compared};
 
 const ROWS_PER_COMPARISON: i64 = 200;
 /// For one payment. A backfill reads any others.

@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::pass::Pass;
+use super::sweeps::{self, SweepKey};
 use super::upstream::Found;
 use crate::billing::{FetchReason, Key, Snapshot, guard};
-use crate::store::load::{self, LoadKeys, Loaded};
-use crate::store::sweeps::{self, SweepKey};
+use crate::state::load::{self, LoadKeys, Loaded};
 
 impl Pass<'_> {
     /// Agreement writes nothing but the cursor.

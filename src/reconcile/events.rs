@@ -8,11 +8,10 @@ use tracing::warn;
 
 use super::pages::Pages;
 use super::pass::Pass;
-use crate::billing::Origin;
-use crate::billing::Timestamp;
+use super::sweeps::{self, Sweep, SweepKey};
+use crate::billing::{Origin, Timestamp};
+use crate::ingest::inbox::{self, Arrival};
 use crate::providers::{self, Account, ListedEvent};
-use crate::store::inbox::{self, Arrival};
-use crate::store::sweeps::{self, Sweep, SweepKey};
 
 /// Events can appear in the list late, so each sweep reads this much again.
 const OVERLAP: Duration = Duration::from_mins(30);

@@ -1,27 +1,26 @@
 //! Reads single objects on request.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::ensure;
 use tokio::task::JoinSet;
 use tracing::warn;
 
+use super::sweeps;
 use super::upstream::{Found, Upstream};
 use super::verdict::Verdict;
 use crate::billing::{FetchReason, Kind};
+use crate::db::{self, Pool};
 use crate::http::api_client::ApiError;
-use crate::http::retry::RetryPolicy;
+use crate::ingest::inbox;
 use crate::payload::one_line;
 use crate::providers::{Account, Pointer};
-use crate::server::context::{Context, POLL_EVERY};
-use crate::store::fetches::{self, Fetch};
-use crate::store::{self, Pool, inbox, sweeps};
+use crate::replica::context::{Context, POLL_EVERY};
+use crate::state::fetches::{self, Fetch};
 
 const IN_FLIGHT_MAX: usize = 4;
 /// About two days. After that, the object sweep is left to find it.
-const RETRIES: RetryPolicy =
-    RetryPolicy { attempts_max: 70, base: Duration::from_secs(5), max: Duration::from_hours(1) };
+const ATTEMPTS_MAX: i32 = 70;
 
 /// Any replica may fetch: a request is claimed by one.
 pub async fn run(context: Arc<Context>, pool: Arc<Pool>, upstream: Arc<Upstream>, source: String) {
@@ -59,7 +58,7 @@ async fn fulfil(
     pool: &Pool,
     upstream: &Upstream,
     fetch: &Fetch,
-) -> store::Result<()> {
+) -> db::Result<()> {
     let account = Account { id: fetch.account.clone(), context: fetch.context.clone() };
     let pointer = Pointer {
         id: fetch.id.clone(),
@@ -86,8 +85,8 @@ async fn fulfil(
     }
 
     let mut tx = pool.begin().await?;
-    match RETRIES.after_failure(fetch.attempts as u32).filter(|_| error.is_some() && !hopeless) {
-        Some(delay) => fetches::postpone(&mut tx, fetch, delay, error.as_deref()).await?,
+    match error.as_deref().filter(|_| !hopeless && fetch.attempts < ATTEMPTS_MAX) {
+        Some(error) => fetches::back_off(&mut tx, fetch, error).await?,
         None => fetches::finish(&mut tx, fetch).await?,
     }
     let mut stored = 0;

@@ -5,12 +5,14 @@ use anyhow::{Result, ensure};
 use chrono::TimeDelta;
 
 use super::pass::await_workers;
+use super::sweeps;
 use super::upstream::Upstream;
 use super::verdict::{Verdict, WrongAccount};
+use crate::db::Pool;
 use crate::http::api_client::ApiError;
 use crate::providers::{self, Account, Pointer};
-use crate::store::keys::{self, Reported, SourceKey};
-use crate::store::{Pool, replicas, sweeps};
+use crate::sources::keys::{self, Reported, SourceKey};
+use crate::sources::replicas;
 
 const TRIED_MAX: i64 = 10;
 /// The right key can miss an object or two, such as a draft whose deletion we never heard of.

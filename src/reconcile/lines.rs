@@ -4,7 +4,8 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::store::{Pool, fetches};
+use crate::db::Pool;
+use crate::state::fetches;
 
 const ORDERS_AT_ONCE: i64 = 2000;
 const REQUESTS_AT_ONCE: i64 = 4;

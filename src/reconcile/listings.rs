@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::pages::Pages;
 use super::pass::{FAILURES_MAX, Job, Pass};
+use super::sweeps::SweepKey;
 use super::upstream::Found;
 use crate::billing::FetchReason;
 use crate::http::api_client::ApiError;
 use crate::providers::{Account, Listing};
-use crate::store::sweeps::SweepKey;
 
 /// This is a stored format, and a part of a sweep's cursor.
 #[derive(Default, Serialize, Deserialize)]

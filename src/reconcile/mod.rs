@@ -15,6 +15,7 @@ mod pass;
 mod payouts;
 mod run;
 mod summary;
+pub mod sweeps;
 mod upstream;
 mod verdict;
 
@@ -24,9 +25,8 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
-use crate::config::DatabaseUrl;
-use crate::server::context::Context;
-use crate::store::{Plans, Pool, sweeps};
+use crate::db::{Plans, Pool};
+use crate::replica::context::Context;
 pub use pass::{Job, Pass, await_workers};
 pub use summary::Summary;
 pub use upstream::Upstream;
@@ -37,14 +37,14 @@ const LEASE_POLL: Duration = Duration::from_millis(500);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(7);
 
-pub fn pool(database: &DatabaseUrl) -> Pool {
-    Pool::new(database, 3, TIMEOUT, Plans::ByIndex)
+pub fn pool(database: &Pool) -> Pool {
+    database.share(3, TIMEOUT, Plans::ByIndex)
 }
 
 pub fn spawn(
     tasks: &mut JoinSet<()>,
     context: &Arc<Context>,
-    database: &DatabaseUrl,
+    database: &Pool,
 ) -> anyhow::Result<()> {
     let pool = Arc::new(pool(database));
     for source in context.config.sources.values() {

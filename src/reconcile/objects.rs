@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::listings::{HasProgress, Progress};
 use super::pass::{FAILURES_MAX, Job, Pass, await_workers};
+use super::sweeps::{self, Concern, Sweep, SweepKey};
 use crate::billing::{FetchReason, Timestamp};
 use crate::http::api_client::ApiError;
 use crate::providers::{Account, Listing, Pointer, RECENT_PREFIX};
-use crate::store::sweeps::{self, Concern, Sweep, SweepKey};
 
 const LISTED_PER_COMMIT: i64 = 2000;
 const RETRIEVALS_PER_COMMIT: i64 = 10;

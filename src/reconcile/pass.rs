@@ -9,14 +9,15 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::summary::Summary;
+use super::sweeps::{self, Lease, SweepKey};
 use super::upstream::Upstream;
 use crate::billing::Timestamp;
 use crate::config::{Reconciliation, Source};
+use crate::db::{self, Pool, Tx};
+use crate::ingest::inbox::{self, Arrival};
 use crate::providers::Account;
-use crate::server::context::{Context, POLL_EVERY};
-use crate::store::inbox::{self, Arrival};
-use crate::store::sweeps::{self, Lease, SweepKey};
-use crate::store::{self, Pool, Tx, queue};
+use crate::replica::context::{Context, POLL_EVERY};
+use crate::state::events;
 
 pub(super) const LEASE_LOST: &str = "another replica has taken over the lease";
 /// After this many failed requests in a row, the API is taken to be down.
@@ -133,12 +134,12 @@ impl<'a> Pass<'a> {
 }
 
 /// Waits while workers get through the events stored so far. Returns how many they left untried.
-pub async fn await_workers(pool: &Pool, source: &str) -> store::Result<i64> {
-    let (mut left, newest) = queue::untried(pool, source, i64::MAX).await?;
+pub async fn await_workers(pool: &Pool, source: &str) -> db::Result<i64> {
+    let (mut left, newest) = events::untried(pool, source, i64::MAX).await?;
     let mut progressed = Instant::now();
     while left > 0 && progressed.elapsed() < STALLED_AFTER {
         sleep(POLL_EVERY).await;
-        let (still_left, _) = queue::untried(pool, source, newest).await?;
+        let (still_left, _) = events::untried(pool, source, newest).await?;
         if still_left < left {
             (left, progressed) = (still_left, Instant::now());
         }

@@ -7,9 +7,9 @@ use super::balance::{BalanceSweep, Step};
 use super::pages::Pages;
 use super::pass::{FAILURES_MAX, Job};
 use super::upstream::Found;
+use crate::books::balance::{self, Itemisation};
 use crate::http::api_client::{ApiError, Dated};
 use crate::payload::ID_BYTES_MAX;
-use crate::store::balance::{self, Itemisation};
 
 impl BalanceSweep<'_, '_> {
     pub(super) async fn plan_itemisations(&self, payouts: &[Dated<Value>]) -> Result<()> {

@@ -5,12 +5,13 @@ use tokio::time::sleep;
 use tracing::{instrument, warn};
 
 use super::pass::{Job, LEASE_LOST, Pass};
+use super::sweeps::{self, LEASE, Lease, Verdict};
 use super::verdict::{self, WrongAccount};
+use crate::db::{self, Pool};
 use crate::http::api_client::ApiError;
 use crate::payload::one_line;
 use crate::providers::Account;
-use crate::store::sweeps::{self, LEASE, Lease, Verdict};
-use crate::store::{self, Pool, accounts, keys};
+use crate::sources::{accounts, keys};
 
 const PAUSED: &str =
     "the object sweep is paused: half of the API's read allowance for 30 days is used";
@@ -30,8 +31,7 @@ impl Pass<'_> {
         };
         let failure = ended.as_ref().and_then(|result| result.as_ref().err());
         // Our own database's trouble passes quickly, so it does not wait for the next turn.
-        let ours =
-            failure.and_then(|error| error.downcast_ref()).is_some_and(store::Error::is_outage);
+        let ours = failure.and_then(|error| error.downcast_ref()).is_some_and(db::Error::is_outage);
         let error = failure.map(|error| one_line(&format!("{error:#}")));
         let paused =
             self.paused.then_some(if self.settings.balance { BALANCE_PAUSED } else { PAUSED });
@@ -108,10 +108,7 @@ impl Pass<'_> {
     async fn accounts(&self, job: Job) -> Result<Vec<Account>> {
         let source = &self.source.name;
         // If asking fails, the sweeps report the same trouble, and the next pass asks again.
-        if let Ok(Some(id)) = self.upstream.own_account().await
-            && !(job == Job::Scheduled
-                && accounts::may_be_in_use_by_format_1(self.pool, source, &id).await?)
-        {
+        if let Ok(Some(id)) = self.upstream.own_account().await {
             accounts::set_own(self.pool, source, &id).await?;
         }
         let own = self.upstream.api.has_own_account().then(Account::default);

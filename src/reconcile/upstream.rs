@@ -12,9 +12,9 @@ use super::verdict::Verdict;
 use crate::billing::{BalanceEntry, FetchReason, Kind, NewEvent, Origin, Snapshot, digest};
 use crate::config::{Reconciliation, Source};
 use crate::http::api_client::{ApiClient, ApiError, Dated};
+use crate::ingest::inbox::Arrival;
 use crate::payload::{ID_BYTES_MAX, hash_id};
 use crate::providers::{Account, Api, Fetched, Reader};
-use crate::store::inbox::Arrival;
 
 pub struct Upstream {
     pub api: Box<dyn Api>,

@@ -299,7 +299,7 @@ async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown()
 async fn generated_histories_end_in_the_true_access_in_any_order_and_after_a_rebuild() {
     let customers = std::env::var("ACCESS_CUSTOMERS").map_or(200, |text| text.parse().unwrap());
     let app = App::start(&source("paddle")).await;
-    AccessTruth::prepare(&mut app.pool.acquire().await.unwrap()).await.unwrap();
+    audit::prepare(&mut app.pool.acquire().await.unwrap()).await.unwrap();
     let mut all = History::default();
     for processor in [Processor::Stripe, Processor::Paddle] {
         let mut history =

@@ -17,7 +17,7 @@ fn history(seeds: std::ops::Range<u64>, counts_failed_refunds: bool) -> History 
 
 async fn assert_exact(app: &App, account: &str, history: &History) {
     app.drain().await;
-    let audit = history.audit_books(&app.pool, "stripe", account).await.unwrap();
+    let audit = audit::books(history, &app.pool, "stripe", account).await.unwrap();
     assert!(audit.rows > 0 && audit.misses.is_empty(), "{audit:#?}");
 }
 

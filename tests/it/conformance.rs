@@ -26,7 +26,7 @@ impl Account {
         let app = App::start(&(endpoint.settings(source) + &key)).await;
         app.until("SELECT count(last_reconciled_at) FROM health", if has_key { "1" } else { "0" })
             .await;
-        AccessTruth::prepare_for(processor, &mut app.pool.acquire().await.unwrap()).await.unwrap();
+        audit::prepare_for(processor, &mut app.pool.acquire().await.unwrap()).await.unwrap();
         let history =
             Generator { start, full_size: false, ..Generator::new(processor) }.play(0..customers);
         Self { app, endpoint, api, history, rng: fastrand::Rng::with_seed(customers), source }
@@ -64,7 +64,9 @@ impl Account {
     async fn audit(&self) -> (usize, usize) {
         let rows = self.app.audit(self.source, &self.history).await;
         let truth = &self.history.truth;
-        let access = truth.access.audit(&mut self.app.pool.acquire().await.unwrap()).await.unwrap();
+        let access = audit::access(&truth.access, &mut self.app.pool.acquire().await.unwrap())
+            .await
+            .unwrap();
         assert!(access.misses.is_empty(), "{access:#?}");
         println!(
             "{}: {rows} of {} rows and {} of {} grants are uncertain",
@@ -259,7 +261,7 @@ async fn a_backfill_imports_the_money_and_tells_nobody(processor: Processor) {
         .await;
     let unknowable =
         Vec::from_iter(unknowable.lines().chain(history.only_in_events.iter().map(String::as_str)));
-    let mut misses = history.truth.audit(&app.pool, source).await.unwrap().misses;
+    let mut misses = audit::state(&history.truth, &app.pool, source).await.unwrap().misses;
     misses.retain(|miss| {
         let is_of_money =
             ["the ledger", "payment ", "subscription "].iter().any(|start| miss.starts_with(start));

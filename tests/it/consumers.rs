@@ -123,21 +123,21 @@ async fn a_receipt_that_is_forged_reused_or_expired_changes_nothing() {
     app.sql("SELECT add_queue('mail', 'customer.created')").await;
     app.apply(&[&signup(1)]).await;
     let refused = async |receipt: &str| {
-        let rows = "SELECT string_agg(o::text, '') FROM outbox o WHERE queue IS NOT NULL OR status <> 'pending'";
+        let rows = "SELECT string_agg(o::text, '') FROM jobs o WHERE queue IS NOT NULL OR status <> 'pending'";
         let before = app.sql(rows).await;
         app.check(&format!("SELECT ack({receipt}), nack({receipt}, 'no')"), "f|f").await;
         app.check(rows, &before).await;
     };
     let expired =
         app.sql("SELECT quote_literal(receipt) FROM claim('mail', lease => '1 ms')").await;
-    app.until("SELECT next_attempt_at < now() FROM outbox WHERE queue IS NOT NULL", "t").await;
+    app.until("SELECT next_attempt_at < now() FROM jobs WHERE queue IS NOT NULL", "t").await;
     refused(&expired).await;
     let receipt =
         app.sql("SELECT quote_literal(receipt) FROM claim('mail') WHERE attempts = 2").await;
     app.check("SELECT last_error FROM queues", "the lease ran out before ack or nack").await;
-    app.until("SELECT count(*) > 1 FROM outbox WHERE lease_id IS NOT NULL", "t").await;
+    app.until("SELECT count(*) > 1 FROM jobs WHERE lease_id IS NOT NULL", "t").await;
     let of_delivery =
-        "(SELECT min(id || '_' || to_hex(lease_id)) FROM outbox WHERE destination IS NOT NULL)";
+        "(SELECT min(id || '_' || to_hex(lease_id)) FROM jobs WHERE destination IS NOT NULL)";
     let number = format!("split_part({receipt}, '_', 1)");
     for forged in [
         &expired,
@@ -192,7 +192,7 @@ async fn nacks_and_expired_leases_back_off_die_and_can_be_replayed() {
     app.sql("SELECT add_queue('mail', 'customer.created')").await;
     app.apply(&[&signup(1)]).await;
     app.check("SELECT nack(receipt) FROM claim('mail')", "t").await;
-    app.check("SELECT next_attempt_at - now() BETWEEN '29 minutes' AND '1 hour' FROM outbox", "t")
+    app.check("SELECT next_attempt_at - now() BETWEEN '29 minutes' AND '1 hour' FROM jobs", "t")
         .await;
 }
 
@@ -207,8 +207,8 @@ async fn a_consumer_is_woken_and_many_waiting_messages_block_nobody() {
 
     // More than a claim looks at, all behind one that is leased.
     let receipt = app.sql("SELECT receipt FROM claim('mail', lease => '1 hour')").await;
-    app.sql("INSERT INTO outbox (queue, message_id, event_row, subject) SELECT queue, message_id, event_row, subject
-        FROM outbox, generate_series(1, 12000)").await;
+    app.sql("INSERT INTO jobs (queue, message_id, event_row, subject) SELECT queue, message_id, event_row, subject
+        FROM jobs, generate_series(1, 12000)").await;
     app.apply(&[&change(2, 0)]).await;
     app.until("SELECT message #>> '{object,id}' FROM claim('mail')", "sub_2").await;
     app.check(&format!("SELECT ack('{receipt}')"), "t").await;
@@ -242,7 +242,7 @@ async fn filters_and_lists_of_patterns_hold_for_every_kind_of_recipient() {
         "4|evt_3 evt_3_0",
     )
     .await;
-    app.check("SELECT count(*), count(queue), count(destination) FROM outbox", "6|2|2").await;
+    app.check("SELECT count(*), count(queue), count(destination) FROM jobs", "6|2|2").await;
     app.check("SELECT string_agg(DISTINCT event_id, ' ') FROM messages", "evt_3 evt_3_0").await;
 }
 
@@ -329,8 +329,8 @@ async fn failed_messages_that_wait_behind_another_stall_nobody_and_can_be_hurrie
     app.sql("SELECT add_queue('mail', 'changed.*')").await;
     app.apply(&[&change(1, 0)]).await;
     app.check("SELECT nack(receipt) FROM claim('mail')", "t").await;
-    app.sql("INSERT INTO outbox (queue, message_id, event_row, subject, attempts, last_error)
-        SELECT queue, message_id, event_row, subject, 1, 'failed' FROM outbox, generate_series(1, 12000)").await;
+    app.sql("INSERT INTO jobs (queue, message_id, event_row, subject, attempts, last_error)
+        SELECT queue, message_id, event_row, subject, 1, 'failed' FROM jobs, generate_series(1, 12000)").await;
     app.apply(&[&change(2, 0)]).await;
     app.until("SELECT message #>> '{object,id}' FROM claim('mail')", "sub_2").await;
     app.check("SELECT retry_recipient('mail')", "1").await;
@@ -350,7 +350,7 @@ async fn what_a_worker_writes_for_a_recipient_that_was_just_removed_is_given_up(
     app.until("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()", "1").await;
     app.sql("SELECT remove_queue('mail'), remove_handler('crm')").await;
     drop(gate);
-    app.until("SELECT count(*), min(status), max(status) FROM outbox", "2|resolved|resolved").await;
+    app.until("SELECT count(*), min(status), max(status) FROM jobs", "2|resolved|resolved").await;
 }
 
 #[tokio::test]

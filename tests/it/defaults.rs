@@ -36,7 +36,8 @@ async fn resolving_an_event_that_one_of_several_handlers_killed_runs_each_by_its
     database.witness("charge.*").await;
     database.store([event("e1", "charge.succeeded", 0, charge(json!({})))]).await;
     // As a process that ended during the last attempt leaves it.
-    database.sql("UPDATE events SET alone = true, lane = '{other,witness}', attempts = 3").await;
+    database.sql("WITH e AS (UPDATE events SET has_job = true, attempts = 3 RETURNING id)
+        INSERT INTO jobs (event_row, handlers, alone, attempts, lease_id) SELECT id, '[\"other\", \"witness\"]', true, 3, 1 FROM e").await;
     let app = database.serve().await;
     app.until("SELECT handler FROM dead_letters", "NULL").await;
     app.sql("SELECT resolve(id, 'it ran out of memory') FROM dead_letters").await;

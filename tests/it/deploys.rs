@@ -16,7 +16,7 @@ async fn sigterm_fails_readiness_keeps_serving_and_finishes_the_work_in_hand() {
     sqlx::query("LOCK seen").execute(&mut *blocker).await.unwrap();
     assert_eq!(app.send(&signup(1)).await.status, 200);
     app.until(
-        "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'seen'::regclass",
+        "SELECT count(*) FROM our_locks WHERE NOT granted AND relation = 'seen'::regclass",
         "1",
     )
     .await;

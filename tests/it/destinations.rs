@@ -1,4 +1,4 @@
-//! The outbox.
+//! Deliveries to destinations.
 
 use std::collections::BTreeSet;
 
@@ -119,7 +119,7 @@ async fn a_sender_that_lost_its_lease_cannot_overwrite_its_successor() {
     .await;
     app.send(&signup(1)).await;
     receiver.await_count(1).await;
-    app.sql("UPDATE outbox SET lease_id = 1, next_attempt_at = 'infinity'").await;
+    app.sql("UPDATE jobs SET lease_id = 1, next_attempt_at = 'infinity'").await;
     receiver.reply(Reply::With(500, &[]));
     // With one at a time, the next delivery's end proves that the first has ended.
     app.send(&signup(2)).await;

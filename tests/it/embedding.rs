@@ -96,7 +96,7 @@ async fn a_rust_handler_commits_with_its_event_and_each_failure_is_one_attempt()
         database.sql(replay).await;
         database.until("SELECT count(*) FROM dead_letters WHERE overtaken", "1").await;
         database.sql(replay).await;
-        database.until("SELECT status FROM outbox", "delivered").await;
+        database.until("SELECT status FROM jobs", "delivered").await;
     };
     tokio::select! {
         ended = tallyhook::run(config, vec![Box::new(Moody), Box::new(Welcome)]) => panic!("{ended:?}"),
@@ -165,7 +165,7 @@ async fn an_embedded_worker_runs_an_after_commit_handler_until_it_is_told_to_sto
             .until("SELECT count(*), (SELECT count(*) FROM customers) FROM dead_letters", "2|1")
             .await;
         database.check("SELECT catch_up('mailer')", "1").await;
-        database.until("SELECT count(delivered_at) FROM outbox", "1").await;
+        database.until("SELECT count(delivered_at) FROM jobs", "1").await;
     })
     .await;
 }

@@ -46,14 +46,63 @@ async fn a_full_disk_shows_in_readyz_until_there_is_room() {
 #[tokio::test]
 async fn a_handler_that_meets_a_full_disk_costs_no_attempt() {
     let app = App::start("worker.max_attempts = 1").await;
-    app.sql("CREATE SEQUENCE tries").await;
-    app.handler(
-        Inside,
-        "writer",
-        "customer.created",
-        "IF nextval('tries') < 8 THEN RAISE disk_full; END IF",
+    app.sql(
+        "CREATE SEQUENCE tries;
+         CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$",
     )
     .await;
-    app.apply(&[&signup(1)]).await;
-    app.check("SELECT status, (SELECT last_value FROM tries) FROM events", "processed|8").await;
+    let gate = app.hold("SELECT pg_advisory_xact_lock(7)").await;
+    let write = "IF pg_try_advisory_xact_lock(7) THEN RETURN; END IF; PERFORM nextval('tries'); RAISE disk_full";
+    app.handler(Inside, "writer", "customer.created", write).await;
+    app.sql("CREATE TRIGGER no_room BEFORE INSERT ON events FOR EACH ROW WHEN (NEW.event_id <> 'evt_1') EXECUTE FUNCTION no_room()").await;
+    app.send(&signup(1)).await;
+    app.until("SELECT last_value > 8 FROM tries", "t").await;
+    gate.rollback().await.unwrap();
+    app.until("SELECT status, attempts FROM events", "processed|1").await;
+}
+
+crate::in_both_modes!(a_handler_that_exhausts_a_healthy_database_ends_as_a_dead_letter);
+
+async fn a_handler_that_exhausts_a_healthy_database_ends_as_a_dead_letter(mode: Mode) {
+    let app = App::start("").await;
+    app.handler(mode, "greedy", "customer.created", "RAISE out_of_memory").await;
+    app.send(&signup(1)).await;
+    app.until(
+        "SELECT handler, attempts, last_error LIKE '%out_of_memory%' FROM dead_letters",
+        "greedy|3|t",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn an_event_that_ends_its_connection_in_a_batch_ends_as_a_dead_letter() {
+    let database = Database::migrated("").await;
+    database
+        .sql("CREATE FUNCTION end_it() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END $$;
+            CREATE TRIGGER end_it BEFORE INSERT ON processed_events FOR EACH ROW WHEN (NEW.event_id = 'evt_700') EXECUTE FUNCTION public.end_it()")
+        .await;
+    database.store((0..800).map(signup)).await;
+    let app = database.serve().await;
+    app.drain().await;
+    app.check(
+        "SELECT event_id, status, attempts FROM events WHERE attempts <> 1",
+        "evt_700|dead|3",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_replica_keeps_to_its_connections_and_closes_them_when_idle() {
+    let app = App::start("database.max_connections = 8\nworker.handler_timeout = '5m'").await;
+    let ours = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tallyhook'";
+    app.handler(AfterCommit, "one", "customer.created", RECORD).await;
+    app.handler(AfterCommit, "other", "changed.customer", RECORD).await;
+    let gate = app.hold("LOCK seen").await;
+    send_all(&app.server, "stripe", encode((0..300).map(signup))).await;
+    app.drain().await;
+    app.until(&format!("SELECT count(*) {ours} AND wait_event = 'relation'"), "3").await;
+    app.check(&format!("SELECT count(*) <= 8 {ours}"), "t").await;
+    gate.rollback().await.unwrap();
+    app.until("SELECT count(*) FROM seen", "600").await;
+    app.until(&format!("SELECT count(*) <= 4 {ours}"), "t").await;
 }

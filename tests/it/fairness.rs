@@ -22,7 +22,7 @@ async fn shop(settings: &str) -> App {
 const HANG: &str = "INSERT INTO stuck DEFAULT VALUES";
 const HANGING: &str =
     "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'stuck'::regclass
-    AND pid IN (SELECT pid FROM pg_stat_activity WHERE now() - query_start > '600 ms')";
+    AND pid IN (SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND now() - query_start > '600 ms')";
 
 #[tokio::test]
 async fn three_hanging_handlers_leave_a_slot_even_when_all_events_share_a_handler() {
@@ -51,6 +51,15 @@ async fn a_healthy_handler_does_not_wait_for_a_backlog_that_fails_or_is_slow() {
         app.until("SELECT count(*) FROM seen", "1").await;
         app.check("SELECT count(*) > 2000 FROM events WHERE attempts = 0", "t").await;
     }
+}
+
+#[tokio::test]
+async fn a_new_event_is_applied_before_a_backlog_has_been_sorted() {
+    let app = shop("").await;
+    app.store((0..6000).map(signup).chain([subscription_is("new", 0, "active")])).await;
+    app.drain().await;
+    let later = "SELECT count(*) > 3000 FROM events WHERE processed_at > (SELECT processed_at FROM events WHERE event_id = 'new')";
+    app.check(later, "t").await;
 }
 
 #[tokio::test]
@@ -91,17 +100,11 @@ async fn retries_that_hang_leave_their_handler_slots_for_first_attempts() {
 }
 
 #[tokio::test]
-async fn a_backlog_goes_back_to_the_batches_once_its_handler_is_well() {
+async fn a_backlog_for_a_handler_that_is_well_is_applied_in_batches() {
     let database = Database::migrated("").await;
     database.witness("changed.*").await;
-    database
-        .store(
-            (0..300).map(signup).chain(
-                (1..300).map(|second| subscription_is(&format!("e{second}"), second, "active")),
-            ),
-        )
-        .await;
-    database.sql("UPDATE events SET alone = true, lane = '{witness}'").await;
+    let changes = (1..300).map(|second| subscription_is(&format!("e{second}"), second, "active"));
+    database.store((0..300).map(signup).chain(changes)).await;
     let app = database.serve().await;
     app.drain().await;
     let batched = "SELECT DISTINCT left(object_id, 3) FROM events GROUP BY 1, xmin::text HAVING count(*) >= 16 ORDER BY 1";

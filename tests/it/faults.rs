@@ -304,7 +304,7 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
         (wanted / 300).max(30)
     );
     database.handler(Inside, "flaky", "became.*", &flaky).await;
-    AccessTruth::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
+    audit::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
 
     let (mut expected, mut rng) = (Expected::default(), fastrand::Rng::with_seed(seed));
     let waves = (seed << 32..)

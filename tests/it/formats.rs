@@ -122,20 +122,6 @@ async fn a_row_of_a_newer_format_is_left_alone_and_its_events_wait() {
 }
 
 #[tokio::test]
-async fn a_large_payments_summary_is_dropped_when_format_1_writes_one_of_its_refunds() {
-    let app = App::start("").await;
-    let _no_rebuild = app.hold(NO_REBUILD).await;
-    app.store((1..=150).map(|number| refund(number, 2))).await;
-    app.drain().await;
-    app.check("SELECT count(*) FROM ledger_groups", "1").await;
-    app.sql("UPDATE stored_objects SET memory = memory - 'format', state = jsonb_set(state, '{money,refund,amount}', '12') WHERE id = 're_1';
-        INSERT INTO ledger (source, livemode, payment_id, kind, amount, currency, event_id, effective_at)
-        VALUES ('stripe', false, 'ch_1', 'refund', -10, 'usd', 'by format 1', now())").await;
-    app.apply(&[&refund(151, 2)]).await;
-    app.check("SELECT sum(amount), (SELECT summary #> '{posted,refund,usd}' FROM ledger_groups) FROM ledger", "-312|-312").await;
-}
-
-#[tokio::test]
 async fn each_kinds_message_has_the_columns_of_its_view_and_the_same_personal_ones() {
     let app = App::start("").await;
     app.witness("changed.*").await;

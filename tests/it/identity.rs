@@ -236,7 +236,7 @@ async fn an_erased_customers_new_order_is_delivered_whole_and_scrubbed_afterward
     )
     .await;
     receiver.reply(Reply::With(200, &[]));
-    app.sql("UPDATE outbox SET next_attempt_at = now()").await;
+    app.sql("UPDATE jobs SET next_attempt_at = now()").await;
     let sent: Value = serde_json::from_str(&receiver.await_count(2).await[1].body).unwrap();
     assert_eq!(sent["object"]["reference"], "order-17");
     app.until(TRACES, "0").await;

@@ -102,7 +102,7 @@ async fn a_duplicate_is_acknowledged_while_its_handler_is_stuck() {
     sqlx::query("LOCK seen").execute(&mut *blocker).await.unwrap();
     app.send(&signup(1)).await;
     app.until(
-        "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'seen'::regclass",
+        "SELECT count(*) FROM our_locks WHERE NOT granted AND relation = 'seen'::regclass",
         "1",
     )
     .await;

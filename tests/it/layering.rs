@@ -36,6 +36,7 @@ fn modules(folder: &Path, path: &[String], found: &mut BTreeMap<Module, String>)
 
 fn source() -> BTreeMap<Module, String> {
     let mut found = BTreeMap::new();
+    modules(&project_file("core/src"), &[], &mut found);
     modules(&project_file("src"), &[], &mut found);
     found
 }
@@ -77,16 +78,9 @@ fn uses(module: &Module, code: &str) -> Vec<Module> {
     paths
 }
 
-/// Which modules use which of their siblings. The files of `server` count as top-level modules,
-/// since its wiring stands above the stages and its context below them.
+/// Which modules use which of their siblings.
 fn sibling_uses() -> BTreeMap<String, BTreeSet<String>> {
     let source = source();
-    let lift = |path: &[String]| match path {
-        [server, file, rest @ ..] if server == "server" => {
-            [&[format!("server::{file}")], rest].concat()
-        }
-        _ => path.to_vec(),
-    };
     let mut edges = BTreeMap::<_, BTreeSet<_>>::new();
     for (module, code) in &source {
         for mut used in uses(module, code) {
@@ -98,10 +92,11 @@ fn sibling_uses() -> BTreeMap<String, BTreeSet<String>> {
                 };
                 let lines = source.get(&used).into_iter().flat_map(|code| code.lines());
                 let child = lines.filter_map(|line| line.strip_prefix("pub use ")).find(exports);
-                used.extend(child.and_then(|line| line.split("::").next()).map(String::from));
+                let child = child.and_then(|line| line.split("::").next());
+                used.extend(child.filter(|child| *child != name).map(String::from));
             }
-            let (from, to) = (lift(module), lift(&used));
-            if let Some(fork) = from.iter().zip(&to).position(|(a, b)| a != b) {
+            let (from, to) = (module, &used);
+            if let Some(fork) = from.iter().zip(to).position(|(a, b)| a != b) {
                 edges.entry(from[..=fork].join("::")).or_default().insert(to[..=fork].join("::"));
             }
         }
@@ -112,7 +107,7 @@ fn sibling_uses() -> BTreeMap<String, BTreeSet<String>> {
 #[test]
 fn no_modules_form_a_circle() {
     let mut edges = sibling_uses();
-    assert!(edges["worker::batch"].contains("worker::plan") && edges["worker"].contains("billing"));
+    assert!(edges["apply::batch"].contains("apply::plan") && edges["apply"].contains("billing"));
     // Whatever uses nothing that is left cannot be part of a circle.
     while let Some(leaf) =
         edges.keys().find(|from| edges[*from].iter().all(|to| !edges.contains_key(to))).cloned()
@@ -125,15 +120,13 @@ fn no_modules_form_a_circle() {
 #[test]
 fn each_layer_uses_only_what_it_may() {
     let edges = sibling_uses();
-    let stages = ["ingest", "worker", "delivery", "reconcile", "maintenance"];
-    for stage in stages {
-        assert!(
-            !stages.iter().any(|other| edges[stage].contains(*other)),
-            "{stage} uses another stage"
-        );
-    }
+    let users_of =
+        |module| Vec::from_iter(edges.keys().filter(|user| edges[*user].contains(module)));
+    assert_eq!(users_of("apply"), ["server"], "only the server applies events");
+    assert_eq!(users_of("server"), ["cli", "sandbox"], "nothing that it starts stands on it");
+    assert_eq!(Vec::from_iter(&edges["jobs"]), ["config", "db", "payload", "replica"]);
     assert_eq!(edges.get("billing"), None, "the rules are pure");
-    assert!(!edges["providers"].contains("store") && !edges["config"].contains("store"));
+    assert!(!edges["config"].contains("db"));
     let sandbox_users =
         edges.iter().filter(|(_, used)| used.contains("sandbox")).map(|(user, _)| user.as_str());
     assert_eq!(Vec::from_iter(sandbox_users), ["cli", "lib"]);
@@ -144,18 +137,9 @@ fn each_layer_uses_only_what_it_may() {
 
 #[test]
 fn only_providers_know_the_vendors() {
-    let neutral = [
-        "billing",
-        "store",
-        "ingest",
-        "worker",
-        "delivery",
-        "reconcile",
-        "maintenance",
-        "http",
-        "signature",
-    ];
-    for (module, code) in source().iter().filter(|(module, _)| neutral.contains(&&*module[0])) {
+    // The defaults of `config` and `cli` are for the commonest vendor.
+    let may_know = ["providers", "sample", "sandbox", "config", "cli"];
+    for (module, code) in source().iter().filter(|(module, _)| !may_know.contains(&&*module[0])) {
         let code = code.to_lowercase();
         let named =
             crate::providers::vectors().into_iter().find(|vector| code.contains(&vector.provider));

@@ -33,7 +33,7 @@ async fn a_recipient_that_names_no_mode_hears_test_data_only_before_going_live_o
     .await;
     let sent =
         "SELECT coalesce(destination, queue), string_agg(head ->> 'event_id', ' ' ORDER BY o.id)
-        FROM outbox o JOIN stored_messages m ON m.id = message_id GROUP BY 1 ORDER BY 1";
+        FROM jobs o JOIN stored_messages m ON m.id = message_id GROUP BY 1 ORDER BY 1";
     let expected = "app|cs_before cs_live cs_allowed\npurchases|cs_before cs_live cs_allowed\ntests|cs_before cs_sandbox cs_allowed";
     app.check(sent, expected).await;
 }

@@ -134,7 +134,7 @@ async fn a_waiting_message_that_failed_does_not_run_after_a_newer_one() {
     app.sql("SELECT resume_handler('welcome')").await;
     app.until("SELECT count(last_error) FROM waiting_messages", "1").await;
     mend(&app).await;
-    app.sql("UPDATE outbox SET next_attempt_at = now()").await;
+    app.sql("UPDATE jobs SET next_attempt_at = now()").await;
     app.until(LETTERS, "e1|became.subscription.active|welcome|t").await;
     app.sql("SELECT replay(id, even_if_overtaken => true) FROM dead_letters").await;
     app.until(TOLD, "e1|true|NULL|active").await;

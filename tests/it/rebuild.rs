@@ -135,7 +135,7 @@ async fn it_waits_for_a_busy_object_and_resumes_after_an_interruption() {
     let gate = app.hold("LOCK seen").await;
     app.send(&with(signup(1450), json!({"id": "later", "type": "customer.updated"}))).await;
     app.until(
-        "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'seen'::regclass",
+        "SELECT count(*) FROM our_locks WHERE NOT granted AND relation = 'seen'::regclass",
         "1",
     )
     .await;

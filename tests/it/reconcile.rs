@@ -40,7 +40,7 @@ async fn heals_dropped_webhooks(processor: Processor) {
     rng.shuffle(&mut delivered);
     send_all(&app.server, name, bodies(&delivered)).await;
     app.drain().await;
-    assert!(!history.truth.audit(&app.pool, name).await.unwrap().misses.is_empty());
+    assert!(!audit::state(&history.truth, &app.pool, name).await.unwrap().misses.is_empty());
 
     let summary = parse(&app.run(&["reconcile", "--json"]).await.success());
     assert_eq!(summary[0]["recovered"], lost.len());
@@ -85,7 +85,7 @@ async fn a_backfill_imports_every_kind() {
             history.truth.rows.remove(&("payment".into(), id.into()));
             history.truth.ledger.remove(&(id.into(), "refund".into()));
         }
-        let audit = history.truth.audit(&app.pool, name).await.unwrap();
+        let audit = audit::state(&history.truth, &app.pool, name).await.unwrap();
         // Only an event says that a checkout failed.
         let misses = Vec::from_iter(
             audit.misses.iter().filter(|miss| !miss.ends_with(r#""processing", not "failed""#)),

@@ -274,7 +274,7 @@ async fn with_the_previous_release_serving_a_deploy_refuses_loses_and_doubles_no
     database.configure(&receiver.settings("app", "on = 'customer.created', timeout = '1s'"));
     let mut old = previous_replica(&database).await;
     database.witness("*").await;
-    AccessTruth::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
+    audit::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
     let history = Generator { full_size: false, ..Generator::new(Processor::Stripe) }.play(0..200);
     let big_payment = charge(json!({"amount": 10_000, "amount_captured": 10_000}));
     send_all(&old, "stripe", encode([event("big", "charge.succeeded", 0, big_payment)])).await;

@@ -9,6 +9,7 @@ crate::in_both_modes!(
     a_handler_cannot_outlast_its_timeout_by_trapping_it_or_deferring_work,
     a_deadlock_costs_no_attempt_at_first,
     whatever_a_handler_sets_ends_with_it,
+    jobs_that_share_a_transaction_with_a_failing_or_slow_one_lose_no_attempt,
 );
 
 async fn one_poison_among_a_thousand(mode: Mode, poison: &str, error: &str) {
@@ -217,40 +218,26 @@ async fn whatever_a_handler_sets_ends_with_it(mode: Mode) {
     app.settle().await;
     app.check("SELECT message, count(*) FROM seen GROUP BY 1", "\"postgres\"|60").await;
     let left =
-        "SELECT count(*), (SELECT count(*) FROM pg_class WHERE relname = 'scratch') FROM pg_locks
+        "SELECT count(*), (SELECT count(*) FROM pg_class WHERE relname = 'scratch') FROM our_locks
         WHERE locktype = 'advisory' AND objid = 7 AND classid = 0";
     app.check(left, "0|0").await;
 }
 
-#[tokio::test]
-async fn only_a_handler_that_was_just_quick_runs_without_isolation() {
+async fn jobs_that_share_a_transaction_with_a_failing_or_slow_one_lose_no_attempt(mode: Mode) {
     let app = App::start("worker.max_attempts = 2").await;
     let body = format!(
-        "{RECORD}; IF message ->> 'event_id' = 'evt_1000' THEN RAISE 'no'; END IF;
-         IF message ->> 'event_id' = 'evt_2000' THEN PERFORM pg_sleep(0.7); END IF"
+        "{RECORD}; IF message ->> 'event_id' = 'evt_200' THEN RAISE 'no'; END IF;
+         IF message ->> 'event_id' = 'evt_300' THEN PERFORM pg_sleep(0.7); END IF"
     );
-    app.handler(Inside, "fulfil", "customer.created", &body).await;
-    let sent = std::cell::Cell::new(0);
-    let next_is_batched = async || {
-        app.apply(&[&signup(sent.replace(sent.get() + 1))]).await;
-        app.sql("SELECT alone FROM events ORDER BY id DESC LIMIT 1").await == "f"
-    };
-    assert!(!next_is_batched().await);
-    for unusual in [1000, 2000] {
-        until("the handler is trusted", &next_is_batched).await;
-        app.apply(&[&signup(unusual)]).await;
-        assert!(!next_is_batched().await);
-    }
-    app.check(
-        "SELECT event_id, status, attempts FROM events WHERE attempts <> 1",
-        "evt_1000|dead|2",
-    )
-    .await;
-    app.check(
-        "SELECT count(*), count(DISTINCT message) FROM seen",
-        &format!("{0}|{0}", sent.get() + 1),
-    )
-    .await;
+    app.handler(mode, "fulfil", "customer.created", &body).await;
+    app.store((0..400).map(signup)).await;
+    app.settle().await;
+    app.check("SELECT event_id, attempts FROM dead_letters", "evt_200|2").await;
+    let tried_again = "SELECT (SELECT count(*) FROM events WHERE attempts <> 1) + (SELECT count(*) FROM jobs WHERE attempts <> 1)";
+    app.check(tried_again, "1").await;
+    let runs =
+        "SELECT count(*), count(DISTINCT message), count(DISTINCT xmin::text) < 200 FROM seen";
+    app.check(runs, "399|399|t").await;
 }
 
 #[tokio::test]

@@ -5,11 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::findings::{Findings, Verdict};
+use crate::access;
 use crate::cli::warnings::{self, Warning};
 use crate::config::{Config, DatabaseUrl};
-use crate::store::intake::Intake;
-use crate::store::recipients::{self, Listener};
-use crate::store::{Plans, Pool, access, alerts, migrate, operations, schema};
+use crate::db::{Plans, Pool, migrate, schema};
+use crate::health::{alerts, operations};
+use crate::ingest::intake::Intake;
+use crate::messages::recipients::{self, Listener};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

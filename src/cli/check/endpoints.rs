@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use url::Url;
 
 use super::findings::Verdict;
-use crate::billing::message::matches;
 use crate::config::Source;
+use crate::messages::message::matches;
+use crate::messages::recipients::Listener;
 use crate::providers::{Guide, WebhookEndpoint};
-use crate::store::recipients::Listener;
 
 /// Patterns that begin like this are not about the processor's types.
 const OWN_FAMILIES: [&str; 3] = ["became.", "changed.", "tallyhook."];

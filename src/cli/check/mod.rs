@@ -9,7 +9,7 @@ mod source;
 use anyhow::{Result, ensure};
 
 use crate::config::Config;
-use crate::store::recipients::Listener;
+use crate::messages::recipients::Listener;
 use findings::{Findings, Verdict};
 
 pub async fn run(config: &Config) -> Result<()> {

@@ -4,7 +4,7 @@ use strsim::damerau_levenshtein;
 
 use super::findings::Verdict;
 use crate::billing::Kind;
-use crate::billing::message::{ANNOUNCEMENTS, matches};
+use crate::messages::message::{ANNOUNCEMENTS, matches};
 use crate::providers::Guide;
 
 /// A word that takes more edits than this to correct is not a slip.

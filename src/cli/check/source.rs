@@ -8,11 +8,11 @@ use chrono::Utc;
 use super::endpoints;
 use super::findings::{Findings, Verdict};
 use crate::config::Source;
+use crate::db::Pool;
 use crate::http::api_client::ApiError;
+use crate::messages::recipients::Listener;
 use crate::providers::{Account, Api};
 use crate::reconcile::{self, Upstream};
-use crate::store::Pool;
-use crate::store::recipients::Listener;
 
 pub async fn check(
     source: &Source,

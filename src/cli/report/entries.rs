@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::Format;
 use super::cells::{spreadsheet_text, write_csv};
+use crate::books::month::{Entries, Entry};
+use crate::books::report::{Books, Report, major_units};
 use crate::cli::output::safe_json;
 use crate::payload::one_line;
-use crate::report::{Books, Report, major_units};
-use crate::store::report::{Entries, Entry};
 
 const HEADER: [&str; 14] = [
     "effective_at",

@@ -7,8 +7,8 @@ mod totals;
 use anyhow::Result;
 use chrono::NaiveDate;
 
-use crate::report::{Report, first_day};
-use crate::store::Pool;
+use crate::books::report::{Report, first_day};
+use crate::db::Pool;
 
 #[derive(clap::Args)]
 pub struct Arguments {

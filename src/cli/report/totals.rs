@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::Format;
 use super::cells::{spreadsheet_text, write_csv};
+use crate::books::report::{Books, FIGURES, Note, Report, Total, UNKNOWN};
 use crate::cli::output::{figures_table, safe_json};
-use crate::report::{Books, FIGURES, Note, Report, Total, UNKNOWN};
 
 pub async fn print(report: &Report<'_>, format: Format) -> Result<()> {
     let (books, out) = (Books::read(report).await?, &mut stdout());

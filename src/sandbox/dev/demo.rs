@@ -10,13 +10,14 @@ use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
 use crate::config::Source;
+use crate::db;
 use crate::http::sender::Sender;
+use crate::replica::context::{Context, POLL_EVERY};
+use crate::sample::{Audit, Generator, Processor};
 use crate::sandbox::Postgres;
-use crate::sandbox::sample::{AccessTruth, Audit, Generator, Processor};
-use crate::server::context::{Context, POLL_EVERY};
-use crate::server::wiring::Server;
+use crate::sandbox::audit;
+use crate::server::Server;
 use crate::signature::Signed;
-use crate::store;
 
 /// Failures reach `dead_letters` at once.
 pub const SETTINGS: [(&str, &str); 2] =
@@ -49,9 +50,9 @@ pub async fn start(server: &Server) -> Result<JoinHandle<()>> {
     let found = context.config.sources.values().find_map(sampled);
     let (name, processor) =
         found.context("--demo needs a source whose provider is stripe or paddle")?;
-    let mut database = store::connect(context.config.database()?).await?;
+    let mut database = db::connect(context.config.database()?).await?;
     raw_sql(include_str!("demo.sql")).execute(&mut database).await?;
-    AccessTruth::prepare(&mut database).await?;
+    audit::prepare(&mut database).await?;
     let sender = Sender::to(server.public, &name)?;
     Ok(tokio::spawn(async move {
         if let Err(error) = play(context, &name, processor, sender, database).await {
@@ -87,7 +88,7 @@ async fn play(
         tokio::time::sleep(POLL_EVERY).await;
     }
     raw_sql("UPDATE demo.licences SET available = 1000000").execute(&mut database).await?;
-    let Audit { rows, uncertain, misses } = truth.access.audit(&mut database).await?;
+    let Audit { rows, uncertain, misses } = audit::access(&truth.access, &mut database).await?;
     info!(grants = rows, uncertain, wrong = misses.len(), "Compared access with the truth");
     misses.iter().for_each(|miss| warn!(miss, "Access differs from the truth"));
     database.close().await?;

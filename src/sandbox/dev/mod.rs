@@ -10,10 +10,10 @@ use anyhow::Result;
 use super::Postgres;
 use super::home::{self, Home};
 use crate::config::{Config, Layers};
-use crate::server::logging;
-use crate::server::signals::Signals;
-use crate::server::wiring::{Options, Server};
-use crate::store;
+use crate::db;
+use crate::replica::logging;
+use crate::replica::signals::Signals;
+use crate::server::{Options, Server};
 
 const SECRET: &str = "sources.stripe.secrets";
 const TOKEN: &str = "admin.token";
@@ -59,7 +59,7 @@ pub async fn run(
     // Unless its user has decided otherwise.
     let allow_test_data = "SELECT tallyhook.set_policy(test_mode => true) WHERE NOT EXISTS (
         SELECT FROM tallyhook.audit_log WHERE action = 'set_policy' AND details ? 'test_mode')";
-    let mut database = store::connect(server.context.config.database()?).await?;
+    let mut database = db::connect(server.context.config.database()?).await?;
     sqlx::raw_sql(allow_test_data).execute(&mut database).await?;
     sqlx::Connection::close(database).await?;
     home.saved.insert("database.url".into(), url.clone());

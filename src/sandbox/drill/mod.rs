@@ -7,7 +7,7 @@ mod verdict;
 
 use anyhow::Result;
 
-use super::sample::Processor;
+use crate::sample::Processor;
 use rig::Rig;
 use verdict::Finding;
 pub use verdict::Verdict;

@@ -11,11 +11,11 @@ use sqlx::{
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
+use crate::db;
 use crate::http::sender::{self, Answer, Sender};
+use crate::sample::{Endpoint, Event, FakeApi, Generator, History, Processor};
 use crate::sandbox::Postgres;
 use crate::sandbox::replica::{self, Replica};
-use crate::sandbox::sample::{Endpoint, Event, FakeApi, Generator, History, Processor};
-use crate::store;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -86,7 +86,7 @@ impl Rig {
             let load = raw_sql(AssertSqlSafe(text.clone())).execute(&mut connection);
             let loaded = tokio::time::timeout(SCRIPT_TIMEOUT, load).await;
             let loaded = loaded.with_context(|| format!("{name} took over a minute to load"))?;
-            loaded.map_err(store::Error::from).with_context(|| format!("cannot load {name}"))?;
+            loaded.map_err(db::Error::from).with_context(|| format!("cannot load {name}"))?;
         }
         let database = PgPoolOptions::new().max_connections(3).connect(&url).await?;
         raw_sql(include_str!("drill.sql")).execute(&database).await?;
@@ -197,7 +197,7 @@ impl Rig {
                 AND last_error IS NOT NULL
              GROUP BY 1
              UNION ALL
-             SELECT handler, min(last_error) FROM tallyhook.outbox JOIN tallyhook.handlers ON name = handler
+             SELECT handler, min(last_error) FROM tallyhook.jobs JOIN tallyhook.handlers ON name = handler
              WHERE status IN ('pending', 'dead') AND attempts > 0 AND last_error IS NOT NULL AND NOT paused
              GROUP BY 1";
         let failing: Vec<(String, String)> = query_as(failing).fetch_all(&self.database).await?;

@@ -10,7 +10,8 @@ use sqlx::{query, query_as, query_scalar, raw_sql};
 use super::rig::Rig;
 use super::verdict::Finding;
 use crate::http::sender::{self, Answer};
-use crate::sandbox::sample::{AccessTruth, Event, Generator, History, Processor};
+use crate::sample::{Event, Generator, History, Processor};
+use crate::sandbox::audit;
 use crate::signature::Signed;
 
 const STORED: &str = "SELECT count(*) FROM tallyhook.events WHERE event_id = ANY ($1)";
@@ -35,7 +36,7 @@ async fn audit(
     let events = &history.events;
     finding.expect("lost", events.len() - rig.count(HANDLED, events).await?, 0);
     finding.expect("handled_twice", rig.count(REPEATED, events).await?, 0);
-    let audit = history.truth.audit(&rig.database, source).await?;
+    let audit = audit::state(&history.truth, &rig.database, source).await?;
     finding.count("rows", audit.rows);
     finding.count("uncertain", audit.uncertain);
     finding.count("wrong", audit.misses.len());
@@ -217,7 +218,7 @@ pub async fn record(rig: &mut Rig) -> Result<Finding> {
 /// Shuffled and repeated events, with a kill halfway.
 pub async fn access(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(60), Finding::default());
-    AccessTruth::prepare_for(rig.endpoint.processor, &mut *rig.database.acquire().await?).await?;
+    audit::prepare_for(rig.endpoint.processor, &mut *rig.database.acquire().await?).await?;
     history.events.extend_from_within(..history.events.len() / 5);
     rig.rng.shuffle(&mut history.events);
     let (early, late) = history.events.split_at(history.events.len() / 2);
@@ -227,7 +228,7 @@ pub async fn access(rig: &mut Rig) -> Result<Finding> {
     rig.deliver(rig.source, late).await?;
     rig.redeliver(&history.events).await?;
     rig.drain().await?;
-    let audit = history.truth.access.audit(&mut *rig.database.acquire().await?).await?;
+    let audit = audit::access(&history.truth.access, &mut *rig.database.acquire().await?).await?;
     finding.count("grants", audit.rows);
     finding.count("uncertain", audit.uncertain);
     finding.count("wrong", audit.misses.len());
@@ -251,7 +252,7 @@ pub async fn books(rig: &mut Rig) -> Result<Finding> {
     rig.drain().await?;
     rig.reconcile(source).await?;
     rig.drain().await?;
-    let audit = history.audit_books(&rig.database, source, "").await?;
+    let audit = audit::books(&history, &rig.database, source, "").await?;
     let automatic = history.collection("payouts").filter(|payout| payout["automatic"] == true);
     let tied = query_scalar::<_, i64>("SELECT count(*) FROM tallyhook.payouts WHERE ties_out");
     finding.count("balance_entries", history.collection("balance_transactions").count());

@@ -17,6 +17,10 @@ use super::*;
 pub const SECRET: &str = "whsec_dGVzdC1vbmx5LW5vdC1yZWFs";
 pub const TOKEN: &str = "admin-token-for-tests";
 
+/// `pg_locks` shows every test's database, and copies of one template share their tables' numbers.
+const OUR_LOCKS: &str = "CREATE VIEW our_locks AS SELECT * FROM pg_locks
+    WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+
 static SHARED: OnceCell<Arc<Postgres>> = OnceCell::const_new();
 static TEMPLATE: OnceCell<String> = OnceCell::const_new();
 
@@ -100,6 +104,8 @@ impl Database {
         let migrate = async || {
             let database = Self::new("").await;
             database.run(&["migrate"]).await.success();
+            database.sql(OUR_LOCKS).await;
+            database.pool.close().await;
             database.url.rsplit('/').next().unwrap().to_owned()
         };
         Self::on(shared_postgres().await, TEMPLATE.get_or_init(migrate).await, settings).await
@@ -280,7 +286,7 @@ impl Database {
                 .await;
             // A claim also passes over a message that the server has locked for a moment.
             let is_drained = format!(
-                "SELECT count(*) = 0 FROM next_due('queue', '{queue}', 10000) WHERE NOT is_behind(id, subject)"
+                "SELECT count(*) = 0 FROM due_jobs WHERE recipient = 'queue:{queue}' AND ahead IS NULL"
             );
             if claimed.is_empty() && self.sql(&is_drained).await == "t" {
                 return messages;
@@ -298,7 +304,7 @@ impl Database {
     pub async fn audit(&self, source: &str, history: &History) -> usize {
         self.drain().await;
         self.check("SELECT last_error FROM dead_letters", "").await;
-        let audit = history.truth.audit(&self.pool, source).await.unwrap();
+        let audit = audit::state(&history.truth, &self.pool, source).await.unwrap();
         assert!(audit.rows > 0 && audit.misses.is_empty(), "{audit:#?}");
         audit.uncertain
     }

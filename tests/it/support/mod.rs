@@ -25,7 +25,7 @@ pub use shop::*;
 pub use tallyhook::internal::replica::Replica;
 pub use tallyhook::internal::sender::{self, Sender};
 pub use tallyhook::internal::{
-    AccessTruth, Endpoint, Event, FakeApi, Generator, History, Processor, Signed, Twist, scheme,
+    Endpoint, Event, FakeApi, Generator, History, Processor, Signed, Twist, audit, scheme,
     scheme_at,
 };
 
@@ -34,7 +34,7 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
 pub const SHORT_TIMEOUTS: &str =
     "test_timeouts = { commit = '1s', statement = '2s', lease = '500ms' }\n";
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let started = Instant::now();

@@ -115,8 +115,9 @@ impl Database {
     /// Access, purchases and their messages equal the truth. Returns a summary.
     pub async fn audit_access(&self, history: &History) -> String {
         self.drain().await;
-        let audit =
-            history.truth.access.audit(&mut self.pool.acquire().await.unwrap()).await.unwrap();
+        let audit = audit::access(&history.truth.access, &mut self.pool.acquire().await.unwrap())
+            .await
+            .unwrap();
         assert!(audit.misses.is_empty() && audit.uncertain * 5 < audit.rows, "{audit:#?}");
         format!("{} grants, none wrong, {} uncertain", audit.rows, audit.uncertain)
     }

@@ -1,0 +1,133 @@
+//! Asking what a user may do, and writing what that is worked out from: claims, sightings and notices.
+
+pub mod announcements;
+pub mod announcer;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use sqlx::query;
+use sqlx::types::Json;
+
+use crate::billing::{Claim, Key, Writes};
+use crate::db::rows::{json_text, row};
+use crate::db::{Merged, Pool, Result, Tx};
+
+/// Counting the old claims has them deleted before the new ones go in.
+pub const REPLACE_CLAIMS: &str = "
+    unclaimed AS (
+        DELETE FROM tallyhook.user_claims WHERE ctid = ANY (ARRAY(
+            SELECT c.ctid
+            FROM json_to_recordset($1::text::json) AS o(id text, source text, account text, livemode boolean, kind text), LATERAL (
+                SELECT ctid, * FROM tallyhook.user_claims WHERE id = o.id AND kind = o.kind AND checkout_id = '' AND key <> 'link'
+                UNION ALL
+                SELECT ctid, * FROM tallyhook.user_claims WHERE nullif(checkout_id, '') = o.id
+                OFFSET 0
+            ) c
+            WHERE (c.source, c.account, c.livemode) = (o.source, o.account, o.livemode)))
+        RETURNING 1
+    ), claimed AS (
+        INSERT INTO tallyhook.user_claims
+        SELECT c.id, o.source, c.kind, c.key, c.checkout_id, o.account, o.livemode, c.user_id
+        FROM json_to_recordset($1::text::json) AS o(source text, account text, livemode boolean, claims json),
+            json_to_recordset(claims) AS c(id text, kind text, key text, checkout_id text, user_id text)
+        WHERE (SELECT count(*) FROM unclaimed) >= 0
+        ON CONFLICT DO NOTHING RETURNING 1
+    )";
+
+/// A sighting is written again by a rebuild, which may read its event better.
+const SIGHT: &str = "sighted AS (
+    INSERT INTO tallyhook.sightings AS s
+    SELECT DISTINCT ON (id, at, event_row, source) * FROM json_to_recordset($1::json) AS new(id text, at timestamptz,
+        event_row bigint, source text, account text, livemode boolean, terms jsonb, standing text, period_end timestamptz,
+        is_first boolean, serial text, previous_terms jsonb, previous_standing text)
+    WHERE event_row <> 0 OR NOT EXISTS (
+        SELECT FROM tallyhook.sightings WHERE (subscription_id, at, source) = (new.id, new.at, new.source) OFFSET 0)
+    ON CONFLICT (subscription_id, at, event_row, source) DO UPDATE SET account = excluded.account, terms = excluded.terms,
+        standing = excluded.standing, period_end = excluded.period_end,
+        previous_terms = excluded.previous_terms, previous_standing = excluded.previous_standing
+    WHERE (s.terms, s.standing, s.account) IS DISTINCT FROM (excluded.terms, excluded.standing, excluded.account))";
+
+const NOTE: &str = "noticed AS (
+    INSERT INTO tallyhook.notices (silent, source, kind, id, became_paid, origin, event_id, occurred_at)
+    SELECT origin IS NULL, source, kind, id, became_paid, coalesce(origin, 'fetched'), coalesce(event_id, ''),
+        coalesce(occurred_at, now())
+    FROM json_to_recordset($1::json)
+        AS n(source text, kind text, id text, became_paid boolean, origin text, event_id text, occurred_at timestamptz)
+    WHERE $2 OR (SELECT announcing FROM tallyhook.stored_policy WHERE only_row))";
+
+/// `announcing` says that this replica wants announcements, even if the database does not know yet.
+pub fn save(merged: &mut Merged, writes: &Writes, announcing: bool) {
+    let Writes { claims, sightings, notices, .. } = writes;
+    if !claims.is_empty() {
+        let replaced = claims.iter().map(|(key, claims)| {
+            json!({
+                "id": key.id, "source": key.source, "account": key.account, "livemode": key.livemode,
+                "kind": Claim::kind_for(&key.kind), "claims": claims,
+            })
+        });
+        merged.with(REPLACE_CLAIMS).bind(json_text(&Vec::from_iter(replaced)));
+        merged.select("(SELECT count(*) FROM claimed)");
+    }
+    if !sightings.is_empty() {
+        merged.with(SIGHT).bind(json_text(sightings));
+    }
+    if !notices.is_empty() {
+        merged.with(NOTE).bind(json_text(notices)).bind(announcing);
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Question {
+    pub user_id: String,
+    /// A plan, feature or product.
+    pub name: Option<String>,
+}
+
+row! {
+    #[derive(Clone)]
+    pub struct Answer {
+        /// The rows of `tallyhook.access`.
+        pub access: Json<Value>,
+        /// `None` if the question has no name.
+        pub can: Option<bool>,
+    }
+}
+
+/// One answer for each question, in their order.
+pub async fn ask(tx: &mut Tx<'_>, questions: &[Question]) -> Result<Vec<Answer>> {
+    let select = query(
+        "SELECT to_json(ARRAY(SELECT a FROM tallyhook.access(user_id) a)) AS access,
+             CASE WHEN name IS NOT NULL THEN tallyhook.can(user_id, name) END AS can
+         FROM ROWS FROM (jsonb_to_recordset($1) AS (user_id text, name text)) WITH ORDINALITY q(user_id, name, place)
+         ORDER BY place",
+    );
+    tx.rows(select.bind(Json(questions))).await
+}
+
+row! {
+    /// A row of `tallyhook.missing_parts`.
+    #[derive(Clone)]
+    pub struct MissingPart {
+        /// The checkout's.
+        pub key: Json<Key>,
+        pub kind: String,
+        pub id: String,
+        pub is_vital: bool,
+        pub has_plans: bool,
+    }
+}
+
+pub async fn missing_parts(tx: &mut Tx<'_>, keys: &[&Key]) -> Result<Vec<MissingPart>> {
+    let select = query(
+        "SELECT to_jsonb(k) AS key, part.*, EXISTS (SELECT FROM tallyhook.stored_plans) AS has_plans
+         FROM jsonb_to_recordset($1) AS k(source text, account text, livemode boolean, kind text, id text),
+             tallyhook.missing_parts(k.source, k.account, k.livemode, k.id) part",
+    );
+    tx.rows(select.bind(Json(keys))).await
+}
+
+/// Each plan, product and source, where a plan names a source that the database does not have.
+pub async fn misnamed_products(pool: &Pool) -> Result<Vec<(String, String, String)>> {
+    pool.rows(query("SELECT plan, product, source FROM tallyhook.misnamed_products ORDER BY 1, 2"))
+        .await
+}

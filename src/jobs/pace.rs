@@ -1,0 +1,158 @@
+//! Whose jobs run next, and how many at once.
+//!
+//! A backlog may start a run only while more are free than it has going. So a handler that hangs
+//! takes four of eight, a second one takes two, and a third takes one.
+
+use std::collections::HashMap;
+
+use super::Bookmark;
+use crate::replica::context::Backlog;
+
+const JOBS_PER_RUN_MAX: usize = 128;
+
+pub struct Pace {
+    backlogs: HashMap<Backlog, Progress>,
+    free: usize,
+    /// Rises with each run and each wake-up, to say which of two came first.
+    tick: u64,
+}
+
+struct Progress {
+    is_due: bool,
+    woken_at: u64,
+    served_at: u64,
+    running: usize,
+    size: usize,
+    bookmark: Bookmark,
+}
+
+/// Leave to claim some jobs.
+pub struct Turn {
+    pub backlog: Backlog,
+    pub size: usize,
+    pub bookmark: Bookmark,
+    began_at: u64,
+}
+
+pub enum Ending {
+    /// It found no jobs, or could not look.
+    Idle,
+    /// All the jobs that it could take ended quickly.
+    Quick,
+    /// It did its jobs, but says nothing for taking more.
+    Done,
+    /// It had this many jobs, and was rolled back.
+    Failed(usize),
+}
+
+impl Pace {
+    pub fn new(runs_max: usize) -> Self {
+        Self { backlogs: HashMap::new(), free: runs_max, tick: 0 }
+    }
+
+    pub fn wake(&mut self, backlog: Backlog) {
+        // One job at first, and so with its attempt on record: it may be what killed the last process.
+        let new = Progress {
+            is_due: true,
+            woken_at: 0,
+            served_at: 0,
+            running: 0,
+            size: 1,
+            bookmark: None,
+        };
+        let progress = self.backlogs.entry(backlog).or_insert(new);
+        self.tick += 1;
+        (progress.is_due, progress.woken_at) = (true, self.tick);
+    }
+
+    /// The backlog that has waited longest, among those with work and room. Retries run one at a
+    /// time, and leave the last run to first attempts.
+    pub fn next(&mut self) -> Option<Turn> {
+        let has_room = |backlog: &Backlog, running| match backlog.alone {
+            true => running == 0 && self.free > 1,
+            false => self.free > running,
+        };
+        let ready = self
+            .backlogs
+            .iter_mut()
+            .filter(|(backlog, one)| one.is_due && has_room(backlog, one.running));
+        let (backlog, progress) = ready.min_by_key(|(_, one)| one.served_at)?;
+        (self.free, self.tick) = (self.free - 1, self.tick + 1);
+        (progress.is_due, progress.served_at, progress.running) =
+            (false, self.tick, progress.running + 1);
+        let size = if backlog.alone { 1 } else { progress.size };
+        Some(Turn {
+            backlog: backlog.clone(),
+            size,
+            bookmark: progress.bookmark.clone(),
+            began_at: self.tick,
+        })
+    }
+
+    pub fn end(&mut self, turn: Turn, ending: Ending) {
+        let progress = self.backlogs.get_mut(&turn.backlog).expect("it had a turn");
+        (self.free, progress.running, progress.bookmark) =
+            (self.free + 1, progress.running - 1, turn.bookmark);
+        match ending {
+            Ending::Idle => return,
+            Ending::Quick if turn.size == progress.size => {
+                progress.size = JOBS_PER_RUN_MAX.min(turn.size * 2)
+            }
+            Ending::Quick | Ending::Done => {}
+            Ending::Failed(jobs) => {
+                (progress.size, progress.is_due) = (progress.size.min(jobs / 2).max(1), true)
+            }
+        }
+        // A claim may have found nothing meanwhile only because this run's jobs stood in its way.
+        progress.is_due |= progress.woken_at > turn.began_at;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn backlog(name: &str, alone: bool) -> Backlog {
+        Backlog { recipient: name.into(), alone }
+    }
+
+    /// How many runs a backlog is given if none of them ends.
+    fn flood(pace: &mut Pace, name: &str, alone: bool) -> usize {
+        let next = || {
+            pace.wake(backlog(name, alone));
+            pace.next()
+        };
+        std::iter::from_fn(next).count()
+    }
+
+    #[test]
+    fn each_hanging_handler_takes_half_of_what_is_left() {
+        let mut pace = Pace::new(8);
+        assert_eq!(["a", "b", "c"].map(|name| flood(&mut pace, name, false)), [4, 2, 1]);
+    }
+
+    #[test]
+    fn retries_get_one_run_for_each_recipient_and_never_the_last() {
+        let mut pace = Pace::new(8);
+        let taken =
+            ["a", "b", "c", "d", "e", "f", "g", "h"].map(|name| flood(&mut pace, name, true));
+        assert_eq!(taken, [1, 1, 1, 1, 1, 1, 1, 0]);
+        assert_eq!(flood(&mut pace, "fresh", false), 1);
+    }
+
+    #[test]
+    fn a_run_doubles_on_success_and_halves_on_failure() {
+        use Ending::{Done, Failed, Quick};
+        let mut pace = Pace::new(8);
+        let sizes = [Quick, Quick, Quick, Done, Failed(8), Failed(3), Failed(1), Quick, Done].map(
+            |ending| {
+                pace.wake(backlog("a", false));
+                let turn = pace.next().unwrap();
+                let size = turn.size;
+                pace.end(turn, ending);
+                size
+            },
+        );
+        assert_eq!(sizes, [1, 2, 4, 8, 8, 4, 1, 1, 2]);
+    }
+}

@@ -1,0 +1,130 @@
+//! The messages that processing an event yields.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use crate::billing::{Key, Origin, Timestamp};
+
+/// The types of tallyhook's own messages.
+pub const ANNOUNCEMENTS: [&str; 7] = [
+    "tallyhook.access.granted",
+    "tallyhook.access.changed",
+    "tallyhook.access.revoked",
+    "tallyhook.purchase.paid",
+    "tallyhook.purchase.changed",
+    "tallyhook.alert.raised",
+    "tallyhook.alert.cleared",
+];
+
+/// What a handler or a destination is told.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// Derived from the source, event id, object and type, so a retry repeats it.
+    pub id: String,
+    /// The processor's own event type, `changed.<kind>`, `became.<kind>.<status>`, or one that
+    /// begins with `tallyhook.`.
+    pub r#type: String,
+    /// The configured source.
+    pub source: String,
+    /// The connected account, if it is not the source's own.
+    pub account: Option<String>,
+    /// False for test data.
+    pub livemode: bool,
+    /// The processor's id for the event.
+    pub event_id: String,
+    /// How the event reached us.
+    pub origin: Origin,
+    /// When the processor says that it happened.
+    pub occurred_at: Timestamp,
+    /// Newer state than the event's was already stored.
+    pub stale: bool,
+    /// The stored status before the event.
+    pub previous_status: Option<String>,
+    /// The object was never seen in this status before.
+    pub first_time: bool,
+    /// The object was created before the source's `since`.
+    pub preexisting: bool,
+    /// The application's id for the user whose object it is, if that is known.
+    #[serde(default)]
+    pub user_id: Option<String>,
+    /// The id of the message that `rerun` repeats with this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun_of: Option<String>,
+    /// The stored state after the event. Null if the event concerns no stored object.
+    pub object: Value,
+    /// The event as sent. `None` once erased.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Box<RawValue>>,
+}
+
+impl Message {
+    pub(crate) fn object_key(&self) -> Option<Key> {
+        Some(Key {
+            source: self.source.clone(),
+            account: self.account.clone().unwrap_or_default(),
+            livemode: self.livemode,
+            kind: self.object["kind"].as_str()?.into(),
+            id: self.object["id"].as_str()?.into(),
+        })
+    }
+}
+
+pub fn message_id(source: &str, event_id: &str, object_id: &str, message_type: &str) -> String {
+    let hash = Sha256::digest([source, event_id, object_id, message_type].join("\0"));
+    format!("msg_{}", hex::encode(&hash[..16]))
+}
+
+/// Which messages a recipient wants. `tallyhook.passes_filters` and `like_patterns` have the same rules.
+#[derive(Clone, Copy)]
+pub struct Interest<'a> {
+    /// Patterns, with commas between.
+    pub pattern: &'a str,
+    pub livemode: Option<bool>,
+    /// `None` for every source.
+    pub sources: Option<&'a [String]>,
+}
+
+impl Interest<'_> {
+    /// For a message that an event yields.
+    pub fn wants(self, source: &str, livemode: bool, message_type: &str) -> bool {
+        self.livemode.is_none_or(|only| only == livemode)
+            && self.has_source(source)
+            && self.patterns().any(|pattern| matches(pattern, message_type))
+    }
+
+    /// A user's access comes from all sources together, and an alert is of neither mode.
+    pub fn wants_announcement(self, message: &Message) -> bool {
+        let kind = &message.object["kind"];
+        (kind == "alert" || self.livemode.is_none_or(|only| only == message.livemode))
+            && (kind == "access" || message.source.is_empty() || self.has_source(&message.source))
+            && self.names_announcement(&message.r#type)
+    }
+
+    pub fn wants_access_or_purchases(self) -> bool {
+        ANNOUNCEMENTS
+            .iter()
+            .any(|name| !name.starts_with("tallyhook.alert.") && self.names_announcement(name))
+    }
+
+    /// A bare `*` does not, since programs that use it expect every message to have an event.
+    fn names_announcement(self, message_type: &str) -> bool {
+        self.patterns()
+            .any(|pattern| pattern.starts_with("tallyhook.") && matches(pattern, message_type))
+    }
+
+    fn has_source(self, source: &str) -> bool {
+        self.sources.is_none_or(|sources| sources.iter().any(|name| name == source))
+    }
+
+    fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.pattern.split(',').map(str::trim)
+    }
+}
+
+/// Whether a message type matches a pattern in which `*` stands for anything.
+pub fn matches(pattern: &str, message_type: &str) -> bool {
+    wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(message_type)
+}

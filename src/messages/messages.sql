@@ -1,0 +1,99 @@
+-- Stored messages, as users see them and as recipients get them.
+
+CREATE OR REPLACE VIEW tallyhook.messages AS
+SELECT m.id, m.type, e.source, e.event_id, m.created_at,
+    m.head || jsonb_build_object('payload', e.payload::jsonb) AS message
+FROM tallyhook.stored_messages m
+JOIN tallyhook.events e ON e.id = m.event_row
+UNION ALL
+SELECT id, type, head ->> 'source', head ->> 'event_id', created_at, head || '{"payload": null}'
+FROM tallyhook.stored_messages WHERE event_row < 0;
+
+CREATE OR REPLACE VIEW tallyhook.deliveries AS
+SELECT id, destination, message_id, status, attempts,
+    CASE WHEN status = 'pending' AND destination NOT IN (TABLE tallyhook.attended_destinations)
+        THEN 'waiting: no running worker has this destination in its config'
+        WHEN is_held AND last_error IS NULL THEN 'waiting for an earlier message about the same thing'
+        ELSE last_error
+    END AS last_error,
+    created_at, next_attempt_at, delivered_at
+FROM tallyhook.jobs WHERE destination IS NOT NULL;
+
+CREATE OR REPLACE VIEW tallyhook.waiting_messages AS
+SELECT handler, message_id, attempts,
+    CASE WHEN is_held AND last_error IS NULL THEN 'waiting for an earlier message about the same thing' ELSE last_error END AS last_error,
+    created_at, next_attempt_at
+FROM tallyhook.jobs WHERE handler IS NOT NULL AND status = 'pending';
+
+-- For a message whose id cannot be derived from an event.
+CREATE OR REPLACE FUNCTION tallyhook.new_message_id() RETURNS text LANGUAGE sql VOLATILE
+RETURN 'msg_' || replace(gen_random_uuid()::text, '-', '');
+
+-- Whether there has been news since a message that is sent from the past.
+CREATE OR REPLACE FUNCTION tallyhook.is_old_news(head jsonb) RETURNS boolean LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+DECLARE
+    object constant jsonb := head -> 'object';
+    told constant jsonb := CASE WHEN head ->> 'type' <> 'tallyhook.access.revoked' THEN object END;
+BEGIN
+    IF object ? 'version' THEN
+        RETURN EXISTS (
+            SELECT FROM tallyhook.stored_objects WHERE id = object ->> 'id' AND version > (object ->> 'version')::bigint
+                AND (source, kind, nullif(account, ''), livemode) IS NOT DISTINCT FROM
+                    (head ->> 'source', object ->> 'kind', head ->> 'account', (head ->> 'livemode')::boolean));
+    ELSIF object ->> 'kind' = 'access' THEN
+        RETURN told IS DISTINCT FROM (
+            SELECT a.object FROM tallyhook.announced_access a WHERE (a.user_id, a.plan) = (head ->> 'user_id', head #>> '{object,plan}'));
+    END IF;
+    RETURN object ->> 'kind' = 'purchase' AND EXISTS (
+        SELECT FROM tallyhook.announced_purchases a WHERE a.id = object ->> 'id' AND a.source = object ->> 'source'
+            AND NOT object @> jsonb_build_object('status', a.status, 'amount_returned', a.amount_returned, 'user_id', a.user_id));
+END $$;
+
+-- A job's message as its recipient is to get it, less its payload.
+CREATE OR REPLACE FUNCTION tallyhook.message_of(message_id text, is_passed boolean) RETURNS TABLE (head jsonb) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT CASE WHEN is_passed OR (m.head ? 'rerun_of' OR m.head ->> 'origin' = 'catch_up') AND tallyhook.is_old_news(m.head)
+        THEN m.head || '{"stale": true}' ELSE m.head END
+    FROM tallyhook.stored_messages m WHERE m.id = message_id LIMIT 1;
+END;
+
+-- Joining them as `jsonb` would take the payload apart and build it again, twice.
+CREATE OR REPLACE FUNCTION tallyhook.with_payload(head text, payload text) RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN (left(head, -1) || ',"payload":' || coalesce(payload, 'null') || '}')::jsonb;
+
+-- Erasure finds an entry of the audit log through its event. One about a message that has no event names
+-- its object instead, or, with no object, keeps no error text.
+CREATE OR REPLACE FUNCTION tallyhook.eventless_details(message_id text) RETURNS jsonb LANGUAGE sql STABLE
+RETURN coalesce((
+    SELECT CASE WHEN head -> 'object' ? 'id'
+        THEN jsonb_build_object('object_id', coalesce(head #>> '{object,order_id}', head #>> '{object,id}'))
+        ELSE '{"error": null}' END
+    FROM tallyhook.stored_messages WHERE id = message_id AND event_row < 0), '{}');
+
+CREATE OR REPLACE VIEW tallyhook.recipient_health AS
+SELECT kind, recipient,
+    count(*) FILTER (WHERE status = 'pending') AS pending,
+    now() - min(created_at) FILTER (WHERE status = 'pending') AS oldest_pending,
+    count(*) FILTER (WHERE status = 'dead') AS dead,
+    -- Arrays compare from the left, so this is the newest pending error, or else the newest dead one.
+    (max(ARRAY[status, (created_at AT TIME ZONE 'UTC')::text, last_error]) FILTER (WHERE last_error IS NOT NULL))[3] AS last_error,
+    kind = 'handler' AND EXISTS (SELECT FROM tallyhook.handlers WHERE name = recipient AND paused) AS paused
+FROM (
+    SELECT 'destination', destination, status, created_at,
+        CASE WHEN attempts > 0 OR last_error LIKE 'waiting:%' THEN last_error END
+    FROM tallyhook.deliveries WHERE status = 'pending'
+    UNION ALL
+    SELECT 'handler', handler, status, created_at, CASE WHEN attempts > 0 THEN last_error END
+    FROM tallyhook.jobs WHERE status = 'pending' AND handler IS NOT NULL
+    UNION ALL
+    SELECT 'queue', queue, status, created_at, CASE WHEN attempts > 0 THEN last_error END
+    FROM tallyhook.jobs WHERE status = 'pending' AND queue IS NOT NULL
+    UNION ALL
+    SELECT CASE WHEN handler IS NOT NULL THEN 'handler' WHEN queue IS NOT NULL THEN 'queue' ELSE 'destination' END,
+        coalesce(handler, queue, destination), 'dead', died_at, last_error
+    FROM tallyhook.dead_letters WHERE coalesce(handler, queue, destination) IS NOT NULL
+    UNION ALL SELECT kind, name, NULL, NULL, NULL FROM tallyhook.registered_recipients
+    UNION ALL SELECT 'handler', name, NULL, NULL, NULL FROM tallyhook.handlers
+    UNION ALL SELECT 'queue', name, NULL, NULL, NULL FROM tallyhook.stored_queues
+) open(kind, recipient, status, created_at, last_error)
+GROUP BY kind, recipient;

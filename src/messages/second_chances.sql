@@ -1,0 +1,225 @@
+-- Sending a recipient the past: one delivery again, its stored messages again, or the present state.
+
+CREATE OR REPLACE FUNCTION tallyhook.redeliver(id bigint) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    delivery record;
+BEGIN
+    -- Keeps retention off its event.
+    PERFORM FROM tallyhook.events e
+    WHERE e.id = (SELECT event_row FROM tallyhook.jobs o WHERE o.id = redeliver.id) FOR SHARE;
+    SELECT o.destination, o.message_id, o.last_error, m.head ->> 'source' AS source, m.head ->> 'event_id' AS event_id
+    INTO delivery FROM tallyhook.jobs o JOIN tallyhook.stored_messages m ON m.id = o.message_id
+    WHERE o.id = redeliver.id AND o.destination IS NOT NULL FOR UPDATE OF o;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'there is no delivery with id %', id USING ERRCODE = 'no_data_found';
+    END IF;
+    -- Not an error, so that redelivering many still sends the others.
+    IF EXISTS (
+        SELECT FROM tallyhook.dead_letters d JOIN tallyhook.jobs o ON o.id = d.outbox_id
+        WHERE d.outbox_id = redeliver.id AND d.overtaken AND o.is_passed
+    ) OR EXISTS (
+        SELECT FROM tallyhook.jobs o JOIN tallyhook.jobs later USING (subject)
+        WHERE o.id = redeliver.id AND later.id > o.id AND later.status = 'delivered'
+            AND (tallyhook.compare_news(o.message_id, later.message_id)).is_undone
+    ) THEN
+        RAISE NOTICE 'delivery % is not sent, because the destination has had later news', id;
+        RETURN;
+    END IF;
+    DELETE FROM tallyhook.dead_letters WHERE outbox_id = redeliver.id;
+    -- Dropping the lease fences off an attempt in flight.
+    UPDATE tallyhook.jobs o SET status = 'pending', next_attempt_at = now(), lease_id = NULL, is_held = false,
+        attempts = CASE WHEN o.status = 'pending' THEN o.attempts ELSE 0 END
+    WHERE o.id = redeliver.id;
+    PERFORM tallyhook.audit('redeliver', delivery.source, delivery.event_id, NULL,
+        jsonb_build_object('destination', delivery.destination, 'message_id', delivery.message_id,
+            'error', delivery.last_error) || tallyhook.eventless_details(delivery.message_id));
+END $$;
+
+-- Where two kinds share a name, `queue:name`, `handler:name` or `destination:name` says which.
+CREATE OR REPLACE FUNCTION tallyhook.find_recipient(recipient text) RETURNS tallyhook.recipients LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    found_ones constant tallyhook.recipients[] := ARRAY(
+        SELECT r FROM tallyhook.recipients r WHERE recipient IN (name, kind || ':' || name) ORDER BY kind);
+BEGIN
+    IF found_ones = '{}' THEN
+        RAISE EXCEPTION 'there is no handler, queue or destination named %', recipient USING ERRCODE = 'no_data_found';
+    ELSIF (found_ones[1]).kind <> (found_ones[cardinality(found_ones)]).kind THEN
+        PERFORM tallyhook.refuse(
+            format('several recipients are named %1$s; say which, as in %2$s:%1$s', recipient, (found_ones[1]).kind));
+    END IF;
+    RETURN found_ones[1];
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.retry_recipient(recipient text) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r constant tallyhook.recipients := tallyhook.find_recipient(recipient);
+    hurried bigint;
+BEGIN
+    UPDATE tallyhook.jobs SET next_attempt_at = now() WHERE lease_id IS NULL AND NOT is_held AND id = ANY (ARRAY(
+        SELECT id FROM tallyhook.pending_jobs j
+        WHERE j.recipient = r.kind || ':' || r.name AND next_attempt_at > now() AND attempts > 0 FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS hurried = ROW_COUNT;
+    PERFORM tallyhook.audit('retry_recipient', NULL, NULL, NULL, jsonb_build_object(r.kind, r.name, 'messages', hurried));
+    RETURN hurried;
+END $$;
+
+-- All but the pattern. `Interest` in Rust has the same rules.
+CREATE OR REPLACE FUNCTION tallyhook.passes_filters(r tallyhook.recipients, kind text, source text, livemode boolean)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN (r.livemode IS NULL OR r.livemode = livemode OR kind IS NOT DISTINCT FROM 'alert')
+    AND (r.sources IS NULL OR source = ANY (r.sources) OR source = '' OR kind IS NOT DISTINCT FROM 'access');
+
+CREATE OR REPLACE FUNCTION tallyhook.rerun(
+    recipient text, since timestamptz, until timestamptz DEFAULT now(), pattern text DEFAULT '*', dry_run boolean DEFAULT false
+) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    r constant tallyhook.recipients := tallyhook.find_recipient(recipient);
+    own constant text[] := tallyhook.like_patterns(r.pattern, false);
+    ours constant text[] := tallyhook.like_patterns(r.pattern, true);
+    asked constant text[] := tallyhook.like_patterns(pattern, false);
+    total bigint;
+BEGIN
+    IF since IS NULL OR until IS NULL OR dry_run IS NULL THEN
+        PERFORM tallyhook.refuse('since, until and dry_run must not be null');
+    ELSIF since > until THEN
+        PERFORM tallyhook.refuse('since must not be later than until');
+    ELSIF coalesce(btrim(pattern, ', '), '') = '' THEN
+        PERFORM tallyhook.refuse('pattern must not be null or blank');
+    END IF;
+    -- Keeps retention off their events. `Lock::Prune` in Rust is the same lock.
+    PERFORM pg_advisory_xact_lock(1952541808, 0) WHERE NOT dry_run;
+    -- No announcement comes between the last that is repeated and its repeat.
+    PERFORM tallyhook.lock_announcer() WHERE NOT dry_run AND ours <> '{}';
+    WITH chosen AS MATERIALIZED (
+        SELECT tallyhook.new_message_id() AS id, m.id AS rerun_of, event_row, type, head FROM tallyhook.stored_messages m
+        WHERE created_at >= since AND (created_at <= until OR until >= now()) AND type LIKE ANY (asked)
+            AND NOT head ? 'rerun_of' AND head ->> 'origin' <> 'catch_up'
+            AND type LIKE ANY (CASE WHEN event_row < 0 AND type LIKE 'tallyhook.%' THEN ours ELSE own END)
+            AND tallyhook.passes_filters(r, head #>> '{object,kind}', head ->> 'source', (head ->> 'livemode')::boolean)
+            AND (event_row < 0 OR r.origins IS NULL OR head ->> 'origin' = ANY (r.origins))
+            AND NOT (r.is_relay AND (event_row < 0 OR type LIKE ANY ('{changed.%,became.%}')))
+        -- `created_at` is when a transaction began. One object's versions, and announcements' numbers, give the true order.
+        ORDER BY event_row < 0, CASE WHEN event_row < 0 THEN -event_row ELSE (head #>> '{object,version}')::bigint END,
+            event_row, type LIKE 'became.%', type LIKE 'changed.%', type LIKE '%.' || (head #>> '{object,status}')
+    ), stored AS (
+        INSERT INTO tallyhook.stored_messages (id, event_row, type, head)
+        SELECT id, event_row, type, head || jsonb_build_object('id', id, 'rerun_of', rerun_of) FROM chosen WHERE NOT dry_run
+    ), queued AS (
+        INSERT INTO tallyhook.jobs (message_id, event_row, handler, queue, destination, subject)
+        SELECT id, event_row, CASE r.kind WHEN 'handler' THEN r.name END, CASE r.kind WHEN 'queue' THEN r.name END,
+            CASE r.kind WHEN 'destination' THEN r.name END,
+            tallyhook.subject_of(r.kind, r.name, head, r.is_ordered OR type LIKE 'tallyhook.%')
+        FROM chosen WHERE NOT dry_run
+    )
+    SELECT count(*) INTO total FROM chosen;
+    PERFORM tallyhook.audit('rerun', NULL, NULL, NULL,
+        jsonb_build_object(r.kind, r.name, 'since', since, 'until', until, 'pattern', pattern, 'messages', total))
+    WHERE NOT dry_run;
+    RETURN total;
+END $$;
+
+-- A query for each object of a kind as a message describes it, with each type that it would give if it were new.
+CREATE OR REPLACE FUNCTION tallyhook.objects_as_news(of_kind text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    own_view constant regclass := (
+        SELECT oid FROM pg_class WHERE oid = to_regclass(format('tallyhook.%I', of_kind || 's')) AND relkind = 'v'
+            AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = oid AND attname = 'as_of') AND relname <> 'objects');
+    shown constant regclass := coalesce(own_view, 'tallyhook.objects');
+BEGIN
+    RETURN format($sql$
+        SELECT t.type, o.source, o.account, o.livemode, o.as_of, t.place,
+            tallyhook.is_preexisting(o.source, o.memory),
+            (SELECT to_jsonb(v) FROM (SELECT %s FROM %s v WHERE v.id = o.id AND (v.source, coalesce(v.account, ''), v.livemode)
+                IS NOT DISTINCT FROM (o.source, o.account, o.livemode) %s) v)
+            || jsonb_build_object('kind', o.kind, 'user_id', tallyhook.user_of(o.source, o.account, o.livemode, o.kind, o.id))
+            || CASE o.kind WHEN 'subscription' THEN jsonb_build_object('items', coalesce(o.state -> 'items', '[]')) ELSE '{}' END
+        FROM tallyhook.stored_objects o, LATERAL (
+            SELECT 'changed.' || o.kind, 0
+            UNION ALL
+            SELECT 'became.' || o.kind || '.' || status, place
+            FROM jsonb_array_elements_text(coalesce(o.memory -> 'implied_statuses', '[]') || (o.state -> 'status'))
+                WITH ORDINALITY listed(status, place)
+            WHERE NOT o.state ? 'deleted'
+        ) t(type, place)
+        WHERE o.kind = %L AND NOT o.memory ? 'derived_from' $sql$,
+        (SELECT string_agg(format('v.%I', attname), ', ') FROM pg_attribute
+            WHERE attrelid = shown AND attnum > 0 AND attname NOT IN ('source', 'account', 'livemode', 'data')),
+        shown, CASE WHEN own_view IS NULL THEN 'AND v.kind = o.kind' END, of_kind);
+END $$;
+
+CREATE OR REPLACE FUNCTION tallyhook.catch_up(recipient text, pattern text DEFAULT NULL, dry_run boolean DEFAULT false)
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET timezone = 'UTC' AS $$
+DECLARE
+    r constant tallyhook.recipients := tallyhook.find_recipient(recipient);
+    own constant text[] := tallyhook.like_patterns(r.pattern, false);
+    ours constant text[] := tallyhook.like_patterns(r.pattern, true);
+    asked constant text[] := tallyhook.like_patterns(coalesce(pattern, '*'), false);
+    wants_purchases constant boolean := 'tallyhook.purchase.paid' LIKE ANY (ours) AND 'tallyhook.purchase.paid' LIKE ANY (asked);
+    wants_access constant boolean := 'tallyhook.access.granted' LIKE ANY (ours) AND 'tallyhook.access.granted' LIKE ANY (asked);
+    parts text[];
+    part text;
+    sent bigint;
+    total bigint := 0;
+BEGIN
+    IF dry_run IS NULL THEN
+        PERFORM tallyhook.refuse('dry_run must be true or false');
+    ELSIF btrim(pattern, ', ') = '' THEN
+        PERFORM tallyhook.refuse('pattern must not be blank');
+    ELSIF r.is_relay THEN
+        PERFORM tallyhook.refuse(format('%s is a relay, which is sent only the processor''s own events', r.name), 'Use rerun.');
+    END IF;
+    -- Customers and what they hold come before what was paid for it.
+    parts := ARRAY(
+        SELECT tallyhook.objects_as_news(kind) || ' AND t.type LIKE ANY ($2) AND t.type LIKE ANY ($3)'
+        FROM (SELECT DISTINCT kind FROM tallyhook.stored_objects WHERE own <> ours AND kind NOT IN ('line_items', 'balance_transaction')) kinds
+        ORDER BY array_position('{product,price,customer,subscription,checkout,invoice,payment_intent,payment,refund,dispute}', kind), kind);
+    IF wants_purchases THEN
+        parts := parts || $sql$
+            SELECT 'tallyhook.purchase.paid', source, account, livemode, paid_at, 0, (
+                SELECT bool_or(tallyhook.is_preexisting(o.source, o.memory)) FROM tallyhook.objects_by_ids o
+                WHERE o.id = p.order_id AND o.source = p.source AND o.standing IS NOT NULL
+            ), to_jsonb(p) || '{"kind": "purchase"}'
+            FROM tallyhook.purchases p WHERE paid_at IS NOT NULL AND coalesce(product_id, price_id) IS NOT NULL $sql$::text;
+    END IF;
+    IF wants_access THEN
+        parts := parts || $sql$
+            SELECT 'tallyhook.access.granted', coalesce(source, ''), account, livemode, now(), 0, preexisting,
+                object || jsonb_build_object('user_id', user_id)
+            FROM tallyhook.announced_access $sql$::text;
+    END IF;
+    -- No announcement comes between what is read here and its message.
+    IF wants_purchases OR wants_access THEN
+        PERFORM tallyhook.lock_announcer();
+        WHILE tallyhook.announce(2000) = 2000 LOOP END LOOP;
+    END IF;
+    FOREACH part IN ARRAY parts LOOP
+        part := format('(%s) news(type, source, account, livemode, occurred_at, place, preexisting, object)
+            WHERE tallyhook.passes_filters($1, CASE WHEN type LIKE ''tallyhook.access.%%'' THEN ''access'' END, source, livemode)', part);
+        EXECUTE CASE WHEN dry_run THEN 'SELECT count(*) FROM ' || part ELSE format($sql$
+            WITH described AS MATERIALIZED (
+                SELECT tallyhook.new_message_id() AS id, * FROM %s ORDER BY place
+            ), composed AS MATERIALIZED (
+                SELECT id, type, -nextval(pg_get_serial_sequence('tallyhook.announcements', 'number')) AS event_row,
+                    jsonb_build_object('id', id, 'type', type, 'source', source, 'account', nullif(account, ''), 'livemode', livemode,
+                        'event_id', '', 'origin', 'catch_up', 'occurred_at', occurred_at, 'stale', false, 'previous_status', NULL,
+                        'first_time', true, 'preexisting', preexisting IS TRUE, 'user_id', object -> 'user_id',
+                        'object', CASE object ->> 'kind' WHEN 'access' THEN object - 'user_id' ELSE object END) AS head
+                FROM described
+            ), stored AS (
+                INSERT INTO tallyhook.stored_messages (id, event_row, type, head) SELECT id, event_row, type, head FROM composed
+            ), queued AS (
+                INSERT INTO tallyhook.jobs (message_id, event_row, %I, subject)
+                SELECT id, event_row, $1.name,
+                    tallyhook.subject_of($1.kind, $1.name, head, $1.is_ordered OR type LIKE 'tallyhook.%%')
+                FROM composed
+            )
+            SELECT count(*) FROM composed $sql$, part, r.kind) END
+        INTO sent USING r, own, asked;
+        total := total + sent;
+    END LOOP;
+    PERFORM tallyhook.audit('catch_up', NULL, NULL, NULL, jsonb_build_object(r.kind, r.name, 'pattern', pattern, 'messages', total))
+    WHERE NOT dry_run;
+    RETURN total;
+END $$;
