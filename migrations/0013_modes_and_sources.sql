@@ -97,6 +97,10 @@ CREATE TABLE tallyhook.gaps (
 );
 
 ALTER TABLE tallyhook.handlers ALTER after_commit SET DEFAULT true;
+-- Somebody has asked for messages about access or purchases.
+ALTER TABLE tallyhook.stored_policy ADD has_had_listener boolean NOT NULL DEFAULT false;
+UPDATE tallyhook.stored_policy SET has_had_listener = announcing;
+
 ALTER TABLE tallyhook.announced_access ADD preexisting boolean NOT NULL DEFAULT false;
 
 ALTER TABLE tallyhook.events

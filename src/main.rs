@@ -1,7 +1,3 @@
-/// It is quicker than the system's, and gives back what a burst has taken.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     return_large_blocks();

@@ -9,7 +9,7 @@ use crate::db::{Pool, Result, Tx};
 use crate::messages::message::Message;
 
 pub async fn start(pool: &Pool) -> Result<()> {
-    pool.execute(query("SELECT tallyhook.start_announcing()")).await.map(drop)
+    pool.execute(query("SELECT tallyhook.start_announcing(true)")).await.map(drop)
 }
 
 pub async fn is_due(pool: &Pool) -> Result<bool> {

@@ -108,8 +108,8 @@ BEGIN
             -- Lines are fetched for imported orders too. They are news if their order was.
             r.all_silent AND NOT (r.any_lines AND owed.became_paid) AND before.due_at IS NULL AS silent,
             owed.became_paid AND tallyhook.awaits_lines(holder) AS awaits_lines,
-            (tallyhook.best_claim(r.source, r.account, r.livemode, (holder).kind, (holder).id, (holder).invoice_id,
-                (holder).subscription_id, (holder).customer_id)).user_id
+            (SELECT user_id FROM tallyhook.claim_on(r.source, r.account, r.livemode, (holder).kind, (holder).id, (holder).invoice_id,
+                (holder).subscription_id, (holder).customer_id))
         FROM (
             SELECT DISTINCT ON (id, source, account, livemode, is_order)
                 holder, id, source, account, livemode, is_order, cause, silent AS all_silent,
@@ -175,6 +175,7 @@ BEGIN
             UNION ALL SELECT id, silent, cause FROM taken WHERE kind = 'user'
         ) named(user_id, silent, cause)
         WHERE user_id IS NOT NULL AND EXISTS (SELECT FROM tallyhook.stored_plans)
+            AND (SELECT has_had_listener FROM tallyhook.stored_policy WHERE only_row)
         ORDER BY user_id, silent, (cause).number DESC
     ), access AS MATERIALIZED (
         SELECT u.*, compared.* FROM users u, LATERAL (
@@ -249,15 +250,15 @@ BEGIN
     PERFORM tallyhook.announce(2000);
 END $$;
 
+-- Users' access is compared only once somebody has asked for messages, which `for_listener` says.
 -- It never stops again, so that a consumer that is taken away and put back finds the record in step.
-CREATE OR REPLACE FUNCTION tallyhook.start_announcing() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION tallyhook.start_announcing(for_listener boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT (SELECT announcing FROM tallyhook.stored_policy) THEN
-        PERFORM tallyhook.lock_announcer();
-        UPDATE tallyhook.stored_policy SET announcing = true, must_recheck = true WHERE NOT announcing;
-        IF FOUND THEN
-            PERFORM tallyhook.remember_everything();
-        END IF;
+    IF (SELECT NOT announcing OR for_listener > has_had_listener FROM tallyhook.stored_policy) THEN
+        PERFORM tallyhook.before_new_rules();
+        UPDATE tallyhook.stored_policy SET must_recheck = must_recheck OR NOT announcing, announcing = true,
+            has_had_listener = has_had_listener OR for_listener;
+        PERFORM tallyhook.remember_everything();
     END IF;
 END $$;
 

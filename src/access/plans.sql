@@ -61,7 +61,7 @@ BEGIN
     PERFORM tallyhook.audit('define_plan', NULL, NULL, NULL, to_jsonb(plan));
     PERFORM tallyhook.remember_everything();
     -- Even with no recipient, the alert `unclaimed` needs the announcer's record.
-    PERFORM tallyhook.start_announcing();
+    PERFORM tallyhook.start_announcing(false);
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.remove_plan(name text) RETURNS void

@@ -1,13 +1,6 @@
 -- Whose each subscription and order is. It is worked out when asked, since the checkout, the
 -- customer, the link and the policy that decide it can come in any order.
 
--- `stored_objects`, with only its ids left for an index to use. A function keeps its plans, and one
--- made while the table was small would otherwise walk a whole index to test `source` or `kind`.
-CREATE OR REPLACE VIEW tallyhook.objects_by_ids AS
-SELECT source || '' AS source, account || '' AS account, livemode IS TRUE AS livemode, kind || '' AS kind,
-    id, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, standing, as_of, state, memory, settled
-FROM tallyhook.stored_objects;
-
 -- The objects that can give access: subscriptions, orders, and a processor's own lists of features.
 CREATE OR REPLACE VIEW tallyhook.holders AS
 SELECT source, account, livemode, kind, id,
@@ -46,28 +39,34 @@ BEGIN
 END $$;
 
 -- The claim that counts. Links come before keys, and an object before those that it hangs from.
+CREATE OR REPLACE FUNCTION tallyhook.claim_on(
+    of_source text, of_account text, of_livemode boolean, of_kind text,
+    own_id text, invoice_id text, subscription_id text, customer_id text
+) RETURNS SETOF tallyhook.user_claims LANGUAGE sql STABLE PARALLEL SAFE
+BEGIN ATOMIC
+    SELECT c.* FROM tallyhook.user_claims c, LATERAL (
+        SELECT CASE
+            WHEN c.id = own_id AND c.kind = CASE WHEN of_kind IN ('checkout', 'invoice') THEN 'order' ELSE of_kind END THEN 1
+            WHEN c.id = invoice_id AND c.kind = 'order' THEN 2
+            WHEN c.id = subscription_id AND c.kind = 'subscription' THEN 3
+            WHEN c.id = customer_id AND c.kind = 'customer' THEN 4 END,
+            array_position((SELECT user_keys FROM tallyhook.stored_policy WHERE only_row), c.key)
+    ) near(distance, key_place)
+    WHERE c.id = ANY (ARRAY[own_id, invoice_id, subscription_id, customer_id]) AND c.source || '' = of_source AND distance IS NOT NULL
+        AND (c.key = 'link' OR key_place IS NOT NULL AND (c.account, c.livemode) = (of_account, of_livemode))
+    ORDER BY c.key <> 'link', distance, c.checkout_id, key_place
+    LIMIT 1;
+END;
+
+-- The same for views, whose readers have no right to the claims.
 CREATE OR REPLACE FUNCTION tallyhook.best_claim(
     of_source text, of_account text, of_livemode boolean, of_kind text,
     own_id text, invoice_id text, subscription_id text, customer_id text
 ) RETURNS tallyhook.user_claims LANGUAGE plpgsql STABLE PARALLEL SAFE
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    best tallyhook.user_claims;
-    own_kind constant text := CASE WHEN of_kind IN ('checkout', 'invoice') THEN 'order' ELSE of_kind END;
 BEGIN
-    SELECT c.* INTO best
-    FROM tallyhook.stored_policy p, tallyhook.user_claims c, LATERAL (
-        SELECT CASE (c.kind, c.id)
-            WHEN (own_kind, own_id) THEN 1 WHEN ('order'::text, invoice_id) THEN 2
-            WHEN ('subscription'::text, subscription_id) THEN 3 WHEN ('customer'::text, customer_id) THEN 4 END
-    ) near(distance)
-    WHERE p.only_row AND c.id = ANY (ARRAY[own_id, invoice_id, subscription_id, customer_id])
-        AND c.source = of_source AND distance IS NOT NULL
-        AND (c.key = 'link' OR c.key = ANY (p.user_keys) AND (c.account, c.livemode) = (of_account, of_livemode))
-    ORDER BY c.key <> 'link', distance, c.checkout_id, array_position(p.user_keys, c.key)
-    LIMIT 1;
-    RETURN best;
+    RETURN (SELECT c FROM tallyhook.claim_on(of_source, of_account, of_livemode, of_kind, own_id, invoice_id, subscription_id, customer_id) c);
 END $$;
 
 -- A condition on `user_id` makes this start from that user's claims, and any other from the object.
@@ -81,55 +80,54 @@ LEFT JOIN tallyhook.user_claims c
     AND c IS NOT DISTINCT FROM tallyhook.best_claim(
         o.source, o.account, o.livemode, o.kind, o.id, o.invoice_id, o.subscription_id, o.customer_id);
 
--- The `user_id` of a message about any object. A payment is its order's or subscription's, and a
--- refund or dispute is its payment's.
-CREATE OR REPLACE FUNCTION tallyhook.user_of(of_source text, of_account text, of_livemode boolean, of_kind text, of_id text)
-RETURNS text LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = on SET jit = off AS $$
-DECLARE
-    o record;
-    parent record;
-    claim tallyhook.user_claims;
-    found_user text;
-BEGIN
-    SELECT customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, standing, state -> 'metadata' AS metadata
-    INTO o FROM tallyhook.objects_by_ids
-    WHERE (id, source, kind, account, livemode) = (of_id, of_source, of_kind, of_account, of_livemode);
-    IF of_kind IN ('refund', 'dispute') THEN
-        found_user := tallyhook.user_of(of_source, of_account, of_livemode, 'payment', o.payment_id);
-    END IF;
-    IF found_user IS NULL AND of_kind IN ('payment', 'payment_intent', 'refund', 'dispute') OR of_kind = 'invoice' THEN
-        SELECT kind, id INTO parent FROM (
-            SELECT kind, id FROM tallyhook.objects_by_ids
-            WHERE payment_intent_id = CASE of_kind WHEN 'payment_intent' THEN of_id ELSE o.payment_intent_id END
-                AND kind = 'checkout' AND source = of_source
-            UNION ALL SELECT kind, id FROM tallyhook.objects_by_ids
-            WHERE of_kind = 'invoice' AND invoice_id = of_id AND kind = 'checkout' AND standing IS NOT NULL AND source = of_source
-            UNION ALL SELECT 'invoice', o.invoice_id WHERE of_kind = 'payment' AND o.invoice_id IS NOT NULL
-            UNION ALL SELECT 'invoice', invoice_id FROM tallyhook.objects_by_ids
-            WHERE of_kind = 'payment' AND (payment_id = of_id OR payment_intent_id = o.payment_intent_id)
-                AND kind = 'invoice_payment' AND source = of_source AND state ->> 'status' <> 'detached'
-        ) parents ORDER BY kind, id LIMIT 1;
-        IF FOUND THEN
-            found_user := tallyhook.user_of(of_source, of_account, of_livemode, parent.kind, parent.id);
-        END IF;
-    END IF;
-    IF found_user IS NOT NULL THEN
-        RETURN found_user;
-    END IF;
-    claim := tallyhook.best_claim(
-        of_source, of_account, of_livemode, of_kind, of_id, o.invoice_id, o.subscription_id, o.customer_id);
-    IF claim.key = 'link' OR claim.id = of_id OR o.metadata IS NULL OR o.standing IS NOT NULL
-        OR of_kind NOT IN ('invoice', 'payment', 'payment_intent') THEN
-        RETURN claim.user_id;
-    END IF;
-    -- These kinds are too many to have claims of their own.
-    RETURN coalesce((
+-- The checkout or invoice whose user a payment, or an invoice, has.
+CREATE OR REPLACE FUNCTION tallyhook.order_of(of_source text, of_kind text, of_id text, its_invoice text, its_intent text)
+RETURNS TABLE (kind text, id text) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT kind, id FROM tallyhook.objects_by_ids
+    WHERE of_kind IN ('payment', 'payment_intent', 'refund', 'dispute', 'invoice') AND kind = 'checkout' AND source = of_source
+        AND payment_intent_id = CASE of_kind WHEN 'payment_intent' THEN of_id ELSE its_intent END
+    UNION ALL SELECT kind, id FROM tallyhook.objects_by_ids
+    WHERE of_kind = 'invoice' AND invoice_id = of_id AND kind = 'checkout' AND standing IS NOT NULL AND source = of_source
+    UNION ALL SELECT 'invoice', its_invoice WHERE of_kind = 'payment' AND its_invoice IS NOT NULL
+    UNION ALL SELECT 'invoice', invoice_id FROM (
+        SELECT * FROM tallyhook.objects_by_ids WHERE payment_id = of_id
+        UNION ALL SELECT * FROM tallyhook.objects_by_ids WHERE payment_intent_id = its_intent
+    ) link WHERE of_kind = 'payment' AND kind = 'invoice_payment' AND source = of_source AND state ->> 'status' <> 'detached'
+    ORDER BY 1, 2 LIMIT 1;
+END;
+
+-- The `user_id` of a message about any object. A refund's or a dispute's is its payment's, and a
+-- payment's is its order's. Failing that, it is the object's own. There is no row if it has none.
+CREATE OR REPLACE FUNCTION tallyhook.find_user(of_source text, of_account text, of_livemode boolean, of_kind text, of_id text)
+RETURNS TABLE (user_id text) LANGUAGE sql STABLE ROWS 1
+BEGIN ATOMIC
+    -- Sorted by `path`, what an object hangs from comes before it.
+    WITH RECURSIVE chain(path, kind, id, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, metadata) AS (
+        SELECT '', NULL::text, NULL::text, NULL::text, NULL::text, NULL::text, NULL::text, NULL::text, NULL::jsonb
+        UNION ALL
+        SELECT c.path || up.step, up.kind, up.id, o.* FROM chain c CROSS JOIN LATERAL (
+            SELECT '0', of_kind, of_id WHERE c.path = ''
+            UNION ALL SELECT '1', 'payment', c.payment_id WHERE c.kind IN ('refund', 'dispute')
+            UNION ALL SELECT '2', * FROM tallyhook.order_of(of_source, c.kind, c.id, c.invoice_id, c.payment_intent_id)
+        ) up(step, kind, id) LEFT JOIN LATERAL (
+            SELECT customer_id, subscription_id, invoice_id, payment_id, payment_intent_id,
+                -- These kinds are too many to have claims of their own.
+                CASE WHEN standing IS NULL AND kind IN ('invoice', 'payment', 'payment_intent') THEN nullif(state -> 'metadata', '{}') END
+            FROM tallyhook.objects_by_ids WHERE (id, source, kind, account, livemode) = (up.id, of_source, up.kind, of_account, of_livemode)
+            LIMIT 1
+        ) o ON true
+    )
+    SELECT found.user_id FROM (SELECT * FROM chain WHERE path <> '' ORDER BY path || '9' COLLATE "C") c
+    LEFT JOIN tallyhook.claim_on(of_source, of_account, of_livemode, c.kind, c.id, c.invoice_id, c.subscription_id, c.customer_id) claim ON true
+    CROSS JOIN LATERAL coalesce(CASE WHEN c.metadata IS NOT NULL AND (claim.key = 'link' OR claim.id = c.id) IS NOT TRUE THEN (
         SELECT value #>> '{}' FROM tallyhook.stored_policy p, unnest(p.user_keys) WITH ORDINALITY listed(key, place),
-            jsonb_extract_path(o.metadata, substring(key FROM '^metadata\.(.*)')) value
+            jsonb_extract_path(c.metadata, substring(listed.key FROM '^metadata\.(.*)')) value
         WHERE p.only_row AND jsonb_typeof(value) IN ('string', 'number') AND btrim(value #>> '{}') <> ''
         ORDER BY place LIMIT 1
-    ), claim.user_id);
-END $$;
+    ) END, claim.user_id) found(user_id)
+    WHERE found.user_id IS NOT NULL ORDER BY c.path || '9' COLLATE "C" LIMIT 1;
+END;
 
 -- For each object's key, what its description takes from other rows. It is volatile, so that it
 -- sees what the calling statement has written.
@@ -137,7 +135,7 @@ CREATE OR REPLACE FUNCTION tallyhook.joined_columns(keys json) RETURNS json LANG
 BEGIN
     RETURN (
         SELECT json_agg(json_build_array(k, coalesce(joined.columns, '{}')
-            || jsonb_build_object('user_id', tallyhook.user_of(k.source, k.account, k.livemode, k.kind, k.id))))
+            || jsonb_build_object('user_id', (SELECT * FROM tallyhook.find_user(k.source, k.account, k.livemode, k.kind, k.id)))))
         FROM json_to_recordset(keys) AS k(source text, account text, livemode boolean, kind text, id text) LEFT JOIN LATERAL (
             SELECT jsonb_build_object('amount_refunded', amount_refunded, 'invoice_id', invoice_id) AS columns
             FROM tallyhook.payments
@@ -145,7 +143,7 @@ BEGIN
             UNION ALL
             SELECT jsonb_build_object('payment_id', payment_id) FROM tallyhook.checkouts
             WHERE k.kind = 'checkout' AND (id, source, coalesce(account, ''), livemode) = (k.id, k.source, k.account, k.livemode)
-            OFFSET 0 -- Keeps this an index look-up per object.
+            LIMIT 1
         ) joined ON true);
 END $$;
 

@@ -14,16 +14,20 @@ use super::prepare::{Obstacle, Prepared, prepare};
 use crate::db::Tx;
 use crate::db::locks::OBJECT_WAIT;
 use crate::jobs::fault::Fault;
-use crate::payload::Unreadable;
+use crate::payload::{Unreadable, json};
 use crate::state::events::Event;
 
+/// What a batch's events may take once they are parsed. A full batch of ordinary ones takes 4 MiB.
+const WEIGHT_MAX: usize = 8 << 20;
 const NEWER_FORMAT_WAIT: Duration = Duration::from_secs(5);
 
 /// Events that have been read, with their objects locked and loaded.
 pub struct Batch<'a> {
     applier: &'a Applier,
     events: &'a [Event],
-    /// Those of them that could be read.
+    /// Those for which there is no room in memory.
+    left_over: &'a [Event],
+    /// Those of `events` that could be read.
     claimed: Vec<Claimed<'a>>,
     pub unreadable: Vec<Unreadable>,
     pub prepared: Prepared<'a>,
@@ -35,6 +39,12 @@ impl<'a> Batch<'a> {
         tx: &mut Tx<'_>,
         events: &'a [Event],
     ) -> Result<Self, Fault> {
+        let mut weight = 0;
+        let fitting = events.iter().take_while(|event| {
+            weight += event.payload.as_deref().map_or(0, json::rough_weight);
+            weight <= WEIGHT_MAX
+        });
+        let (events, left_over) = events.split_at(fitting.count().max(1).min(events.len()));
         let (mut claimed, mut unreadable) = (Vec::new(), Vec::new());
         for event in events {
             match Claimed::read(&applier.context.config, event) {
@@ -43,7 +53,7 @@ impl<'a> Batch<'a> {
             }
         }
         let prepared = prepare(applier, tx, &mut claimed).await?;
-        Ok(Self { applier, events, claimed, unreadable, prepared })
+        Ok(Self { applier, events, left_over, claimed, unreadable, prepared })
     }
 
     /// The effects of the events that reach no handlers but `allowed`, and the other events.
@@ -86,6 +96,7 @@ impl<'a> Batch<'a> {
             stopped.extend(event.object().map(|object| (object, handover.handlers.clone())));
             others.push(handover);
         }
+        others.extend(self.left_over.iter().map(|event| Handover::new(event.id, allowed.clone())));
         (plan.accepted, others)
     }
 }

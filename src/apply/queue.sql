@@ -11,18 +11,18 @@ FROM tallyhook.events WHERE status = 'pending';
 CREATE OR REPLACE VIEW tallyhook.events_in_turn AS
 SELECT e.*, (
     SELECT CASE WHEN status = 'pending' AND NOT has_job THEN id END FROM tallyhook.events b
-    WHERE (b.object_id, b.id) < (e.object_id, e.id) AND b.object_id >= e.object_id AND b.source = e.source
+    WHERE (b.object_id, b.id) < (e.object_id, e.id) AND b.object_id >= e.object_id AND b.source || '' = e.source
     ORDER BY b.object_id DESC, b.id DESC LIMIT 1
 ) AS ahead, (
     SELECT handlers FROM tallyhook.jobs_in_order
-    WHERE subject = tallyhook.subject_of_event(e.source, e.object_id) AND status = 'pending' ORDER BY place DESC LIMIT 1
+    WHERE subject = tallyhook.subject_of_event(e.source, e.object_id) ORDER BY place DESC LIMIT 1
 ) AS job_ahead
 FROM tallyhook.pending_events e;
 
 -- Takes shards that nobody else has, from `first_shard` on, and locks their oldest events until it
 -- has `count`. `starts` says where in each to begin. A shard that another has gives a row with no id.
 CREATE OR REPLACE FUNCTION tallyhook.claim_events(sources text[], first_shard integer, starts bigint[], count integer)
-RETURNS SETOF tallyhook.events_in_turn LANGUAGE plpgsql AS $$
+RETURNS SETOF tallyhook.events_in_turn LANGUAGE plpgsql SET enable_sort = off AS $$
 DECLARE
     -- It spells "tals". `db/locks.rs` has the other classes.
     class constant integer := 1952541811;
@@ -61,7 +61,7 @@ SELECT e.id, source, event_id, type, object_id,
         WHEN j.lease_id IS NOT NULL THEN 'leased'
         WHEN e.last_error IS NOT NULL THEN CASE WHEN e.next_attempt_at > now() THEN 'backing_off' ELSE 'ready' END
         WHEN (
-            SELECT min(place) FROM tallyhook.jobs_in_order WHERE subject = tallyhook.subject_of_event(source, object_id) AND status = 'pending'
+            SELECT min(place) FROM tallyhook.jobs_in_order WHERE subject = tallyhook.subject_of_event(source, object_id)
         ) IS DISTINCT FROM j.id AND (j.subject IS NOT NULL OR j.id IS NULL) THEN 'in_line'
         WHEN has_job THEN 'ready'
         WHEN (

@@ -5,7 +5,7 @@ DECLARE
     statement text;
 BEGIN
     FOREACH statement IN ARRAY ARRAY[
-        'DROP FUNCTION IF EXISTS tallyhook.run_handler, tallyhook.exclude_workers',
+        'DROP FUNCTION IF EXISTS tallyhook.run_handler, tallyhook.exclude_workers, tallyhook.user_of, tallyhook.start_announcing()',
         'DROP FUNCTION IF EXISTS tallyhook.lock_next, tallyhook.next_due, tallyhook.is_behind, tallyhook.hold_back(bigint[]),
             tallyhook.head_for, tallyhook.fail_message, tallyhook.must_isolate, tallyhook.subject_of(text, text, jsonb)',
         'DROP VIEW IF EXISTS tallyhook.untried_format_2, tallyhook.isolated',

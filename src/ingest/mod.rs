@@ -43,7 +43,7 @@ struct Ingest {
 pub fn router(context: Arc<Context>, intake: Arc<Intake>) -> anyhow::Result<Router> {
     let scheme = |source: &Source| Ok((source.name.clone(), source.scheme()?));
     let schemes = context.config.sources.values().map(scheme).collect::<anyhow::Result<_>>()?;
-    let budget = Budget::new(context.config.timeouts.request);
+    let budget = Budget::new(context.config.server.max_body_bytes, context.config.timeouts.request);
     let committer = Committer::start(context.clone(), intake);
     let ingest = Arc::new(Ingest { context: context.clone(), schemes, budget, committer });
     Ok(routes(context, post(receive)).with_state(ingest))
@@ -98,8 +98,7 @@ impl Ingest {
         headers: &HeaderMap,
         body: Body,
     ) -> Result<Response, Refusal> {
-        let bytes_max = self.context.config.server.max_body_bytes;
-        let (body, permit) = self.budget.read(body, bytes_max).await.map_err(Refusal::Body)?;
+        let (body, permit) = self.budget.read(body).await.map_err(Refusal::Body)?;
         let started = Instant::now();
         let (scheme, now) = (&*self.schemes[&source.name], Utc::now().timestamp());
         let verified = Verified::check(source, scheme, headers, body, now).await;

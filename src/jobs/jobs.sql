@@ -7,16 +7,17 @@ SELECT id, coalesce('handler:' || handler, 'queue:' || queue, 'destination:' || 
     alone, next_attempt_at, subject, event_row, handlers, attempts
 FROM tallyhook.jobs WHERE status = 'pending';
 
--- The same by subject. Its index has `id + 0`, so that no plan walks the primary key to find the next.
+-- The same by subject. `id + 0` and the subquery keep a plan from walking the primary key, or the
+-- index of all pending jobs, which stale statistics call empty.
 CREATE OR REPLACE VIEW tallyhook.jobs_in_order AS
-SELECT subject, status, id + 0 AS place, handlers, is_held, alone,
+SELECT subject, id + 0 AS place, handlers, is_held, alone, is_held OR next_attempt_at <= statement_timestamp() AS is_due,
     coalesce('handler:' || handler, 'queue:' || queue, 'destination:' || destination, 'events:' || handlers::text) AS recipient
-FROM tallyhook.jobs WHERE subject IS NOT NULL;
+FROM tallyhook.jobs WHERE subject IS NOT NULL AND status = (SELECT 'pending');
 
 -- `ahead` is the job that must end before this one may run.
 CREATE OR REPLACE VIEW tallyhook.due_jobs AS
 SELECT j.*, (
-    SELECT max(place) FROM tallyhook.jobs_in_order WHERE subject = j.subject AND status = 'pending' AND place < j.id
+    SELECT place FROM tallyhook.jobs_in_order WHERE subject = j.subject AND place < j.id ORDER BY place DESC LIMIT 1
 ) AS ahead
 FROM tallyhook.pending_jobs j WHERE next_attempt_at <= statement_timestamp();
 
@@ -32,9 +33,9 @@ WITH RECURSIVE firsts AS (
 )
 SELECT recipient, alone FROM firsts WHERE next_attempt_at <= now();
 
--- Locks up to `count` of a recipient's due jobs. It passes over one that has to wait for another,
--- unless `in_turn` says that the caller runs them one after another, and it has locked that one too.
--- An event's job is taken only if its source is among `sources`.
+-- Locks up to `count` of a recipient's due jobs, each the first of its subject. With `in_turn` the
+-- caller runs them one after another, and gets up to as many more from those behind them. An
+-- event's job is taken only if its source is among `sources`, unless that is null.
 --
 -- Jobs that have ended leave entries at the head of the index, and any old snapshot, such as that of
 -- `pg_dump`, keeps them there. So the caller passes back `bookmark`, which says where the last claim
@@ -49,39 +50,37 @@ DECLARE
     from_time timestamptz := CASE WHEN is_full_scan THEN '-infinity' ELSE bookmark ->> 'time' END;
     from_id bigint := CASE WHEN is_full_scan THEN '0' ELSE bookmark ->> 'id' END;
     reached_at timestamptz;
-    job record;
-    is_ours boolean;
+    subjects uuid[];
 BEGIN
-    ids := '{}';
-    FOR job IN
-        SELECT id, ahead, next_attempt_at, event_row, handlers IS NOT NULL AS is_event FROM tallyhook.due_jobs
-        WHERE recipient = of_recipient AND alone = of_alone AND (next_attempt_at, id) >= (from_time, from_id)
-        ORDER BY next_attempt_at, id LIMIT 10000
-    LOOP
-        EXIT WHEN cardinality(ids) = count;
-        IF reached_at IS NULL THEN
-            reached_at := clock_timestamp();
-            bookmark := jsonb_build_object('time', job.next_attempt_at, 'id', job.id);
-        END IF;
-        CONTINUE WHEN job.ahead IS NOT NULL AND NOT (in_turn AND job.ahead = ANY (ids));
-        IF job.is_event AND sources IS NOT NULL THEN
-            CONTINUE WHEN (SELECT source <> ALL (sources) FROM tallyhook.events WHERE id = job.event_row);
-        END IF;
-        -- Somebody may have leased or ended it since the scan began.
-        SELECT status = 'pending' AND next_attempt_at = job.next_attempt_at INTO is_ours
-        FROM tallyhook.jobs WHERE id = job.id FOR UPDATE SKIP LOCKED;
-        IF is_ours THEN
-            ids := ids || job.id;
-        END IF;
-    END LOOP;
+    SELECT next_attempt_at, id INTO from_time, from_id FROM tallyhook.due_jobs
+    WHERE recipient = of_recipient AND alone = of_alone AND (next_attempt_at, id) >= (from_time, from_id)
+    ORDER BY next_attempt_at, id LIMIT 1;
+    reached_at := clock_timestamp();
+    IF FOUND THEN
+        SELECT array_agg(id), array_agg(subject) INTO ids, subjects FROM (
+            SELECT id, subject FROM tallyhook.due_jobs j
+            WHERE recipient = of_recipient AND alone = of_alone AND (next_attempt_at, id) >= (from_time, from_id) AND ahead IS NULL
+                AND (sources IS NULL OR handlers IS NULL OR (SELECT source <> ALL (sources) FROM tallyhook.events WHERE id = j.event_row) IS NOT TRUE)
+            ORDER BY next_attempt_at, id LIMIT count FOR UPDATE SKIP LOCKED
+        ) firsts;
+    END IF;
+    IF in_turn AND count > 1 AND ids IS NOT NULL THEN
+        -- Nobody else can claim these, so the wait for their locks is short.
+        ids := ids || ARRAY(SELECT id FROM tallyhook.jobs WHERE id = ANY (ARRAY(
+            SELECT place FROM unnest(ids, subjects) first(id, subject), LATERAL (
+                SELECT place, bool_and(recipient = of_recipient AND NOT alone AND is_due) OVER (ORDER BY place) AS may_follow
+                FROM (SELECT * FROM tallyhook.jobs_in_order WHERE subject = first.subject AND place > first.id ORDER BY place LIMIT count) next
+            ) behind WHERE may_follow LIMIT count)) AND status = (SELECT 'pending') ORDER BY id FOR UPDATE);
+    END IF;
+    ids := coalesce(ids, '{}');
     -- Jobs commit a little out of the order of their times, so the last second is always read again.
-    IF reached_at IS NULL OR (bookmark ->> 'time')::timestamptz > began - interval '1 second' THEN
-        bookmark := jsonb_build_object('time', began - interval '1 second', 'id', 0);
+    IF (from_time < began - interval '1 second') IS NOT TRUE THEN
+        SELECT began - interval '1 second', 0 INTO from_time, from_id;
     END IF;
     IF is_full_scan THEN
-        full_scan_at := began + least(20 * (coalesce(reached_at, clock_timestamp()) - began), interval '10 seconds');
+        full_scan_at := began + least(20 * (reached_at - began), interval '10 seconds');
     END IF;
-    bookmark := bookmark || jsonb_build_object('full_scan_at', full_scan_at);
+    bookmark := jsonb_build_object('time', from_time, 'id', from_id, 'full_scan_at', full_scan_at);
 END $$;
 
 -- Counts an attempt at each of these claimed jobs, and keeps others off it for `period`. The caller
@@ -135,8 +134,8 @@ BEGIN
     )
     SELECT ARRAY(SELECT subject FROM delivered UNION ALL TABLE applied), ARRAY(
         SELECT id FROM delivered d WHERE (
-            SELECT true FROM tallyhook.jobs_in_order
-            WHERE subject = d.subject AND status = ANY ('{dead,pending}') AND place < d.id AND place <> ALL (ids) LIMIT 1))
+            SELECT true FROM tallyhook.jobs
+            WHERE subject = d.subject AND status = ANY ('{dead,pending}') AND id + 0 < d.id AND id + 0 <> ALL (ids) LIMIT 1))
     INTO subjects, have_passed;
     IF have_passed <> '{}' THEN
         PERFORM tallyhook.note_passing(id) FROM unnest(have_passed) id;

@@ -60,7 +60,8 @@ pub const CLAIM: &str = "
     SELECT bookmark, ids, ARRAY(SELECT event_row FROM tallyhook.jobs WHERE id = ANY (ids) ORDER BY id),
         pg_backend_pid(), coalesce(pg_current_xact_id_if_assigned()::text, '')
     FROM tallyhook.claim_jobs($1, $2, CASE WHEN coalesce((
-        SELECT NOT paused FROM tallyhook.handlers WHERE name = substring($1 FROM '^handler:(.*)')), $6) THEN $3 ELSE 0 END, true, $4, $5)";
+        SELECT NOT paused FROM tallyhook.handlers WHERE name = substring($1 FROM '^handler:(.*)')), $6) THEN $3 ELSE 0 END, true,
+        CASE WHEN EXISTS (SELECT FROM tallyhook.sources WHERE source <> ALL ($4::text[])) THEN $4 END, $5)";
 
 /// Locked jobs, in order, and the event of each.
 pub struct Claimed {

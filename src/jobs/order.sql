@@ -57,8 +57,7 @@ BEGIN
     RETURN held >= 100;
 END $$;
 
--- `subjects` has the subject of each job that has just ended. Twice as many of those behind them
--- become due, so that a long run of them is soon taken in batches again. Returns their recipients.
+-- Makes due the next job of each of these subjects, whose first has just ended. Returns their recipients.
 CREATE OR REPLACE FUNCTION tallyhook.release(subjects uuid[]) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     held bigint[];
@@ -66,8 +65,8 @@ DECLARE
 BEGIN
     SELECT array_agg(place) FILTER (WHERE is_held), jsonb_agg(DISTINCT jsonb_build_object('recipient', recipient, 'alone', alone))
     INTO held, recipients
-    FROM (SELECT subject, count(*) FROM unnest(subjects) subject GROUP BY subject) ended, LATERAL (
-        SELECT * FROM tallyhook.jobs_in_order WHERE subject = ended.subject AND status = 'pending' ORDER BY place LIMIT 2 * ended.count
+    FROM unnest(subjects) ended(subject), LATERAL (
+        SELECT * FROM tallyhook.jobs_in_order WHERE subject = ended.subject ORDER BY place LIMIT 1
     ) next;
     IF held IS NOT NULL THEN
         UPDATE tallyhook.jobs SET is_held = false, next_attempt_at = created_at WHERE id = ANY (held) AND is_held;

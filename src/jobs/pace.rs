@@ -4,11 +4,14 @@
 //! takes four of eight, a second one takes two, and a third takes one.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use super::Bookmark;
 use crate::replica::context::Backlog;
 
 const JOBS_PER_RUN_MAX: usize = 128;
+/// Few large runs cost less than many small ones, so a run that is younger than this gets no company.
+pub const GATHER: Duration = Duration::from_millis(25);
 
 pub struct Pace {
     backlogs: HashMap<Backlog, Progress>,
@@ -21,9 +24,16 @@ struct Progress {
     is_due: bool,
     woken_at: u64,
     served_at: u64,
+    last_began: Instant,
     running: usize,
     size: usize,
     bookmark: Bookmark,
+}
+
+impl Progress {
+    fn is_gathering(&self) -> bool {
+        self.is_due && self.running > 0 && self.size > 1 && self.last_began.elapsed() < GATHER
+    }
 }
 
 /// Leave to claim some jobs.
@@ -56,6 +66,7 @@ impl Pace {
             is_due: true,
             woken_at: 0,
             served_at: 0,
+            last_began: Instant::now(),
             running: 0,
             size: 1,
             bookmark: None,
@@ -68,18 +79,17 @@ impl Pace {
     /// The backlog that has waited longest, among those with work and room. Retries run one at a
     /// time, and leave the last run to first attempts.
     pub fn next(&mut self) -> Option<Turn> {
-        let has_room = |backlog: &Backlog, running| match backlog.alone {
-            true => running == 0 && self.free > 1,
-            false => self.free > running,
+        let has_room = |backlog: &Backlog, one: &Progress| match backlog.alone {
+            true => one.running == 0 && self.free > 1,
+            false => self.free > one.running && !one.is_gathering(),
         };
-        let ready = self
-            .backlogs
-            .iter_mut()
-            .filter(|(backlog, one)| one.is_due && has_room(backlog, one.running));
+        let ready =
+            self.backlogs.iter_mut().filter(|(backlog, one)| one.is_due && has_room(backlog, one));
         let (backlog, progress) = ready.min_by_key(|(_, one)| one.served_at)?;
         (self.free, self.tick) = (self.free - 1, self.tick + 1);
         (progress.is_due, progress.served_at, progress.running) =
             (false, self.tick, progress.running + 1);
+        progress.last_began = Instant::now();
         let size = if backlog.alone { 1 } else { progress.size };
         Some(Turn {
             backlog: backlog.clone(),
@@ -87,6 +97,11 @@ impl Pace {
             bookmark: progress.bookmark.clone(),
             began_at: self.tick,
         })
+    }
+
+    /// Whether `next` may have more to give after `GATHER`.
+    pub fn is_gathering(&self) -> bool {
+        self.backlogs.values().any(Progress::is_gathering)
     }
 
     pub fn end(&mut self, turn: Turn, ending: Ending) {
@@ -100,7 +115,8 @@ impl Pace {
             }
             Ending::Quick | Ending::Done => {}
             Ending::Failed(jobs) => {
-                (progress.size, progress.is_due) = (progress.size.min(jobs / 2).max(1), true)
+                (progress.size, progress.is_due) =
+                    (progress.size.min(turn.size.min(jobs) / 2).max(1), true)
             }
         }
         // A claim may have found nothing meanwhile only because this run's jobs stood in its way.

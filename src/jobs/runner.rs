@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{debug, error, warn};
 
 use super::blame::Excuses;
 use super::fault::{Cause, Failed, Fault, contain, end};
-use super::pace::{Ending, Pace, Turn};
+use super::pace::{Ending, GATHER, Pace, Turn};
 use super::{Attempt, Claim, Claimed, Failure, Fate};
 use crate::db::locks::OBJECT_WAIT;
 use crate::db::{self, Pool, Tx};
@@ -102,6 +102,7 @@ impl<W: Work> Runner<W> {
                     let (turn, ending) = ended.expect("a run contains its panics");
                     pace.end(turn, ending);
                 }
+                () = sleep(GATHER), if pace.is_gathering() => {}
                 backlog = due.recv() => {
                     let is_ours = |one: &Backlog| self.work.ability(&one.recipient).is_some();
                     backlog.into_iter().filter(is_ours).for_each(|backlog| pace.wake(backlog));
@@ -139,7 +140,7 @@ impl<W: Work> Runner<W> {
         if jobs.ids.is_empty() {
             return tx.rollback().await.map(|()| Ending::Idle);
         }
-        let is_full = jobs.ids.len() == count;
+        let is_full = jobs.ids.len() >= count;
         self.context.wake(is_full.then(|| backlog.clone()));
         let done = match count {
             1 => self.attempt(tx, &backlog.recipient, &jobs).await?,
@@ -150,7 +151,8 @@ impl<W: Work> Runner<W> {
         };
         after_commit(&self.context);
         // Twice as many must still fit their time with ease, or their work would be done twice.
-        Ok(if is_full && handlers_took < SHARED_TIMEOUT / 4 { Ending::Quick } else { Ending::Done })
+        let is_quick = may_share && is_full && handlers_took < SHARED_TIMEOUT / 4;
+        Ok(if is_quick { Ending::Quick } else { Ending::Done })
     }
 
     async fn share(&self, mut tx: Tx<'_>, recipient: &str, jobs: &Claimed) -> Option<Done> {

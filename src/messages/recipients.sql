@@ -89,7 +89,7 @@ BEGIN
     PERFORM tallyhook.give_up(of_kind, of_name) WHERE FOUND;
     FOREACH one IN ARRAY tallyhook.like_patterns(pattern, true) LOOP
         IF EXISTS (SELECT FROM unnest(of_access) type WHERE 'tallyhook.' || type LIKE one) THEN
-            PERFORM tallyhook.start_announcing();
+            PERFORM tallyhook.start_announcing(true);
         ELSIF NOT ('tallyhook.alert.raised' LIKE one OR 'tallyhook.alert.cleared' LIKE one) THEN
             RAISE WARNING 'a part of the pattern % matches none of tallyhook''s own messages', pattern;
         END IF;

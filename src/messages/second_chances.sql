@@ -133,7 +133,7 @@ BEGIN
             tallyhook.is_preexisting(o.source, o.memory),
             (SELECT to_jsonb(v) FROM (SELECT %s FROM %s v WHERE v.id = o.id AND (v.source, coalesce(v.account, ''), v.livemode)
                 IS NOT DISTINCT FROM (o.source, o.account, o.livemode) %s) v)
-            || jsonb_build_object('kind', o.kind, 'user_id', tallyhook.user_of(o.source, o.account, o.livemode, o.kind, o.id))
+            || jsonb_build_object('kind', o.kind, 'user_id', (SELECT * FROM tallyhook.find_user(o.source, o.account, o.livemode, o.kind, o.id)))
             || CASE o.kind WHEN 'subscription' THEN jsonb_build_object('items', coalesce(o.state -> 'items', '[]')) ELSE '{}' END
         FROM tallyhook.stored_objects o, LATERAL (
             SELECT 'changed.' || o.kind, 0

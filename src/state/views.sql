@@ -76,19 +76,26 @@ SELECT source, account, livemode, id, status,
     state ->> 'billing_reason' AS billing_reason
 FROM tallyhook.object_columns WHERE kind = 'invoice';
 
+-- `stored_objects`, with only its ids left for an index to use. A function keeps its plans, and one
+-- made while the table was small would otherwise walk a whole index to test `source` or `kind`.
+CREATE OR REPLACE VIEW tallyhook.objects_by_ids AS
+SELECT source || '' AS source, account || '' AS account, livemode IS TRUE AS livemode, kind || '' AS kind,
+    id, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, standing, as_of, state, memory, settled
+FROM tallyhook.stored_objects;
+
 -- A payment may name its invoice. Otherwise a link object names both, or the payment's intent.
 CREATE OR REPLACE VIEW tallyhook.invoice_payments AS
-SELECT source, account, livemode, invoice_id, id AS payment_id
-FROM tallyhook.object_columns WHERE kind = 'payment' AND invoice_id IS NOT NULL
+SELECT source, nullif(account, '') AS account, livemode, invoice_id, id AS payment_id
+FROM tallyhook.objects_by_ids WHERE kind = 'payment' AND invoice_id IS NOT NULL
 UNION
-SELECT source, account, livemode, invoice_id, payment_id
-FROM tallyhook.object_columns
-WHERE kind = 'invoice_payment' AND status <> 'detached' AND invoice_id IS NOT NULL AND payment_id IS NOT NULL
+SELECT source, nullif(account, ''), livemode, invoice_id, payment_id
+FROM tallyhook.objects_by_ids
+WHERE kind = 'invoice_payment' AND state ->> 'status' <> 'detached' AND (invoice_id || payment_id) IS NOT NULL
 UNION
-SELECT link.source, link.account, link.livemode, link.invoice_id, p.id
-FROM tallyhook.object_columns link
-JOIN tallyhook.object_columns p ON p.payment_intent_id = link.payment_intent_id AND p.source = link.source
-WHERE link.kind = 'invoice_payment' AND link.status <> 'detached' AND link.invoice_id IS NOT NULL
+SELECT link.source, nullif(link.account, ''), link.livemode, link.invoice_id, p.id
+FROM tallyhook.objects_by_ids link
+JOIN tallyhook.objects_by_ids p ON p.payment_intent_id = link.payment_intent_id AND p.source = link.source
+WHERE link.kind = 'invoice_payment' AND link.state ->> 'status' <> 'detached' AND link.invoice_id || '' IS NOT NULL
     AND p.kind = 'payment';
 
 CREATE OR REPLACE VIEW tallyhook.payments AS

@@ -27,7 +27,7 @@ async fn a_thousand_slow_or_oversized_requests_leave_room_for_honest_ones() {
         (head(4 << 20), &filler[..]),
         (head(100 << 20), &filler[..100_000]),
         (head(60_000), &filler[..59_000]),
-        ("POST /webhooks/stripe HTTP/1.1\r\nx-slow: ".into(), &filler[..20_000]),
+        ("POST /webhooks/stripe HTTP/1.1\r\nx-slow: ".into(), &filler[..15_000]),
     ];
     let attack = join_all(
         kinds.iter().cycle().take(1000).map(|(head, body)| misbehave(&app.server, head, body)),
@@ -38,11 +38,12 @@ async fn a_thousand_slow_or_oversized_requests_leave_room_for_honest_ones() {
     };
     let (replies, ()) =
         tokio::time::timeout(PATIENCE, async { tokio::join!(attack, honest) }).await.unwrap();
-    for (kind, status) in [(1, "413"), (2, "408")] {
-        replies.iter().skip(kind).step_by(4).for_each(|reply| assert_has(reply, status));
-    }
+    replies.iter().skip(1).step_by(4).for_each(|reply| assert_has(reply, "413"));
+    // It is dropped to make room, or else its time runs out.
+    let is_ended = |reply: &String| reply.contains(" 503 ") || reply.contains(" 408 ");
+    assert!(replies.iter().skip(2).step_by(4).all(is_ended));
     #[cfg(target_os = "linux")]
-    assert!(peak_megabytes(app.server.pid().unwrap()).unwrap() < 256);
+    assert!(peak_megabytes(app.server.pid().unwrap()).unwrap() < 128);
 }
 
 #[tokio::test]
@@ -77,4 +78,18 @@ async fn the_largest_body_is_applied() {
     let large = with(signup(1), json!({"padding": "x".repeat((4 << 20) - 1000)}));
     app.apply(&[&large]).await;
     app.check("SELECT id FROM customers", "cus_1").await;
+}
+
+#[tokio::test]
+async fn an_event_that_would_use_up_the_memory_is_a_dead_letter_that_keeps_its_body() {
+    let app = App::start("").await;
+    let heavy =
+        |number, count| with(signup(number), json!({"padding": vec![json!({"a": 0}); count]}));
+    app.apply(&[&heavy(1, 30_000), &heavy(2, 500_000)]).await;
+    app.check("SELECT id FROM customers", "cus_1").await;
+    let letter = "SELECT d.event_id, object_id, d.last_error LIKE '%over 24 MiB', length(raw_body(e.id)) > 4000000
+        FROM dead_letters d JOIN events e ON e.id = event_row";
+    app.check(letter, "evt_2|cus_2|t|t").await;
+    #[cfg(target_os = "linux")]
+    assert!(peak_megabytes(app.server.pid().unwrap()).unwrap() < 128);
 }

@@ -53,7 +53,8 @@ async fn the_queue_names_what_each_event_waits_for() {
     app.handler(Inside, "broken", "customer.created", "RAISE 'no'").await;
     let gate = app.hold("LOCK seen").await;
     app.store(changes(1, 3).chain([signup(1)])).await;
-    app.sql("INSERT INTO events (source, event_id, type, object_id) VALUES ('unserved', 'a', 't', 'x'), ('unserved', 'b', 't', 'x'), ('unserved', 'c', 't', NULL);
+    app.sql("INSERT INTO sources (source, provider, since) VALUES ('unserved', 'stripe', now());
+        INSERT INTO events (source, event_id, type, object_id) VALUES ('unserved', 'a', 't', 'x'), ('unserved', 'b', 't', 'x'), ('unserved', 'c', 't', NULL);
         WITH c AS (UPDATE events SET has_job = true WHERE event_id = 'c' RETURNING id) INSERT INTO jobs (event_row, handlers) SELECT id, '[]' FROM c").await;
     let states = "SELECT string_agg(state, ' ' ORDER BY id), min(failed_handler) FROM queue";
     app.until(states, "leased in_line in_line backing_off new in_line ready|broken").await;

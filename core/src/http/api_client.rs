@@ -16,7 +16,10 @@ use crate::payload::{json, one_line};
 type Timestamp = DateTime<Utc>;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const REPLY_BYTES_MAX: usize = 32 << 20;
+/// A page is held in memory several times over while it is stored. A real one has under 3 MB.
+const REPLY_BYTES_MAX: usize = 8 << 20;
+const REPLY_WEIGHT_MAX: usize = 48 << 20;
+const ERROR_BYTES_MAX: usize = 64 << 10;
 /// The waits between the tries of one request.
 const WAITS_MS: [u64; 5] = [400, 800, 1600, 3200, 6400];
 /// Above the minute for which some processors block a client.
@@ -248,8 +251,9 @@ impl ApiClient {
             .map_err(|error| transient(http::describe(error)))?;
 
         if !status.is_success() {
+            let said = &body[..body.len().min(ERROR_BYTES_MAX)];
             let reply =
-                ErrorReply { headers, body: serde_json::from_slice(&body).unwrap_or_default() };
+                ErrorReply { headers, body: serde_json::from_slice(said).unwrap_or_default() };
             return Err(self.refused(request, status, &reply, diagnose(&reply)));
         }
         if body.len() >= REPLY_BYTES_MAX {
@@ -258,6 +262,11 @@ impl ApiClient {
         }
         let json = json::clean(&body)
             .map_err(|error| transient(format!("the reply is not JSON: {error}")))?;
+        if json.weight > REPLY_WEIGHT_MAX {
+            let cause =
+                "the reply has so many objects and values that reading it would take over 48 MiB";
+            return Err(Failure { error: request.failed(cause.to_owned()), retry_after: None });
+        }
         Ok(Dated { value: json.text.into_owned(), as_of, read_by })
     }
 

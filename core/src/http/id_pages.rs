@@ -1,10 +1,8 @@
 //! Lists that come as `{"data": […]}` and continue after the id of their last item, as those of
 //! several processors do.
 
-use serde_json::Value;
-
 use super::api_client::escaped;
-use crate::payload::fields::{Shallow, required};
+use crate::payload::fields::required;
 use crate::payload::{Unreadable, extract_fields};
 
 /// Why a page can be taken neither for the last of its list nor for one before it.
@@ -16,8 +14,8 @@ pub struct IdPages {
     pub after_parameter: &'static str,
     /// The path of an item's id.
     pub id_path: &'static str,
-    /// Reads the flag that says whether another page follows.
-    pub has_more: fn(&Shallow) -> Value,
+    /// The path of the flag that says whether another page follows.
+    pub has_more: &'static str,
 }
 
 impl IdPages {
@@ -31,18 +29,16 @@ impl IdPages {
 
     /// The text of each item, and the id after which the next page begins.
     pub fn read<'a>(&self, json: &'a str) -> Result<(Vec<&'a str>, Option<String>), Unreadable> {
-        let page = Shallow::parse(json)?;
-        let items =
-            page.elements("data").map_err(|_| Unreadable("the reply has no list `data`".into()))?;
-        let items: Vec<&str> = items.into_iter().map(|item| item.get()).collect();
-        let last = match ((self.has_more)(&page).as_bool(), items.last()) {
+        let [items, has_more] = extract_fields(json, ["data", self.has_more])?;
+        let items = items.elements().ok_or(Unreadable("the reply has no list `data`".into()))?;
+        let last = match (has_more.scalar().as_bool(), items.last()) {
             (Some(true), Some(last)) => last,
             (Some(true), None) => return Err(Unreadable(EMPTY_WITH_MORE.into())),
             (None, Some(_)) => return Err(Unreadable(END_UNSTATED.into())),
             (Some(false), _) | (None, None) => return Ok((items, None)),
         };
         let [id] = extract_fields(last, [self.id_path])?;
-        let next = required(Value::as_str(&id), self.id_path)?.into();
+        let next = required(id.scalar().as_str(), self.id_path)?.into();
         Ok((items, Some(next)))
     }
 }

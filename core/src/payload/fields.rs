@@ -1,11 +1,7 @@
 //! Reading fields out of payloads. Anything optional that is missing or odd reads as `None`;
 //! money that cannot be read is an error.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-
 use chrono::{DateTime, Datelike, SubsecRound};
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::billing::{Snapshot, State, Timestamp};
@@ -124,38 +120,6 @@ fn checked_amount(
         _ => Err(Unreadable(format!(
             "field `{path}` is not a whole amount of minor units, up to 10^15"
         ))),
-    }
-}
-
-/// A JSON object with its values left unparsed, so that their text stays as it came.
-#[derive(Default)]
-pub struct Shallow<'a>(HashMap<Name<'a>, &'a RawValue>);
-
-#[derive(PartialEq, Eq, Hash, serde::Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'a> Shallow<'a> {
-    pub fn parse(json: &'a str) -> Result<Self, Unreadable> {
-        Ok(Self(serde_json::from_str(json)?))
-    }
-
-    pub fn raw(&self, key: &'static str) -> Option<&'a str> {
-        self.0.get(&Name(key.into())).map(|raw| raw.get())
-    }
-
-    /// Empty unless the value is an object.
-    pub fn child(&self, key: &'static str) -> Self {
-        self.raw(key).and_then(|raw| Self::parse(raw).ok()).unwrap_or_default()
-    }
-
-    /// Null unless the value is a string, a number or a boolean.
-    pub fn scalar(&self, key: &'static str) -> Value {
-        let raw = self.raw(key).filter(|raw| !raw.starts_with(['{', '[']));
-        raw.and_then(|raw| serde_json::from_str(raw).ok()).unwrap_or_default()
-    }
-
-    pub fn elements(&self, key: &'static str) -> Result<Vec<&'a RawValue>, Unreadable> {
-        Ok(serde_json::from_str(required(self.raw(key), key)?)?)
     }
 }
 

@@ -13,6 +13,39 @@ const NUMBER_SIZE_MAX: usize = 400;
 pub struct Cleaned<'a> {
     pub text: Cow<'a, str>,
     pub too_deep: bool,
+    /// About how many bytes it takes once it is parsed.
+    pub weight: usize,
+}
+
+/// What `serde_json::Value` takes for an object that has a key, and for each further member or element.
+const OBJECT_WEIGHT: usize = 640;
+const VALUE_WEIGHT: usize = 96;
+
+/// At least `Cleaned::weight`, and far quicker to find, since it does not skip strings.
+pub fn rough_weight(json: &str) -> usize {
+    let count = |wanted| json.bytes().filter(|byte| *byte == wanted).count();
+    (count(b'{') * OBJECT_WEIGHT) + (count(b',') + count(b'[')) * VALUE_WEIGHT
+}
+
+/// The same JSON with every list empty.
+pub fn without_lists(json: &str) -> String {
+    let (bytes, mut kept) = (json.as_bytes(), String::new());
+    let (mut at, mut copied, mut depth) = (0, 0, 0);
+    while at < bytes.len() {
+        match bytes[at] {
+            b'"' => at = skip_string(bytes, at + 1, drop),
+            b'[' => {
+                if depth == 0 {
+                    kept.push_str(&json[copied..=at]);
+                }
+                depth += 1;
+            }
+            b']' if depth > 0 => (depth, copied) = (depth - 1, at),
+            _ => {}
+        }
+        at += 1;
+    }
+    kept + &json[copied..]
 }
 
 /// Replaces invalid UTF-8, `\u0000` and lone surrogates with U+FFFD, quotes numbers that are out
@@ -38,11 +71,13 @@ pub fn repair(body: &[u8]) -> Cleaned<'_> {
         repaired.push_str(with);
         copied = end;
     };
-    let (mut at, mut depth, mut too_deep) = (0, 0isize, false);
+    let (mut at, mut depth, mut too_deep, mut weight) = (0, 0isize, false, 0);
     while at < bytes.len() {
         match bytes[at] {
             b'"' => at = skip_string(bytes, at + 1, |bad| replace(bad, bad + 6, "\\ufffd")),
-            b'[' | b'{' => {
+            b',' => weight += VALUE_WEIGHT,
+            bracket @ (b'[' | b'{') => {
+                weight += if bracket == b'{' { OBJECT_WEIGHT } else { VALUE_WEIGHT };
                 depth += 1;
                 too_deep |= depth > DEPTH_MAX as isize;
             }
@@ -67,7 +102,7 @@ pub fn repair(body: &[u8]) -> Cleaned<'_> {
         at += 1;
     }
     let text = if copied == 0 { text } else { Cow::Owned(repaired + &text[copied..]) };
-    Cleaned { text, too_deep }
+    Cleaned { text, too_deep, weight }
 }
 
 /// Returns the index of a string's closing quote, reporting each unusable `\u` escape.
@@ -129,6 +164,13 @@ mod tests {
         for body in ["[1e]", "[1e4e4]", "[-e999]", "{1e400: 1}", r#"["\u+000"]"#, r#"["\"#, "]]"] {
             assert!(clean(body.as_bytes()).is_err(), "{body}");
         }
+    }
+
+    #[test]
+    fn only_what_is_outside_strings_has_weight_or_is_a_list() {
+        let json = r#"{"a": [{"b": [1, 2]}, "]"], "c": "[{,", "d": {"e": []}}"#;
+        assert_eq!(without_lists(json), r#"{"a": [], "c": "[{,", "d": {"e": []}}"#);
+        assert_eq!(repair(json.as_bytes()).weight, 3 * OBJECT_WEIGHT + 7 * VALUE_WEIGHT);
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod text;
 
 use sha2::{Digest, Sha256};
 
-pub use extract::extract_fields;
+pub use extract::{Raw, extract_fields};
 pub use fields::{ID_BYTES_MAX, Unreadable};
 pub use text::one_line;
 

@@ -6,8 +6,8 @@ use super::content::{EventContent, Lineage};
 use super::guide::Guide;
 use super::provider::{Envelope, Provider, Request};
 use crate::billing::Kind;
-use crate::payload::fields::{Fields, Shallow, required};
-use crate::payload::{Unreadable, hash_id};
+use crate::payload::fields::{Fields, required};
+use crate::payload::{Unreadable, extract_fields, hash_id};
 use crate::signature::{Algorithm, BodyScheme, Credentials, Options, Scheme};
 
 pub struct GoCardless;
@@ -43,11 +43,8 @@ impl Provider for GoCardless {
                 ..Envelope::default()
             })
         };
-        Shallow::parse(request.json)?
-            .elements("events")?
-            .into_iter()
-            .map(|raw| envelope(raw.get()))
-            .collect()
+        let [events] = extract_fields(request.json, ["events"])?;
+        required(events.elements(), "events")?.into_iter().map(envelope).collect()
     }
 
     fn lineage(&self, event: &Value) -> Lineage {

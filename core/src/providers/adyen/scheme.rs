@@ -8,7 +8,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use crate::payload::fields::{Fields, Shallow};
+use crate::payload::fields::Fields;
+use crate::payload::{Raw, extract_fields};
 use crate::signature::{Algorithm, Credentials, Keys, Rejection, Scheme, Signed, header};
 
 pub const ITEMS: &str = "notificationItems";
@@ -37,24 +38,23 @@ pub fn signed_text(value: &Value) -> String {
 }
 
 /// The eight fields that Adyen signs, joined by colons with nothing escaped.
-fn signed_string(item: &Shallow) -> Result<String, Rejection> {
-    let amount = item.child("amount");
-    let fields = [
-        (item, "pspReference"),
-        (item, "originalReference"),
-        (item, "merchantAccountCode"),
-        (item, "merchantReference"),
-        (&amount, "value"),
-        (&amount, "currency"),
-        (item, "eventCode"),
-        (item, "success"),
+fn signed_string(item: &str) -> Result<String, Rejection> {
+    let paths = [
+        "pspReference",
+        "originalReference",
+        "merchantAccountCode",
+        "merchantReference",
+        "amount.value",
+        "amount.currency",
+        "eventCode",
+        "success",
     ];
+    let fields = extract_fields(item, paths).map_err(|_| Rejection::Malformed)?;
     let mut texts = Vec::new();
-    for (holder, key) in fields {
-        let text = signed_text(&holder.scalar(key));
+    for (field, path) in fields.into_iter().zip(paths) {
+        let text = signed_text(&field.scalar());
         // Either would let one signature stand for other values than those signed.
-        let nested = holder.raw(key).is_some_and(|raw| raw.starts_with(['{', '[']));
-        if nested || text.contains(':') && key != "merchantReference" {
+        if field.is_nested() || text.contains(':') && path != "merchantReference" {
             return Err(Rejection::Malformed);
         }
         texts.push(text);
@@ -77,8 +77,8 @@ impl Scheme for AdyenScheme {
             }
         }
         let json = crate::payload::json::clean(body).map(|json| json.text).unwrap_or_default();
-        let request = Shallow::parse(&json).unwrap_or_default();
-        if request.raw(ITEMS).is_none() {
+        let [items] = extract_fields(&json, [ITEMS]).unwrap_or([Raw(None)]);
+        if items.0.is_none() {
             // An item's signature must not pass for a body's, and its signed string is never JSON.
             let signature = header(headers, BODY_SIGNATURE)?;
             return if json.starts_with('{') {
@@ -87,15 +87,18 @@ impl Scheme for AdyenScheme {
                 Err(Rejection::Malformed)
             };
         }
-        let items = request.elements(ITEMS).map_err(|_| Rejection::Malformed)?;
+        let items = items.elements().ok_or(Rejection::Malformed)?;
         if items.is_empty() {
             return Err(Rejection::Missing);
         }
         items.iter().try_for_each(|wrapper| {
-            let item = Shallow::parse(wrapper.get()).map_err(|_| Rejection::Malformed)?.child(ITEM);
-            let signature = item.child("additionalData").scalar("hmacSignature");
+            let [item] = extract_fields(wrapper, [ITEM]).map_err(|_| Rejection::Malformed)?;
+            let item = item.0.ok_or(Rejection::Missing)?;
+            let [signature] = extract_fields(item, ["additionalData.hmacSignature"])
+                .map_err(|_| Rejection::Malformed)?;
+            let signature = signature.scalar();
             let signature = signature.as_str().ok_or(Rejection::Missing)?;
-            self.keys.verify(&[signed_string(&item)?.as_bytes()], &[signature])
+            self.keys.verify(&[signed_string(item)?.as_bytes()], &[signature])
         })
     }
 
@@ -109,7 +112,7 @@ impl Scheme for AdyenScheme {
         };
         for wrapper in items {
             let item = wrapper.get_mut(ITEM).context("an item has no NotificationRequestItem")?;
-            let signed = signed_string(&Shallow::parse(&item.to_string())?)?;
+            let signed = signed_string(&item.to_string())?;
             let mut additional = item.map("additionalData");
             additional
                 .insert("hmacSignature".into(), json!(self.keys.sign(&[signed.as_bytes()])[0]));

@@ -29,11 +29,8 @@ pub const SPEC: ApiSpec = ApiSpec {
     connect: |client, _, _| Box::new(PaddleApi(client)),
 };
 
-const OBJECT_PAGES: IdPages = IdPages {
-    after_parameter: "after",
-    id_path: "id",
-    has_more: |page| page.child("meta").child("pagination").scalar("has_more"),
-};
+const OBJECT_PAGES: IdPages =
+    IdPages { after_parameter: "after", id_path: "id", has_more: "meta.pagination.has_more" };
 const EVENT_PAGES: IdPages = IdPages { id_path: "event_id", ..OBJECT_PAGES };
 
 /// Each entity, the prefix of its ids, and the query that lists all of it.

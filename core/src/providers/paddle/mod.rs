@@ -15,8 +15,8 @@ use super::provider::{Envelope, Need, Provider, RelayRules, Request};
 use crate::billing::{
     BalanceEntry, Books, Entries, Kind, Object, Rules, Snapshot, Standing, State, Timestamp,
 };
-use crate::payload::fields::{Fields, Shallow, required};
-use crate::payload::{Unreadable, extract_fields};
+use crate::payload::fields::{Fields, required};
+use crate::payload::{Raw, Unreadable, extract_fields};
 use crate::signature::{Algorithm, Credentials, Keys, Options, Scheme, TimedScheme};
 
 pub struct Paddle;
@@ -48,7 +48,8 @@ impl Provider for Paddle {
 
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable> {
         let [id, event_type, occurred_at, object_id] =
-            extract_fields(request.json, ["event_id", "event_type", "occurred_at", "data.id"])?;
+            extract_fields(request.json, ["event_id", "event_type", "occurred_at", "data.id"])?
+                .map(Raw::scalar);
         Ok(vec![Envelope {
             event_id: required(id.text(""), "event_id")?,
             event_type: event_type.text(""),
@@ -160,10 +161,9 @@ impl Rules for Paddle {
 
 /// The SDK for Python requires the id. It is made from the event's, so that every retry has the same.
 fn with_notification_id(mut body: Vec<u8>) -> Vec<u8> {
-    let event =
-        str::from_utf8(&body).ok().and_then(|json| Shallow::parse(json).ok()).unwrap_or_default();
-    if let Some(event_id) = event.scalar("event_id").text("")
-        && event.raw("notification_id").is_none()
+    if let Ok(json) = str::from_utf8(&body)
+        && let Ok([event_id, Raw(None)]) = extract_fields(json, ["event_id", "notification_id"])
+        && let Some(event_id) = event_id.scalar().text("")
         && let Some(brace) = body.iter().position(|byte| *byte == b'{')
     {
         let id = Value::from(format!("ntf_{}", event_id.trim_start_matches("evt_")));

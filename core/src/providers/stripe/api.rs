@@ -36,11 +36,8 @@ pub const SPEC: ApiSpec = ApiSpec {
     },
 };
 
-const PAGES: IdPages = IdPages {
-    after_parameter: "starting_after",
-    id_path: "id",
-    has_more: |page| page.scalar("has_more"),
-};
+const PAGES: IdPages =
+    IdPages { after_parameter: "starting_after", id_path: "id", has_more: "has_more" };
 const SUBSCRIPTIONS: &str = "/v1/subscriptions?limit=100&status=all";
 const INVOICE_PAYMENTS: &str = "/v1/invoice_payments?limit=100";
 const EMBEDDED_ITEMS_MAX: usize = 1000;

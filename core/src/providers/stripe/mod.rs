@@ -26,7 +26,7 @@ use super::provider::{Envelope, Need, Provider, RelayRules, Request, iso_decimal
 use super::simulation::Simulator;
 use crate::billing::{Books, Entries, Extent, Kind, Object, Rules, Snapshot, Timestamp};
 use crate::payload::fields::{Fields, required};
-use crate::payload::{Unreadable, extract_fields};
+use crate::payload::{Raw, Unreadable, extract_fields};
 use crate::signature::{Algorithm, Credentials, Keys, Options, Scheme, TimedScheme};
 use occasion::Occasion;
 
@@ -68,7 +68,8 @@ impl Provider for Stripe {
                 "related_object.id",
                 "data.object.customer",
             ],
-        )?;
+        )?
+        .map(Raw::scalar);
         let is_summary = event_type.as_str().is_some_and(|name| name.starts_with(access::SUMMARY));
         let summary_id = customer.id("").filter(|_| is_summary).map(|id| access::summary_id(&id));
         Ok(vec![Envelope {
