@@ -47,7 +47,7 @@ impl Bench {
             // Two seeds in a row are one user's customers.
             let seeds = (0..PLAYED_USERS).map(|user| user * 2);
             let history =
-                Generator { full_size: false, ..Generator::new(Processor::Stripe) }.play(seeds);
+                Generator { full_size: false, ..Generator::new(Processor::STRIPE) }.play(seeds);
             let requests =
                 Vec::from_iter(history.events.iter().map(|event| self.traffic.sign(event.bytes())));
             stand.end_to_end(&requests).await;

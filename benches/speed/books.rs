@@ -41,7 +41,7 @@ async fn seconds(command: &mut Command) -> f64 {
 impl Bench {
     pub async fn books(&mut self) {
         let (mut stand, api) =
-            (Stand::new(&self.postgres).await, FakeApi::start(Processor::Stripe).unwrap());
+            (Stand::new(&self.postgres).await, FakeApi::start(Processor::STRIPE).unwrap());
         stand.serve("all").await;
         stand.run(FILL).await;
         stand.run("VACUUM ANALYZE").await;

@@ -28,7 +28,7 @@ impl Traffic {
     pub fn new() -> Self {
         let mut templates = Vec::new();
         for first in (0..CUSTOMERS).step_by(500) {
-            let mut events = Generator::new(Processor::Stripe).play(first..first + 500).events;
+            let mut events = Generator::new(Processor::STRIPE).play(first..first + 500).events;
             events.retain(|event| {
                 KINDS.iter().any(|kind| event.body["data"]["object"]["object"] == *kind)
             });

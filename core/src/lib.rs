@@ -6,6 +6,8 @@
 
 pub mod billing;
 pub mod http;
+#[cfg(any(test, feature = "sample"))]
+pub mod model;
 pub mod payload;
 pub mod providers;
 #[cfg(any(test, feature = "sample"))]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::types::Json;
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::announcements;
@@ -20,16 +21,23 @@ const NOTICES_AT_ONCE: i32 = 500;
 const MESSAGES_AT_ONCE: i32 = 1000;
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-pub async fn run(context: Arc<Context>, own: Arc<OwnRecipients>, pool: Pool) {
-    let (mut must_start, mut rest) = (own.wants_announcements, Duration::ZERO);
+/// Cancels `ready` once the database knows whether any replica's recipients listen. An event that was
+/// applied before that would be taken in without a message.
+pub async fn run(
+    context: Arc<Context>,
+    own: Arc<OwnRecipients>,
+    pool: Pool,
+    ready: CancellationToken,
+) {
+    let mut rest = Duration::ZERO;
     while context.rest(rest).await
-        && context.until(|pending| must_start || pending.announcements).await
+        && context.until(|pending| !ready.is_cancelled() || pending.announcements).await
     {
         let passed = async {
-            if must_start {
+            if !ready.is_cancelled() && has_listener(&pool).await? {
                 announcements::start(&pool).await?;
-                must_start = false;
             }
+            ready.cancel();
             pass(&context, &own, &pool).await
         };
         rest = match passed.await {
@@ -43,6 +51,14 @@ pub async fn run(context: Arc<Context>, own: Arc<OwnRecipients>, pool: Pool) {
             }
         };
     }
+}
+
+/// Whether a destination or a Rust handler asks for access or purchases.
+async fn has_listener(pool: &Pool) -> Result<bool> {
+    let mut tx = pool.begin().await?;
+    let registered = recipients::load(&mut tx).await?.registered;
+    tx.rollback().await?;
+    Ok(registered.iter().any(|one| one.interest().wants_access_or_purchases()))
 }
 
 /// Returns whether more is waiting.

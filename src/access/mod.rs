@@ -53,10 +53,9 @@ const NOTE: &str = "noticed AS (
         coalesce(occurred_at, now())
     FROM json_to_recordset($1::json)
         AS n(source text, kind text, id text, became_paid boolean, origin text, event_id text, occurred_at timestamptz)
-    WHERE $2 OR (SELECT announcing FROM tallyhook.stored_policy WHERE only_row))";
+    WHERE (SELECT announcing FROM tallyhook.stored_policy WHERE only_row))";
 
-/// `announcing` says that this replica wants announcements, even if the database does not know yet.
-pub fn save(merged: &mut Merged, writes: &Writes, announcing: bool) {
+pub fn save(merged: &mut Merged, writes: &Writes) {
     let Writes { claims, sightings, notices, .. } = writes;
     if !claims.is_empty() {
         let replaced = claims.iter().map(|(key, claims)| {
@@ -72,7 +71,7 @@ pub fn save(merged: &mut Merged, writes: &Writes, announcing: bool) {
         merged.with(SIGHT).bind(json_text(sightings));
     }
     if !notices.is_empty() {
-        merged.with(NOTE).bind(json_text(notices)).bind(announcing);
+        merged.with(NOTE).bind(json_text(notices));
     }
 }
 

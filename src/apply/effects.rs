@@ -56,15 +56,10 @@ impl Effects<'_> {
     /// Writes all that the handlers, which come next, are to see. Returns the messages, which are still
     /// to be written, in the round trip that makes way for the handlers.
     #[instrument(level = "debug", skip_all)]
-    pub async fn write(
-        &mut self,
-        tx: &mut Tx<'_>,
-        wants_announcements: bool,
-        loaded: &Loaded,
-    ) -> Result<Merged> {
+    pub async fn write(&mut self, tx: &mut Tx<'_>, loaded: &Loaded) -> Result<Merged> {
         let mut merged = Merged::default();
         state::save(&mut merged, &self.writes, &loaded.summarised);
-        access::save(&mut merged, &self.writes, wants_announcements);
+        access::save(&mut merged, &self.writes);
         state::post(&mut merged, &self.entries);
         state::record_drift(&mut merged, &self.drift);
         events::finish(&mut merged, &self.finished);

@@ -34,7 +34,7 @@ pub async fn run(
     *owed = news.filter(|news| !loaded.owed.iter().any(|one| one.is_same_message(news))).collect();
 
     let mut woken = handover::pass_on(tx, &others).await?;
-    let mut writes = effects.write(tx, applier.own.wants_announcements, loaded).await?;
+    let mut writes = effects.write(tx, loaded).await?;
     let jobs = claimed.ids.iter().zip(&claimed.event_rows);
     let done = jobs.filter(|(_, event_row)| others.iter().all(|other| other.id != **event_row));
     jobs::finish(&mut writes, &Vec::from_iter(done.map(|(id, _)| *id)));

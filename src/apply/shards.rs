@@ -11,6 +11,7 @@ use sqlx::query;
 use sqlx::types::Json;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use tracing::{debug, instrument, warn};
 
 use super::Applier;
@@ -58,11 +59,18 @@ pub const CLAIM: &str = "
         CASE WHEN ordinality = 1 THEN (SELECT recipients FROM tallyhook.sql_recipients) END AS recipients
     FROM tallyhook.claim_events($1, $2, $3, $4) WITH ORDINALITY";
 
-pub fn spawn(tasks: &mut JoinSet<()>, applier: &Arc<Applier>, pool: Pool) {
+/// The loops begin once `ready` is cancelled.
+pub fn spawn(
+    tasks: &mut JoinSet<()>,
+    applier: &Arc<Applier>,
+    pool: Pool,
+    ready: &CancellationToken,
+) {
     let shared = Arc::new((applier.clone(), pool, Notify::new()));
     for is_first in [true, false] {
-        let shared = shared.clone();
+        let (shared, ready) = (shared.clone(), ready.clone());
         tasks.spawn(async move {
+            ready.cancelled().await;
             let (applier, pool, backlog) = &*shared;
             let (starts, full_scan_at) = ([0; SHARDS], Instant::now());
             let (wake_up, jobs_first) =
@@ -238,8 +246,7 @@ async fn apply(
         let events = events::read(tx, ids).await?;
         let batch = Batch::open(applier, tx, &events).await?;
         let (mut effects, others) = batch.plan(&Handlers::default());
-        let messages =
-            effects.write(tx, applier.own.wants_announcements, &batch.prepared.loaded).await?;
+        let messages = effects.write(tx, &batch.prepared.loaded).await?;
         messages.run(tx).await?;
         effects.write_last(tx).await?;
         jobs.extend(others);

@@ -153,7 +153,7 @@ BEGIN ATOMIC
         SELECT event_row, bool_and(is_mention) AS is_mention FROM found GROUP BY event_row
     )
     SELECT e.occurred_at, e.id, e.type, e.failed_handler, e.status, e.last_error, about.is_mention
-    FROM about, LATERAL (SELECT * FROM tallyhook.events WHERE id = about.event_row OFFSET 0) e
+    FROM about JOIN tallyhook.events e ON e.id = about.event_row AND e.id = ANY (ARRAY(SELECT event_row FROM about))
     WHERE e.status <> 'processed' AND NOT e.overtaken
     UNION ALL
     SELECT o.created_at, nullif(greatest(o.event_row, 0), 0), (SELECT m.type FROM tallyhook.stored_messages m WHERE m.id = o.message_id),

@@ -261,7 +261,7 @@ BEGIN
         )
         SELECT c.relname, a.attname, coalesce(own.text, common.text) AS text
         FROM pg_class c
-        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT attisdropped
         LEFT JOIN glossary own ON own.name = c.relname || '.' || a.attname
         LEFT JOIN glossary common ON common.name = a.attname
         WHERE c.relnamespace = 'tallyhook'::regnamespace

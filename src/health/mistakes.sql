@@ -24,7 +24,7 @@ FROM tallyhook.current_sources s, (VALUES (true), (false)) modes(mode), LATERAL 
 ) ignored
 -- A live Connect endpoint is also sent test events, and in a quiet spell nothing else.
 WHERE (mode OR NOT (SELECT has_been_live FROM tallyhook.usual_mode)) AND NOT EXISTS (
-    SELECT FROM (SELECT * FROM tallyhook.events WHERE id > first_id ORDER BY id LIMIT 10000) later
+    SELECT FROM (SELECT source, origin, status, ignored_livemode FROM tallyhook.events WHERE id > first_id ORDER BY id LIMIT 10000) later
     WHERE source = s.source AND origin = 'webhook' AND status = 'processed' AND ignored_livemode IS NULL)
 UNION ALL
 SELECT 'thin_events', source, min(occurred_at), count(*), format('Thin events that only name their objects: %s. Nothing can be '

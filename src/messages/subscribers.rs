@@ -11,16 +11,11 @@ pub struct OwnRecipients {
     pub handlers: Vec<Box<dyn Handler>>,
     /// Those handlers, and its destinations.
     pub configured: Vec<Configured>,
-    /// One of them asks for access or purchases.
-    pub wants_announcements: bool,
 }
 
 impl OwnRecipients {
     pub fn new(config: &Config, handlers: Vec<Box<dyn Handler>>) -> Self {
-        let configured = configured(config, &handlers);
-        let wants_announcements =
-            configured.iter().any(|one| one.interest().wants_access_or_purchases());
-        Self { handlers, configured, wants_announcements }
+        Self { configured: configured(config, &handlers), handlers }
     }
 
     pub fn handler(&self, name: &str) -> Option<&dyn Handler> {

@@ -198,7 +198,7 @@ async fn write(
     let mut merged = Merged::default();
     state::post(&mut merged, &posted);
     state::save(&mut merged, &writes, &loaded.summarised);
-    access::save(&mut merged, &writes, false);
+    access::save(&mut merged, &writes);
     merged.run(tx).await?;
     queries::mark_done(tx, &reader.source, &done).await
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
 use super::attendance;
@@ -41,7 +42,8 @@ pub async fn start(
     tasks.spawn(attendance::keep_up(context.clone(), own.clone(), share(1)));
 
     let applier = Applier::new(context.clone(), own.clone());
-    shards::spawn(tasks, &applier, share(shards::LOOPS));
+    let ready = context.stopping.child_token();
+    shards::spawn(tasks, &applier, share(shards::LOOPS), &ready);
     let spare = database.share(1, timeout / 2, Plans::Fresh);
     let work = Transactions {
         applier,
@@ -49,10 +51,11 @@ pub async fn start(
         spare,
         watch_every: context.config.timeouts.lease,
     };
-    tasks.spawn(Runner::new(context.clone(), share(runs), work).serve(runs));
+    let runner = Runner::new(context.clone(), share(runs), work);
+    tasks.spawn(ready.clone().cancelled_owned().then(move |()| runner.serve(runs)));
     tasks.spawn(pending::poll(context.clone(), share(1)));
     let pool = database.share(1, announcer::TIMEOUT, Plans::ByIndex);
-    tasks.spawn(announcer::run(context.clone(), own, pool));
+    tasks.spawn(announcer::run(context.clone(), own, pool, ready));
     Ok(())
 }
 

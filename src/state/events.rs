@@ -64,19 +64,19 @@ macro_rules! event_columns {
     };
 }
 
-/// The events with these ids, in the order of their ids.
+/// The events with these ids, in the order given, and as often.
 pub async fn read(tx: &mut Tx<'_>, ids: &[i64]) -> Result<Vec<Event>> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
     let select = query(concat!(
         event_columns!(),
-        " FROM tallyhook.events e WHERE id = ANY ($1) ORDER BY id"
+        " FROM unnest($1::bigint[]) wanted(event_row), LATERAL (SELECT * FROM tallyhook.events WHERE id = event_row OFFSET 0) e"
     ));
     tx.rows(select.bind(ids)).await
 }
 
-/// The same for those that are still pending, which it locks.
+/// Locks those that are still pending, and reads them in the order of their ids.
 pub async fn lock_pending(tx: &mut Tx<'_>, ids: &[i64]) -> Result<Vec<Event>> {
     let select = query(concat!(
         event_columns!(),

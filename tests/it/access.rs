@@ -268,7 +268,7 @@ async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown()
     let functions = [
         "SELECT can('u7', 'nothing')",
         "SELECT access('u7')",
-        "SELECT user_of('stripe', '', false, 'payment', 'ch_7')",
+        "SELECT find_user('stripe', '', false, 'payment', 'ch_7')",
         "INSERT INTO notices (source, kind, id) VALUES ('stripe', 'payment', 'ch_7'), ('stripe', 'customer', 'cus_7'),
             ('stripe', 'subscription', 'sub_7'); SELECT announce(9)",
     ];
@@ -301,7 +301,7 @@ async fn generated_histories_end_in_the_true_access_in_any_order_and_after_a_reb
     let app = App::start(&source("paddle")).await;
     audit::prepare(&mut app.pool.acquire().await.unwrap()).await.unwrap();
     let mut all = History::default();
-    for processor in [Processor::Stripe, Processor::Paddle] {
+    for processor in [Processor::STRIPE, Processor::PADDLE] {
         let mut history =
             Generator { full_size: false, ..Generator::new(processor) }.play(0..customers);
         history.events.extend_from_within(..history.events.len() / 10);

@@ -190,7 +190,7 @@ async fn status_and_check_name_the_events_that_an_endpoint_lacks() {
 
 #[tokio::test]
 async fn a_history_from_an_organization_and_an_endpoint_is_booked_once_by_two_replicas() {
-    let history = Generator::new(Processor::Stripe).play(0..150);
+    let history = Generator::new(Processor::STRIPE).play(0..150);
     let mut rng = fastrand::Rng::with_seed(14);
     let mut events = Vec::from_iter(history.events.iter().map(|event| match rng.bool() {
         true => with(event.body.clone(), from_organization()),
@@ -228,23 +228,4 @@ async fn a_platforms_payment_that_only_a_misread_seller_has_is_not_announced_aga
     app.apply(&[&event("e2", "charge.updated", 9, charge(json!({})))]).await;
     app.check(BOOKS, "own|1000").await;
     app.check("SELECT count(*) FROM seen", "1").await;
-}
-
-#[tokio::test]
-async fn nothing_moves_by_itself_while_format_1_may_still_be_running() {
-    let mut app = App::start("").await;
-    app.apply(&[&paid("e1", from_organization())]).await;
-    let api = FakeApi::start(Processor::Stripe).unwrap();
-    for (upgraded, own) in [("1 hour", "NULL"), ("2 days", FakeApi::ACCOUNT)] {
-        app.sql(&format!(
-            "UPDATE migrations SET installed_on = now() - CASE WHEN version > 6 THEN '{upgraded}' ELSE interval '1 year' END;
-             UPDATE sources SET last_reconciled_at = NULL, reconcile_tried_at = NULL"
-        )).await;
-        app.restart(&api_settings("stripe", &api)).await;
-        app.until(
-            "SELECT max(account), count(last_reconciled_at) FROM sources",
-            &format!("{own}|1"),
-        )
-        .await;
-    }
 }

@@ -92,7 +92,7 @@ async fn a_change_of_plan_does_not_swallow_news_that_was_waiting() {
 async fn an_import_sends_nothing() {
     let since = "sources.stripe.since = '2026-06-01T00:00:00Z'\n";
     let mut app = witnessed(since).await;
-    let api = FakeApi::start(Processor::Stripe).unwrap();
+    let api = FakeApi::start(Processor::STRIPE).unwrap();
     put(&api, "", "subscriptions", adas(0, "active", json!({}))["data"]["object"].clone());
     put(
         &api,

@@ -8,7 +8,7 @@ fn history(seeds: std::ops::Range<u64>, counts_failed_refunds: bool) -> History 
         start,
         full_size: false,
         counts_failed_refunds,
-        ..Generator::new(Processor::Stripe)
+        ..Generator::new(Processor::STRIPE)
     };
     let mut history = generator.play(seeds);
     history.pay_out();
@@ -150,7 +150,7 @@ async fn a_sweep_starts_at_since_and_a_backfill_reads_it_all() {
 
 #[tokio::test]
 async fn the_scheduled_sweep_keeps_within_the_allowance() {
-    let api = FakeApi::start(Processor::Stripe).unwrap();
+    let api = FakeApi::start(Processor::STRIPE).unwrap();
     put_transactions(&api, [transaction("txn_1", "", "fee", -250, 0)]);
     let settings = balance_settings(&api).replace("grace =", "events_every = '100ms', grace =");
     let database = Database::migrated(&settings).await;

@@ -72,7 +72,7 @@ async fn a_reply_that_lags_undoes_no_payment_and_revives_no_subscription() {
 
 #[tokio::test]
 async fn an_objects_own_time_outranks_that_of_its_reply_in_either_order() {
-    let api = FakeApi::start(Processor::Paddle).unwrap();
+    let api = FakeApi::start(Processor::PADDLE).unwrap();
     let app = App::start(&(source("paddle") + &api_settings("paddle", &api))).await;
     let changed = |id, status, minute| json!({"id": id, "status": status, "updated_at": format!("2026-01-01T00:{minute}:00Z")});
     for (second, id, sweeps_first) in [(1800, "sub_1", false), (1801, "sub_2", true)] {

@@ -87,7 +87,7 @@ impl Account {
         self.app
             .check(&format!("{} FROM ledger, coalesce(amount) gross", sums("kind")), &expected)
             .await;
-        if self.endpoint.processor != Processor::Stripe {
+        if self.endpoint.processor != Processor::STRIPE {
             self.app.check(&format!("{} FROM balance_entries", sums("category")), &expected).await;
         }
         (rows, access.uncertain)
@@ -353,8 +353,8 @@ async fn erasure_leaves_nothing_of_a_person_and_all_of_the_others(processor: Pro
 }
 
 macro_rules! conformance {
-    ($($module:ident: $processor:ident $tests:tt)*) => {$(
-        mod $module {
+    ($($processor:ident $tests:tt)*) => {$(
+        mod $processor {
             conformance!(@tests $processor [only_what_is_signed_is_stored duplicated_and_shuffled_events_give_the_truth
                 erasure_leaves_nothing_of_a_person_and_all_of_the_others events_from_next_year_count_as_of_their_arrival]);
             conformance!(@tests $processor $tests);
@@ -367,18 +367,18 @@ macro_rules! conformance {
     (@tests $processor:ident [$($test:ident)*]) => {$(
         #[tokio::test]
         async fn $test() {
-            super::$test(super::Processor::$processor).await;
+            super::$test(super::Processor::named(stringify!($processor))).await;
         }
     )*};
 }
 
 conformance! {
-    stripe: Stripe and_its_api
-    paddle: Paddle and_its_api
-    paypal: PayPal and_its_api
-    lemonsqueezy: LemonSqueezy and_its_api
-    polar: Polar and_its_api
-    square: Square and_its_api
-    razorpay: Razorpay and_its_api
-    adyen: Adyen []
+    stripe and_its_api
+    paddle and_its_api
+    paypal and_its_api
+    lemonsqueezy and_its_api
+    polar and_its_api
+    square and_its_api
+    razorpay and_its_api
+    adyen []
 }

@@ -78,7 +78,7 @@ async fn a_restricted_role_serves_without_migrating() {
     database.sql(&format!("SELECT grant_access('{role}', 'server')")).await;
     let app = App { server: database.replica(&["--no-migrate"]).await, database };
     app.handler(Inside, "noop", "*", "NULL").await;
-    let history = Generator::new(Processor::Stripe).play(0..5);
+    let history = Generator::new(Processor::STRIPE).play(0..5);
     send_all(&app.server, "stripe", bodies(&history.events)).await;
     app.audit("stripe", &history).await;
 }

@@ -8,7 +8,7 @@ const AS_FORMAT_1: &str = "
     ALTER TABLE ledger DISABLE TRIGGER never_emptied;
     TRUNCATE ledger, stored_balance, user_claims, sightings;
     DELETE FROM stored_objects WHERE memory ? 'derived_from';
-    UPDATE stored_objects SET settled = true, standing = NULL, invoice_id = NULL,
+    UPDATE stored_objects SET format = 1, settled = true, standing = NULL, invoice_id = NULL,
         memory = jsonb_build_object('tied_events', memory -> 'tied_events', 'statuses', coalesce(memory -> 'statuses', '[]')),
         state = (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(state) WHERE key IN ('status', 'metadata', 'customer_id', 'email'))";
 
@@ -56,20 +56,21 @@ async fn gains_depth(processor: Processor, kinds: &str) {
 
 #[tokio::test]
 async fn lemon_squeezy() {
-    gains_depth(Processor::LemonSqueezy, "order subscription subscription_invoice").await;
+    gains_depth(Processor::named("lemonsqueezy"), "order subscription subscription_invoice").await;
 }
 
 #[tokio::test]
 async fn polar() {
-    gains_depth(Processor::Polar, "customer order refund subscription").await;
+    gains_depth(Processor::named("polar"), "customer order refund subscription").await;
 }
 
 #[tokio::test]
 async fn square() {
-    gains_depth(Processor::Square, "customer dispute invoice payment refund subscription").await;
+    gains_depth(Processor::named("square"), "customer dispute invoice payment refund subscription")
+        .await;
 }
 
 #[tokio::test]
 async fn razorpay() {
-    gains_depth(Processor::Razorpay, "dispute order payment refund subscription").await;
+    gains_depth(Processor::named("razorpay"), "dispute order payment refund subscription").await;
 }

@@ -100,7 +100,13 @@ async fn a_replica_keeps_to_its_connections_and_closes_them_when_idle() {
     let gate = app.hold("LOCK seen").await;
     send_all(&app.server, "stripe", encode((0..300).map(signup))).await;
     app.drain().await;
-    app.until(&format!("SELECT count(*) {ours} AND wait_event = 'relation'"), "3").await;
+    app.until(
+        &format!(
+            "SELECT count(*) {ours} AND wait_event = 'relation' AND now() - query_start > '600 ms'"
+        ),
+        "2",
+    )
+    .await;
     app.check(&format!("SELECT count(*) <= 8 {ours}"), "t").await;
     gate.rollback().await.unwrap();
     app.until("SELECT count(*) FROM seen", "600").await;

@@ -40,10 +40,10 @@ struct Mistakes {
 
 impl Mistakes {
     async fn new() -> Self {
-        let stranger = FakeApi::start(Processor::Stripe).unwrap();
+        let stranger = FakeApi::start(Processor::STRIPE).unwrap();
         stranger.load(
             "",
-            &Generator { full_size: false, ..Generator::new(Processor::Stripe) }
+            &Generator { full_size: false, ..Generator::new(Processor::STRIPE) }
                 .play(1_000_000_000..1_000_000_005),
         );
         Self { stranger, clock: FastClock::build().await }
@@ -217,7 +217,7 @@ impl Expected {
     fn wave(&mut self, first_customer: u64, rng: &mut fastrand::Rng) -> Vec<Sequence> {
         let mut sequences = Vec::new();
         for customer in first_customer..first_customer + 40 {
-            let one = Generator { full_size: false, ..Generator::new(Processor::Stripe) }
+            let one = Generator { full_size: false, ..Generator::new(Processor::STRIPE) }
                 .play([customer]);
             self.events += one.events.len();
             self.history.truth.extend(one.truth);
@@ -298,7 +298,7 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     let flaky = format!(
         "IF hashtext(message ->> 'event_id') % {} = 0 AND EXISTS (
              SELECT FROM tallyhook.events e WHERE event_id = message ->> 'event_id' AND (attempts < 2 OR attempts < 30
-                 AND EXISTS (SELECT FROM tallyhook.lined_up u WHERE u.object_id = e.object_id))
+                 AND EXISTS (SELECT FROM tallyhook.events u WHERE u.object_id = e.object_id AND u.status = 'pending' AND u.last_error IS NULL))
          ) THEN RAISE 'a blip'; END IF;
          INSERT INTO told VALUES (message #>> '{{object,id}}', split_part(message ->> 'type', '.', 3))",
         (wanted / 300).max(30)

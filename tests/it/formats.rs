@@ -6,7 +6,7 @@ use crate::support::*;
 async fn as_if_format_1_lacked(database: &Database, field: &str) {
     database
         .sql(&format!(
-            "UPDATE stored_objects SET state = state - '{field}', memory = memory - 'format'"
+            "UPDATE stored_objects SET state = state - '{field}', format = 1, memory = memory - 'format'"
         ))
         .await;
 }
@@ -169,7 +169,7 @@ async fn a_rebuild_raises_the_version_for_a_deletion_and_not_for_a_new_field() {
     let app = App::start("").await;
     let deleted = event("e2", "customer.deleted", 0, json!({"object": "customer", "id": "cus_2"}));
     app.apply(&[&subscription_is("e1", 0, "active"), &deleted]).await;
-    app.sql("UPDATE stored_objects SET state = state - 'paused' - 'deleted', memory = memory - 'format'").await;
+    app.sql("UPDATE stored_objects SET state = state - 'paused' - 'deleted', format = 1, memory = memory - 'format'").await;
     app.run(&["rebuild"]).await.success();
     app.until("SELECT id, deleted, version FROM objects ORDER BY id", "cus_2|t|2\nsub_1|f|1").await;
 }

@@ -186,6 +186,7 @@ async fn events_that_an_earlier_release_finished_are_linked_and_erased() {
     let app = shared_numbers().await;
     let unlink = "UPDATE events SET object_kind = NULL, customer_id = NULL";
     app.sql(&format!("{unlink}; SELECT erase('lemonsqueezy', '901')")).await;
+    let _upgraded = app.replica(&[]).await;
     app.until("SELECT count(*) FROM events WHERE object_kind IS NULL", "0").await;
     app.check(KEPT_EVENTS, "order_created|5\norder_created|901\nsubscription_created|12").await;
 }

@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// An account that has one recent payment of its own, and calls itself `id`.
 fn account(id: &'static str, payment: &str) -> FakeApi {
-    let api = FakeApi::start(Processor::Stripe).unwrap();
+    let api = FakeApi::start(Processor::STRIPE).unwrap();
     api.twist(move |call| (call.path == "/v1/account").then(|| Twist::Answer(json!({"id": id}))));
     put(
         &api,
@@ -55,7 +55,7 @@ async fn another_accounts_key_is_refused_beside_a_replica_that_has_the_right_one
 #[tokio::test]
 async fn a_first_key_that_finds_nothing_gives_way_and_what_it_missed_heals() {
     let (ours, empty) =
-        (account("acct_ours", "ch_lost"), FakeApi::start(Processor::Stripe).unwrap());
+        (account("acct_ours", "ch_lost"), FakeApi::start(Processor::STRIPE).unwrap());
     let mut app = shop(&api_settings("stripe", &empty)).await;
     app.until("SELECT count(last_reconciled_at) FROM health", "1").await;
     // Past the overlap, so that only a cursor which goes back finds it.
@@ -99,7 +99,7 @@ async fn a_new_account_a_rotated_key_a_connect_platform_and_scanners_raise_no_al
     app.check("TABLE alerts", "").await;
 
     // A new key at another address reads the same account.
-    let rotated = FakeApi::start(Processor::Stripe).unwrap();
+    let rotated = FakeApi::start(Processor::STRIPE).unwrap();
     subscribe(&app, &api, 3).await;
     app.reconcile().await;
     subscribe(&app, &rotated, 3).await;

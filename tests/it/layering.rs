@@ -138,7 +138,7 @@ fn each_layer_uses_only_what_it_may() {
 #[test]
 fn only_providers_know_the_vendors() {
     // The defaults of `config` and `cli` are for the commonest vendor.
-    let may_know = ["providers", "sample", "sandbox", "config", "cli"];
+    let may_know = ["providers", "model", "sample", "sandbox", "config", "cli"];
     for (module, code) in source().iter().filter(|(module, _)| !may_know.contains(&&*module[0])) {
         let code = code.to_lowercase();
         let named =

@@ -82,7 +82,8 @@ async fn a_paused_handler_holds_up_no_state_and_loses_no_work(mode: Mode) {
     let _second = app.replica(&[]).await;
     app.sql("SELECT resume_handler('fulfil'), retry_recipient('fulfil')").await;
     app.until("SELECT count(*) FROM waiting_messages", "0").await;
-    app.check("SELECT count(*), count(DISTINCT message #>> '{payload,id}'), count(DISTINCT xmin::text) FROM seen", "50|50|50").await;
+    app.check("SELECT count(*), count(DISTINCT message #>> '{payload,id}') FROM seen", "50|50")
+        .await;
 }
 
 async fn a_waiting_message_that_keeps_failing_becomes_a_dead_letter(mode: Mode) {

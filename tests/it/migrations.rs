@@ -34,19 +34,23 @@ async fn a_migration_that_waits_for_a_reader_holds_up_nobody() {
 async fn an_index_is_built_while_others_write_and_again_if_it_was_interrupted() {
     let database = Database::migrated("").await;
     drop(database.replica(&[]).await);
-    database.sql("DELETE FROM migrations WHERE version = 10; DROP INDEX events_untried").await;
-    let writer = database
-        .hold("INSERT INTO events (source, event_id, type) VALUES ('other', 'e', 't')")
+    database
+        .sql("DELETE FROM migrations WHERE version = 12; DROP INDEX objects_by_any_email")
         .await;
+    let writer = database.hold("LOCK stored_objects IN ROW EXCLUSIVE MODE").await;
     let building =
         "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'virtualxid'";
     let interrupt = async {
         database.until(&format!("SELECT count(*) {building}"), "1").await;
-        database.store([signup(1)]).await;
+        database.sql("UPDATE stored_objects SET version = 1").await;
         database.sql(&format!("SELECT pg_cancel_backend(pid) {building}")).await;
     };
-    assert_has(&tokio::join!(database.run(&["migrate"]), interrupt).0.failure(), "0010_indexes");
-    let valid = "SELECT indisvalid FROM pg_index WHERE indexrelid = 'events_untried'::regclass";
+    assert_has(
+        &tokio::join!(database.run(&["migrate"]), interrupt).0.failure(),
+        "0012_email_index",
+    );
+    let valid =
+        "SELECT indisvalid FROM pg_index WHERE indexrelid = 'objects_by_any_email'::regclass";
     database.check(valid, "f").await;
     writer.rollback().await.unwrap();
     database.run(&["migrate"]).await.success();
@@ -68,8 +72,8 @@ async fn migrating_leaves_no_lock_in_a_session_that_a_pooler_keeps() {
 #[tokio::test]
 async fn views_and_functions_are_replaced_when_they_change_but_never_by_an_older_binary() {
     let database = Database::migrated("").await;
-    let probe = "SELECT must_isolate('')";
-    database.sql("CREATE OR REPLACE FUNCTION tallyhook.must_isolate(payload text) RETURNS boolean RETURN true;
+    let probe = "SELECT is_too_large_to_share('')";
+    database.sql("CREATE OR REPLACE FUNCTION tallyhook.is_too_large_to_share(payload text) RETURNS boolean RETURN true;
         UPDATE definitions SET revision = revision + 1, checksum = 'later'").await;
     assert_has(&database.run(&["migrate"]).await.success(), "up to date");
     database.check(probe, "t").await;

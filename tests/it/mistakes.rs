@@ -19,7 +19,7 @@ async fn a_wrong_livemode_is_loud_and_what_it_ignored_is_applied_afterwards() {
 
 #[tokio::test]
 async fn thin_events_with_no_key_are_loud_and_are_fetched_once_there_is_one() {
-    let (mut app, api) = (App::start("").await, FakeApi::start(Processor::Stripe).unwrap());
+    let (mut app, api) = (App::start("").await, FakeApi::start(Processor::STRIPE).unwrap());
     let related = json!({"id": "sub_1", "type": "subscription", "url": "/v1/subscriptions/sub_1"});
     app.apply(&[&json!({
         "id": "evt_thin", "object": "v2.core.event", "type": "v1.customer.subscription.created",

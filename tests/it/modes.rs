@@ -66,7 +66,7 @@ async fn two_sources_whose_events_hide_their_mode_must_each_state_it() {
 
 #[tokio::test]
 async fn a_request_that_tells_its_mode_is_believed_even_by_a_rebuild() {
-    let endpoint = Endpoint::open(Processor::Square).unwrap();
+    let endpoint = Endpoint::open(Processor::named("square")).unwrap();
     let settings = endpoint.settings("square").replace("sources.square.livemode = false", "");
     let seller = Seller { app: App::start(&settings).await, endpoint };
     for environment in ["Sandbox", "Production"] {

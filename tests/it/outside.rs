@@ -146,7 +146,7 @@ async fn the_official_libraries_sign_what_we_verify_and_verify_what_we_sign() {
 #[ignore = "needs Node.js, and `npm ci` in tests/outside"]
 async fn stripes_sdk_pages_through_the_fake_api() {
     let (api, history) =
-        (FakeApi::start(Processor::Stripe).unwrap(), Generator::new(Processor::Stripe).play(0..80));
+        (FakeApi::start(Processor::STRIPE).unwrap(), Generator::new(Processor::STRIPE).play(0..80));
     api.load("", &history);
     let mut once = Some(Twist::Refuse(429, &[("stripe-should-retry", "true")]));
     api.twist(move |_| once.take());
@@ -290,7 +290,7 @@ async fn corpus_of_paypal_has_13_real_signatures_and_gives_no_dead_letter() {
     ))
     .await;
     let app = App::start(&stand_in.settings("WEBHOOK_ID")).await;
-    let (shop, mut verified) = (Seller::start(Processor::PayPal, "").await, 0);
+    let (shop, mut verified) = (Seller::start(Processor::named("paypal"), "").await, 0);
     for (number, file) in files.iter().enumerate() {
         // Node keeps the keys in their order, which is the one that PayPal signed.
         let compact = "process.stdout.write(JSON.stringify(JSON.parse(require('fs').readFileSync(process.argv[1])).body))";
@@ -319,10 +319,10 @@ async fn corpus_of_paypal_has_13_real_signatures_and_gives_no_dead_letter() {
 #[ignore = "needs TALLYHOOK_CORPUS"]
 async fn corpus_of_square_razorpay_and_adyen_is_read_in_depth_with_no_dead_letter() {
     for (processor, folder) in [
-        (Processor::Square, "connect-api-specification"),
-        (Processor::Razorpay, "razorpay-python"),
-        (Processor::Adyen, "adyen-openapi"),
-        (Processor::Adyen, "adyen-java-api-library"),
+        (Processor::named("square"), "connect-api-specification"),
+        (Processor::named("razorpay"), "razorpay-python"),
+        (Processor::named("adyen"), "adyen-openapi"),
+        (Processor::named("adyen"), "adyen-java-api-library"),
     ] {
         let shop = Seller::start(processor, "").await;
         for (number, file) in corpus(folder).iter().enumerate() {
@@ -331,11 +331,15 @@ async fn corpus_of_square_razorpay_and_adyen_is_read_in_depth_with_no_dead_lette
                 let kind = entity["entity"].as_str().unwrap_or("dispute");
                 json!({"event": format!("{kind}.updated"), "created_at": EPOCH + number as i64, "payload": {kind: {"entity": entity}}})
             };
-            let events = match (processor, json["items"].as_array()) {
+            let events = match (processor.name(), json["items"].as_array()) {
                 // Their ids repeat.
-                (Processor::Square, _) => vec![with(json, json!({"event_id": number.to_string()}))],
-                (Processor::Razorpay, Some(items)) => items.iter().map(wrap).collect(),
-                (Processor::Razorpay, None) if json["entity"] != "event" => vec![wrap(&json)],
+                ("square", _) => {
+                    vec![with(json, json!({"event_id": number.to_string()}))]
+                }
+                ("razorpay", Some(items)) => items.iter().map(wrap).collect(),
+                ("razorpay", None) if json["entity"] != "event" => {
+                    vec![wrap(&json)]
+                }
                 _ => vec![json],
             };
             shop.hear(&Vec::from_iter(&events)).await;

@@ -116,7 +116,7 @@ async fn a_key_that_is_added_later_fills_in_the_lines_of_earlier_orders() {
     app.witness(ACCESS_AND_PURCHASES).await;
     app.apply(&[&adas_order(json!({"metadata": {}}))]).await;
     assert_eq!(app.news("status").await, "");
-    let api = FakeApi::start(Processor::Stripe).unwrap();
+    let api = FakeApi::start(Processor::STRIPE).unwrap();
     put_lines(&api, "cs_1", &[("prod_life", 1, 1000)]);
     app.restart(&api_settings("stripe", &api)).await;
     app.until("SELECT count(*) FROM seen", "2").await;
@@ -205,7 +205,7 @@ async fn an_invoice_with_more_lines_than_its_event_lists_is_uncertain_until_they
     let cut_short = json!({"lines": {"data": [recurring], "has_more": true}});
     app.apply(&[&invoice(json!([]), cut_short)]).await;
     app.check("SELECT count(*), bool_and(uncertain) FROM purchases", "1|t").await;
-    let api = FakeApi::start(Processor::Stripe).unwrap();
+    let api = FakeApi::start(Processor::STRIPE).unwrap();
     for number in 0..1000 {
         let line = with(
             one_off(&format!("prod_{number}"), 1),

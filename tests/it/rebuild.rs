@@ -4,7 +4,7 @@ use crate::support::*;
 
 async fn with_histories(settings: &str, customers: u64) -> (App, [History; 2]) {
     let app = App::start(&(source("paddle") + settings)).await;
-    let histories = [Processor::Stripe, Processor::Paddle].map(|processor| {
+    let histories = [Processor::STRIPE, Processor::PADDLE].map(|processor| {
         Generator { full_size: false, ..Generator::new(processor) }.play(0..customers)
     });
     for (history, name) in histories.iter().zip(["stripe", "paddle"]) {
@@ -151,7 +151,7 @@ async fn it_waits_for_a_busy_object_and_resumes_after_an_interruption() {
 #[tokio::test]
 async fn beside_live_traffic_it_finds_nothing_to_change() {
     let app = App::start("").await;
-    let history = Generator { full_size: false, ..Generator::new(Processor::Stripe) }.play(0..100);
+    let history = Generator { full_size: false, ..Generator::new(Processor::STRIPE) }.play(0..100);
     let mut all = bodies(&history.events);
     fastrand::Rng::with_seed(2).shuffle(&mut all);
     let rebuild_for_ever = async {
@@ -180,25 +180,15 @@ async fn a_misread_row_is_corrected_though_a_worker_reaches_it_before_the_rebuil
     ])
     .await;
     // As format 1 left it. The late event is applied long before the rebuild next looks.
-    app.sql("UPDATE stored_objects SET state = state || '{\"deleted\": true}', memory = memory - 'format'").await;
+    app.sql("UPDATE stored_objects SET state = state || '{\"deleted\": true}', format = 1, memory = memory - 'format'").await;
     app.apply(&[&event("e1", "product.created", 0, product(0))]).await;
     app.until("SELECT deleted, (SELECT rebuilding FROM health) FROM products", "f|0").await;
 }
 
 #[tokio::test]
-async fn an_event_that_format_1_passed_over_during_a_deploy_takes_effect() {
+async fn a_row_that_is_due_and_turns_out_to_be_right_is_due_no_longer() {
     let app = App::start("").await;
-    let product =
-        |created: i64| json!({"object": "product", "id": "gold", "created": EPOCH + created});
-    app.apply(&[&event("e1", "product.deleted", 5, product(0))]).await;
-    let made_again = event("e2", "product.created", 9, product(9));
-    app.sql(&format!(
-        "INSERT INTO events (source, event_id, type, object_id, payload, status, outcome, processed_at)
-         VALUES ('stripe', 'e2', 'product.created', 'gold', '{made_again}', 'processed', 'stale', now());
-         INSERT INTO processed_events (source, event_id) VALUES ('stripe', 'e2')"
-    )).await;
-    app.until("SELECT deleted FROM products", "f").await;
-    // A row that is due, and turns out to be right, is due no longer.
+    app.apply(&[&signup(1)]).await;
     app.sql("UPDATE stored_objects SET format = 1").await;
     app.until("SELECT rebuilding FROM health", "0").await;
 }

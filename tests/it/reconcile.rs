@@ -61,17 +61,17 @@ async fn heals_dropped_webhooks(processor: Processor) {
 
 #[tokio::test]
 async fn one_reconcile_heals_stripe_and_a_second_writes_nothing() {
-    heals_dropped_webhooks(Processor::Stripe).await;
+    heals_dropped_webhooks(Processor::STRIPE).await;
 }
 
 #[tokio::test]
 async fn one_reconcile_heals_paddle_and_a_second_writes_nothing() {
-    heals_dropped_webhooks(Processor::Paddle).await;
+    heals_dropped_webhooks(Processor::PADDLE).await;
 }
 
 #[tokio::test]
 async fn a_backfill_imports_every_kind() {
-    for processor in [Processor::Stripe, Processor::Paddle] {
+    for processor in [Processor::STRIPE, Processor::PADDLE] {
         let (name, api) = (processor.name(), FakeApi::start(processor).unwrap());
         let app = App::start(&(source(name) + &api_settings(name, &api))).await;
         app.until("SELECT count(last_reconciled_at) FROM health", "1").await;
@@ -178,7 +178,7 @@ async fn passing_refusals_are_retried_and_a_half_done_sweep_is_no_success() {
 
 #[tokio::test]
 async fn a_bad_key_or_a_missing_permission_is_named_and_stops_no_ingest() {
-    let api = FakeApi::start(Processor::Stripe).unwrap();
+    let api = FakeApi::start(Processor::STRIPE).unwrap();
     let mut app =
         App::start(&api_settings("stripe", &api).replace(FakeApi::KEY, "rk_test_wrong")).await;
     app.until(
@@ -226,7 +226,7 @@ async fn the_scheduled_object_sweep_pauses_at_half_the_allowance_and_resumes() {
 
 #[tokio::test]
 async fn three_replicas_make_the_api_calls_of_one() {
-    let (api, release) = (FakeApi::start(Processor::Stripe).unwrap(), CancellationToken::new());
+    let (api, release) = (FakeApi::start(Processor::STRIPE).unwrap(), CancellationToken::new());
     let hold = release.clone();
     put(&api, "", "customers", signup(1)["data"]["object"].clone());
     api.twist(move |_| Some(Twist::HoldReply(hold.clone())));

@@ -67,7 +67,7 @@ async fn neither_a_list_nor_some_objects_keep_a_sweep_from_the_rest() {
 
 #[tokio::test]
 async fn a_scheduled_sweep_begins_again_though_a_list_fails_for_good() {
-    let api = FakeApi::start(Processor::Paddle).unwrap();
+    let api = FakeApi::start(Processor::PADDLE).unwrap();
     api.twist(|call| call.path.starts_with("/subscriptions").then_some(Twist::Refuse(400, &[])));
     let often = api_settings("paddle", &api)
         .replace("grace =", "events_every = '50ms', objects_every = '50ms', grace =");

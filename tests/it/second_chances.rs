@@ -61,7 +61,7 @@ async fn a_catch_up_describes_each_object_as_its_own_last_message_did() {
     )
     .await;
     app.witness("changed.*").await;
-    for processor in [Processor::Stripe, Processor::Paddle] {
+    for processor in [Processor::STRIPE, Processor::PADDLE] {
         let history = Generator { full_size: false, ..Generator::new(processor) }.play(0..20);
         send_all(&app.server, processor.name(), bodies(&history.events)).await;
     }

@@ -13,7 +13,7 @@ UNION ALL (
     SELECT format(E'\n### %s\n\n%s\n\n| Column | Type | Meaning |\n|---|---|---|\n%s', relname, obj_description(c.oid, 'pg_class'), (
         SELECT string_agg(format('| `%s` | %s | %s |', attname,
             replace(format_type(atttypid, NULL), 'timestamp with time zone', 'timestamptz'), col_description(c.oid, attnum)), E'\n' ORDER BY attnum)
-        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND col_description(c.oid, attnum) NOT LIKE 'Internal:%'))
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND col_description(c.oid, attnum) NOT LIKE 'Internal:%'))
     FROM pg_class c WHERE relnamespace = 'tallyhook'::regnamespace AND obj_description(c.oid, 'pg_class') IS NOT NULL
     ORDER BY relname COLLATE "C"
 )

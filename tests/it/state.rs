@@ -117,7 +117,7 @@ async fn lifecycles_break_ties_and_reverse_across_seconds() {
 async fn shuffled_histories_through_two_replicas_match_the_truth() {
     let app = App::start(&source("paddle")).await;
     let second = app.replica(&[]).await;
-    for processor in [Processor::Stripe, Processor::Paddle] {
+    for processor in [Processor::STRIPE, Processor::PADDLE] {
         let history = Generator { full_size: false, ..Generator::new(processor) }.play(0..300);
         let mut all = bodies(&history.events);
         all.extend_from_within(..all.len() / 5);
@@ -219,7 +219,7 @@ async fn a_timeline_follows_a_customer_to_the_refund_of_their_payment() {
 #[tokio::test]
 async fn every_public_relation_and_column_has_a_comment() {
     let app = App::start("").await;
-    let public = "FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND attnum > 0
+    let public = "FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND attnum > 0 AND NOT attisdropped
         WHERE relnamespace = 'tallyhook'::regnamespace AND obj_description(c.oid) IS NOT NULL";
     app.check(&format!("SELECT count(DISTINCT relname) {public}"), "41").await;
     app.check(

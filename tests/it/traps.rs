@@ -23,7 +23,7 @@ fn lemon_order(id: &str) -> Value {
 
 #[tokio::test]
 async fn a_lemon_squeezy_order_that_starts_a_subscription_is_never_announced_as_a_purchase() {
-    let shop = Seller::start(Processor::LemonSqueezy, "").await;
+    let shop = Seller::start(Processor::named("lemonsqueezy"), "").await;
     shop.sql("SELECT define_plan('pro', '{lemonsqueezy:77}')").await;
     shop.witness("tallyhook.purchase.*, became.*").await;
     shop.hear(&[&lemon_order("5"), &lemon_order("6")]).await;
@@ -57,7 +57,7 @@ fn paypal(name: &str, day: &str, resource: Value) -> Value {
 
 #[tokio::test]
 async fn the_lines_of_its_order_do_not_swallow_a_subscriptions_message() {
-    let shop = Seller::start(Processor::LemonSqueezy, "").await;
+    let shop = Seller::start(Processor::named("lemonsqueezy"), "").await;
     shop.sql("SELECT define_plan('pro', '{lemonsqueezy:77}')").await;
     shop.witness("tallyhook.access.*").await;
     let subscription = json!({"status": "active", "order_id": 5, "variant_id": 77});
@@ -85,8 +85,9 @@ fn lemon_invoice(id: &str, changes: Value) -> Value {
 
 #[tokio::test]
 async fn a_sweep_finds_a_second_refund_that_shows_only_on_a_first_invoice() {
-    let api = FakeApi::start(Processor::LemonSqueezy).unwrap();
-    let shop = Seller::start(Processor::LemonSqueezy, &api_settings("lemonsqueezy", &api)).await;
+    let api = FakeApi::start(Processor::named("lemonsqueezy")).unwrap();
+    let shop =
+        Seller::start(Processor::named("lemonsqueezy"), &api_settings("lemonsqueezy", &api)).await;
     let refunded = |amount: i64| {
         let at = chrono::Utc::now() - Duration::from_secs(900 - amount as u64);
         let changes = json!({"billing_reason": "initial", "status": "partial_refund", "refunded_amount": amount, "created_at": at, "updated_at": at});
@@ -102,7 +103,7 @@ async fn a_sweep_finds_a_second_refund_that_shows_only_on_a_first_invoice() {
 
 #[tokio::test]
 async fn a_rebuild_keeps_the_custom_data_of_a_renewals_payment() {
-    let shop = Seller::start(Processor::LemonSqueezy, "").await;
+    let shop = Seller::start(Processor::named("lemonsqueezy"), "").await;
     let mut refund =
         lemon_invoice("70", json!({"status": "refunded", "updated_at": "2026-01-02T00:00:00Z"}));
     refund["meta"]["custom_data"].take();
@@ -121,7 +122,7 @@ async fn a_rebuild_keeps_the_custom_data_of_a_renewals_payment() {
 
 #[tokio::test]
 async fn a_cancelled_paypal_subscription_lasts_as_long_as_it_is_paid_for_or_says_that_it_guesses() {
-    let shop = Seller::start(Processor::PayPal, "").await;
+    let shop = Seller::start(Processor::named("paypal"), "").await;
     shop.sql("SELECT define_plan('pro', '{PROD-1}')").await;
     let subscription = json!({
         "id": "I-1", "status": "CANCELLED", "plan_id": "P-1", "custom_id": "42", "status_update_time": "2024-03-20T00:00:00Z",
@@ -152,7 +153,7 @@ async fn neither_a_suspension_nor_a_trial_lengthens_what_a_paypal_payment_buys()
             "2024-01-15",
         ),
     ] {
-        let shop = Seller::start(Processor::PayPal, "").await;
+        let shop = Seller::start(Processor::named("paypal"), "").await;
         for (changed, paid, due) in steps {
             let billing = json!({
                 "last_payment": {"time": at(paid)}, "next_billing_time": (!due.is_empty()).then(|| at(due)),
@@ -174,7 +175,7 @@ fn razorpay(name: &str, entities: &[(&str, &Value)]) -> Value {
 
 #[tokio::test]
 async fn what_a_razorpay_buyer_owns_is_said_by_the_order_the_link_or_the_invoice() {
-    let shop = Seller::start(Processor::Razorpay, "").await;
+    let shop = Seller::start(Processor::named("razorpay"), "").await;
     for (id, kind, status) in [("1", "order", "paid"), ("2", "payment_link", "partially_paid")] {
         let notes =
             |product: &str| json!({"user_id": "42", "product_id": format!("{product}_{id}")});
@@ -199,7 +200,7 @@ async fn what_a_razorpay_buyer_owns_is_said_by_the_order_the_link_or_the_invoice
 
 #[tokio::test]
 async fn a_square_invoice_that_is_first_seen_partly_refunded_was_bought() {
-    let shop = Seller::start(Processor::Square, "").await;
+    let shop = Seller::start(Processor::named("square"), "").await;
     let money = json!({"amount": 900, "currency": "USD"});
     let request = json!({"computed_amount_money": money, "total_completed_amount_money": money});
     let invoice = json!({"id": "inv_1", "order_id": "o_1", "status": "PARTIALLY_REFUNDED", "version": 3, "updated_at": "2026-01-01T00:00:00Z", "payment_requests": [request]});
@@ -210,7 +211,7 @@ async fn a_square_invoice_that_is_first_seen_partly_refunded_was_bought() {
 
 #[tokio::test]
 async fn polars_credit_for_a_downgrade_moves_no_money() {
-    let (shop, at) = (Seller::start(Processor::Polar, "").await, "2026-01-01T00:00:00Z");
+    let (shop, at) = (Seller::start(Processor::named("polar"), "").await, "2026-01-01T00:00:00Z");
     let order = json!({"id": "o_1", "status": "paid", "paid": true, "currency": "usd", "total_amount": -9000, "tax_amount": -900,
         "due_amount": 0, "billing_reason": "subscription_update", "created_at": at, "modified_at": at});
     shop.hear(&[&json!({"type": "order.paid", "timestamp": at, "data": order})]).await;
@@ -220,7 +221,7 @@ async fn polars_credit_for_a_downgrade_moves_no_money() {
 
 #[tokio::test]
 async fn paypals_amounts_are_exact_or_a_dead_letter() {
-    let shop = Seller::start(Processor::PayPal, "").await;
+    let shop = Seller::start(Processor::named("paypal"), "").await;
     let amounts = [
         ("0.1", "USD"),
         ("19.990", "USD"),
@@ -242,8 +243,8 @@ async fn paypals_amounts_are_exact_or_a_dead_letter() {
 
 #[tokio::test]
 async fn polars_tax_and_balance_count_and_only_a_lost_dispute_does() {
-    let api = FakeApi::start(Processor::Polar).unwrap();
-    let shop = Seller::start(Processor::Polar, &api_settings("polar", &api)).await;
+    let api = FakeApi::start(Processor::named("polar")).unwrap();
+    let shop = Seller::start(Processor::named("polar"), &api_settings("polar", &api)).await;
     let order = json!({
         "id": "o-1", "status": "paid", "paid": true, "currency": "usd", "total_amount": 1200, "tax_amount": 200, "due_amount": 600,
         "platform_fee_amount": 64, "platform_fee_currency": "usd", "product_id": "p-1", "customer": {"external_id": "42"},
@@ -266,7 +267,7 @@ async fn polars_tax_and_balance_count_and_only_a_lost_dispute_does() {
 
 #[tokio::test]
 async fn squares_cash_is_in_the_ledger_and_not_in_its_balance() {
-    let shop = Seller::start(Processor::Square, "").await;
+    let shop = Seller::start(Processor::named("square"), "").await;
     for tender in ["CARD", "CASH"] {
         let money = |amount| json!({"amount": amount, "currency": "USD"});
         let payment = json!({
@@ -289,7 +290,7 @@ fn adyen(code: &str, reference: &str, second: u8, more: Value) -> Value {
 
 #[tokio::test]
 async fn adyen_has_a_ledger_only_once_it_is_told_how_payments_are_captured() {
-    let mut shop = Seller::start(Processor::Adyen, "").await;
+    let mut shop = Seller::start(Processor::named("adyen"), "").await;
     let plain: String = shop
         .endpoint
         .settings("adyen")
@@ -333,7 +334,7 @@ async fn adyen_has_a_ledger_only_once_it_is_told_how_payments_are_captured() {
 
 #[tokio::test]
 async fn a_payment_with_a_thousand_captures_in_one_second_adds_up() {
-    let shop = Seller::start(Processor::Adyen, "").await;
+    let shop = Seller::start(Processor::named("adyen"), "").await;
     let capture = |number| {
         adyen(
             "CAPTURE",

@@ -44,10 +44,24 @@ async fn released_database(migrations: usize, application: &str, rows_file: &str
     database
 }
 
+/// But for the functions that are kept because the user's own depend on them.
+async fn assert_schema_is_as_fresh(upgraded: &Database) {
+    let schema = "SET LOCAL search_path = pg_catalog; SELECT what FROM (
+        SELECT pronamespace, oid::regprocedure || ' ' || md5(pg_get_functiondef(oid)) FROM pg_proc
+        WHERE prokind <> 'a' AND proname NOT LIKE '%\\_format\\_1' AND pronamespace = 'tallyhook'::regnamespace
+        UNION ALL SELECT relnamespace, concat_ws(' ', relname, relkind, md5(pg_get_viewdef(oid)), pg_get_indexdef(oid)) FROM pg_class
+        WHERE relnamespace = 'tallyhook'::regnamespace
+        UNION ALL SELECT relnamespace, concat_ws(' ', relname, attname, atttypid::regtype, attnotnull)
+        FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE attnum > 0 AND NOT attisdropped
+        UNION ALL SELECT relnamespace, pg_get_triggerdef(t.oid) FROM pg_trigger t JOIN pg_class c ON c.oid = tgrelid WHERE NOT tgisinternal
+    ) parts(schema, what) WHERE schema = 'tallyhook'::regnamespace ORDER BY 1";
+    assert_same_lines(&upgraded.sql(schema).await, &Database::migrated("").await.sql(schema).await);
+}
+
 #[tokio::test]
 async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing() {
     let (database, receiver) = (format_1_database().await, Receiver::start(Reply::OK).await);
-    let api = FakeApi::start(Processor::Stripe).unwrap();
+    let api = FakeApi::start(Processor::STRIPE).unwrap();
     database.configure(&settings(&receiver, ""));
     // All that is not about the events which are still to be applied.
     database.sql("CREATE TABLE waiting AS SELECT event_id, object_id FROM events WHERE status = 'pending'").await;
@@ -75,6 +89,7 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
     database.sql("UPDATE broken SET still = false").await;
 
     assert_has(&database.run(&["migrate"]).await.success(), "Migrations applied");
+    assert_schema_is_as_fresh(&database).await;
     database
         .check("SELECT sum(rebuilding) = (SELECT count(*) FROM objects) FROM health", "t")
         .await;
@@ -142,10 +157,10 @@ async fn a_format_2_database_opens_whole_and_what_that_release_got_wrong_is_mend
         UNION ALL SELECT a::text FROM audit_log a UNION ALL SELECT c::text FROM user_claims c WHERE source = 'stripe' ORDER BY 1";
     let before = database.sql(right).await;
 
-    database.configure(&misreading_sources(&Endpoint::open(Processor::PayPal).unwrap()));
+    database.configure(&misreading_sources(&Endpoint::open(Processor::named("paypal")).unwrap()));
     let app = database.serve().await;
-    app.until("SELECT sum(rebuilding), sum(pending) FROM health", "0|0").await;
     app.until("SELECT count(*) FROM events WHERE object_kind IS NULL", "0").await;
+    app.until("SELECT sum(rebuilding), sum(pending) FROM health", "0|0").await;
     assert_same_lines(&app.sql(right).await, &before);
     app.check(booked, "paddle|txn_real|12000\npaddle|txn_simulated|12000\npaypal|S1|2000\nrazorpay|pay_retried|700").await;
     let modes = "SELECT payment_id, livemode FROM ledger WHERE source = 'paddle' GROUP BY 1, 2 HAVING sum(amount) <> 0 ORDER BY 1";
@@ -184,7 +199,8 @@ async fn previous_replica(database: &Database) -> Replica {
 #[tokio::test]
 #[ignore]
 async fn with_the_previous_release_write_the_fixture() {
-    let (database, paypal) = (Database::new("").await, Endpoint::open(Processor::PayPal).unwrap());
+    let (database, paypal) =
+        (Database::new("").await, Endpoint::open(Processor::named("paypal")).unwrap());
     let destination = Receiver::start(Reply::OK)
         .await
         .settings("app", "on = 'became.subscription.active', retry_base = '1h'");
@@ -192,7 +208,7 @@ async fn with_the_previous_release_write_the_fixture() {
     let app = App { server: previous_replica(&database).await, database };
     app.sql(&format!("{PLANS}; SELECT define_plan('course', '{{course}}'), add_queue('work', 'became.invoice.paid'),
         link_user('bob', 'stripe', 'cus_2'), give_plan('eve', 'pro')")).await;
-    let history = Generator { full_size: false, ..Generator::new(Processor::Stripe) }.play(0..2);
+    let history = Generator { full_size: false, ..Generator::new(Processor::STRIPE) }.play(0..2);
     send_all(&app.server, "stripe", encode(history.events.into_iter().map(|event| event.body)))
         .await;
     let frozen = |id, at, status| {
@@ -275,7 +291,7 @@ async fn with_the_previous_release_serving_a_deploy_refuses_loses_and_doubles_no
     let mut old = previous_replica(&database).await;
     database.witness("*").await;
     audit::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
-    let history = Generator { full_size: false, ..Generator::new(Processor::Stripe) }.play(0..200);
+    let history = Generator { full_size: false, ..Generator::new(Processor::STRIPE) }.play(0..200);
     let big_payment = charge(json!({"amount": 10_000, "amount_captured": 10_000}));
     send_all(&old, "stripe", encode([event("big", "charge.succeeded", 0, big_payment)])).await;
     let mut all =
@@ -288,6 +304,7 @@ async fn with_the_previous_release_serving_a_deploy_refuses_loses_and_doubles_no
     // Today's binary migrates while the old one takes traffic, and that one then restarts.
     let (migrated, ()) = tokio::join!(database.run(&["migrate"]), send_all(&old, "stripe", part()));
     migrated.success();
+    assert_schema_is_as_fresh(&database).await;
     old.kill().await;
     old = previous_replica(&database).await;
     send_all(&old, "stripe", part()).await;

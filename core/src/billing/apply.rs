@@ -134,14 +134,17 @@ fn apply_snapshot<'a>(
         report.fetch
         && key.kind.is_announced()
     {
+        // Another imported object may have come first, and only named this one.
+        let is_first_sight = before
+            .is_none_or(|row| row.guard_state.derived_from.is_some() && row.state.status.is_none());
         is_silent = match snapshot.derived_from {
             Some(_) => imports_its_object(mirror, report),
-            None => before.is_none() && is_preexisting(&after, report.since),
+            None => is_first_sight && is_preexisting(&after, report.since),
         };
         if is_silent {
             (change, became_paid, wants_lines) = (Change::default(), false, false);
             // A partial snapshot has no time that would tell a late event from a later one.
-            if before.is_none() && snapshot.extent != Extent::Partial {
+            if is_first_sight && snapshot.extent != Extent::Partial {
                 after.guard_state.silent_until = Some(read_by);
             }
         } else if is_announced && before.is_none_or(|before| !guard::agrees(before, &after.state)) {

@@ -100,6 +100,12 @@ pub trait Provider: Send + Sync {
         None
     }
 
+    /// For `dev`, `drill` and the conformance suite.
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        None
+    }
+
     fn api(&self) -> Option<&'static ApiSpec> {
         None
     }

@@ -12,10 +12,11 @@ use chrono::{DateTime, SubsecRound};
 use serde_json::{Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::vendors::{self, Period, Request, Shelves};
-use super::{Event, History, Processor, Resource};
+use super::Processor;
 use crate::billing::Timestamp;
 use crate::http::listener;
+use crate::model::request::{Period, Request, Shelves};
+use crate::model::{Event, History, Resource};
 
 type Parameters = HashMap<String, String>;
 type Twister = Box<dyn FnMut(&Call) -> Option<Twist> + Send>;
@@ -68,6 +69,7 @@ struct Books {
 
 pub struct FakeApi {
     pub url: String,
+    pub processor: Processor,
     books: Arc<Mutex<Books>>,
     _running: DropGuard,
 }
@@ -100,7 +102,7 @@ impl FakeApi {
             stop.clone(),
             stop.clone(),
         ));
-        Ok(Self { url, books, _running: stop.drop_guard() })
+        Ok(Self { url, processor, books, _running: stop.drop_guard() })
     }
 
     /// Gives the key's own account another id than `ACCOUNT`.
@@ -118,7 +120,7 @@ impl FakeApi {
     /// Lists an event, at its own time however late this is.
     pub fn publish(&self, account: &str, event: &Event) {
         let mut value = event.body.clone();
-        if !matches!(self.books.lock().unwrap().processor, Processor::Stripe | Processor::Paddle) {
+        if self.processor.model().answer.is_some() {
             value = json!({"id": event.id, "body": value});
         }
         value.as_object_mut().map(|body| body.remove("notification_id"));
@@ -200,12 +202,12 @@ async fn answer(
 }
 
 fn error_body(processor: Processor, (status, code): Refusal) -> Value {
-    match processor {
-        Processor::Paddle => {
+    match processor.name() {
+        "paddle" => {
             json!({"error": {"type": "request_error", "code": code, "detail": code}})
         }
-        Processor::Polar => json!({"error": status.canonical_reason(), "detail": code}),
-        Processor::LemonSqueezy => json!({"errors": [{"status": status.as_str(), "detail": code}]}),
+        "polar" => json!({"error": status.canonical_reason(), "detail": code}),
+        "lemonsqueezy" => json!({"errors": [{"status": status.as_str(), "detail": code}]}),
         _ => {
             json!({"error": {"type": "invalid_request_error", "code": code, "message": code, "detail": code}})
         }
@@ -214,7 +216,7 @@ fn error_body(processor: Processor, (status, code): Refusal) -> Value {
 
 impl Books {
     fn read(&self, call: &Call) -> Result<String, Refusal> {
-        if !matches!(self.processor, Processor::Stripe | Processor::Paddle) {
+        if let Some(answer) = self.processor.model().answer {
             let (authorization, body) = (call.headers.get("authorization"), &call.body);
             let authorization =
                 authorization.and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -227,7 +229,7 @@ impl Books {
                 key: FakeApi::KEY,
                 number: self.calls.len(),
             };
-            return vendors::answer(self.processor, self, &request)
+            return answer(self, &request)
                 .map(|reply| reply.to_string())
                 .map_err(|status| (status, "refused"));
         }
@@ -237,13 +239,13 @@ impl Books {
             return Err((StatusCode::BAD_REQUEST, "missing_context"));
         } else if !has_key(FakeApi::KEY) && !has_key(FakeApi::ORGANIZATION_KEY) {
             return Err((StatusCode::UNAUTHORIZED, "invalid_api_key"));
-        } else if self.processor == Processor::Stripe && call.path == "/v1/account" {
+        } else if self.processor == Processor::STRIPE && call.path == "/v1/account" {
             return Ok(format!(r#"{{"object":"account","id":"{}"}}"#, self.own_account));
         }
         let context = header("stripe-context").or(header("stripe-account")).unwrap_or_default();
         let account =
             context.rsplit('/').next().filter(|id| *id != self.own_account).unwrap_or_default();
-        let is_stripe = self.processor == Processor::Stripe;
+        let is_stripe = self.processor == Processor::STRIPE;
         let path = call.path.trim_start_matches(if is_stripe { "/v1/" } else { "/" });
         let mut parameters = call.parameters.clone();
         let (name, id) = match path.rsplit_once('/') {
@@ -361,105 +363,4 @@ fn is_shown(is_stripe: bool, name: &str, marks: &Value, parameters: &Parameters)
         && ["subscription", "customer", "charge", "payout"]
             .iter()
             .all(|key| parameters.get(*key).is_none_or(|id| marks[key] == **id))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::http::api_client::{ApiClient, ApiError};
-    use crate::providers::{self, Account, Api, Pointer};
-
-    /// Tallyhook's own client for it, with this key and these settings.
-    fn client(fake: &FakeApi, key: &str, settings: &[(&str, &str)]) -> Box<dyn Api> {
-        let name = fake.books.lock().unwrap().processor.name();
-        let options =
-            settings.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
-        let account = settings.iter().find(|(key, _)| *key == "account").map(|(_, id)| *id);
-        let client = Arc::new(ApiClient::new(&fake.url, key, 10_000.0).unwrap());
-        (providers::named(name).unwrap().api().unwrap().connect)(client, &options, account)
-    }
-
-    fn put(fake: &FakeApi, collection: &'static str, value: Value) {
-        fake.put("", &Resource { collection, created: Timestamp::default(), value });
-    }
-
-    #[tokio::test]
-    async fn a_key_names_what_it_reads_unless_it_may_not_ask() {
-        use Processor::{LemonSqueezy, Paddle, Polar, Stripe};
-        let key = FakeApi::KEY;
-        for (processor, key, settings, owner) in [
-            (Stripe, key, None, Some(FakeApi::ACCOUNT)),
-            (Stripe, key, Some(("account", "acct_mistaken")), Some(FakeApi::ACCOUNT)),
-            (Stripe, FakeApi::ORGANIZATION_KEY, Some(("account", "acct_a")), Some("acct_a")),
-            (Stripe, FakeApi::ORGANIZATION_KEY, None, None),
-            (Paddle, key, None, None),
-            (Polar, key, None, Some("org-1")),
-            (Polar, "polar_pat_1", None, None),
-            (LemonSqueezy, key, None, Some("9")),
-            (LemonSqueezy, key, Some(("store_id", "9")), Some("9")),
-            (LemonSqueezy, key, Some(("store_id", "10")), Some("10")),
-            (LemonSqueezy, key, Some(("store_id", "11")), None),
-        ] {
-            let fake = FakeApi::start(processor).unwrap();
-            put(&fake, "customers", json!({"id": "1", "organization_id": "org-1"}));
-            let api = client(&fake, key, settings.as_slice());
-            assert_eq!(api.key_owner().await.unwrap().as_deref(), owner, "{key} {settings:?}");
-            for status in [403, 404].into_iter().filter(|_| key == FakeApi::KEY) {
-                fake.twist(move |_| Some(Twist::Refuse(status, &[])));
-                let api = client(&fake, key, settings.as_slice());
-                assert_eq!(api.key_owner().await.unwrap(), None);
-            }
-        }
-    }
-
-    #[tokio::test]
-    async fn an_odd_reply_is_never_an_empty_list_nor_an_object() {
-        for (processor, endless) in [
-            (Processor::Stripe, json!({"data": [], "has_more": true})),
-            (Processor::Paddle, json!({"data": [], "meta": {"pagination": {"has_more": true}}})),
-            (Processor::Polar, json!({"items": [], "pagination": {"max_page": 2}})),
-            (Processor::LemonSqueezy, json!({"data": [], "links": {"next": "2"}})),
-        ] {
-            let (fake, own) = (FakeApi::start(processor).unwrap(), Account::default());
-            let api = client(&fake, FakeApi::KEY, &[]);
-            let answer = |body: Value| fake.twist(move |_| Some(Twist::Answer(body.clone())));
-            for (body, cause) in
-                [(endless, "more follows"), (json!({"message": "Busy"}), "no list")]
-            {
-                answer(body);
-                for listing in api.all_listings() {
-                    let error = api.list(&own, &listing, None).await.err().unwrap();
-                    assert!(error.to_string().contains(cause), "{listing}: {error}");
-                }
-            }
-            assert!(api.webhook_endpoints().await.is_err());
-            let pointer =
-                Pointer { id: "sub_1".into(), kind: Some("subscription".into()), path: None };
-            let other = json!({"id": "sub_2", "type": "subscriptions", "attributes": {}});
-            for body in [Value::Null, json!({"message": "Busy"}), json!({"data": other}), other] {
-                answer(body);
-                let found = api.retrieve(&own, &pointer).await;
-                assert!(matches!(found, Err(ApiError::Failed { .. })), "{}", processor.name());
-            }
-        }
-    }
-
-    #[tokio::test]
-    async fn a_subscription_whose_items_are_refused_does_not_end_its_list() {
-        let fake = FakeApi::start(Processor::Stripe).unwrap();
-        for (id, has_more) in [("sub_1", false), ("sub_2", true), ("sub_3", false)] {
-            let items = json!({"data": [], "has_more": has_more});
-            put(
-                &fake,
-                "subscriptions",
-                json!({"object": "subscription", "id": id, "items": items}),
-            );
-        }
-        fake.twist(|call| call.path.ends_with("_items").then_some(Twist::Refuse(403, &[])));
-        let api = client(&fake, FakeApi::KEY, &[]);
-        let page = api.list(&Account::default(), &api.swept_listings()[0], None).await.unwrap();
-        assert_eq!((page.items.len(), page.skipped.len()), (2, 1));
-        let refusal = &page.skipped[0];
-        assert!(!api.all_listings().iter().any(|listing| api.is_not_offered(listing, refusal)));
-    }
 }

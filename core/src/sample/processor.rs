@@ -1,63 +1,66 @@
 //! The processors that have a model, and what a source needs in order to hear one.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 
-use crate::providers;
+use crate::model::Model;
+use crate::providers::{self, PROVIDERS, Provider};
 use crate::signature::{Credentials, Options, Scheme};
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-#[value(rename_all = "lower")]
-pub enum Processor {
-    Stripe,
-    Paddle,
-    PayPal,
-    LemonSqueezy,
-    Polar,
-    Square,
-    Razorpay,
-    Adyen,
-}
+/// The name of a provider that has a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Processor(&'static str);
 
 impl Processor {
+    pub const STRIPE: Self = Self("stripe");
+    pub const PADDLE: Self = Self("paddle");
+
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<Processor>> = LazyLock::new(|| {
+            let modelled = PROVIDERS.iter().filter(|(_, provider)| provider.model().is_some());
+            modelled.map(|(name, _)| Processor(name)).collect()
+        });
+        &ALL
+    }
+
+    pub fn named(name: &str) -> Self {
+        *Self::all().iter().find(|one| one.0 == name).expect("it has a model")
+    }
+
     /// Its name as a `provider`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Stripe => "stripe",
-            Self::Paddle => "paddle",
-            Self::PayPal => "paypal",
-            Self::LemonSqueezy => "lemonsqueezy",
-            Self::Polar => "polar",
-            Self::Square => "square",
-            Self::Razorpay => "razorpay",
-            Self::Adyen => "adyen",
-        }
+        self.0
+    }
+
+    pub fn provider(self) -> &'static dyn Provider {
+        providers::named(self.0).expect("it is in the registry")
+    }
+
+    pub fn model(self) -> &'static Model {
+        self.provider().model().expect("it has a model")
     }
 
     /// It sells subscriptions and products, and has an API that lists them.
     pub fn sells(self) -> bool {
-        self != Self::Adyen
+        self.provider().api().is_some()
     }
 
-    pub fn lists_events(self) -> bool {
-        !matches!(self, Self::LemonSqueezy | Self::Razorpay | Self::Adyen)
-    }
-
-    pub fn signs_the_time(self) -> bool {
-        matches!(self, Self::Stripe | Self::Paddle | Self::Polar)
-    }
-
-    /// The settings of its own that its model's events need.
     pub fn options(self) -> Options {
-        let options: &[(&str, &str)] = match self {
-            Self::PayPal | Self::Razorpay => &[("client_id", "rzp_test_sample")],
-            Self::Polar => &[("endpoint_id", "endpoint_1")],
-            Self::Square => &[("url", "https://shop.example.com/webhooks/square")],
-            Self::Adyen => &[("capture", "manual"), ("captured_at_once", "ideal")],
-            _ => &[],
-        };
-        options.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect()
+        self.model().options.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect()
+    }
+}
+
+impl ValueEnum for Processor {
+    fn value_variants<'a>() -> &'a [Self] {
+        Self::all()
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.0.into())
     }
 }
 
@@ -74,7 +77,7 @@ impl Endpoint {
 
     pub fn open(processor: Processor) -> Result<Self> {
         let mut options = processor.options();
-        if processor == Processor::PayPal {
+        if processor.provider().settings().contains(&"certificate_url") {
             let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
             options.insert("certificate_url".into(), format!("http://{free}"));
         }
@@ -111,5 +114,5 @@ fn scheme(processor: Processor, options: &Options, secret: &str) -> Result<Box<d
         is_test: true,
         ..Credentials::default()
     };
-    providers::named(processor.name()).context("unknown provider")?.scheme(&credentials)
+    processor.provider().scheme(&credentials)
 }

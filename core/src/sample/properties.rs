@@ -56,8 +56,8 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
         default_livemode: false,
     };
     let read = |event: &super::Event| {
-        let payload = match processor {
-            Processor::Adyen => event.stored_as(processor).payload.unwrap(),
+        let payload = match processor.name() {
+            "adyen" => event.stored_as(processor).payload.unwrap(),
             _ => serde_json::to_string(&event.body).unwrap(),
         };
         reader
@@ -106,7 +106,7 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
         }
         for subject in applied.subjects {
             // What one object tells about another is not announced.
-            if matches!(processor, Processor::Stripe | Processor::Paddle | Processor::Adyen) {
+            if matches!(processor.name(), "stripe" | "paddle" | "adyen") {
                 listener.hear(&subject.object, &subject.change, seed);
             }
         }
@@ -179,18 +179,18 @@ fn check(variant: Variant, processor: Processor, histories: u64) -> u64 {
 /// The manual says 1.6%.
 #[test]
 fn no_stripe_history_is_silently_wrong_and_few_are_uncertain() {
-    assert!(check(Variant::Ours, Processor::Stripe, 10_000) < 165);
+    assert!(check(Variant::Ours, Processor::STRIPE, 10_000) < 165);
 }
 
 #[test]
 fn no_paddle_history_is_wrong_or_uncertain() {
-    assert_eq!(check(Variant::Ours, Processor::Paddle, 5000), 0);
+    assert_eq!(check(Variant::Ours, Processor::PADDLE, 5000), 0);
 }
 
 #[test]
 fn no_history_of_the_other_processors_is_silently_wrong_and_few_are_uncertain() {
-    use Processor::{Adyen, LemonSqueezy, PayPal, Polar, Razorpay, Square};
-    for processor in [PayPal, LemonSqueezy, Polar, Square, Razorpay, Adyen] {
+    let is_other = |one: &&Processor| !matches!(**one, Processor::STRIPE | Processor::PADDLE);
+    for &processor in Processor::all().iter().filter(is_other) {
         print!("{processor:?} ");
         assert!(check(Variant::Ours, processor, 2000) < 300);
         check(Variant::Pruned(100), processor, 300);
@@ -200,8 +200,8 @@ fn no_history_of_the_other_processors_is_silently_wrong_and_few_are_uncertain() 
 #[test]
 fn no_history_is_silently_wrong_when_tied_payloads_are_gone() {
     for chance in [30, 100] {
-        check(Variant::Pruned(chance), Processor::Stripe, 2000);
-        assert_eq!(check(Variant::Pruned(chance), Processor::Paddle, 500), 0);
+        check(Variant::Pruned(chance), Processor::STRIPE, 2000);
+        assert_eq!(check(Variant::Pruned(chance), Processor::PADDLE, 500), 0);
     }
 }
 
@@ -209,7 +209,7 @@ fn no_history_is_silently_wrong_when_tied_payloads_are_gone() {
 fn comparing_timestamps_alone_is_silently_wrong_either_way() {
     for (name, variant) in [("<", Variant::Less), ("<=", Variant::LessOrEqual)] {
         let wrong = (0..500)
-            .filter(|&seed| !play(variant, Processor::Stripe, seed).misses.is_empty())
+            .filter(|&seed| !play(variant, Processor::STRIPE, seed).misses.is_empty())
             .count();
         println!("`{name}` leaves {wrong} of 500 histories silently wrong");
         assert!(wrong > 50);

@@ -21,7 +21,7 @@ pub async fn prepare(database: &mut PgConnection) -> sqlx::Result<()> {
 /// The same, for one processor. Stripe's sample references are not users, and the others' are.
 pub async fn prepare_for(processor: Processor, database: &mut PgConnection) -> sqlx::Result<()> {
     prepare(database).await?;
-    if processor != Processor::Stripe {
+    if processor != Processor::STRIPE {
         raw_sql("SELECT tallyhook.set_policy(user_keys => '{metadata.user_id,reference}')")
             .execute(database)
             .await?;

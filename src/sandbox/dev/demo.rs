@@ -41,7 +41,7 @@ pub async fn fresh_database(postgres: &Postgres) -> Result<String> {
 pub async fn start(server: &Server) -> Result<JoinHandle<()>> {
     let context = server.context.clone();
     let sampled = |source: &Source| {
-        let processors = [Processor::Stripe, Processor::Paddle];
+        let processors = [Processor::STRIPE, Processor::PADDLE];
         Some((
             source.name.clone(),
             processors.into_iter().find(|one| one.name() == source.provider_name)?,

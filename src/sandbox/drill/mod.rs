@@ -45,7 +45,7 @@ pub async fn rehearse(
     judge("record", "Is every event on record?", scenes::record(rig).await);
     // These are played before the handlers are judged, and listed after, where they move no other verdict.
     let access = if processor.sells() { Some(scenes::access(rig).await) } else { None };
-    let books = if processor == Processor::Stripe { Some(scenes::books(rig).await) } else { None };
+    let books = if processor == Processor::STRIPE { Some(scenes::books(rig).await) } else { None };
     if !scripts.is_empty() {
         judge("handlers", "Do your handlers hold up?", scenes::handlers(rig).await);
     }

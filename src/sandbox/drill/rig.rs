@@ -76,7 +76,7 @@ impl Rig {
         };
         settings.extend(processor.sells().then(|| with_api(&healed_source, &api, false)));
         settings.extend(
-            (processor == Processor::Stripe).then(|| with_api(&proved_source, &proved_api, true)),
+            (processor == Processor::STRIPE).then(|| with_api(&proved_source, &proved_api, true)),
         );
         std::fs::write(&config, settings)?;
         let server = Replica::start(command(&config)?.arg("serve")).await?;

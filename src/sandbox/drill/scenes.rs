@@ -138,7 +138,7 @@ pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
         // Adyen signs only some fields, and that reference is one of them.
         edited.body = (String::from_utf8(edited.body)?.replace("order-1", "order-2") + " ").into();
         forgeries.extend([guessed.sign(&id, body.clone(), now)?, edited]);
-        if rig.endpoint.processor.signs_the_time() {
+        if rig.endpoint.processor.model().signs_the_time {
             forgeries.extend([
                 scheme.sign(&id, body.clone(), now - 3600)?,
                 scheme.sign(&id, body.clone(), now + 3600)?,
@@ -194,7 +194,7 @@ pub async fn dropped(rig: &mut Rig) -> Result<Finding> {
         "SELECT count(*) FROM tallyhook.events WHERE origin = 'recovered' AND event_id = ANY ($1)";
     finding.count("dropped", dropped);
     // With no list of events, the objects are healed and the lost events stay unheard.
-    match rig.endpoint.processor.lists_events() {
+    match rig.endpoint.processor.model().lists_events {
         true => finding.expect("recovered", rig.count(recovered, &history.events).await?, dropped),
         false => history.events = delivered,
     }
@@ -241,7 +241,7 @@ pub async fn access(rig: &mut Rig) -> Result<Finding> {
 pub async fn books(rig: &mut Rig) -> Result<Finding> {
     let (first, counts_failed_refunds) = (rig.rng.u64(..1 << 60), rig.rng.bool());
     let generator =
-        Generator { counts_failed_refunds, full_size: false, ..Generator::new(Processor::Stripe) };
+        Generator { counts_failed_refunds, full_size: false, ..Generator::new(Processor::STRIPE) };
     let (mut history, mut finding) = (generator.play(first..first + 200), Finding::default());
     let source = &rig.proved_source.clone();
     history.pay_out();

@@ -330,7 +330,7 @@ impl App {
 
     /// With a fake of Stripe's API, which the sweeps read only when `reconcile` tells them to.
     pub async fn with_api(settings: &str) -> (Self, FakeApi) {
-        let api = FakeApi::start(Processor::Stripe).unwrap();
+        let api = FakeApi::start(Processor::STRIPE).unwrap();
         let app = Self::start(&(api_settings("stripe", &api) + settings)).await;
         app.until("SELECT bool_or(last_reconciled_at IS NOT NULL) FROM health", "t").await;
         (app, api)

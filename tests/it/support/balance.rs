@@ -17,7 +17,7 @@ impl App {
 
     /// After its first sweep, the balance is read only when `reconcile` tells it to.
     pub async fn with_balance(settings: &str) -> (Self, FakeApi) {
-        let api = FakeApi::start(Processor::Stripe).unwrap();
+        let api = FakeApi::start(Processor::STRIPE).unwrap();
         let app = Self::start(&(balance_settings(&api) + settings)).await;
         app.until("SELECT bool_or(last_reconciled_at IS NOT NULL) FROM health", "t").await;
         (app, api)

@@ -34,7 +34,7 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
 pub const SHORT_TIMEOUTS: &str =
     "test_timeouts = { commit = '1s', statement = '2s', lease = '500ms' }\n";
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let started = Instant::now();

@@ -17,7 +17,7 @@ fn refused() -> Value {
 
 #[tokio::test]
 async fn a_voided_refund_takes_no_money_whichever_comes_first() {
-    let shop = Seller::start(Processor::Adyen, "").await;
+    let shop = Seller::start(Processor::named("adyen"), "").await;
     let refund = |id| told("REFUND_WITH_DATA", [id, ""], 1, json!({}));
     let no_amount = json!({"amount": {"value": 0, "currency": "EUR"}});
     shop.hear(&[
@@ -38,7 +38,7 @@ async fn a_voided_refund_takes_no_money_whichever_comes_first() {
 
 #[tokio::test]
 async fn a_capture_that_is_then_refused_is_undone_under_either_mode() {
-    let shop = Seller::start(Processor::Adyen, "").await;
+    let shop = Seller::start(Processor::named("adyen"), "").await;
     // The source captures iDEAL at once. A refusal is a capture's reference and a time.
     for (id, method, has_capture, refusal, expected) in [
         ("P1", "visa", true, ("C", 3), "capture_failed|0|t"),
@@ -64,7 +64,7 @@ async fn a_capture_that_is_then_refused_is_undone_under_either_mode() {
 
 #[tokio::test]
 async fn each_step_of_an_arbitration_gives_its_dispute_a_status() {
-    let shop = Seller::start(Processor::Adyen, "").await;
+    let shop = Seller::start(Processor::named("adyen"), "").await;
     for (id, steps) in [
         (
             "D1",

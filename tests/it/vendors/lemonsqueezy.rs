@@ -16,7 +16,7 @@ fn order(id: u8, second: u8, changes: Value) -> Value {
 
 #[tokio::test]
 async fn every_amount_is_in_hundredths() {
-    let seller = Seller::start(Processor::LemonSqueezy, "").await;
+    let seller = Seller::start(Processor::named("lemonsqueezy"), "").await;
     let won = order(2, 2, json!({"currency": "KRW", "total": 2_100_000}));
     seller.hear(&[&order(1, 1, json!({})), &won]).await;
     let report = seller.run(&["report", "--month", "2026-01", "--test", "--csv"]).await.success();
@@ -34,7 +34,7 @@ async fn a_customer_has_the_email_of_their_newest_sale_in_any_order() {
         order(1, 1, with(old, refunded)),
     ];
     for sequence in [[0, 1, 2], [1, 2, 0]] {
-        let seller = Seller::start(Processor::LemonSqueezy, "").await;
+        let seller = Seller::start(Processor::named("lemonsqueezy"), "").await;
         seller.hear(&sequence.map(|at| &events[at])).await;
         seller.check("SELECT email FROM customers", "new@example.com").await;
     }
@@ -42,8 +42,9 @@ async fn a_customer_has_the_email_of_their_newest_sale_in_any_order() {
 
 #[tokio::test]
 async fn an_error_with_the_status_200_does_not_settle_what_an_order_sold() {
-    let api = FakeApi::start(Processor::LemonSqueezy).unwrap();
-    let seller = Seller::start(Processor::LemonSqueezy, &api_settings("lemonsqueezy", &api)).await;
+    let api = FakeApi::start(Processor::named("lemonsqueezy")).unwrap();
+    let seller =
+        Seller::start(Processor::named("lemonsqueezy"), &api_settings("lemonsqueezy", &api)).await;
     seller.until("SELECT count(last_reconciled_at) FROM health", "1").await;
     let order = order(1, 1, json!({}));
     put(&api, "", "orders", order["data"].clone());

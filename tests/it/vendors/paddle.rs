@@ -18,7 +18,7 @@ async fn a_simulated_event_is_never_live_money() {
 
 #[tokio::test]
 async fn check_does_not_pass_a_destination_that_gets_only_simulations() {
-    let api = FakeApi::start(Processor::Paddle).unwrap();
+    let api = FakeApi::start(Processor::PADDLE).unwrap();
     let database = Database::migrated(&(source("paddle") + &api_settings("paddle", &api))).await;
     for (traffic, finding) in [
         ("platform", "sends every event"),
@@ -44,7 +44,7 @@ fn adjustment(second: i64, action: &str, status: &str) -> Value {
 
 #[tokio::test]
 async fn an_adjustment_that_is_new_to_us_fails_safe() {
-    let seller = Seller::start(Processor::Paddle, "").await;
+    let seller = Seller::start(Processor::PADDLE, "").await;
     let price = json!({"id": "pri_1", "product_id": "pro_1", "billing_cycle": null});
     let order =
         json!({"items": [{"quantity": 1, "price": price}], "custom_data": {"user_id": "ada"}});

@@ -243,7 +243,7 @@ async fn seller_with(rows: Vec<Value>) -> Seller {
             _ => nothing_at(path),
         }
     });
-    Seller::start(Processor::PayPal, &api.await).await
+    Seller::start(Processor::named("paypal"), &api.await).await
 }
 
 const PAYMENTS: &str = "SELECT string_agg(id, ' ' ORDER BY id) FROM payments";
@@ -303,7 +303,7 @@ async fn only_an_app_without_subscriptions_is_whole_without_a_list() {
                 false => nothing_at(path),
             }
         });
-        let shop = Seller::start(Processor::PayPal, &api.await).await;
+        let shop = Seller::start(Processor::named("paypal"), &api.await).await;
         let ran = shop.run(&["backfill"]).await;
         drop(if is_whole { ran.success() } else { ran.failure() });
     }
@@ -321,14 +321,14 @@ async fn an_error_with_the_status_200_is_neither_a_list_nor_an_object() {
             "/v1/reporting/transactions" => search(&[row("C1", "T0006", "50.00", 3)], query),
             _ => nothing_at(path),
         });
-        let shop = Seller::start(Processor::PayPal, &api.await).await;
+        let shop = Seller::start(Processor::named("paypal"), &api.await).await;
         assert_has(&shop.run(&["backfill"]).await.failure(), error);
     }
 }
 
 #[tokio::test]
 async fn a_subscription_that_is_fetched_fails_from_its_failed_payment() {
-    let api = FakeApi::start(Processor::PayPal).unwrap();
+    let api = FakeApi::start(Processor::named("paypal")).unwrap();
     let billing = json!({"failed_payments_count": 1, "last_payment": {"time": "2026-01-01T10:00:00Z"}, "last_failed_payment": {"time": "2026-02-01T10:00:00Z"}});
     put(
         &api,
@@ -336,7 +336,7 @@ async fn a_subscription_that_is_fetched_fails_from_its_failed_payment() {
         "subscriptions",
         json!({"id": "I-1", "status": "ACTIVE", "plan_id": "P-1", "billing_info": billing}),
     );
-    let shop = Seller::start(Processor::PayPal, &api_settings("paypal", &api)).await;
+    let shop = Seller::start(Processor::named("paypal"), &api_settings("paypal", &api)).await;
     shop.run(&["backfill"]).await.success();
     shop.until("SELECT state ->> 'failing_since' FROM stored_objects", "2026-02-01T10:00:00Z")
         .await;
@@ -345,7 +345,7 @@ async fn a_subscription_that_is_fetched_fails_from_its_failed_payment() {
 
 #[tokio::test]
 async fn a_refund_is_a_refund_whatever_its_event_calls_it() {
-    let shop = Seller::start(Processor::PayPal, "").await;
+    let shop = Seller::start(Processor::named("paypal"), "").await;
     let amount = json!({"total": "30.00", "currency": "USD"});
     let sale = json!({"id": "S1", "state": "completed", "amount": amount});
     let refund = json!({"id": "R1", "sale_id": "S1", "state": "completed", "amount": amount});
@@ -368,11 +368,11 @@ async fn an_orders_discount_and_tax_are_shared_by_its_items() {
     let unit =
         json!({"amount": with(usd("50.00"), json!({"breakdown": breakdown})), "items": items});
     let order = json!({"id": "OC1", "status": "APPROVED", "purchase_units": [unit]});
-    let api = FakeApi::start(Processor::PayPal).unwrap();
+    let api = FakeApi::start(Processor::named("paypal")).unwrap();
     put(&api, "", "orders", order.clone());
     // With a key, the lines come from the API alone.
     for (settings, events) in [(String::new(), 2), (api_settings("paypal", &api), 1)] {
-        let shop = Seller::start(Processor::PayPal, &settings).await;
+        let shop = Seller::start(Processor::named("paypal"), &settings).await;
         let paid = told("PAYMENT.CAPTURE.COMPLETED", 1, &capture("C1", "COMPLETED"));
         shop.hear(&[&paid, &told("CHECKOUT.ORDER.APPROVED", 2, &order)][..events]).await;
         shop.until("SELECT product_id, amount FROM purchases ORDER BY 1", "a|666\nb|1334\nfree|0")
@@ -382,7 +382,7 @@ async fn an_orders_discount_and_tax_are_shared_by_its_items() {
 
 #[tokio::test]
 async fn an_order_fails_with_its_pending_capture_and_is_paid_by_another() {
-    let shop = Seller::start(Processor::PayPal, "").await;
+    let shop = Seller::start(Processor::named("paypal"), "").await;
     let second = with(capture("C1", "COMPLETED"), json!({"id": "C2"}));
     for (name, days, resource, status) in [
         ("PAYMENT.CAPTURE.PENDING", 9, capture("C1", "PENDING"), "pending"),
@@ -399,7 +399,7 @@ async fn an_order_fails_with_its_pending_capture_and_is_paid_by_another() {
 
 #[tokio::test]
 async fn an_old_plan_has_its_price_and_its_interval() {
-    let shop = Seller::start(Processor::PayPal, "").await;
+    let shop = Seller::start(Processor::named("paypal"), "").await;
     let definitions = [("REGULAR", "Month", "3", "27"), ("TRIAL", "Day", "7", "1")].map(|(kind, unit, count, price)| {
         json!({"type": kind, "frequency": unit, "frequency_interval": count, "amount": {"value": price, "currency": "EUR"}})
     });
@@ -442,7 +442,7 @@ async fn a_chargeback_withholds_a_purchase_until_it_is_won_and_then_its_money_co
         (case(15, "ARBITRATION", "RESOLVED", Some("A_NEW_OUTCOME")), "disputed|5000", 5000),
         (reversed(14, "R2"), "disputed|5000", 0),
     ];
-    let shop = Seller::start(Processor::PayPal, "").await;
+    let shop = Seller::start(Processor::named("paypal"), "").await;
     for (event, purchase, net) in &steps {
         shop.hear(&[event]).await;
         shop.check(PURCHASE, purchase).await;
@@ -453,7 +453,7 @@ async fn a_chargeback_withholds_a_purchase_until_it_is_won_and_then_its_money_co
         "0 objects would change, 0 ledger entries",
     );
 
-    let shop = Seller::start(Processor::PayPal, "").await;
+    let shop = Seller::start(Processor::named("paypal"), "").await;
     shop.hear(&Vec::from_iter(steps[..5].iter().rev().map(|step| &step.0))).await;
     shop.check(PURCHASE, "paid|0").await;
     shop.check(NET, "5000|5000").await;

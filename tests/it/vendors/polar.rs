@@ -19,8 +19,8 @@ fn paid(id: &str, total: i64, changes: Value) -> Value {
 }
 
 async fn with_api() -> (Seller, FakeApi) {
-    let api = FakeApi::start(Processor::Polar).unwrap();
-    let seller = Seller::start(Processor::Polar, &api_settings("polar", &api)).await;
+    let api = FakeApi::start(Processor::named("polar")).unwrap();
+    let seller = Seller::start(Processor::named("polar"), &api_settings("polar", &api)).await;
     seller.until("SELECT count(last_reconciled_at) FROM health", "1").await;
     (seller, api)
 }
@@ -39,7 +39,7 @@ async fn a_sweep_works_after_any_version_is_removed_and_an_unknown_dispute_count
 
 #[tokio::test]
 async fn units_count_as_seats_do() {
-    let seller = Seller::start(Processor::Polar, "").await;
+    let seller = Seller::start(Processor::named("polar"), "").await;
     let subscription = json!({"id": "s1", "status": "active", "seats": null, "units": 12});
     let order = paid("o1", 700, json!({"seats": null, "units": 7}));
     seller.hear(&[&polar("subscription.active", 1, subscription), &order]).await;
@@ -48,7 +48,7 @@ async fn units_count_as_seats_do() {
 
 #[tokio::test]
 async fn amounts_have_polars_own_decimals() {
-    let seller = Seller::start(Processor::Polar, "").await;
+    let seller = Seller::start(Processor::named("polar"), "").await;
     for currency in ["isk", "ugx", "mga", "jpy"] {
         seller.hear(&[&paid(currency, 250_000, json!({"currency": currency}))]).await;
     }
@@ -71,14 +71,14 @@ const TAXES: &str = "SELECT gross, tax FROM balance_entries ORDER BY gross DESC"
 
 #[tokio::test]
 async fn all_of_an_orders_tax_comes_out_of_its_charge() {
-    let seller = Seller::start(Processor::Polar, "").await;
+    let seller = Seller::start(Processor::named("polar"), "").await;
     seller.hear(&[&half_from_the_balance()]).await;
     seller.check(TAXES, "3000|1000").await;
 }
 
 #[tokio::test]
 async fn each_refund_gives_back_the_tax_that_it_states() {
-    let seller = Seller::start(Processor::Polar, "").await;
+    let seller = Seller::start(Processor::named("polar"), "").await;
     let refund = |second: u8, amount: i64, tax: i64| {
         let refund = json!({"id": second, "order_id": "o1", "status": "succeeded", "amount": amount, "tax_amount": tax});
         polar("refund.created", second, refund)
@@ -89,7 +89,7 @@ async fn each_refund_gives_back_the_tax_that_it_states() {
 
 #[tokio::test]
 async fn an_order_too_small_to_charge_is_booked_once_with_the_next() {
-    let seller = Seller::start(Processor::Polar, "").await;
+    let seller = Seller::start(Processor::named("polar"), "").await;
     let next = paid("o2", 1000, json!({"applied_balance_amount": 30, "due_amount": 1030}));
     seller.hear(&[&paid("o1", 30, json!({"due_amount": 30})), &next]).await;
     seller.check("SELECT payment_id, amount FROM ledger", "o2|1030").await;

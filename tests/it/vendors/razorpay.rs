@@ -17,7 +17,7 @@ fn told(name: &str, second: i64, entity: Value) -> Value {
 
 #[tokio::test]
 async fn a_payment_is_booked_by_its_status_and_not_by_its_flag() {
-    let shop = Seller::start(Processor::Razorpay, "").await;
+    let shop = Seller::start(Processor::named("razorpay"), "").await;
     let found = "SELECT status, amount_captured, (SELECT count(*) FROM ledger), (SELECT count(*) FROM purchases) FROM payments";
     for (second, status, expected) in [
         (0, "failed", "failed|0|0|0"),
@@ -31,7 +31,7 @@ async fn a_payment_is_booked_by_its_status_and_not_by_its_flag() {
 
 #[tokio::test]
 async fn a_dispute_withholds_a_purchase_unless_it_is_an_inquiry_or_is_over() {
-    let shop = Seller::start(Processor::Razorpay, "").await;
+    let shop = Seller::start(Processor::named("razorpay"), "").await;
     shop.hear(&[&told("payment.captured", 0, payment("captured"))]).await;
     for (second, phase, status, purchase) in [
         (1, "retrieval", "open", "paid"),
@@ -57,7 +57,7 @@ async fn seller_where(odd: &'static str, status: u16) -> Seller {
             false => (200, json!({"entity": "collection", "count": items.len(), "items": items})),
         }
     });
-    Seller::start(Processor::Razorpay, &api.await).await
+    Seller::start(Processor::named("razorpay"), &api.await).await
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ fn completed(id: &str, amount: i64, more: Value) -> Value {
 
 #[tokio::test]
 async fn the_balance_has_only_what_the_seller_is_paid() {
-    let shop = Seller::start(Processor::Square, "").await;
+    let shop = Seller::start(Processor::named("square"), "").await;
     let fees = |own, app| json!({"processing_fee": [{"amount_money": usd(own)}], "app_fee_money": usd(app)});
     let gift_card = json!({"card_details": {"card": {"card_brand": "SQUARE_GIFT_CARD"}}});
     shop.hear(&[
@@ -39,7 +39,7 @@ async fn the_balance_has_only_what_the_seller_is_paid() {
 
 #[tokio::test]
 async fn a_dispute_withholds_a_purchase_unless_it_is_an_inquiry_or_is_won() {
-    let shop = Seller::start(Processor::Square, "").await;
+    let shop = Seller::start(Processor::named("square"), "").await;
     shop.hear(&[&told("payment", 0, completed("p1", 900, json!({"order_id": "o1"})))]).await;
     for (second, state, purchase) in [
         (1, "INQUIRY_PROCESSING", "paid"),
@@ -55,7 +55,7 @@ async fn a_dispute_withholds_a_purchase_unless_it_is_an_inquiry_or_is_won() {
 
 #[tokio::test]
 async fn an_invoice_in_a_new_status_is_still_owed() {
-    let shop = Seller::start(Processor::Square, "").await;
+    let shop = Seller::start(Processor::named("square"), "").await;
     shop.hear(&[&told("subscription", 0, json!({"id": "s1", "status": "ACTIVE"}))]).await;
     for (version, status, standing) in
         [(1, "UNPAID", "failing"), (2, "A_NEW_STATUS", "failing"), (3, "PAID", "active")]
@@ -76,7 +76,7 @@ async fn seller_where(status: u16, reply: Value) -> Seller {
         "/v2/payments" => (200, json!({"payments": [completed("p1", 900, json!({}))]})),
         _ => (200, json!({})),
     });
-    Seller::start(Processor::Square, &api.await).await
+    Seller::start(Processor::named("square"), &api.await).await
 }
 
 #[tokio::test]

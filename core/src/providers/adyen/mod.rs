@@ -3,6 +3,8 @@
 
 mod disputes;
 mod guide;
+#[cfg(any(test, feature = "sample"))]
+mod model;
 mod operations;
 mod payments;
 mod scheme;
@@ -43,6 +45,11 @@ impl Provider for Adyen {
             "`captured_at_once` goes with `capture = \"manual\"`"
         );
         scheme::build(credentials)
+    }
+
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        Some(&model::MODEL)
     }
 
     fn signature_header(&self) -> &'static str {

@@ -2,6 +2,8 @@
 
 mod api;
 mod guide;
+#[cfg(any(test, feature = "sample"))]
+mod model;
 mod objects;
 
 use serde_json::Value;
@@ -30,6 +32,11 @@ impl Provider for LemonSqueezy {
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
         Ok(Box::new(BodyScheme::new(self.signature_header(), Algorithm::Sha256Hex, credentials)))
+    }
+
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        Some(&model::MODEL)
     }
 
     fn signature_header(&self) -> &'static str {

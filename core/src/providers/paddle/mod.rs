@@ -4,6 +4,8 @@ mod access;
 mod api;
 mod balance;
 mod guide;
+#[cfg(any(test, feature = "sample"))]
+mod model;
 mod objects;
 
 use serde_json::Value;
@@ -40,6 +42,11 @@ impl Provider for Paddle {
             keys: Keys::text(Algorithm::Sha256Hex, credentials),
             tolerance: credentials.tolerance,
         }))
+    }
+
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        Some(&model::MODEL)
     }
 
     fn signature_header(&self) -> &'static str {

@@ -137,9 +137,9 @@ mod tests {
     use crate::sample::{FakeApi, Processor, Resource, Twist};
 
     fn connect() -> (FakeApi, Client) {
-        let fake = FakeApi::start(Processor::PayPal).unwrap();
+        let fake = FakeApi::start(Processor::named("paypal")).unwrap();
         let client = ApiClient::new(&fake.url, FakeApi::KEY, 1000.0).unwrap();
-        (fake, Client::new(client.into(), &Processor::PayPal.options()))
+        (fake, Client::new(client.into(), &Processor::named("paypal").options()))
     }
 
     #[tokio::test]

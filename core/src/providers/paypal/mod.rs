@@ -7,6 +7,8 @@ mod certificates;
 mod client;
 mod contested;
 mod guide;
+#[cfg(any(test, feature = "sample"))]
+mod model;
 mod money;
 mod objects;
 mod orders;
@@ -48,6 +50,11 @@ impl Provider for PayPal {
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
         Ok(Box::new(scheme::PayPalScheme::new(credentials)?))
+    }
+
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        Some(&model::MODEL)
     }
 
     fn signature_header(&self) -> &'static str {

@@ -2,6 +2,8 @@
 
 mod api;
 mod guide;
+#[cfg(any(test, feature = "sample"))]
+mod model;
 mod objects;
 
 use serde_json::Value;
@@ -38,6 +40,11 @@ impl Provider for Polar {
         let keys = (credentials.secrets.iter())
             .flat_map(|secret| [Some(secret.clone().into()), standard::decode_secret(secret)]);
         Ok(standard::scheme(STANDARD_HEADERS, keys.flatten().collect(), credentials))
+    }
+
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        Some(&model::MODEL)
     }
 
     fn signature_header(&self) -> &'static str {

@@ -2,6 +2,8 @@
 
 mod api;
 mod guide;
+#[cfg(any(test, feature = "sample"))]
+mod model;
 mod objects;
 
 use serde_json::Value;
@@ -34,6 +36,11 @@ impl Provider for Razorpay {
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
         let scheme = BodyScheme::new(self.signature_header(), Algorithm::Sha256Hex, credentials);
         Ok(Box::new(BodyScheme { id_header: Some(ID_HEADER), ..scheme }))
+    }
+
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        Some(&model::MODEL)
     }
 
     fn signature_header(&self) -> &'static str {

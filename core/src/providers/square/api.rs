@@ -281,7 +281,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_key_names_its_merchant_if_it_may() {
-        let fake = FakeApi::start(Processor::Square).unwrap();
+        let fake = FakeApi::start(Processor::named("square")).unwrap();
         let api = SquareApi(ApiClient::new(&fake.url, FakeApi::KEY, 1000.0).unwrap().into());
         assert_eq!(api.key_owner().await.unwrap().as_deref(), Some("M1"));
         fake.twist(|_| Some(Twist::Refuse(403, &[])));

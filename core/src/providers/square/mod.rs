@@ -2,6 +2,8 @@
 
 mod api;
 mod guide;
+#[cfg(any(test, feature = "sample"))]
+mod model;
 mod objects;
 mod subscriptions;
 
@@ -39,6 +41,11 @@ impl Provider for Square {
         check_url("url", &url)?;
         let scheme = BodyScheme::new(self.signature_header(), Algorithm::Sha256Base64, credentials);
         Ok(Box::new(BodyScheme { prefix: url, ..scheme }))
+    }
+
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        Some(&model::MODEL)
     }
 
     fn signature_header(&self) -> &'static str {

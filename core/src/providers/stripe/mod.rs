@@ -9,6 +9,8 @@ mod evidence;
 mod failed_refunds;
 mod guide;
 mod lines;
+#[cfg(any(test, feature = "sample"))]
+mod model;
 mod money;
 mod objects;
 mod occasion;
@@ -51,6 +53,11 @@ impl Provider for Stripe {
             keys: Keys::text(Algorithm::Sha256Hex, credentials),
             tolerance: credentials.tolerance,
         }))
+    }
+
+    #[cfg(any(test, feature = "sample"))]
+    fn model(&self) -> Option<&'static crate::model::Model> {
+        Some(&model::MODEL)
     }
 
     fn signature_header(&self) -> &'static str {

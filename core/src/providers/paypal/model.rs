@@ -4,11 +4,24 @@ use axum::http::StatusCode;
 use chrono::{Months, TimeDelta};
 use serde_json::{Value, json};
 
-use super::plot::{Return, Turn, Verdict, text, time};
-use super::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
 use crate::billing::Timestamp;
-use crate::sample::grants::Sale;
-use crate::sample::story::{Story, merge};
+use crate::model::Model;
+use crate::model::grants::Sale;
+use crate::model::plot::{Return, Turn, Verdict, text, time};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::story::{Story, merge};
+
+pub const MODEL: Model = Model {
+    play: |mut story| {
+        play(&mut story);
+        story.history
+    },
+    answer: Some(answer),
+    salt: 2,
+    options: &[("client_id", "rzp_test_sample")],
+    lists_events: true,
+    signs_the_time: false,
+};
 
 /// A token runs out after this many calls.
 const CALLS_PER_TOKEN: usize = 40;
@@ -41,7 +54,7 @@ fn record(story: &mut Story, id: &Value, code: &str, amount: i64, of_payment: Op
     story.shelve("transactions", &json!({"id": id, "transaction_info": info}));
 }
 
-pub fn play(story: &mut Story) {
+fn play(story: &mut Story) {
     let person = story.customer_facts();
     let payer = json!({"payer_id": story.id("PY"), "email_address": person["email"], "name": {"given_name": person["name"]}});
     story.is("customer", &payer["payer_id"], json!({"email": person["email"]}));
@@ -216,7 +229,7 @@ fn subscribe(story: &mut Story, payer: &Value) {
     let (pays, plan_id) =
         (turns.iter().filter(|turn| **turn == Turn::Pay).count(), format!("plan_{plan}"));
     let cycles = json!([{"tenure_type": "REGULAR", "frequency": {"interval_unit": "MONTH", "interval_count": 1}}]);
-    let plan_object = json!({"id": plan_id, "product_id": format!("prod_{plan}"), "status": "ACTIVE", "billing_cycles": cycles, "create_time": story.generator.start});
+    let plan_object = json!({"id": plan_id, "product_id": format!("prod_{plan}"), "status": "ACTIVE", "billing_cycles": cycles, "create_time": story.settings.start});
     story.shelve("plans", &plan_object);
 
     let mut due_at =
@@ -299,7 +312,7 @@ fn listed(name: &str, items: Vec<Value>, links: Value) -> Value {
     if items.is_empty() { json!({"links": links}) } else { json!({name: items, "links": links}) }
 }
 
-pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     if request.path == "/v1/oauth2/token" {
         request.require_basic()?;
         return Ok(

@@ -3,9 +3,9 @@
 use chrono::{DateTime, SecondsFormat};
 use serde_json::{Value, json};
 
-use crate::sample::grants::{ONE_OFFS, Sale};
-use crate::sample::story::{PLANS, Story};
-use crate::sample::{Event, Resource};
+use super::grants::{ONE_OFFS, Sale};
+use super::story::{PLANS, Story};
+use super::{Event, Resource};
 
 /// What happens next to a subscription. A model passes over a turn that cannot come now.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,22 +51,22 @@ pub fn number(value: &Value) -> i64 {
 }
 
 impl Story {
-    pub(super) fn unix(&self) -> i64 {
+    pub fn unix(&self) -> i64 {
         self.now.timestamp()
     }
 
-    pub(super) fn id(&mut self, prefix: &str) -> String {
+    pub fn id(&mut self, prefix: &str) -> String {
         format!("{prefix}{}", self.token(14))
     }
 
-    pub(super) fn turns(&mut self) -> Vec<Turn> {
+    pub fn turns(&mut self) -> Vec<Turn> {
         use Turn::{Cancel, ChangePlan, End, Fail, Pause, Pay, Resume, TakeBack};
         let all =
             [Pay, Pay, Pay, Fail, Fail, ChangePlan, Cancel, Pause, Resume, End, TakeBack, TakeBack];
         (0..self.rng.usize(..=6)).map(|_| all[self.rng.usize(..all.len())]).collect()
     }
 
-    pub(super) fn returns(&mut self, captured: i64) -> Vec<Return> {
+    pub fn returns(&mut self, captured: i64) -> Vec<Return> {
         let (way, count) = (self.rng.u8(..6), self.rng.usize(1..=3));
         let verdict =
             [Verdict::Open, Verdict::Won, Verdict::Lost, Verdict::Lost][self.rng.usize(..4)];
@@ -81,23 +81,23 @@ impl Story {
     }
 
     /// A name and a price.
-    pub(super) fn pick_plan(&mut self) -> (&'static str, i64) {
+    pub fn pick_plan(&mut self) -> (&'static str, i64) {
         PLANS[self.rng.usize(..PLANS.len())]
     }
 
-    pub(super) fn pick_one_off(&mut self) -> (&'static str, i64) {
+    pub fn pick_one_off(&mut self) -> (&'static str, i64) {
         ONE_OFFS[self.rng.usize(..ONE_OFFS.len())]
     }
 
     /// With this chance it is the user's id, unless an earlier object has named them.
-    pub(super) fn reference(&mut self, share: f64) -> Value {
+    pub fn reference(&mut self, share: f64) -> Value {
         self.metadata(share)["user_id"].take()
     }
 
     /// Returns its id. A second event with the same is left out, as a duplicate.
-    pub(super) fn emit(&mut self, r#type: &str, body: Value) -> String {
+    pub fn emit(&mut self, r#type: &str, body: Value) -> String {
         let mut event = Event { id: String::new(), r#type: r#type.into(), at: self.now, body };
-        event.id = event.stored_as(self.generator.processor).event_id;
+        event.id = (self.settings.id_of)(self.provider, &event);
         let id = event.id.clone();
         if self.history.events.iter().all(|earlier| earlier.id != id) {
             self.history.events.push(event);
@@ -106,7 +106,7 @@ impl Story {
     }
 
     /// Gives the API an object as it now is.
-    pub(super) fn shelve(&mut self, collection: &'static str, value: &Value) {
+    pub fn shelve(&mut self, collection: &'static str, value: &Value) {
         self.history.resources.push(Resource {
             collection,
             created: self.now,
@@ -115,12 +115,12 @@ impl Story {
     }
 
     /// Sets some columns of the object's row in the truth.
-    pub(super) fn is(&mut self, kind: &str, id: &Value, columns: Value) {
+    pub fn is(&mut self, kind: &str, id: &Value, columns: Value) {
         self.expect(kind, &text(id), columns);
     }
 
     /// An order of one product, whose payment's money is all in the ledger by now.
-    pub(super) fn sold(
+    pub fn sold(
         &mut self,
         order: &Value,
         payment: &Value,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::payments::PaidFor;
 use super::{Account, Version};
-use crate::sample::story::{MONTH, merge};
+use crate::model::story::{MONTH, merge};
 
 const UPDATED: &str = "customer.subscription.updated";
 

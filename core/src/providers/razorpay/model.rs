@@ -3,9 +3,22 @@
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
-use super::plot::{Return, Turn, Verdict, number, text};
-use super::request::{Reply, Request, Shelves};
-use crate::sample::story::{MONTH, Story, merge};
+use crate::model::Model;
+use crate::model::plot::{Return, Turn, Verdict, number, text};
+use crate::model::request::{Reply, Request, Shelves};
+use crate::model::story::{MONTH, Story, merge};
+
+pub const MODEL: Model = Model {
+    play: |mut story| {
+        play(&mut story);
+        story.history
+    },
+    answer: Some(answer),
+    salt: 6,
+    options: &[("client_id", "rzp_test_sample")],
+    lists_events: false,
+    signs_the_time: false,
+};
 
 fn make(story: &mut Story, prefix: &str, kind: &str, mut entity: Value) -> Value {
     merge(
@@ -32,7 +45,7 @@ fn with(entity: &Value, changes: Value) -> Value {
     entity
 }
 
-pub fn play(story: &mut Story) {
+fn play(story: &mut Story) {
     let common = json!({"customer_id": story.id("cust_"), "email": story.customer_facts()["email"], "notes": []});
     if story.chance(0.7) {
         return subscribe(story, &common);
@@ -231,7 +244,7 @@ fn subscribe(story: &mut Story, common: &Value) {
     story.expect_grant(&text(&subscription["id"]), plan, 1, state, since);
 }
 
-pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     request.require_basic()?;
     let path = request.path.trim_start_matches("/v1/");
     if let Some((collection, id)) = path.split_once('/') {

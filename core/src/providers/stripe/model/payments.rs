@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::{Account, Version};
-use crate::sample::Resource;
-use crate::sample::grants::{ONE_OFFS, Sale};
-use crate::sample::story::merge;
+use crate::model::Resource;
+use crate::model::grants::{ONE_OFFS, Sale};
+use crate::model::story::merge;
 
 const DISPUTE_FEE: i64 = 1500;
 
@@ -215,7 +215,7 @@ impl Account {
             self.change(id, json!({"status": "failed"}), event_type);
             self.transact_for(id, "failure_balance_transaction", "refund_failure", amount);
             self.book(charge, "refund", amount);
-            if self.generator.counts_failed_refunds {
+            if self.settings.counts_failed_refunds {
                 self.pause();
                 return self.change(
                     charge,

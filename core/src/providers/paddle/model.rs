@@ -3,9 +3,13 @@
 use chrono::{DateTime, SecondsFormat, TimeDelta};
 use serde_json::{Value, json};
 
-use super::grants::{ONE_OFFS, Sale};
-use super::story::{MONTH, Story, merge};
-use super::{Event, History, Resource};
+use crate::model::Model;
+use crate::model::grants::{ONE_OFFS, Sale};
+use crate::model::story::{MONTH, Story, merge};
+use crate::model::{Event, History, Resource};
+
+pub const MODEL: Model =
+    Model { play, answer: None, salt: 1, options: &[], lists_events: true, signs_the_time: true };
 
 const CHARGEBACK_FEE: i64 = 2000;
 
@@ -14,7 +18,7 @@ struct Account {
     customer: String,
 }
 
-pub fn play(mut story: Story) -> History {
+fn play(mut story: Story) -> History {
     let mut facts = story.customer_facts();
     merge(&mut facts, json!({"status": "active", "metadata": story.metadata(0.3)}));
     let mut account = Account { story, customer: String::new() };

@@ -4,9 +4,22 @@ use axum::http::StatusCode;
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
-use super::plot::{Return, Turn, Verdict, number, text, time};
-use super::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
-use crate::sample::story::{MONTH, Story, merge};
+use crate::model::Model;
+use crate::model::plot::{Return, Turn, Verdict, number, text, time};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::story::{MONTH, Story, merge};
+
+pub const MODEL: Model = Model {
+    play: |mut story| {
+        play(&mut story);
+        story.history
+    },
+    answer: Some(answer),
+    salt: 5,
+    options: &[("url", "https://shop.example.com/webhooks/square")],
+    lists_events: true,
+    signs_the_time: false,
+};
 
 const LOCATIONS: [&str; 2] = ["LMAIN", "LOTHER"];
 const TOKYO: i64 = 9 * 3600;
@@ -47,7 +60,7 @@ fn change(
     story.emit(&r#type, body);
 }
 
-pub fn play(story: &mut Story) {
+fn play(story: &mut Story) {
     let person = story.customer_facts();
     let facts = json!({"email_address": person["email"], "given_name": person["name"], "reference_id": story.reference(0.9)});
     let customer = open(story, "customers", facts)["id"].take();
@@ -244,7 +257,7 @@ fn as_read(collection: &str, mut object: Value) -> Value {
     object
 }
 
-pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let path = request.path.trim_start_matches("/v2/").trim_end_matches("/search");
     if path == "merchants/me" {

@@ -3,10 +3,23 @@
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use super::plot::{Return, Turn, number, text, time};
-use super::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
-use crate::sample::grants::number_of;
-use crate::sample::story::{MONTH, Story, merge};
+use crate::model::Model;
+use crate::model::grants::number_of;
+use crate::model::plot::{Return, Turn, number, text, time};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::story::{MONTH, Story, merge};
+
+pub const MODEL: Model = Model {
+    play: |mut story| {
+        play(&mut story);
+        story.history
+    },
+    answer: Some(answer),
+    salt: 3,
+    options: &[],
+    lists_events: false,
+    signs_the_time: false,
+};
 
 /// The key reads these stores, and the first makes every sale.
 const STORES: [u64; 2] = [9, 10];
@@ -21,7 +34,7 @@ struct Customer<'a> {
 /// A resource's collection, id and attributes.
 type Resource = (&'static str, Value, Value);
 
-pub fn play(story: &mut Story) {
+fn play(story: &mut Story) {
     let (number, person) = (story.seed % (1 << 40) + 1, story.customer_facts());
     let common = json!({"store_id": STORES[0], "customer_id": number, "user_email": person["email"], "user_name": person["name"], "test_mode": true});
     story.is("customer", &json!(number), json!({"email": person["email"]}));
@@ -224,7 +237,7 @@ impl Customer<'_> {
     }
 }
 
-pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let path = request.path.trim_start_matches("/v1/");
     let stores = STORES.map(|id| json!({"type": "stores", "id": id.to_string(), "attributes": {}}));

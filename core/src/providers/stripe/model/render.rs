@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Account, Version};
-use crate::sample::story::merge;
+use crate::model::story::merge;
 
 impl Account {
     pub(super) fn render(&self, id: &str, version: Version) -> Value {

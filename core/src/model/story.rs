@@ -1,11 +1,12 @@
 //! What every model needs: a seeded clock, ids, and the facts about one customer's objects.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use chrono::{SubsecRound, TimeDelta};
 use serde_json::{Value, json};
 
-use super::{Generator, History};
+use super::{Event, History};
 use crate::billing::Timestamp;
 
 pub const MONTH: i64 = 30 * 86_400;
@@ -13,8 +14,21 @@ pub const PLANS: [(&str, i64); 3] = [("starter", 900), ("pro", 2900), ("team", 9
 const NAMES: [&str; 6] = ["Aster", "Birch", "Cedar", "Dahlia", "Elm", "Fern"];
 const TRADES: [&str; 5] = ["Bakery", "Studio", "Labs", "Cycles", "Press"];
 
+/// As in `Generator`.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub start: Timestamp,
+    pub gap_max: Duration,
+    pub tie_share: f64,
+    pub full_size: bool,
+    pub counts_failed_refunds: bool,
+    /// The id under which ingest stores a provider's event.
+    pub id_of: fn(&str, &Event) -> String,
+}
+
 pub struct Story {
-    pub generator: Generator,
+    pub provider: &'static str,
+    pub settings: Settings,
     pub seed: u64,
     pub rng: fastrand::Rng,
     pub now: Timestamp,
@@ -28,17 +42,18 @@ pub struct Story {
 }
 
 impl Story {
-    pub fn new(generator: Generator, seed: u64) -> Self {
-        let mut rng = fastrand::Rng::with_seed(seed * 2 + generator.processor as u64);
-        let now = generator.start.trunc_subsecs(0);
+    pub fn new(provider: &'static str, settings: Settings, salt: u64, seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed * 2 + salt);
+        let now = settings.start.trunc_subsecs(0);
         Self {
-            generator,
+            provider,
+            settings,
             seed,
             rng: rng.fork(),
             now,
             facts: BTreeMap::new(),
             history: History::default(),
-            user_id: format!("{}_user_{}", generator.processor.name(), seed / 2),
+            user_id: format!("{provider}_user_{}", seed / 2),
             is_claimed: false,
         }
     }
@@ -53,14 +68,14 @@ impl Story {
 
     /// Time may pass before the next change.
     pub fn tick(&mut self) {
-        if !self.chance(self.generator.tie_share) {
+        if !self.chance(self.settings.tie_share) {
             self.pause();
         }
     }
 
     pub fn pause(&mut self) {
         self.now +=
-            TimeDelta::seconds(self.rng.i64(1..=self.generator.gap_max.as_secs().max(1) as i64));
+            TimeDelta::seconds(self.rng.i64(1..=self.settings.gap_max.as_secs().max(1) as i64));
     }
 
     pub fn create(&mut self, id: String, kind: &str, mut facts: Value) -> String {

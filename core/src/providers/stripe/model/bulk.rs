@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::sample::story::Story;
+use crate::model::story::Story;
 
 pub fn fill(object: &mut Value, story: &mut Story) {
     let (nulls, values) = match object["object"].as_str().unwrap_or_default() {

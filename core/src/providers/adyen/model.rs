@@ -3,8 +3,21 @@
 
 use serde_json::{Value, json};
 
-use super::plot::{Return, Verdict, time};
-use crate::sample::story::{Story, merge};
+use crate::model::Model;
+use crate::model::plot::{Return, Verdict, time};
+use crate::model::story::{Story, merge};
+
+pub const MODEL: Model = Model {
+    play: |mut story| {
+        play(&mut story);
+        story.history
+    },
+    answer: None,
+    salt: 7,
+    options: &[("capture", "manual"), ("captured_at_once", "ideal")],
+    lists_events: false,
+    signs_the_time: false,
+};
 
 /// `more` adds to the item, or changes it.
 fn raise(story: &mut Story, code: &str, reference: &str, amount: i64, more: Value) {
@@ -20,7 +33,7 @@ fn raise(story: &mut Story, code: &str, reference: &str, amount: i64, more: Valu
     );
 }
 
-pub fn play(story: &mut Story) {
+fn play(story: &mut Story) {
     let (id, amount, is_at_once) = (story.id("PSP"), story.pick_one_off().1, story.chance(0.4));
     let (shopper, is_refused) = (story.id("shopper"), story.chance(0.1));
     let authorisation = json!({

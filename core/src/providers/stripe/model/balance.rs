@@ -4,8 +4,8 @@ use chrono::DateTime;
 use serde_json::{Value, json};
 
 use super::Account;
-use crate::sample::story::merge;
-use crate::sample::{History, Resource};
+use crate::model::story::merge;
+use crate::model::{History, Resource};
 
 const COLLECTION: &str = "balance_transactions";
 const BILLING_FEE: i64 = 735;

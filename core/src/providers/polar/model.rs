@@ -4,9 +4,22 @@ use axum::http::StatusCode;
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
-use super::plot::{Return, Turn, Verdict, number, text, time};
-use super::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
-use crate::sample::story::{MONTH, Story, merge};
+use crate::model::Model;
+use crate::model::plot::{Return, Turn, Verdict, number, text, time};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::story::{MONTH, Story, merge};
+
+pub const MODEL: Model = Model {
+    play: |mut story| {
+        play(&mut story);
+        story.history
+    },
+    answer: Some(answer),
+    salt: 4,
+    options: &[("endpoint_id", "endpoint_1")],
+    lists_events: true,
+    signs_the_time: true,
+};
 
 const ORGANIZATION: &str = "0a-organization";
 
@@ -39,7 +52,7 @@ fn raise(story: &mut Story, collection: &'static str, object: &Value, event: &st
     story.emit(&r#type, json!({"type": r#type, "timestamp": story.now, "data": object}));
 }
 
-pub fn play(story: &mut Story) {
+fn play(story: &mut Story) {
     let person = story.customer_facts();
     let facts = json!({"email": person["email"], "name": person["name"], "external_id": story.reference(0.4), "organization_id": ORGANIZATION});
     let customer = open(story, "customers", facts, "created");
@@ -227,7 +240,7 @@ fn subscribe(story: &mut Story, common: &Value) {
     story.expect_grant(&text(&subscription["id"]), plan, 3, state, since);
 }
 
-pub fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let (collection, id) =
         request.path.trim_start_matches("/v1/").split_once('/').ok_or(StatusCode::NOT_FOUND)?;

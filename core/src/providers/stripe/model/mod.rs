@@ -12,8 +12,12 @@ use std::ops::{Deref, DerefMut};
 use chrono::DateTime;
 use serde_json::{Map, Value, json};
 
-use super::story::Story;
-use super::{Event, History, Resource};
+use crate::model::Model;
+use crate::model::story::Story;
+use crate::model::{Event, History, Resource};
+
+pub const MODEL: Model =
+    Model { play, answer: None, salt: 0, options: &[], lists_events: true, signs_the_time: true };
 
 /// The API versions differ most in how they report refunds.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -48,7 +52,7 @@ impl DerefMut for Account {
     }
 }
 
-pub fn play(mut story: Story) -> History {
+fn play(mut story: Story) -> History {
     let version =
         [Version::Old, Version::Middle, Version::Basil, Version::Basil][story.rng.usize(..4)];
     let mut facts = story.customer_facts();
@@ -113,7 +117,7 @@ impl Account {
         self.shown.insert(id.into());
         let listed = object["refunds"]["data"].as_array().into_iter().flatten();
         self.shown.extend(listed.filter_map(|refund| Some(refund["id"].as_str()?.to_owned())));
-        if self.generator.full_size {
+        if self.settings.full_size {
             bulk::fill(&mut object, &mut self.story);
         }
         let (event_id, at) = (format!("evt_{}", self.token(24)), self.now);
@@ -137,7 +141,7 @@ impl Account {
             let mut value = self.render(&id, Version::Basil);
             if facts["deleted"] == true {
                 value = json!({"id": id, "object": value["object"], "deleted": true});
-            } else if self.generator.full_size {
+            } else if self.settings.full_size {
                 bulk::fill(&mut value, &mut self.story);
             }
             let created =

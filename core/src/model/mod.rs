@@ -1,0 +1,79 @@
+//! What a vendor's model of an account is made of. A model plays out billing histories, and knows
+//! their true end state without asking our own rules.
+
+mod access;
+mod audit;
+mod books;
+pub mod grants;
+pub mod plot;
+pub mod request;
+pub mod story;
+mod truth;
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::billing::Timestamp;
+pub use access::AccessTruth;
+pub use audit::{Audit, same};
+use request::{Reply, Request, Shelves};
+use story::Story;
+pub use truth::{Rows, Truth};
+
+pub struct Model {
+    /// What happens to one customer.
+    pub play: fn(Story) -> History,
+    /// Answers as its API would. `None` for one whose lists go by `IdPages`, or that has no API.
+    pub answer: Option<fn(&dyn Shelves, &Request) -> Reply>,
+    /// Added to each seed, so that two models tell different stories.
+    pub salt: u64,
+    /// The settings of its own that its events need.
+    pub options: &'static [(&'static str, &'static str)],
+    pub lists_events: bool,
+    pub signs_the_time: bool,
+}
+
+#[derive(Clone)]
+pub struct Event {
+    pub id: String,
+    pub r#type: String,
+    pub at: Timestamp,
+    pub body: Value,
+}
+
+impl Event {
+    /// Indented, as Stripe sends it.
+    pub fn bytes(&self) -> Vec<u8> {
+        format!("{:#}", self.body).into()
+    }
+}
+
+/// An object as the read API shows it in the end.
+#[derive(Clone)]
+pub struct Resource {
+    pub collection: &'static str,
+    pub created: Timestamp,
+    pub value: Value,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// Each customer's in the order in which they happened.
+    pub events: Vec<Event>,
+    pub resources: Vec<Resource>,
+    pub truth: Truth,
+    /// The ids of the events that hold something which no API gives.
+    pub irreplaceable: HashSet<String>,
+    /// The ids of the payments and subscriptions of which a backfill cannot learn everything.
+    pub only_in_events: Vec<String>,
+}
+
+impl History {
+    /// The events that arrive if a share of them is lost, in so far as an API can make up for that.
+    pub fn surviving(&self, share_lost: f64, rng: &mut fastrand::Rng) -> Vec<Event> {
+        let arrives =
+            |event: &&Event| rng.f64() > share_lost || self.irreplaceable.contains(&event.id);
+        self.events.iter().filter(arrives).cloned().collect()
+    }
+}
