@@ -17,8 +17,8 @@ use crate::jobs::fault::Fault;
 use crate::payload::{Unreadable, json};
 use crate::state::events::Event;
 
-/// What a batch's events may take once they are parsed. A full batch of ordinary ones takes 4 MiB.
-const WEIGHT_MAX: usize = 8 << 20;
+/// What a batch's events may take once they are parsed. The largest batch of ordinary ones takes 9 MiB.
+const WEIGHT_MAX: usize = 12 << 20;
 const NEWER_FORMAT_WAIT: Duration = Duration::from_secs(5);
 
 /// Events that have been read, with their objects locked and loaded.
@@ -39,19 +39,19 @@ impl<'a> Batch<'a> {
         tx: &mut Tx<'_>,
         events: &'a [Event],
     ) -> Result<Self, Fault> {
-        let mut weight = 0;
-        let fitting = events.iter().take_while(|event| {
+        let (mut claimed, mut unreadable, mut weight, mut read) = (Vec::new(), Vec::new(), 0, 0);
+        while let Some(event) = events.get(read).filter(|_| weight < WEIGHT_MAX) {
             weight += event.payload.as_deref().map_or(0, json::rough_weight);
-            weight <= WEIGHT_MAX
-        });
-        let (events, left_over) = events.split_at(fitting.count().max(1).min(events.len()));
-        let (mut claimed, mut unreadable) = (Vec::new(), Vec::new());
-        for event in events {
+            read += 1;
             match Claimed::read(&applier.context.config, event) {
-                Ok(read) => claimed.push(read),
+                Ok(one) => {
+                    weight += 10 * one.parsed.metadata_weight();
+                    claimed.push(one);
+                }
                 Err(error) => unreadable.push(error),
             }
         }
+        let (events, left_over) = events.split_at(read);
         let prepared = prepare(applier, tx, &mut claimed).await?;
         Ok(Self { applier, events, left_over, claimed, unreadable, prepared })
     }

@@ -81,19 +81,21 @@ pub async fn claim(
     tx.commit().await.map(|()| claimed)
 }
 
-/// Renews the lease, and reads the body that `claim` left out. Returns false if the lease was lost.
-pub async fn read_large_body(
-    pool: &Pool,
-    delivery: &mut Delivery,
-    raw: bool,
-    lease: Duration,
-) -> Result<bool> {
-    let update = query(concat!(
-        "UPDATE tallyhook.jobs o SET next_attempt_at = now() + make_interval(secs => $4)
-         WHERE id = $1 AND lease_id = $3 RETURNING ",
-        body_of_delivery!()
+pub async fn renew(pool: &Pool, delivery: &Delivery, lease: Duration) -> Result<()> {
+    let update = query(
+        "UPDATE tallyhook.jobs SET next_attempt_at = now() + make_interval(secs => $3) WHERE id = $1 AND lease_id = $2",
+    );
+    let update = update.bind(delivery.id).bind(delivery.lease_id);
+    pool.execute(update.bind(lease.as_secs_f64())).await.map(drop)
+}
+
+/// Reads the body that `claim` left out. Returns false if the lease was lost.
+pub async fn read_large_body(pool: &Pool, delivery: &mut Delivery, raw: bool) -> Result<bool> {
+    let select = query(concat!(
+        "SELECT ",
+        body_of_delivery!(),
+        " FROM tallyhook.jobs o WHERE id = $1 AND lease_id = $3"
     ));
-    let update =
-        update.bind(delivery.id).bind(raw).bind(delivery.lease_id).bind(lease.as_secs_f64());
-    Ok(pool.value(update).await?.map(|body| delivery.body = body).is_some())
+    let select = select.bind(delivery.id).bind(raw).bind(delivery.lease_id);
+    Ok(pool.value(select).await?.map(|body| delivery.body = body).is_some())
 }

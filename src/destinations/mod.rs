@@ -142,11 +142,14 @@ impl Dispatcher {
         let Destination { name: destination, format, timeout, .. } = self.destination();
         let mut _turn = None;
         if delivery.large {
-            _turn = Some(self.large_turn.lock().await);
             let (raw, lease) = (*format == Format::Relay, *timeout + LEASE_MARGIN);
+            let mut turn = std::pin::pin!(self.large_turn.lock());
+            while _turn.is_none() {
+                _turn = tokio::time::timeout(LEASE_MARGIN, &mut turn).await.ok();
+                deliveries::renew(&self.pool, &delivery, lease).await.ok();
+            }
             // If this fails, the lease runs out and the delivery is claimed again.
-            let Ok(true) = deliveries::read_large_body(&self.pool, &mut delivery, raw, lease).await
-            else {
+            let Ok(true) = deliveries::read_large_body(&self.pool, &mut delivery, raw).await else {
                 return None;
             };
         }

@@ -58,10 +58,18 @@ BEGIN
     reached_at := clock_timestamp();
     IF FOUND THEN
         SELECT array_agg(id), array_agg(subject) INTO ids, subjects FROM (
-            SELECT id, subject FROM tallyhook.due_jobs j
-            WHERE recipient = of_recipient AND alone = of_alone AND (next_attempt_at, id) >= (from_time, from_id) AND ahead IS NULL
-                AND (sources IS NULL OR handlers IS NULL OR (SELECT source <> ALL (sources) FROM tallyhook.events WHERE id = j.event_row) IS NOT TRUE)
-            ORDER BY next_attempt_at, id LIMIT count FOR UPDATE SKIP LOCKED
+            SELECT locked.* FROM (
+                SELECT id, ahead, next_attempt_at, CASE WHEN handlers IS NOT NULL THEN event_row END AS event_row FROM tallyhook.due_jobs
+                WHERE recipient = of_recipient AND alone = of_alone AND (next_attempt_at, id) >= (from_time, from_id)
+                ORDER BY next_attempt_at, id LIMIT 10000
+            ) due, LATERAL (
+                -- Somebody may have leased or ended it since the scan began.
+                SELECT id, subject FROM tallyhook.jobs
+                WHERE id = due.id AND status = (SELECT 'pending') AND next_attempt_at = due.next_attempt_at FOR UPDATE SKIP LOCKED
+            ) locked
+            WHERE due.ahead IS NULL
+                AND (sources IS NULL OR (SELECT source <> ALL (sources) FROM tallyhook.events WHERE id = due.event_row) IS NOT TRUE)
+            LIMIT count
         ) firsts;
     END IF;
     IF in_turn AND count > 1 AND ids IS NOT NULL THEN

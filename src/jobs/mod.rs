@@ -101,6 +101,16 @@ async fn lease(
     Ok(tx.rows(select.bind(i64::from(attempts_max)).bind(VANISHED)).await?.pop())
 }
 
+/// A first attempt can outlast its lease, and lets go of its lock a moment before it records its
+/// failure. So such a job is put off once, for a second. Returns whether this one was.
+async fn wait_for_its_worker(tx: &mut Tx<'_>, id: i64) -> Result<bool> {
+    let update = query(
+        "UPDATE tallyhook.jobs SET last_error = $2, next_attempt_at = now() + interval '1 second'
+         WHERE id = $1 AND lease_id IS NOT NULL AND last_error IS NULL",
+    );
+    Ok(tx.execute(update.bind(id).bind(VANISHED)).await? == 1)
+}
+
 /// Locks the job for as long as the attempt runs. `None` if another worker has taken over.
 async fn lock(tx: &mut Tx<'_>, attempt: &Attempt) -> Result<Option<Claimed>> {
     let select = query(
@@ -127,11 +137,12 @@ pub fn next_in_turn(answer: &Answer) -> Result<Vec<Backlog>> {
 /// Takes back an attempt that ended through no fault of the job.
 async fn cancel(pool: &Pool, attempt: &Attempt, delay: Duration) -> Result<()> {
     let update = query(
-        "UPDATE tallyhook.jobs SET attempts = attempts - 1, lease_id = NULL, next_attempt_at = now() + make_interval(secs => $3)
+        "UPDATE tallyhook.jobs SET attempts = attempts - 1, lease_id = NULL, last_error = nullif(last_error, $4),
+             next_attempt_at = now() + make_interval(secs => $3)
          WHERE id = $1 AND lease_id = $2",
     );
     let update = update.bind(attempt.id).bind(attempt.lease_id);
-    pool.execute(update.bind(delay.as_secs_f64())).await.map(drop)
+    pool.execute(update.bind(delay.as_secs_f64()).bind(VANISHED)).await.map(drop)
 }
 
 pub struct Failure<'a> {

@@ -23,7 +23,6 @@ CREATE OR REPLACE FUNCTION tallyhook.hold_back(of_recipient text, of_alone boole
 DECLARE
     job record;
     is_ready boolean;
-    looked_at integer := 0;
     free integer := 0;
     ids bigint[] := '{}';
     aheads bigint[] := '{}';
@@ -33,16 +32,16 @@ BEGIN
         SELECT id, ahead FROM tallyhook.due_jobs WHERE recipient = of_recipient AND alone = of_alone
         ORDER BY next_attempt_at, id LIMIT 2000
     LOOP
-        looked_at := looked_at + 1;
         IF job.ahead IS NULL THEN
             free := free + 1;
-            EXIT WHEN free >= 20 AND looked_at <= 200;
+            -- A claim soon finds all that it wants.
+            EXIT WHEN free = 256;
         ELSE
             ids := ids || job.id;
             aheads := aheads || job.ahead;
         END IF;
     END LOOP;
-    IF looked_at <= 200 THEN
+    IF free = 256 OR cardinality(ids) < 200 THEN
         RETURN false;
     END IF;
     FOR at IN 1 .. cardinality(ids) LOOP
@@ -57,7 +56,8 @@ BEGIN
     RETURN held >= 100;
 END $$;
 
--- Makes due the next job of each of these subjects, whose first has just ended. Returns their recipients.
+-- Makes due the next job of each of these subjects, whose first has just ended, and returns their
+-- recipients. It takes two, since a replayed job may be ending at the same moment.
 CREATE OR REPLACE FUNCTION tallyhook.release(subjects uuid[]) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     held bigint[];
@@ -66,7 +66,7 @@ BEGIN
     SELECT array_agg(place) FILTER (WHERE is_held), jsonb_agg(DISTINCT jsonb_build_object('recipient', recipient, 'alone', alone))
     INTO held, recipients
     FROM unnest(subjects) ended(subject), LATERAL (
-        SELECT * FROM tallyhook.jobs_in_order WHERE subject = ended.subject ORDER BY place LIMIT 1
+        SELECT * FROM tallyhook.jobs_in_order WHERE subject = ended.subject ORDER BY place LIMIT 2
     ) next;
     IF held IS NOT NULL THEN
         UPDATE tallyhook.jobs SET is_held = false, next_attempt_at = created_at WHERE id = ANY (held) AND is_held;
@@ -83,7 +83,8 @@ DECLARE
     b constant tallyhook.stored_messages := (SELECT m FROM tallyhook.stored_messages m WHERE id = other);
 BEGIN
     IF a.head -> 'object' ? 'version' THEN
-        is_older := a.head #> '{object,version}' < b.head #> '{object,version}';
+        is_older := a.head #> '{object,version}' < b.head #> '{object,version}'
+            AND (a.head -> 'source', a.head #> '{object,id}') = (b.head -> 'source', b.head #> '{object,id}');
         is_undone := is_older AND a.type LIKE 'became.%' AND b.type LIKE 'became.%' AND a.type <> b.type
             AND a.head #> '{object,kind}' = b.head #> '{object,kind}';
     ELSE

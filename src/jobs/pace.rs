@@ -1,7 +1,8 @@
 //! Whose jobs run next, and how many at once.
 //!
 //! A backlog may start a run only while more are free than it has going. So a handler that hangs
-//! takes four of eight, a second one takes two, and a third takes one.
+//! takes four of eight, a second one takes two, and a third takes one. Runs count as a backlog's own
+//! if they call only handlers that it calls too, since whatever holds those up would hold it up.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ pub struct Pace {
 }
 
 struct Progress {
+    handlers: Vec<String>,
     is_due: bool,
     woken_at: u64,
     served_at: u64,
@@ -60,9 +62,10 @@ impl Pace {
         Self { backlogs: HashMap::new(), free: runs_max, tick: 0 }
     }
 
-    pub fn wake(&mut self, backlog: Backlog) {
+    pub fn wake(&mut self, backlog: Backlog, handlers: Vec<String>) {
         // One job at first, and so with its attempt on record: it may be what killed the last process.
         let new = Progress {
+            handlers,
             is_due: true,
             woken_at: 0,
             served_at: 0,
@@ -79,24 +82,30 @@ impl Pace {
     /// The backlog that has waited longest, among those with work and room. Retries run one at a
     /// time, and leave the last run to first attempts.
     pub fn next(&mut self) -> Option<Turn> {
-        let has_room = |backlog: &Backlog, one: &Progress| match backlog.alone {
-            true => one.running == 0 && self.free > 1,
-            false => self.free > one.running && !one.is_gathering(),
-        };
         let ready =
-            self.backlogs.iter_mut().filter(|(backlog, one)| one.is_due && has_room(backlog, one));
-        let (backlog, progress) = ready.min_by_key(|(_, one)| one.served_at)?;
+            self.backlogs.iter().filter(|(backlog, one)| one.is_due && self.has_room(backlog, one));
+        let backlog = ready.min_by_key(|(_, one)| one.served_at)?.0.clone();
+        let progress = self.backlogs.get_mut(&backlog)?;
         (self.free, self.tick) = (self.free - 1, self.tick + 1);
         (progress.is_due, progress.served_at, progress.running) =
             (false, self.tick, progress.running + 1);
         progress.last_began = Instant::now();
         let size = if backlog.alone { 1 } else { progress.size };
-        Some(Turn {
-            backlog: backlog.clone(),
-            size,
-            bookmark: progress.bookmark.clone(),
-            began_at: self.tick,
-        })
+        Some(Turn { backlog, size, bookmark: progress.bookmark.clone(), began_at: self.tick })
+    }
+
+    fn has_room(&self, backlog: &Backlog, progress: &Progress) -> bool {
+        let is_alike = |(other, theirs): &(&Backlog, &Progress)| {
+            other.recipient == backlog.recipient
+                || !theirs.handlers.is_empty()
+                    && theirs.handlers.iter().all(|name| progress.handlers.contains(name))
+        };
+        let going: usize = self.backlogs.iter().filter(is_alike).map(|(_, one)| one.running).sum();
+        self.free > going
+            && match backlog.alone {
+                true => progress.running == 0 && self.free > 1,
+                false => !progress.is_gathering(),
+            }
     }
 
     /// Whether `next` may have more to give after `GATHER`.
@@ -135,7 +144,7 @@ mod tests {
     /// How many runs a backlog is given if none of them ends.
     fn flood(pace: &mut Pace, name: &str, alone: bool) -> usize {
         let next = || {
-            pace.wake(backlog(name, alone));
+            pace.wake(backlog(name, alone), name.split(',').map(String::from).collect());
             pace.next()
         };
         std::iter::from_fn(next).count()
@@ -145,6 +154,15 @@ mod tests {
     fn each_hanging_handler_takes_half_of_what_is_left() {
         let mut pace = Pace::new(8);
         assert_eq!(["a", "b", "c"].map(|name| flood(&mut pace, name, false)), [4, 2, 1]);
+    }
+
+    #[test]
+    fn a_handler_gains_no_runs_through_its_retries_or_by_being_in_several_lists() {
+        let mut pace = Pace::new(8);
+        assert_eq!(flood(&mut pace, "hanging", true), 1);
+        let taken =
+            ["hanging", "hanging,a", "hanging,b"].map(|names| flood(&mut pace, names, false));
+        assert_eq!(taken, [3, 0, 0]);
     }
 
     #[test]
@@ -162,7 +180,7 @@ mod tests {
         let mut pace = Pace::new(8);
         let sizes = [Quick, Quick, Quick, Done, Failed(8), Failed(3), Failed(1), Quick, Done].map(
             |ending| {
-                pace.wake(backlog("a", false));
+                pace.wake(backlog("a", false), Vec::new());
                 let turn = pace.next().unwrap();
                 let size = turn.size;
                 pace.end(turn, ending);

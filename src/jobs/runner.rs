@@ -19,7 +19,7 @@ use super::{Attempt, Claim, Claimed, Failure, Fate};
 use crate::db::locks::OBJECT_WAIT;
 use crate::db::{self, Pool, Tx};
 use crate::payload::one_line;
-use crate::replica::context::{Backlog, Context, OUTAGE_REST};
+use crate::replica::context::{Context, OUTAGE_REST};
 
 /// For all the handlers of a shared transaction together.
 const SHARED_TIMEOUT: Duration = Duration::from_millis(500);
@@ -55,8 +55,9 @@ pub trait Work: Send + Sync + 'static {
     ) -> impl Future<Output = db::Result<()>> + Send;
 }
 
-#[derive(Clone, Copy)]
 pub struct Ability {
+    /// Those that the jobs call.
+    pub handlers: Vec<String>,
     /// This replica can do the jobs. It can always run a SQL handler.
     pub is_here: bool,
     /// They may share a transaction.
@@ -104,8 +105,9 @@ impl<W: Work> Runner<W> {
                 }
                 () = sleep(GATHER), if pace.is_gathering() => {}
                 backlog = due.recv() => {
-                    let is_ours = |one: &Backlog| self.work.ability(&one.recipient).is_some();
-                    backlog.into_iter().filter(is_ours).for_each(|backlog| pace.wake(backlog));
+                    if let Ok(backlog) = backlog && let Some(ability) = self.work.ability(&backlog.recipient) {
+                        pace.wake(backlog, ability.handlers);
+                    }
                 }
             }
             while let Some(turn) = pace.next() {
@@ -130,7 +132,7 @@ impl<W: Work> Runner<W> {
 
     async fn claim_and_run(&self, turn: &mut Turn) -> db::Result<Ending> {
         let (config, backlog) = (&self.context.config, &turn.backlog);
-        let Some(Ability { is_here, may_share }) = self.work.ability(&backlog.recipient) else {
+        let Some(Ability { is_here, may_share, .. }) = self.work.ability(&backlog.recipient) else {
             return Ok(Ending::Idle);
         };
         let count = if may_share { turn.size } else { 1 };
@@ -139,6 +141,10 @@ impl<W: Work> Runner<W> {
         let jobs = super::claim(&mut tx, claim, &mut turn.bookmark).await?;
         if jobs.ids.is_empty() {
             return tx.rollback().await.map(|()| Ending::Idle);
+        }
+        if backlog.alone && super::wait_for_its_worker(&mut tx, jobs.ids[0]).await? {
+            self.context.wake([backlog.clone()]);
+            return tx.commit().await.map(|()| Ending::Idle);
         }
         let is_full = jobs.ids.len() >= count;
         self.context.wake(is_full.then(|| backlog.clone()));

@@ -74,11 +74,12 @@ impl Work for Transactions {
     fn ability(&self, recipient: &str) -> Option<Ability> {
         let is_rust = |name: &str| self.own.handler(name).is_some();
         if let Some(name) = recipient.strip_prefix("handler:") {
-            return Some(Ability { is_here: is_rust(name), may_share: !is_rust(name) });
+            let handlers = vec![name.into()];
+            return Some(Ability { handlers, is_here: is_rust(name), may_share: !is_rust(name) });
         }
-        let may_share =
-            !Handlers::of_recipient(recipient)?.names().iter().any(|name| is_rust(name));
-        Some(Ability { is_here: true, may_share })
+        let handlers = Handlers::of_recipient(recipient)?.names().to_vec();
+        let may_share = !handlers.iter().any(|name| is_rust(name));
+        Some(Ability { handlers, is_here: true, may_share })
     }
 
     async fn run(

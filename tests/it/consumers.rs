@@ -369,3 +369,47 @@ async fn a_paused_handlers_backlog_stays_in_order_when_it_is_moved_after_the_com
     )
     .await;
 }
+
+#[tokio::test]
+async fn a_backlog_about_a_few_dozen_objects_is_held_out_of_the_claims_way() {
+    let app = App::start("").await;
+    app.sql("SELECT add_queue('work', 'customer.created')").await;
+    app.store((0..30).map(signup)).await;
+    app.drain().await;
+    app.sql("INSERT INTO jobs (queue, message_id, event_row, subject) SELECT queue, message_id, event_row, subject
+        FROM generate_series(1, 50) lap, LATERAL (SELECT * FROM jobs WHERE lap > 0) j ORDER BY lap").await;
+    app.until("SELECT count(*) < 300 FROM due_jobs", "t").await;
+    assert_eq!(app.consume("work").await.len(), 1530);
+}
+
+#[tokio::test]
+async fn a_claim_reads_no_more_while_an_old_snapshot_keeps_the_finished_messages() {
+    let app = App::start("").await;
+    app.sql("SELECT add_queue('work', 'customer.created')").await;
+    app.apply(&[&signup(1)]).await;
+    app.sql("INSERT INTO jobs (queue, message_id, event_row, next_attempt_at)
+        SELECT queue, message_id, event_row, now() - interval '1 hour' FROM jobs, generate_series(1, 5000)").await;
+    let _snapshot = app.hold("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    app.sql("UPDATE jobs SET status = 'delivered' WHERE id < 4900").await;
+    let read = "pg_stat_get_xact_tuples_returned('jobs_pending'::regclass)";
+    let second_claim = format!(
+        "CREATE TEMP TABLE first AS SELECT bookmark || '{{\"full_scan_at\": \"infinity\"}}' AS bookmark
+             FROM claim_jobs('queue:work', false, 1, false, NULL, NULL);
+         SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; CREATE TEMP TABLE before AS SELECT {read} AS entries;
+         CREATE TEMP TABLE second AS SELECT ids FROM claim_jobs('queue:work', false, 10, false, NULL, (TABLE first));
+         SELECT cardinality(ids), {read} - entries BETWEEN 1 AND 200 FROM second, before"
+    );
+    app.check(&second_claim, "10|t").await;
+}
+
+#[tokio::test]
+async fn erase_does_not_wait_for_a_consumer_and_comes_back_for_its_error() {
+    let app = App::start("").await;
+    app.sql("SELECT add_queue('work', 'customer.created')").await;
+    app.apply(&[&signup(1)]).await;
+    app.sql("SELECT nack(receipt, 'no mailbox for Ada') FROM claim('work')").await;
+    let consumer = app.hold("SELECT FROM jobs FOR UPDATE").await;
+    app.check("SELECT erase('stripe', 'cus_1')", "1").await;
+    consumer.rollback().await.unwrap();
+    app.until("SELECT last_error FROM jobs", "[erased]").await;
+}

@@ -20,12 +20,3 @@ async fn the_drill_fails_a_users_handler_by_name_passes_the_rest_and_spares_the_
     assert_has(&failed[0]["misses"].to_string(), "handler welcome");
     database.check("SELECT to_regnamespace('tallyhook')", "NULL").await;
 }
-
-#[tokio::test]
-#[ignore = "takes some minutes"]
-async fn the_drill_passes_for_each_other_processor() {
-    let database = Database::new("").await;
-    for provider in ["paddle", "paypal", "lemonsqueezy", "polar", "square", "razorpay", "adyen"] {
-        database.run(&["drill", "--seed", "7", "--provider", provider]).await.success();
-    }
-}

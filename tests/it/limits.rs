@@ -64,7 +64,7 @@ async fn huge_headers_and_endless_chunks_are_refused() {
 async fn past_the_connection_limit_the_answer_is_503() {
     let app = App::start("").await;
     let mut idle = Vec::new();
-    for _ in 0..2048 {
+    for _ in 0..1500 {
         idle.push(TcpStream::connect(app.server.public).await.unwrap());
     }
     assert_eq!(app.send(&signup(1)).await.status, 503);
@@ -90,6 +90,11 @@ async fn an_event_that_would_use_up_the_memory_is_a_dead_letter_that_keeps_its_b
     let letter = "SELECT d.event_id, object_id, d.last_error LIKE '%over 24 MiB', length(raw_body(e.id)) > 4000000
         FROM dead_letters d JOIN events e ON e.id = event_row";
     app.check(letter, "evt_2|cus_2|t|t").await;
+    let mut tagged = signup(3);
+    tagged["data"]["object"]["metadata"] = json!({"tags": vec![json!({"a": 0}); 30_000]});
+    app.apply(&[&tagged]).await;
+    app.check("SELECT event_id FROM dead_letters WHERE last_error LIKE 'its metadata%'", "evt_3")
+        .await;
     #[cfg(target_os = "linux")]
     assert!(peak_megabytes(app.server.pid().unwrap()).unwrap() < 128);
 }

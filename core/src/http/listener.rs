@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
-const CONNECTIONS_MAX: usize = 2048;
+const CONNECTIONS_MAX: usize = 1500;
 const HEAD_BYTES_MAX: usize = 16 << 10;
 /// Above the 60 seconds of most balancers, so that they are the ones to close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
 
 /// serde_json stops at 128 levels, and a message adds a few of its own.
 pub const DEPTH_MAX: usize = 100;
@@ -23,8 +24,21 @@ const VALUE_WEIGHT: usize = 96;
 
 /// At least `Cleaned::weight`, and far quicker to find, since it does not skip strings.
 pub fn rough_weight(json: &str) -> usize {
-    let count = |wanted| json.bytes().filter(|byte| *byte == wanted).count();
+    let count = |wanted| memchr::memchr_iter(wanted, json.as_bytes()).count();
     (count(b'{') * OBJECT_WEIGHT) + (count(b',') + count(b'[')) * VALUE_WEIGHT
+}
+
+/// The same for an object that has been parsed, with its text.
+pub fn weight_of(object: &Map<String, Value>) -> usize {
+    fn of(value: &Value) -> usize {
+        VALUE_WEIGHT
+            + match value {
+                Value::Object(object) => OBJECT_WEIGHT + weight_of(object),
+                Value::Array(list) => list.iter().map(of).sum(),
+                other => other.as_str().map_or(0, str::len),
+            }
+    }
+    object.iter().map(|(key, value)| key.len() + of(value)).sum()
 }
 
 /// The same JSON with every list empty.

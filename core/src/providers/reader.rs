@@ -12,8 +12,10 @@ use crate::billing::{
     FORMAT, Fetch, FetchReason, Identity, Key, Kind, Label, Mirror, Object, Origin, Report,
     Snapshot, State, Timestamp, dates, guard,
 };
-use crate::payload::{ID_BYTES_MAX, Unreadable};
+use crate::payload::{ID_BYTES_MAX, Unreadable, json};
 use crate::signature::Options;
+
+const METADATA_WEIGHT_MAX: usize = 4 << 20;
 
 /// The payload of a `fetched` event. This is a stored format, and what a message's `payload` shows.
 #[derive(Clone, Serialize, Deserialize)]
@@ -130,6 +132,9 @@ impl Reader {
         content.snapshots.iter_mut().for_each(|one| dates::bound(one, received_at));
         self.fold(&mut content.snapshots);
         parsed.content = content;
+        if parsed.metadata_weight() > METADATA_WEIGHT_MAX {
+            return Err(Unreadable("its metadata takes over 4 MiB once it is parsed".into()));
+        }
         match parsed.has_long_name() {
             true => Err(Unreadable(format!("an id or a kind is over {ID_BYTES_MAX} bytes"))),
             false => Ok(parsed),
@@ -276,6 +281,11 @@ impl ParsedEvent<'_> {
         if let Some((_, whole)) = states.find(|(one, _)| Identity::new(&one.kind, &one.id) == key) {
             object.state.restore(whole);
         }
+    }
+
+    /// Metadata is copied into each row and message, so about ten times as much memory is needed.
+    pub fn metadata_weight(&self) -> usize {
+        self.content.snapshots.iter().map(|one| json::weight_of(&one.state.metadata)).sum()
     }
 
     fn has_long_name(&self) -> bool {
