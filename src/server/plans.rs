@@ -132,7 +132,7 @@ async fn hot_statements_keep_to_their_indexes() {
         tx.script(sql.into()).await.unwrap();
         tx.commit().await.unwrap();
     };
-    for table in ["events", "processed_events", "stored_objects", "ledger", "outbox"] {
+    for table in ["events", "processed_events", "stored_objects", "ledger", "jobs"] {
         run(&format!("ALTER TABLE tallyhook.{table} SET (autovacuum_enabled = off)")).await;
     }
     run(FILL).await;
