@@ -124,3 +124,6 @@ ALTER TABLE tallyhook.outbox
     DROP CONSTRAINT one_recipient,
     -- Every row met the old constraint, so none need be read.
     ADD CONSTRAINT one_recipient CHECK (num_nonnulls(destination, handler, queue, handlers) = 1) NOT VALID;
+
+-- Its place among its subscription's sightings of the same time.
+ALTER TABLE tallyhook.sightings ADD place integer NOT NULL DEFAULT 0;

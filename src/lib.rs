@@ -37,9 +37,9 @@ use tallyhook_core::{billing, http, payload, providers, signature};
 
 pub use async_trait::async_trait;
 pub use billing::Origin;
+pub use billing::message::Message;
 pub use config::Config;
 pub use messages::handler::{Handler, HandlerError};
-pub use messages::message::Message;
 use replica::signals::Signals;
 pub use server::Role;
 use server::{Options, serve};
@@ -70,9 +70,9 @@ pub async fn run_until(
 /// For this package's own binary, tests and benchmark. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::billing::message::ANNOUNCEMENTS;
     pub use crate::cli::main;
     pub use crate::http::sender;
-    pub use crate::messages::message::ANNOUNCEMENTS;
     pub use crate::payload::json::clean;
     pub use crate::providers::PROVIDERS;
     #[cfg(feature = "sandbox")]

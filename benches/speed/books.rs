@@ -1,12 +1,8 @@
 //! A month of 1,000,000 balance entries: proving the ledger against it, and reporting it.
 
-use std::process::Stdio;
-use std::time::Instant;
-
 use tallyhook::internal::{FakeApi, Processor};
-use tokio::process::Command;
 
-use crate::stand::{PROGRAM, Stand};
+use crate::stand::{PROGRAM, Stand, seconds};
 use crate::{Bench, ROUNDS};
 
 /// Each is a payment, with its object and its ledger entry, and is in that day's payout.
@@ -32,12 +28,6 @@ const FILL: &str = "
     FROM sales";
 const REPORT: [&str; 4] = ["report", "--month", "2026-11", "--test"];
 
-async fn seconds(command: &mut Command) -> f64 {
-    let started = Instant::now();
-    assert!(command.stdout(Stdio::null()).status().await.unwrap().success());
-    started.elapsed().as_secs_f64()
-}
-
 impl Bench {
     pub async fn books(&mut self) {
         let (mut stand, api) =
@@ -51,16 +41,8 @@ impl Bench {
             self.report.add("Report on 1,000,000 ledger entries, s", seconds);
         }
 
-        let mut reconcile = stand.configured(PROGRAM, &["reconcile"]);
-        let settings = [
-            ("API_KEY", FakeApi::KEY),
-            ("API_URL", &api.url),
-            ("SINCE", "2026-01-01T00:00:00Z"),
-            ("RECONCILE__BALANCE", "true"),
-        ];
-        reconcile.envs(
-            settings.map(|(key, value)| (format!("TALLYHOOK_SOURCES__STRIPE__{key}"), value)),
-        );
+        let mut reconcile = stand.with_key(&api, "reconcile");
+        reconcile.env("TALLYHOOK_SOURCES__STRIPE__RECONCILE__BALANCE", "true");
         self.report.add("Prove 1,000,000 payments, s", seconds(&mut reconcile).await);
         stand.confirm("tallyhook.unproved", 0).await;
         stand.confirm("tallyhook.payouts WHERE ties_out", 29).await;

@@ -6,6 +6,7 @@ mod ceiling;
 mod client;
 mod consumers;
 mod distance;
+mod interfaces;
 mod rates;
 mod report;
 mod scale;
@@ -15,12 +16,29 @@ mod traffic;
 use tallyhook::internal::Postgres;
 
 /// `peer` adds the peer to the other parts.
-const HEADLINE: [&str; 8] =
-    ["peer", "advised", "inside", "end_to_end", "ingest", "replicas", "distance", "latency"];
+const HEADLINE: [&str; 9] = [
+    "peer",
+    "advised",
+    "inside",
+    "payload",
+    "end_to_end",
+    "ingest",
+    "replicas",
+    "distance",
+    "latency",
+];
 /// These and the headline take turns, round by round, so that a machine's moods hit all alike.
 const SHORT: [&str; 3] = ["variations", "ceiling", "announcing"];
-const LONG: [&str; 7] =
-    ["users", "consumers", "second_chances", "books", "history", "backlog", "snapshot"];
+const LONG: [&str; 8] = [
+    "interfaces",
+    "users",
+    "consumers",
+    "second_chances",
+    "books",
+    "history",
+    "backlog",
+    "snapshot",
+];
 const ROUNDS: usize = 5;
 
 pub struct Bench {
@@ -72,6 +90,7 @@ impl Bench {
             "end_to_end" => self.end_to_end().await,
             "ingest" => self.ingest().await,
             "advised" => self.advised().await,
+            "payload" => self.reading_payloads().await,
             "inside" => self.inside().await,
             "replicas" => self.replicas().await,
             "distance" => self.distance().await,
@@ -79,6 +98,7 @@ impl Bench {
             "variations" => self.variations().await,
             "ceiling" => self.ceiling().await,
             "announcing" => self.announcing().await,
+            "interfaces" => self.interfaces().await,
             "users" => self.look_ups().await,
             "consumers" => self.consumers().await,
             "second_chances" => self.second_chances().await,

@@ -27,8 +27,8 @@ const SLOW_COMMITS: &str =
 /// Plans, and a handler that inserts a row for every event.
 pub fn application(after_commit: bool) -> String {
     format!(
-        "{PLANS}; CREATE TABLE handled (event_id text, type text, user_id text);
-         CREATE FUNCTION note(message jsonb) RETURNS void LANGUAGE plpgsql AS
+        "{PLANS}; CREATE TABLE IF NOT EXISTS handled (event_id text, type text, user_id text);
+         CREATE OR REPLACE FUNCTION note(message jsonb) RETURNS void LANGUAGE plpgsql AS
          $$ BEGIN INSERT INTO handled VALUES (message ->> 'event_id', message ->> 'type', message ->> 'user_id'); END $$;
          SELECT tallyhook.add_handler('note', 'customer.*,invoice.*,charge.*', 'note', after_commit => {after_commit})"
     )
@@ -116,6 +116,17 @@ impl Bench {
         let mut stand = self.application_stand(false).await;
         self.report.add(INSIDE, stand.end_to_end(&self.traffic.take(EVENTS)).await);
         stand.confirm("handled", WARM_UP + EVENTS).await;
+    }
+
+    /// Postgres parses a payload only for a handler that may read it.
+    pub async fn reading_payloads(&mut self) {
+        let mut stand = self.application_stand(true).await;
+        stand
+            .run(&application(true).replace("message ->> 'type'", "message #>> '{payload,type}'"))
+            .await;
+        let rate = stand.end_to_end(&self.traffic.take(EVENTS)).await;
+        self.report.add("A plan and a handler that reads the payload, events/s", rate);
+        stand.confirm("handled WHERE type IS NOT NULL", WARM_UP + EVENTS).await;
     }
 
     /// Each object's events come in a burst, so that both replicas get some of them.

@@ -10,22 +10,6 @@ use crate::stand::{Stand, run};
 use crate::{Bench, ROUNDS};
 
 const EVENTS: usize = 30_000;
-const PAGES: [&str; 14] = [
-    "/",
-    "/events",
-    "/events/5",
-    "/events?q=CUSTOMER",
-    "/events?type=none",
-    "/events?status=dead",
-    "/events?from=2020-01-01&until=2020-01-02",
-    "/dead-letters",
-    "/plans",
-    "/recipients",
-    "/objects?q=CUSTOMER",
-    "/objects",
-    "/objects?q=none@example.com",
-    "/object?source=stripe&id=CUSTOMER",
-];
 const SNAPSHOT_AGE: Duration = Duration::from_mins(3);
 
 impl Bench {
@@ -84,12 +68,6 @@ impl Bench {
             }
             self.report.add(&format!("`{name}` after {size} events, ms"), quantile(times, 0.5));
         }
-        let mut slowest = 0.0_f64;
-        for page in PAGES {
-            let path = page.replace("CUSTOMER", &customers[0]);
-            slowest = slowest.max(stand.page_milliseconds(&path).await);
-        }
-        self.report.add(&format!("Slowest console page after {size} events, ms"), slowest);
     }
 
     pub async fn backlog(&mut self) {

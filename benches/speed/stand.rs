@@ -1,11 +1,12 @@
 //! A fresh database with servers on it, and the basic measurements.
 
 use std::net::SocketAddr;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
-use tallyhook::internal::Postgres;
 use tallyhook::internal::replica::Replica;
+use tallyhook::internal::{FakeApi, Postgres};
 use tokio::process::Command;
 
 use crate::client::{self, CONNECTIONS};
@@ -13,16 +14,22 @@ use crate::traffic::SECRET;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
 const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peer");
-const TOKEN: &str = "the-benchmarks-admin-token";
+pub const TOKEN: &str = "the-benchmarks-admin-token";
 
 pub struct Stand {
     pub url: String,
     pub servers: Vec<Replica>,
-    database: PgConnection,
+    pub database: PgConnection,
 }
 
 pub async fn run(connection: &mut PgConnection, sql: &str) -> Vec<sqlx::postgres::PgRow> {
     sqlx::raw_sql(AssertSqlSafe(sql.to_owned())).fetch_all(connection).await.unwrap()
+}
+
+pub async fn seconds(command: &mut Command) -> f64 {
+    let started = Instant::now();
+    assert!(command.stdout(Stdio::null()).status().await.unwrap().success());
+    started.elapsed().as_secs_f64()
 }
 
 pub fn install_peer() {
@@ -84,6 +91,20 @@ impl Stand {
             ("TALLYHOOK_ADMIN__LISTEN", "127.0.0.1:0"),
             ("TALLYHOOK_ADMIN__TOKEN", TOKEN),
         ]);
+        command
+    }
+
+    /// A command that reads the simulated account as fast as it can.
+    pub fn with_key(&self, api: &FakeApi, name: &str) -> Command {
+        let mut command = self.configured(PROGRAM, &[name]);
+        for (key, value) in [
+            ("API_KEY", FakeApi::KEY),
+            ("API_URL", &api.url),
+            ("SINCE", "2026-01-01T00:00:00Z"),
+            ("RECONCILE__REQUESTS_PER_SECOND", "10000"),
+        ] {
+            command.env(format!("TALLYHOOK_SOURCES__STRIPE__{key}"), value);
+        }
         command
     }
 

@@ -71,6 +71,85 @@ BEGIN
         array_position('{owned,active,given,trial,leaving,grace,disputed,refunded,paused,ended}', g.state), g.source, g.id;
 END $$;
 
+-- The holders that some notices bear on, each once, beside what was last remembered of it.
+CREATE OR REPLACE FUNCTION tallyhook.noticed_holders(taken tallyhook.notices[]) RETURNS TABLE (
+    holder tallyhook.holders, id text, source text, account text, livemode boolean, is_order boolean, cause tallyhook.notices,
+    former_user_id text, unclaimed tstzrange, became_paid boolean, silent boolean, awaits_lines boolean, user_id text
+) LANGUAGE sql STABLE AS $$
+    WITH reached AS (
+        SELECT h AS holder, CASE h.kind WHEN 'subscription' THEN h.id ELSE coalesce(h.invoice_id, h.id) END AS id, h.source, h.account, h.livemode,
+            h.kind <> 'subscription' AS is_order, t.cause, t.number, t.silent, t.has_lines, t.became_paid
+        FROM (
+            SELECT DISTINCT ON (source, kind, id) source, kind, id, n AS cause, number, silent OR kind = 'line_items' AS silent,
+                kind = 'line_items' AND NOT silent AS has_lines, bool_or(became_paid) OVER (PARTITION BY source, kind, id) AS became_paid
+            FROM unnest(taken) n ORDER BY source, kind, id, n.silent, number DESC
+        ) t, tallyhook.holders_under(t.source, t.kind, t.id) h
+    )
+    SELECT holder, id, source, account, livemode, is_order, cause, before.user_id, before.unclaimed, owed.became_paid,
+        -- Lines are fetched for imported orders too. They are news if their order was.
+        r.all_silent AND NOT (r.any_lines AND owed.became_paid) AND before.due_at IS NULL,
+        owed.became_paid AND tallyhook.awaits_lines(holder),
+        (SELECT user_id FROM tallyhook.claim_on(r.source, r.account, r.livemode, (holder).kind, (holder).id, (holder).invoice_id,
+            (holder).subscription_id, (holder).customer_id))
+    FROM (
+        SELECT DISTINCT ON (id, source, account, livemode, is_order) holder, id, source, account, livemode, is_order, cause,
+            silent AS all_silent, bool_or(has_lines) OVER same AS any_lines, bool_or(became_paid) OVER same AS any_paid
+        FROM reached WINDOW same AS (PARTITION BY id, source, account, livemode, is_order)
+        ORDER BY id, source, account, livemode, is_order, silent, number DESC
+    ) r
+    LEFT JOIN tallyhook.announced_holders before USING (id, source, account, livemode, is_order),
+    LATERAL (SELECT r.any_paid OR before.became_paid IS TRUE) owed(became_paid)
+$$;
+
+-- Each of an order's purchases as it is now to be remembered, and the `type` of its message, if it is news.
+CREATE OR REPLACE FUNCTION tallyhook.purchase_news(o tallyhook.holders, buyer text, became_paid boolean, awaits_lines boolean, silent boolean)
+RETURNS TABLE (
+    purchase_id text, status text, amount_returned bigint, sold jsonb, bears_on_access boolean, previous_status text,
+    paid_was_sent boolean, object jsonb, type text
+) LANGUAGE sql STABLE AS $$
+    SELECT p.id, p.status, p.amount_returned, line.sold,
+        line.sold <> before.sold OR EXISTS (
+            SELECT FROM tallyhook.stored_plans WHERE products && tallyhook.sold_as(o.source, p.product_id, p.price_id)),
+        before.status, before.paid_was_sent IS TRUE,
+        to_jsonb(p) - 'is_guess' || jsonb_build_object('kind', 'purchase', 'source', o.source,
+            'account', nullif(o.account, ''), 'livemode', o.livemode, 'order_id', o.id, 'user_id', buyer,
+            'customer_id', o.customer_id, 'uncertain', p.is_guess OR tallyhook.is_uncertain(o)),
+        CASE WHEN became_paid AND before.paid_was_sent IS NOT TRUE THEN
+                CASE WHEN is_sold AND NOT awaits_lines AND NOT silent THEN 'tallyhook.purchase.paid' END
+            -- An imported purchase has had no `paid`, but the application may have filled it by other means.
+            WHEN NOT silent AND (before.paid_was_sent OR is_sold AND before.status NOT IN ('pending', 'failed'))
+                AND (p.status, p.amount_returned, buyer, line.sold)
+                    IS DISTINCT FROM (before.status, before.amount_returned, before.user_id, before.sold)
+            THEN 'tallyhook.purchase.changed' END
+    FROM tallyhook.purchases_of(o) p
+    LEFT JOIN tallyhook.announced_purchases before
+        ON (before.id, before.source, before.account, before.livemode) = (p.id, o.source, o.account, o.livemode),
+    LATERAL (
+        SELECT p.paid_at IS NOT NULL AND coalesce(p.product_id, p.price_id) IS NOT NULL, jsonb_build_array(p.product_id, p.quantity, p.amount)
+    ) line(is_sold, sold)
+$$;
+
+-- Each plan that a user has or had, where that differs from what was last remembered.
+CREATE OR REPLACE FUNCTION tallyhook.access_news(of_user text, at timestamptz) RETURNS TABLE (
+    plan text, has_access boolean, object jsonb, before jsonb, due_at timestamptz, source text, account text, livemode boolean,
+    preexisting boolean
+) LANGUAGE sql STABLE AS $$
+    SELECT plan, has_access, object, before, due_at, source, account, livemode, preexisting FROM (
+        SELECT plan, bool_or(has_access) IS TRUE AS has_access, (array_agg(object) FILTER (WHERE is_now))[1] AS object,
+            (array_agg(object) FILTER (WHERE NOT is_now))[1] AS before,
+            min(due_at) FILTER (WHERE is_now) AS due_at, min(due_at) FILTER (WHERE NOT is_now) AS was_due_at,
+            (array_agg(source ORDER BY is_now DESC))[1] AS source, (array_agg(account ORDER BY is_now DESC))[1] AS account,
+            (array_agg(livemode ORDER BY is_now DESC))[1] AS livemode, (array_agg(preexisting ORDER BY is_now DESC))[1] AS preexisting,
+            bool_or(preexisting) FILTER (WHERE NOT is_now) AS was_preexisting
+        FROM (
+            SELECT true AS is_now, * FROM tallyhook.plans_of(of_user, at)
+            UNION ALL
+            SELECT false, plan, NULL, object, due_at, source, account, livemode, preexisting FROM tallyhook.announced_access WHERE user_id = of_user
+        ) both_times GROUP BY plan
+    ) compared
+    WHERE CASE WHEN has_access THEN (object, due_at, preexisting) IS DISTINCT FROM (before, was_due_at, was_preexisting) ELSE before IS NOT NULL END
+$$;
+
 -- Turns the next notices into announcements, and returns how many it took. The caller holds `lock_announcer`.
 --
 -- It is one statement so that it sees one moment. Silent notices are taken only once no other is left
@@ -80,6 +159,7 @@ SET enable_seqscan = off SET enable_bitmapscan = on SET enable_hashjoin = off SE
 SET plan_cache_mode = force_generic_plan SET timezone = 'UTC' AS $$
 DECLARE
     moment constant timestamptz := clock_timestamp();
+    policy constant tallyhook.stored_policy := (SELECT p FROM tallyhook.stored_policy p WHERE only_row);
     taken_count integer;
 BEGIN
     WITH ran_out AS (
@@ -91,135 +171,66 @@ BEGIN
     SELECT '', 'user', user_id, 'clock' FROM ran_out UNION SELECT source, 'order', id, 'clock' FROM waited;
 
     WITH taken AS (
-        DELETE FROM tallyhook.notices n WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM tallyhook.notices ORDER BY silent, number LIMIT notices_max))
-        RETURNING n AS cause, n.*
-    ), reached AS (
-        SELECT h AS holder, CASE h.kind WHEN 'subscription' THEN h.id ELSE coalesce(h.invoice_id, h.id) END AS id, h.source, h.account, h.livemode,
-            h.kind <> 'subscription' AS is_order, t.cause, t.number, t.silent, t.has_lines, t.became_paid
-        FROM (
-            SELECT DISTINCT ON (source, kind, id) source, kind, id, cause, number, silent OR kind = 'line_items' AS silent,
-                kind = 'line_items' AND NOT silent AS has_lines,
-                bool_or(became_paid) OVER (PARTITION BY source, kind, id) AS became_paid
-            FROM taken ORDER BY source, kind, id, taken.silent, number DESC
-        ) t, tallyhook.holders_under(t.source, t.kind, t.id) h
+        DELETE FROM tallyhook.notices n WHERE ctid = ANY (ARRAY(SELECT ctid FROM tallyhook.notices ORDER BY silent, number LIMIT notices_max))
+        RETURNING n AS cause
+    ), notices AS MATERIALIZED (
+        SELECT ARRAY(TABLE taken) AS causes
     ), holders AS MATERIALIZED (
-        SELECT r.*, before.user_id AS former_user_id, before.unclaimed, owed.became_paid,
-            -- Lines are fetched for imported orders too. They are news if their order was.
-            r.all_silent AND NOT (r.any_lines AND owed.became_paid) AND before.due_at IS NULL AS silent,
-            owed.became_paid AND tallyhook.awaits_lines(holder) AS awaits_lines,
-            (SELECT user_id FROM tallyhook.claim_on(r.source, r.account, r.livemode, (holder).kind, (holder).id, (holder).invoice_id,
-                (holder).subscription_id, (holder).customer_id))
-        FROM (
-            SELECT DISTINCT ON (id, source, account, livemode, is_order)
-                holder, id, source, account, livemode, is_order, cause, silent AS all_silent,
-                bool_or(has_lines) OVER same AS any_lines, bool_or(became_paid) OVER same AS any_paid
-            FROM reached WINDOW same AS (PARTITION BY id, source, account, livemode, is_order)
-            ORDER BY id, source, account, livemode, is_order, silent, number DESC
-        ) r
-        LEFT JOIN tallyhook.announced_holders before USING (id, source, account, livemode, is_order),
-        LATERAL (SELECT r.any_paid OR before.became_paid IS TRUE) owed(became_paid)
+        SELECT h.* FROM notices, tallyhook.noticed_holders(causes) h
     ), remembered_holders AS (
         INSERT INTO tallyhook.announced_holders AS a
-        SELECT id, source, account, livemode, is_order, user_id, became_paid,
-            CASE WHEN awaits_lines THEN moment + interval '5 seconds' END,
-            CASE WHEN user_id IS NULL THEN (
-                SELECT tstzrange(least(lower(unclaimed), moment), max(coalesce(g.until, 'infinity')))
-                FROM tallyhook.grants_of(holder) g
-                WHERE g.plan IS NOT NULL AND tallyhook.gives_access(g.state, g.until, moment)
-                    AND (livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row))
-                HAVING count(*) > 0) END
-        FROM holders
-        ON CONFLICT ON CONSTRAINT announced_holders_pkey DO UPDATE
-        SET user_id = excluded.user_id, became_paid = excluded.became_paid, due_at = excluded.due_at,
-            unclaimed = excluded.unclaimed
+        SELECT id, source, account, livemode, is_order, user_id, became_paid, CASE WHEN awaits_lines THEN moment + interval '5 seconds' END,
+            CASE WHEN user_id IS NULL AND (livemode OR policy.test_mode) THEN (
+                SELECT tstzrange(least(lower(unclaimed), moment), max(coalesce(g.until, 'infinity'))) FROM tallyhook.grants_of(holder) g
+                WHERE g.plan IS NOT NULL AND tallyhook.gives_access(g.state, g.until, moment) HAVING count(*) > 0) END
+        FROM holders ON CONFLICT ON CONSTRAINT announced_holders_pkey DO UPDATE
+        SET user_id = excluded.user_id, became_paid = excluded.became_paid, due_at = excluded.due_at, unclaimed = excluded.unclaimed
         WHERE a IS DISTINCT FROM excluded
     ), purchases AS MATERIALIZED (
-        SELECT h.source, h.account, h.livemode, h.user_id, h.former_user_id, h.silent, h.cause, p.id, p.status,
-            p.amount_returned, line.sold, line.sold <> before.sold OR EXISTS (
-                SELECT FROM tallyhook.stored_plans WHERE products && tallyhook.sold_as(h.source, p.product_id, p.price_id)
-            ) AS bears_on_access,
-            tallyhook.is_preexisting(h.source, (holder).memory) AS preexisting,
-            before.status AS previous_status, before.paid_was_sent IS TRUE AS paid_was_sent,
-            to_jsonb(p) - 'is_guess' || jsonb_build_object('kind', 'purchase', 'source', h.source,
-                'account', nullif(h.account, ''), 'livemode', h.livemode, 'order_id', (holder).id, 'user_id', h.user_id,
-                'customer_id', (holder).customer_id, 'uncertain', p.is_guess OR tallyhook.is_uncertain(holder)) AS object,
-            CASE WHEN h.became_paid AND before.paid_was_sent IS NOT TRUE THEN
-                    CASE WHEN is_sold AND NOT h.awaits_lines AND NOT h.silent THEN 'tallyhook.purchase.paid' END
-                -- An imported purchase has had no `paid`, but the application may have filled it by other means.
-                WHEN NOT h.silent AND (before.paid_was_sent OR is_sold AND before.status NOT IN ('pending', 'failed'))
-                    AND (p.status, p.amount_returned, h.user_id, line.sold)
-                        IS DISTINCT FROM (before.status, before.amount_returned, before.user_id, before.sold)
-                THEN 'tallyhook.purchase.changed' END AS type
-        FROM (SELECT * FROM holders WHERE is_order OFFSET 0) h
-        CROSS JOIN tallyhook.purchases_of(h.holder) p
-        LEFT JOIN tallyhook.announced_purchases before
-            ON (before.id, before.source, before.account, before.livemode) = (p.id, h.source, h.account, h.livemode),
-        LATERAL (
-            SELECT p.paid_at IS NOT NULL AND coalesce(p.product_id, p.price_id) IS NOT NULL,
-                jsonb_build_array(p.product_id, p.quantity, p.amount)
-        ) line(is_sold, sold)
+        SELECT * FROM holders, tallyhook.purchase_news(holder, user_id, became_paid, awaits_lines, silent) WHERE is_order
     ), remembered_purchases AS (
         INSERT INTO tallyhook.announced_purchases AS a
-        SELECT id, source, account, livemode, user_id, status, amount_returned, sold,
+        SELECT purchase_id, source, account, livemode, user_id, status, amount_returned, sold,
             paid_was_sent OR type IS NOT DISTINCT FROM 'tallyhook.purchase.paid'
-        FROM purchases
-        ON CONFLICT ON CONSTRAINT announced_purchases_pkey DO UPDATE SET user_id = excluded.user_id,
-            status = excluded.status, amount_returned = excluded.amount_returned, sold = excluded.sold,
-            paid_was_sent = excluded.paid_was_sent
+        FROM purchases ON CONFLICT ON CONSTRAINT announced_purchases_pkey DO UPDATE SET user_id = excluded.user_id,
+            status = excluded.status, amount_returned = excluded.amount_returned, sold = excluded.sold, paid_was_sent = excluded.paid_was_sent
         WHERE a IS DISTINCT FROM excluded
     ), users AS (
         SELECT DISTINCT ON (user_id) * FROM (
             SELECT unnest(ARRAY[user_id, former_user_id]), silent, cause FROM holders WHERE NOT is_order
             UNION ALL SELECT unnest(ARRAY[user_id, former_user_id]), silent, cause FROM purchases WHERE bears_on_access
-            UNION ALL SELECT id, silent, cause FROM taken WHERE kind = 'user'
+            UNION ALL SELECT (cause).id, (cause).silent, cause FROM taken WHERE (cause).kind = 'user'
         ) named(user_id, silent, cause)
-        WHERE user_id IS NOT NULL AND EXISTS (SELECT FROM tallyhook.stored_plans)
-            AND (SELECT has_had_listener FROM tallyhook.stored_policy WHERE only_row)
+        WHERE user_id IS NOT NULL AND policy.has_had_listener AND EXISTS (SELECT FROM tallyhook.stored_plans)
         ORDER BY user_id, silent, (cause).number DESC
     ), access AS MATERIALIZED (
-        SELECT u.*, compared.* FROM users u, LATERAL (
-            SELECT plan, bool_or(has_access) IS TRUE AS has_access, (array_agg(object) FILTER (WHERE is_now))[1] AS object,
-                (array_agg(object) FILTER (WHERE NOT is_now))[1] AS before,
-                min(due_at) FILTER (WHERE is_now) AS due_at, min(due_at) FILTER (WHERE NOT is_now) AS was_due_at,
-                (array_agg(source ORDER BY is_now DESC))[1] AS source, (array_agg(account ORDER BY is_now DESC))[1] AS account,
-                (array_agg(livemode ORDER BY is_now DESC))[1] AS livemode,
-                (array_agg(preexisting ORDER BY is_now DESC))[1] AS preexisting, bool_or(preexisting) FILTER (WHERE NOT is_now) AS was_preexisting
-            FROM (
-                SELECT true AS is_now, * FROM tallyhook.plans_of(u.user_id, moment)
-                UNION ALL
-                SELECT false, plan, NULL, object, due_at, source, account, livemode, preexisting FROM tallyhook.announced_access
-                WHERE user_id = u.user_id
-            ) both_times GROUP BY plan
-        ) compared
+        SELECT * FROM users, tallyhook.access_news(user_id, moment)
     ), remembered_access AS (
         INSERT INTO tallyhook.announced_access SELECT user_id, plan, object, due_at, source, account, livemode, preexisting FROM access
-        WHERE has_access AND (object, due_at, preexisting) IS DISTINCT FROM (before, was_due_at, was_preexisting)
-        ON CONFLICT ON CONSTRAINT announced_access_pkey DO UPDATE SET object = excluded.object, due_at = excluded.due_at,
+        WHERE has_access ON CONFLICT ON CONSTRAINT announced_access_pkey DO UPDATE SET object = excluded.object, due_at = excluded.due_at,
             source = excluded.source, account = excluded.account, livemode = excluded.livemode, preexisting = excluded.preexisting
     ), forgotten_access AS (
         DELETE FROM tallyhook.announced_access WHERE ctid = ANY (ARRAY(
             SELECT (SELECT ctid FROM tallyhook.announced_access a WHERE (a.user_id, a.plan) = (lost.user_id, lost.plan))
-            FROM access lost WHERE NOT has_access AND before IS NOT NULL))
+            FROM access lost WHERE NOT has_access))
+    ), news AS (
+        SELECT 1 AS step, type, source, account, livemode, cause, tallyhook.is_preexisting(source, (holder).memory) AS preexisting,
+            previous_status, user_id, object
+        FROM purchases WHERE type IS NOT NULL
+        UNION ALL
+        -- On a change of plan the old one is revoked first, so that the last message names what the user has.
+        SELECT CASE WHEN has_access THEN 3 ELSE 2 END,
+            'tallyhook.access.' || CASE WHEN NOT has_access THEN 'revoked' WHEN before IS NULL THEN 'granted' ELSE 'changed' END,
+            source, account, livemode, cause, preexisting, before ->> 'state', user_id,
+            coalesce(object, before || '{"quantity": 0, "state": "ended", "until": null}')
+        FROM access WHERE NOT silent AND (NOT has_access OR object IS DISTINCT FROM before)
     ), announced AS (
         INSERT INTO tallyhook.announcements (head)
-        SELECT jsonb_build_object('id', tallyhook.new_message_id(), 'type', type,
-            'source', coalesce(source, (cause).source), 'account', nullif(account, ''), 'livemode', livemode,
-            'event_id', (cause).event_id, 'origin', (cause).origin, 'occurred_at', (cause).occurred_at,
-            'stale', false, 'preexisting', preexisting, 'previous_status', previous_status,
-            'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted'), 'user_id', user_id, 'object', object)
-        FROM (
-            SELECT 1 AS step, type, source, account, livemode, cause, preexisting, previous_status, user_id, object
-            FROM purchases WHERE type IS NOT NULL
-            UNION ALL
-            -- On a change of plan the old one is revoked first, so that the last message names what the user has.
-            SELECT CASE WHEN has_access THEN 3 ELSE 2 END,
-                'tallyhook.access.' || CASE WHEN NOT has_access THEN 'revoked' WHEN before IS NULL THEN 'granted' ELSE 'changed' END,
-                source, account, livemode, cause, preexisting, before ->> 'state', user_id,
-                coalesce(object, before || '{"quantity": 0, "state": "ended", "until": null}')
-            FROM access WHERE NOT silent AND CASE WHEN has_access THEN object IS DISTINCT FROM before ELSE before IS NOT NULL END
-        ) news
-        ORDER BY step, (cause).number, object ->> 'id', object ->> 'plan'
+        SELECT tallyhook.compose(jsonb_build_object('type', type, 'source', coalesce(source, (cause).source), 'account', nullif(account, ''),
+            'livemode', livemode, 'event_id', (cause).event_id, 'origin', (cause).origin, 'occurred_at', (cause).occurred_at,
+            'preexisting', preexisting, 'previous_status', previous_status, 'user_id', user_id, 'object', object,
+            'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted')))
+        FROM news ORDER BY step, (cause).number, object ->> 'id', object ->> 'plan'
     )
     SELECT count(*) INTO taken_count FROM taken;
     RETURN taken_count;

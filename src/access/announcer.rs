@@ -1,25 +1,25 @@
-//! Sends the `tallyhook.*` messages. `access/announcements.sql` decides what there is to say, and this
-//! decides who is to hear it, in the same transaction.
+//! Sends the `tallyhook.*` messages. `access/announcements.sql` decides what there is to say.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use sqlx::query;
 use sqlx::types::Json;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::announcements;
 use crate::db::locks::{self, Lock};
-use crate::db::{Merged, Pool, Result};
-use crate::messages::subscribers::OwnRecipients;
-use crate::messages::{self, recipients};
-use crate::replica::context::{Context, POLL_EVERY};
+use crate::db::{Pool, Result};
+use crate::messages::routes::OwnRecipients;
+use crate::replica::context::{Backlog, Context, POLL_EVERY};
 
 /// The first pass looks at every subscription and order.
 pub const TIMEOUT: Duration = Duration::from_mins(5);
 const NOTICES_AT_ONCE: i32 = 500;
 const MESSAGES_AT_ONCE: i32 = 1000;
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const START: &str = "SELECT tallyhook.start_announcing(true)
+    WHERE EXISTS (SELECT FROM tallyhook.registered_recipients WHERE tallyhook.asks_for_access(pattern))";
 
 /// Cancels `ready` once the database knows whether any replica's recipients listen. An event that was
 /// applied before that would be taken in without a message.
@@ -34,8 +34,8 @@ pub async fn run(
         && context.until(|pending| !ready.is_cancelled() || pending.announcements).await
     {
         let passed = async {
-            if !ready.is_cancelled() && has_listener(&pool).await? {
-                announcements::start(&pool).await?;
+            if !ready.is_cancelled() {
+                pool.execute(query(START)).await?;
             }
             ready.cancel();
             pass(&context, &own, &pool).await
@@ -53,36 +53,19 @@ pub async fn run(
     }
 }
 
-/// Whether a destination or a Rust handler asks for access or purchases.
-async fn has_listener(pool: &Pool) -> Result<bool> {
-    let mut tx = pool.begin().await?;
-    let registered = recipients::load(&mut tx).await?.registered;
-    tx.rollback().await?;
-    Ok(registered.iter().any(|one| one.interest().wants_access_or_purchases()))
-}
-
 /// Returns whether more is waiting.
 async fn pass(context: &Context, own: &OwnRecipients, pool: &Pool) -> Result<bool> {
-    if !announcements::is_due(pool).await? {
-        return Ok(false);
-    }
     let mut tx = pool.begin().await?;
-    if !locks::try_take(&mut tx, Lock::Announce).await? {
+    let is_due = tx.value(query("TABLE tallyhook.announcing_due")).await?;
+    if !(is_due && locks::try_take(&mut tx, Lock::Announce).await?) {
         return tx.rollback().await.map(|()| false);
     }
-    let notices = announcements::announce(&mut tx, NOTICES_AT_ONCE).await?;
-    let taken = announcements::take(&mut tx, MESSAGES_AT_ONCE).await?;
-    let is_full = notices == NOTICES_AT_ONCE || taken.len() == MESSAGES_AT_ONCE as usize;
-    let sql = recipients::load(&mut tx).await?;
-    let subscribers = own.with(&sql);
-    let addressed =
-        Vec::from_iter(taken.into_iter().filter_map(|(event_row, Json(head))| {
-            subscribers.address_announcement(event_row, head)
-        }));
-    let mut merged = Merged::default();
-    messages::record(&mut merged, &addressed);
-    merged.run(&mut tx).await?;
+    let announce = query("SELECT tallyhook.announce($1) = $1 FROM tallyhook.recheck_start()");
+    let has_more: bool = tx.value(announce.bind(NOTICES_AT_ONCE)).await?;
+    let send = query("SELECT * FROM tallyhook.send_announcements($1, $2::text::json)");
+    let (is_full, Json(backlogs)): (bool, Json<Vec<Backlog>>) =
+        tx.rows(send.bind(MESSAGES_AT_ONCE).bind(&own.stated)).await?.pop().unwrap_or_default();
     tx.commit().await?;
-    context.wake(messages::backlogs(&addressed));
-    Ok(is_full)
+    context.wake(backlogs);
+    Ok(has_more || is_full)
 }

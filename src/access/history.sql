@@ -1,40 +1,31 @@
 -- What a subscription has been through, in an order that does not depend on the order of arrival.
 
--- Events of one second are chained by what each says came before it. Their content decides the rest.
-CREATE OR REPLACE FUNCTION tallyhook.sightings_in_order(
-    of_id text, of_source text, of_account text, of_livemode boolean, since timestamptz
-) RETURNS SETOF tallyhook.sightings LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 10
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    chained_max constant integer := 32;
-    tied tallyhook.sightings[];
-    shown jsonb;
-    pick integer;
+-- For each subscription whose ties these new sightings may bear on, its moments from the one before
+-- them on, for `billing::history` to put in order. It is volatile, so that it sees the new rows.
+CREATE OR REPLACE FUNCTION tallyhook.ties_around(written tallyhook.sightings[]) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
-    FOR tied IN
-        SELECT array_agg(s ORDER BY NOT is_first, standing = 'ended', serial, terms, previous_terms, period_end)
-        FROM tallyhook.sightings s
-        WHERE subscription_id = of_id AND at >= since AND (source, account, livemode) = (of_source, of_account, of_livemode)
-        GROUP BY at ORDER BY at
-    LOOP
-        WHILE cardinality(tied) BETWEEN 2 AND chained_max LOOP
-            SELECT t.ordinality INTO pick
-            FROM unnest(tied) WITH ORDINALITY t, coalesce(t.previous_terms, t.terms) before
-            ORDER BY NOT t.is_first, t.standing = 'ended', t.serial,
-                CASE WHEN before = shown THEN 0
-                    WHEN NOT EXISTS (SELECT FROM unnest(tied) o WHERE o.terms = before AND o.previous_terms IS NOT NULL) THEN 1
-                    ELSE 2 END,
-                t.previous_terms IS NOT NULL, t.ordinality
-            LIMIT 1;
-            RETURN NEXT tied[pick];
-            shown := (tied[pick]).terms;
-            tied := tied[:pick - 1] || tied[pick + 1:];
-        END LOOP;
-        FOR place IN 1 .. cardinality(tied) LOOP
-            RETURN NEXT tied[place];
-        END LOOP;
-        shown := (tied[cardinality(tied)]).terms;
-    END LOOP;
+    RETURN (
+        SELECT coalesce(json_agg(tied.moments), '[]')
+        FROM (SELECT subscription_id, source, account, livemode, min(at) AS at, count(*) FROM unnest(written) GROUP BY 1, 2, 3, 4) new,
+        LATERAL (
+            SELECT array_agg(s.ctid) AS rows, count(*) > count(DISTINCT at) AS has_tie FROM (
+                SELECT ctid, at FROM tallyhook.sightings
+                WHERE (subscription_id, source, account, livemode) = (new.subscription_id, new.source, new.account, new.livemode)
+                    AND at >= new.at
+                -- A tie bears on the next only if that is a tie too, so this reaches far enough.
+                ORDER BY at LIMIT new.count + 200) s
+        ) later, LATERAL (
+            SELECT json_agg(coalesce(sightings, '[]') ORDER BY at NULLS FIRST) AS moments FROM (
+                SELECT at, json_agg(to_jsonb(s) || jsonb_build_object('row', ctid)) AS sightings
+                FROM tallyhook.sightings s WHERE ctid = ANY (later.rows) GROUP BY at
+                UNION ALL
+                SELECT NULL, (
+                    SELECT json_build_array(to_jsonb(s) || jsonb_build_object('row', ctid)) FROM tallyhook.sightings s
+                    WHERE (subscription_id, source, account, livemode) = (new.subscription_id, new.source, new.account, new.livemode)
+                        AND at < new.at
+                    ORDER BY at DESC, place DESC LIMIT 1)
+            ) moment WHERE later.has_tie
+        ) tied WHERE later.has_tie);
 END $$;
 
 -- The sighting with which the present run of a standing began. `unpaid` does not break a run of failure.
@@ -42,25 +33,18 @@ CREATE OR REPLACE FUNCTION tallyhook.start_of_run(
     of_id text, of_source text, of_account text, of_livemode boolean, present text
 ) RETURNS tallyhook.sightings LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
-    since timestamptz;
     seen tallyhook.sightings;
     start tallyhook.sightings;
 BEGIN
-    -- The time before the last break, which tells how a tie at the break began.
-    SELECT max(at) INTO since FROM tallyhook.sightings
-    WHERE subscription_id = of_id AND (source, account, livemode) = (of_source, of_account, of_livemode) AND at < (
-        SELECT max(at) FROM tallyhook.sightings
-        WHERE subscription_id = of_id AND (source, account, livemode) = (of_source, of_account, of_livemode)
-            AND standing NOT IN (present, 'ended'));
     FOR seen IN
-        SELECT * FROM tallyhook.sightings_in_order(of_id, of_source, of_account, of_livemode, coalesce(since, '-infinity'))
+        SELECT * FROM tallyhook.sightings
+        WHERE (subscription_id, source, account, livemode) = (of_id, of_source, of_account, of_livemode) AND standing <> 'ended'
+        ORDER BY at DESC, place DESC
     LOOP
-        IF seen.standing NOT IN (present, 'ended') THEN
-            start := NULL;
+        EXIT WHEN seen.standing <> present;
+        start := seen;
         -- An event can show a break whose own event was lost.
-        ELSIF seen.standing = present AND (start.at IS NULL OR seen.previous_standing NOT IN (present, 'ended')) THEN
-            start := seen;
-        END IF;
+        EXIT WHEN seen.previous_standing NOT IN (present, 'ended');
     END LOOP;
     RETURN start;
 END $$;
@@ -73,10 +57,10 @@ SELECT o.source, nullif(o.account, '') AS account, o.livemode, o.id AS subscript
     (change.terms ->> 'paused')::boolean AS paused,
     change.number
 FROM tallyhook.stored_objects o, LATERAL (
-    SELECT at, terms, row_number() OVER (ORDER BY ordinality) AS number
+    SELECT at, terms, row_number() OVER (ORDER BY at, place) AS number
     FROM (
-        SELECT at, terms, ordinality, lag(terms) OVER (ORDER BY ordinality) AS earlier
-        FROM tallyhook.sightings_in_order(o.id, o.source, o.account, o.livemode, '-infinity') WITH ORDINALITY
+        SELECT at, terms, place, lag(terms) OVER (ORDER BY at, place) AS earlier FROM tallyhook.sightings
+        WHERE (subscription_id, source, account, livemode) = (o.id, o.source, o.account, o.livemode)
     ) seen
     WHERE terms IS DISTINCT FROM earlier
 ) change

@@ -1,14 +1,14 @@
 //! Asking what a user may do, and writing what that is worked out from: claims, sightings and notices.
 
-pub mod announcements;
 pub mod announcer;
+pub mod history;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use sqlx::query;
 use sqlx::types::Json;
 
-use crate::billing::{Claim, Key, Writes};
+use crate::billing::{Claims, Key, Writes};
 use crate::db::rows::{json_text, row};
 use crate::db::{Merged, Pool, Result, Tx};
 
@@ -27,25 +27,13 @@ pub const REPLACE_CLAIMS: &str = "
         RETURNING 1
     ), claimed AS (
         INSERT INTO tallyhook.user_claims
-        SELECT c.id, o.source, c.kind, c.key, c.checkout_id, o.account, o.livemode, c.user_id
-        FROM json_to_recordset($1::text::json) AS o(source text, account text, livemode boolean, claims json),
-            json_to_recordset(claims) AS c(id text, kind text, key text, checkout_id text, user_id text)
+        SELECT t.id, o.source, t.kind, c.key, t.checkout_id, o.account, o.livemode, c.user_id
+        FROM json_to_recordset($1::text::json) AS o(source text, account text, livemode boolean, claims jsonb),
+            tallyhook.user_ids_in(claims ->> 'reference', claims -> 'metadata') c,
+            jsonb_to_recordset(claims -> 'targets') AS t(id text, kind text, checkout_id text)
         WHERE (SELECT count(*) FROM unclaimed) >= 0
         ON CONFLICT DO NOTHING RETURNING 1
     )";
-
-/// A sighting is written again by a rebuild, which may read its event better.
-const SIGHT: &str = "sighted AS (
-    INSERT INTO tallyhook.sightings AS s
-    SELECT DISTINCT ON (id, at, event_row, source) * FROM json_to_recordset($1::json) AS new(id text, at timestamptz,
-        event_row bigint, source text, account text, livemode boolean, terms jsonb, standing text, period_end timestamptz,
-        is_first boolean, serial text, previous_terms jsonb, previous_standing text)
-    WHERE event_row <> 0 OR NOT EXISTS (
-        SELECT FROM tallyhook.sightings WHERE (subscription_id, at, source) = (new.id, new.at, new.source) OFFSET 0)
-    ON CONFLICT (subscription_id, at, event_row, source) DO UPDATE SET account = excluded.account, terms = excluded.terms,
-        standing = excluded.standing, period_end = excluded.period_end,
-        previous_terms = excluded.previous_terms, previous_standing = excluded.previous_standing
-    WHERE (s.terms, s.standing, s.account) IS DISTINCT FROM (excluded.terms, excluded.standing, excluded.account))";
 
 const NOTE: &str = "noticed AS (
     INSERT INTO tallyhook.notices (silent, source, kind, id, became_paid, origin, event_id, occurred_at)
@@ -61,15 +49,13 @@ pub fn save(merged: &mut Merged, writes: &Writes) {
         let replaced = claims.iter().map(|(key, claims)| {
             json!({
                 "id": key.id, "source": key.source, "account": key.account, "livemode": key.livemode,
-                "kind": Claim::kind_for(&key.kind), "claims": claims,
+                "kind": Claims::kind_for(&key.kind), "claims": claims,
             })
         });
         merged.with(REPLACE_CLAIMS).bind(json_text(&Vec::from_iter(replaced)));
         merged.select("(SELECT count(*) FROM claimed)");
     }
-    if !sightings.is_empty() {
-        merged.with(SIGHT).bind(json_text(sightings));
-    }
+    history::save(merged, sightings);
     if !notices.is_empty() {
         merged.with(NOTE).bind(json_text(notices));
     }

@@ -38,6 +38,16 @@ BEGIN
             AND (source, coalesce(account, ''), livemode) = (o.source, o.account, o.livemode));
 END $$;
 
+-- Each value on an object that may be a user's id. Some processors let a buyer write any number of them.
+CREATE OR REPLACE FUNCTION tallyhook.user_ids_in(reference text, metadata jsonb) RETURNS TABLE (key text, user_id text)
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+BEGIN ATOMIC
+    SELECT * FROM (
+        SELECT 'reference', reference
+        UNION ALL SELECT 'metadata.' || key, value #>> '{}' FROM jsonb_each(metadata) WHERE jsonb_typeof(value) IN ('string', 'number')
+    ) found(key, user_id) WHERE coalesce(tallyhook.fault_in_name(key), tallyhook.fault_in_name(user_id)) IS NULL LIMIT 500;
+END;
+
 -- The claim that counts. Links come before keys, and an object before those that it hangs from.
 CREATE OR REPLACE FUNCTION tallyhook.claim_on(
     of_source text, of_account text, of_livemode boolean, of_kind text,
@@ -121,10 +131,8 @@ BEGIN ATOMIC
     SELECT found.user_id FROM (SELECT * FROM chain WHERE path <> '' ORDER BY path || '9' COLLATE "C") c
     LEFT JOIN tallyhook.claim_on(of_source, of_account, of_livemode, c.kind, c.id, c.invoice_id, c.subscription_id, c.customer_id) claim ON true
     CROSS JOIN LATERAL coalesce(CASE WHEN c.metadata IS NOT NULL AND (claim.key = 'link' OR claim.id = c.id) IS NOT TRUE THEN (
-        SELECT value #>> '{}' FROM tallyhook.stored_policy p, unnest(p.user_keys) WITH ORDINALITY listed(key, place),
-            jsonb_extract_path(c.metadata, substring(listed.key FROM '^metadata\.(.*)')) value
-        WHERE p.only_row AND jsonb_typeof(value) IN ('string', 'number') AND btrim(value #>> '{}') <> ''
-        ORDER BY place LIMIT 1
+        SELECT named.user_id FROM tallyhook.stored_policy p, tallyhook.user_ids_in(NULL, c.metadata) named
+        WHERE p.only_row AND named.key = ANY (p.user_keys) ORDER BY array_position(p.user_keys, named.key) LIMIT 1
     ) END, claim.user_id) found(user_id)
     WHERE found.user_id IS NOT NULL ORDER BY c.path || '9' COLLATE "C" LIMIT 1;
 END;
@@ -134,7 +142,9 @@ END;
 CREATE OR REPLACE FUNCTION tallyhook.joined_columns(keys json) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
-        SELECT json_agg(json_build_array(k, coalesce(joined.columns, '{}')
+        SELECT json_agg(json_build_array(k, coalesce(joined.columns, '{}') || coalesce((
+                SELECT '{"uncertain": true}'::jsonb FROM tallyhook.object_columns
+                WHERE (id, source, kind, coalesce(account, ''), livemode) = (k.id, k.source, k.kind, k.account, k.livemode) AND is_doubted), '{}')
             || jsonb_build_object('user_id', (SELECT * FROM tallyhook.find_user(k.source, k.account, k.livemode, k.kind, k.id)))))
         FROM json_to_recordset(keys) AS k(source text, account text, livemode boolean, kind text, id text) LEFT JOIN LATERAL (
             SELECT jsonb_build_object('amount_refunded', amount_refunded, 'invoice_id', invoice_id) AS columns

@@ -117,11 +117,7 @@ impl Watcher {
 
 async fn find(tx: &mut Tx<'_>, ids: &[String]) -> db::Result<HashMap<String, Vec<Seen>>> {
     let mut rows: Vec<Seen> = (state::find(tx, ids).await?.into_iter())
-        .map(|(object, uncertain)| Seen {
-            description: object.describe(uncertain),
-            object,
-            missing: Vec::new(),
-        })
+        .map(|object| Seen { description: object.describe(), object, missing: Vec::new() })
         .collect();
     let described = rows.iter_mut().map(|seen| (seen.object.key.clone(), &mut seen.description));
     let (described, mut merged) = (Vec::from_iter(described), Merged::default());

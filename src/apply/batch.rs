@@ -58,8 +58,7 @@ impl<'a> Batch<'a> {
 
     /// The effects of the events that reach no handlers but `allowed`, and the other events.
     pub fn plan(&'a self, allowed: &Handlers) -> (Effects<'a>, Vec<Handover>) {
-        let subscribers = self.applier.own.with(&self.prepared.loaded.recipients);
-        let mut plan = Plan::new(&self.prepared, subscribers, &self.claimed);
+        let mut plan = Plan::new(&self.prepared, &self.applier.own, &self.claimed);
         let (mut others, mut stopped) = (Vec::new(), HashMap::<_, Handlers>::new());
         let mut readable = self.claimed.iter().peekable();
         for event in self.events {

@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use tracing::{debug, error, instrument};
 
 use crate::access;
+use crate::billing::message::Message;
 use crate::billing::{Entry, Outcome, Timestamp, Writes};
-use crate::db::{Merged, Result, Tx};
+use crate::db::{Answer, Merged, Result, Tx};
 use crate::erasure::{self, Scrub};
 use crate::handlers::call::Call;
-use crate::messages::message::Message;
 use crate::messages::{self, Addressed, recipients};
 use crate::replica::context::{Backlog, Context};
 use crate::sources::accounts::{self, SeenAccount};
@@ -63,6 +63,11 @@ impl Effects<'_> {
         state::post(&mut merged, &self.entries);
         state::record_drift(&mut merged, &self.drift);
         events::finish(&mut merged, &self.finished);
+        if !self.after_thin_twin.is_empty() {
+            // That is rare, and may change a row that this statement writes.
+            self.follow(&std::mem::take(&mut merged).run(tx).await?)?.run(tx).await?;
+            events::clear_thin_twins(tx, &self.after_thin_twin).await?;
+        }
         let described = Vec::from_iter(
             self.heads().filter_map(|head| Some((head.object_key()?, &mut head.object))),
         );
@@ -71,20 +76,26 @@ impl Effects<'_> {
         joined::fill(&answer, described)?;
         self.heads()
             .for_each(|head| head.user_id = head.object["user_id"].as_str().map(String::from));
-        events::confirm_finished(&answer, &self.finished)?;
+        let mut messages = match self.after_thin_twin.is_empty() {
+            true => self.follow(&answer)?,
+            false => Merged::default(),
+        };
 
-        // The rest is rare, and changes rows that the statements before it may have written.
-        events::clear_thin_twins(tx, &self.after_thin_twin).await?;
         let retried = self.finished.iter().filter(|finished| finished.event.has_failed);
         messages::clear_owed(tx, &Vec::from_iter(retried.map(|finished| finished.event.id)))
             .await?;
-        let mut messages = Merged::default();
         messages::record(&mut messages, &self.messages);
         if !self.scrubs.is_empty() {
             std::mem::take(&mut messages).run(tx).await?;
             erasure::scrub(tx, &self.scrubs).await?;
         }
         Ok(messages)
+    }
+
+    /// What is left to write once the rows are.
+    fn follow(&self, answer: &Answer) -> Result<Merged> {
+        events::confirm_finished(answer, &self.finished)?;
+        access::history::put_in_order(answer)
     }
 
     fn heads(&mut self) -> impl Iterator<Item = &mut Message> {

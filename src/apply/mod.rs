@@ -19,7 +19,7 @@ mod telling;
 
 use std::sync::Arc;
 
-use crate::messages::subscribers::OwnRecipients;
+use crate::messages::routes::OwnRecipients;
 use crate::replica::context::Context;
 use recent::Recent;
 

@@ -6,11 +6,11 @@ use super::claimed::Claimed;
 use super::effects::Effects;
 use super::overtaken;
 use super::prepare::Prepared;
-use super::telling::{About, TwinTold};
+use super::telling::{About, Audience, TwinTold};
 use crate::billing::{
     self, Applied, Change, Key, Mirror, NoticedEvent, Object, Outcome, Subject, is_preexisting,
 };
-use crate::messages::subscribers::Subscribers;
+use crate::messages::routes::OwnRecipients;
 use crate::providers::ParsedEvent;
 use crate::sources::accounts::SeenAccount;
 use crate::state::events::Finished;
@@ -19,8 +19,7 @@ use crate::state::{Drift, fetches};
 
 pub struct Plan<'a> {
     loaded: &'a Loaded,
-    subscribers: Subscribers<'a>,
-    events: &'a [Claimed<'a>],
+    audience: Audience<'a>,
     /// The state after the events accepted so far.
     mirror: Mirror,
     /// By `events.id`: the events in hand, and the earlier ones that they tie with.
@@ -29,19 +28,13 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(
-        prepared: &'a Prepared,
-        mut subscribers: Subscribers<'a>,
-        events: &'a [Claimed],
-    ) -> Self {
-        subscribers.has_been_live |= events.iter().any(Claimed::is_live);
+    pub fn new(prepared: &'a Prepared, own: &'a OwnRecipients, events: &'a [Claimed]) -> Self {
         let tied = prepared.tied.iter().map(|(event_row, parsed)| (*event_row, parsed));
         let parsed =
             events.iter().map(|claimed| (claimed.event.id, &claimed.parsed)).chain(tied).collect();
         Self {
             loaded: &prepared.loaded,
-            subscribers,
-            events,
+            audience: Audience { routes: &prepared.loaded.routes, own },
             mirror: prepared.loaded.mirror.clone(),
             parsed,
             accepted: Effects::default(),
@@ -74,7 +67,7 @@ impl<'a> Plan<'a> {
             return draft;
         }
 
-        draft.is_first_live = claimed.is_live() && !self.loaded.recipients.has_been_live;
+        draft.is_first_live = claimed.is_live() && !self.loaded.has_been_live;
         let twin_came_first = self.twin_came_first(claimed);
         let mut abouts = self.apply(claimed, &mut draft);
         abouts.extend(self.follow_pointer(claimed, twin_came_first, &mut draft));
@@ -132,8 +125,8 @@ impl<'a> Plan<'a> {
         }));
         draft.entries.extend(entries.into_iter().map(|entry| (entry, event.event_id.as_str())));
         draft.drift.extend(drift.into_iter().map(|drift| Drift {
-            before: drift.before.map(|before| before.describe(before.ambiguous)),
-            after: drift.after.describe(self.is_uncertain(&drift.after)),
+            before: drift.before.map(|before| before.describe()),
+            after: drift.after.describe(),
             key: drift.after.key,
         }));
         if self.has_key(claimed) {
@@ -160,10 +153,7 @@ impl<'a> Plan<'a> {
             let request = fetches::Request::after(&key, event.occurred_at, false);
             draft.fetches.push(fetches::Request { path: pointer.path.clone(), ..request });
         }
-        let mut about = self.about(self.mirror.current(&key)?.clone(), Change::default());
-        about.uncertain |=
-            about.object.is_uncertain((!twin_came_first).then_some(event.occurred_at));
-        Some(about)
+        Some(self.about(self.mirror.current(&key)?.clone(), Change::default()))
     }
 
     /// `abouts` begins with the object that the event is about.
@@ -181,18 +171,13 @@ impl<'a> Plan<'a> {
                 true => Some(TwinTold::Already),
                 false => claimed.twin_will_come(since.copied()).then_some(TwinTold::BySweep),
             };
-            self.subscribers.tell_event(claimed, abouts.first(), twin, draft);
+            self.audience.tell_event(claimed, abouts.first(), twin, draft);
         }
         for about in abouts {
-            self.subscribers.tell_change(claimed, about, false, draft);
+            self.audience.tell_change(claimed, about, false, draft);
             for late in overtaken::find(claimed, about, &self.loaded.owed, &self.accepted.messages)
             {
-                self.subscribers.tell_change(
-                    claimed,
-                    &late,
-                    !claimed.event.even_if_overtaken,
-                    draft,
-                );
+                self.audience.tell_change(claimed, &late, !claimed.event.even_if_overtaken, draft);
             }
         }
     }
@@ -213,24 +198,6 @@ impl<'a> Plan<'a> {
     fn about(&self, object: Object, change: Change) -> About {
         let preexisting =
             is_preexisting(&object, self.loaded.since.get(&object.key.source).copied());
-        About { uncertain: self.is_uncertain(&object), object, change, preexisting }
-    }
-
-    fn is_uncertain(&self, object: &Object) -> bool {
-        // A thin event of this same transaction is a doubt too, unless its twin is here as well.
-        let of_object = Some((object.key.source.as_str(), object.key.id.as_str()));
-        let has_twin = |thin: &Finished| {
-            self.events.iter().any(|one| Some(&*one.event.event_id) == thin.twin_event_id)
-        };
-        let thin = self
-            .accepted
-            .finished
-            .iter()
-            .filter(|one| one.thin && one.event.object() == of_object && !has_twin(one));
-        object.is_uncertain(
-            thin.map(|one| one.event.occurred_at)
-                .chain(self.loaded.newest_doubt(&object.key))
-                .max(),
-        )
+        About { object, change, preexisting }
     }
 }

@@ -85,9 +85,9 @@ pub async fn prepare<'a>(
 ) -> Result<Prepared<'a>> {
     let config = &applier.context.config;
     let busy = lock(applier, tx, events.iter().flat_map(Claimed::lock_keys).collect()).await?;
-    let mut loaded = load(config, tx, &load_keys(events)).await?;
+    let mut loaded = load(config, tx, &load_keys(applier, events)).await?;
     if file_under_own_accounts(tx, events, &loaded, &busy).await? {
-        loaded = load(config, tx, &load_keys(events)).await?;
+        loaded = load(config, tx, &load_keys(applier, events)).await?;
     }
     let tied = read_tied(config, tx, events, &loaded).await?;
     let mut prepared = Prepared { loaded, tied, busy: busy.into_iter().collect() };
@@ -98,7 +98,7 @@ pub async fn prepare<'a>(
     if !missing.is_empty() {
         let more = missing.iter().map(|payment| lock_key(&payment.source, &payment.id));
         prepared.busy.extend(lock(applier, tx, more.collect()).await?);
-        let mut keys = load_keys(events);
+        let mut keys = load_keys(applier, events);
         keys.groups.extend(missing);
         prepared.loaded = load(config, tx, &keys).await?;
     }
@@ -157,8 +157,10 @@ async fn load(config: &Config, tx: &mut Tx<'_>, keys: &LoadKeys<'_>) -> Result<L
     Ok(loaded)
 }
 
-fn load_keys<'a>(events: &'a [Claimed<'_>]) -> LoadKeys<'a> {
-    let mut keys = LoadKeys::default();
+fn load_keys<'a>(applier: &'a Applier, events: &'a [Claimed<'_>]) -> LoadKeys<'a> {
+    let (own_recipients, is_live) =
+        (Some(&*applier.own.stated), events.iter().any(Claimed::is_live));
+    let mut keys = LoadKeys { own_recipients, is_live, ..LoadKeys::default() };
     for claimed @ Claimed { event, parsed, .. } in events {
         keys.objects.extend(parsed.object_ids().map(|id| (event.source.as_str(), id)));
         keys.groups.extend(claimed.group_keys());

@@ -21,7 +21,7 @@ use super::handover::{self, Handlers, Handover};
 use crate::db::rows::row;
 use crate::db::{self, Pool, Tx};
 use crate::jobs::fault::{Failed, Fault, contain, end};
-use crate::messages::recipients::SqlRecipients;
+use crate::messages::routes::Route;
 use crate::replica::context::{Backlog, OUTAGE_REST};
 use crate::state::events;
 
@@ -52,11 +52,11 @@ row! {
     }
 }
 
-/// A shard that another transaction has gives the id 0. The first row also has the recipients.
+/// A shard that another transaction has gives the id 0. The first row also has the routes.
 pub const CLAIM: &str = "
     SELECT coalesce(id, 0) AS id, coalesce(shard, 0) AS shard, coalesce(source, '') AS source, object_id,
         CASE WHEN given_up IS NULL THEN type END AS event_type, alone IS TRUE AS alone, ahead, job_ahead,
-        CASE WHEN ordinality = 1 THEN (SELECT recipients FROM tallyhook.sql_recipients) END AS recipients
+        CASE WHEN ordinality = 1 THEN (SELECT routes FROM tallyhook.routes_as_json($5::text::json, false)) END AS routes
     FROM tallyhook.claim_events($1, $2, $3, $4) WITH ORDINALITY";
 
 /// The loops begin once `ready` is cancelled.
@@ -124,7 +124,7 @@ impl Loop<'_> {
     /// Returns how long to wait before the next pass, unless more events come.
     async fn pass(&mut self) -> db::Result<Duration> {
         let mut tx = self.pool.begin().await?;
-        let (mut due, recipients) = self.claim(&mut tx).await?;
+        let (mut due, routes) = self.claim(&mut tx).await?;
         let only_jobs = self.jobs_first > 0;
         self.jobs_first = self.jobs_first.saturating_sub(1);
         let has_busy_shard = due.extract_if(.., |one| one.id == 0).count() > 0;
@@ -132,7 +132,7 @@ impl Loop<'_> {
         if is_full && !only_jobs {
             self.backlog.notify_one();
         }
-        let (ids, jobs) = self.sort(&due, &recipients, only_jobs);
+        let (ids, jobs) = self.sort(&due, &routes, only_jobs);
         if ids.is_empty() && jobs.is_empty() {
             tx.rollback().await?;
         } else if !self.commit(tx, &ids, jobs, only_jobs).await? || is_full {
@@ -148,19 +148,19 @@ impl Loop<'_> {
     }
 
     /// In the order in which they were stored.
-    async fn claim(&mut self, tx: &mut Tx<'_>) -> db::Result<(Vec<Due>, SqlRecipients)> {
+    async fn claim(&mut self, tx: &mut Tx<'_>) -> db::Result<(Vec<Due>, Vec<Route>)> {
         let began = Instant::now();
         let is_full_scan = began >= self.full_scan_at;
         self.turn = (self.turn + 1) % SHARDS;
         let select =
             query(CLAIM).bind(self.applier.context.config.source_names()).bind(self.turn as i32);
         let starts = if is_full_scan { [0; SHARDS] } else { self.starts };
-        let rows = tx.fetch(select.bind(starts).bind(EVENTS_MAX as i32)).await?;
+        let select = select.bind(starts).bind(EVENTS_MAX as i32).bind(&self.applier.own.stated);
+        let rows = tx.fetch(select).await?;
         if is_full_scan {
             self.full_scan_at = began + FULL_SCAN_REST_MAX.min(began.elapsed() * 20);
         }
-        let recipients =
-            rows.first().map(|row| sqlx::Row::try_get(row, "recipients")).transpose()?;
+        let routes = rows.first().map(|row| sqlx::Row::try_get(row, "routes")).transpose()?;
         let mut due =
             rows.iter().map(sqlx::FromRow::from_row).collect::<sqlx::Result<Vec<Due>>>()?;
         due.sort_unstable_by_key(|one| one.id);
@@ -168,20 +168,15 @@ impl Loop<'_> {
         for one in due.iter().rev().filter(|one| one.id > 0) {
             self.starts[one.shard as usize] = one.id - OVERLAP;
         }
-        Ok((due, recipients.map(|Json(recipients)| recipients).unwrap_or_default()))
+        Ok((due, routes.map(|Json(routes)| routes).unwrap_or_default()))
     }
 
     /// The events to apply, and those that are known to be jobs without being read. One whose
     /// predecessor was skipped, because somebody has locked it, is in neither list and waits.
-    fn sort(
-        &self,
-        due: &[Due],
-        recipients: &SqlRecipients,
-        only_jobs: bool,
-    ) -> (Vec<i64>, Vec<Handover>) {
+    fn sort(&self, due: &[Due], routes: &[Route], only_jobs: bool) -> (Vec<i64>, Vec<Handover>) {
         let (mut ids, mut jobs) = (Vec::new(), Vec::new());
         let (mut taken, mut last_jobs) = (HashSet::new(), HashMap::<_, Handlers>::new());
-        let subscribers = self.applier.own.with(recipients);
+        let inside = routes.iter().filter(|route| route.is_inside && !route.paused);
         for one in due {
             if one.ahead.is_some_and(|ahead| !taken.contains(&ahead)) {
                 continue;
@@ -190,8 +185,11 @@ impl Loop<'_> {
             let object = one.object_id.as_ref().map(|id| (&one.source, id));
             let ahead =
                 object.and_then(|object| last_jobs.get(&object)).or(one.job_ahead.as_deref());
-            let named =
-                one.event_type.iter().flat_map(|name| subscribers.inside(&one.source, name));
+            // As far as its type alone can tell.
+            let named = inside.clone().filter(|route| {
+                one.event_type.as_ref().is_some_and(|name| route.wants(&one.source, true, name))
+            });
+            let named = named.map(|route| route.recipient.name.as_str());
             let named = Some(Handlers::new(named)).filter(|handlers| !handlers.names().is_empty());
             match named.or(ahead.cloned()).or((only_jobs || one.alone).then(Handlers::default)) {
                 Some(handlers) => {

@@ -1,22 +1,18 @@
 //! The messages of one event, and who is to have each.
 
-use serde_json::Value;
-
 use super::claimed::Claimed;
 use super::effects::Effects;
+use crate::billing::message::{Message, message_id};
 use crate::billing::{Change, Object, Origin};
 use crate::handlers::call::{Call, Callee};
-use crate::messages::message::{Interest, Message, message_id};
-use crate::messages::recipients::{Configured, Recipient, RecipientKind};
-use crate::messages::subscribers::Subscribers;
-use crate::messages::{Addressed, Owed, handler};
+use crate::messages::routes::{OwnRecipients, Recipient, RecipientKind, Route};
+use crate::messages::{Addressed, Owed};
 
 /// An object after an event, with all that a message says about it.
 #[derive(Clone)]
 pub struct About {
     pub object: Object,
     pub change: Change,
-    pub uncertain: bool,
     pub preexisting: bool,
 }
 
@@ -47,7 +43,12 @@ enum Family<'a> {
     Became(&'a str),
 }
 
-impl<'a> Subscribers<'a> {
+pub struct Audience<'a> {
+    pub routes: &'a [Route],
+    pub own: &'a OwnRecipients,
+}
+
+impl<'a> Audience<'a> {
     /// `about` is the object that the event is about.
     pub fn tell_event(
         &self,
@@ -98,62 +99,37 @@ impl<'a> Subscribers<'a> {
             Family::Became(status) => (format!("became.{kind}.{status}"), None),
         };
         let (told_as, told) = twin.unzip();
-        let wants = |interest: Interest, name: &str| {
-            self.with_mode(interest).wants(&event.source, claimed.parsed.livemode, name)
-        };
-        let is_news = |interest| {
-            wants(interest, &message_type) && !told_as.is_some_and(|name| wants(interest, name))
-        };
-
-        // Handlers that run now, and the recipients for which the message becomes a job.
-        let (mut callees, mut recipients) = (Vec::new(), Vec::new());
-        let mut queue_for = |kind, name: &str, is_ordered| {
-            recipients.push(Recipient { kind, name: name.into(), is_ordered })
+        let wants = |route: &Route, name| route.wants(&event.source, claimed.parsed.livemode, name);
+        let is_own = matches!(topic.family, Family::Own { .. });
+        let has_heard_twin = |route: &Route| {
+            // One function may be registered under both of the twins' names.
+            let alike = self.routes.iter().filter(|other| other.function == route.function);
+            let mut alike = alike.filter(|_| route.function.is_some()).chain([route]);
+            told_as.is_some_and(|name| alike.any(|one| wants(one, name)))
+                && (told == Some(TwinTold::Already) || route.takes(Origin::Recovered, is_own))
         };
         let is_given_up = |name: &str| event.given_up.iter().any(|one| one == name);
         // Where it is not known which handler killed the event, each is tried by itself.
         let must_wait = topic.overtaken || is_given_up("");
-        for handler in self.sql.handlers.iter().filter(|one| !is_given_up(&one.subscription.name)) {
-            let (name, function) = (&handler.subscription.name, &handler.function);
-            // One function may be registered under both of the twins' names.
-            let mut alike = self.sql.handlers.iter().filter(|other| other.function == *function);
-            if !wants(handler.subscription.interest(), &message_type)
-                || told_as.is_some_and(|name| {
-                    alike.any(|other| wants(other.subscription.interest(), name))
-                })
+
+        // Handlers that run now, and the recipients for which the message becomes a job.
+        let (mut callees, mut recipients) = (Vec::new(), Vec::<Recipient>::new());
+        for route @ Route { recipient: Recipient { kind, name, is_ordered }, .. } in self.routes {
+            if !wants(route, &message_type)
+                || !route.takes(*event.origin, is_own)
+                || has_heard_twin(route)
+                || *kind == RecipientKind::Handler && is_given_up(name)
             {
                 continue;
             }
-            match handler.paused || handler.after_commit || must_wait {
-                true => queue_for(RecipientKind::Handler, name, handler.after_commit),
-                false => callees.push(Callee::Sql { name, function }),
+            if route.is_inside && !route.paused && !must_wait {
+                let sql = route.function.as_ref().map(|function| Callee::Sql { name, function });
+                callees.extend(sql.or_else(|| self.own.handler(name).map(Callee::Rust)));
+            } else if !recipients.iter().any(|known| (&known.kind, &known.name) == (kind, name)) {
+                let is_ordered = *is_ordered && !route.is_inside;
+                recipients.push(Recipient { is_ordered, ..route.recipient.clone() });
             }
         }
-        for rust in self
-            .rust
-            .iter()
-            .map(Box::as_ref)
-            .filter(|rust| is_news(handler::interest(*rust)) && !is_given_up(rust.name()))
-        {
-            match rust.after_commit() || must_wait {
-                true => queue_for(RecipientKind::Handler, rust.name(), rust.after_commit()),
-                false => callees.push(Callee::Rust(rust)),
-            }
-        }
-        for queue in self.sql.queues.iter().filter(|queue| is_news(queue.interest())) {
-            queue_for(RecipientKind::Queue, &queue.name, true);
-        }
-        let own = matches!(topic.family, Family::Own { .. });
-        let is_here = |one: &Configured| {
-            one.kind == RecipientKind::Handler
-                && (is_given_up(&one.name) || self.rust.iter().any(|rust| rust.name() == one.name))
-        };
-        recipients.extend(self.configured_that(|one| {
-            let misses_twin = told == Some(TwinTold::BySweep) && !one.takes(Origin::Recovered, own);
-            let is_wanted =
-                is_news(one.interest()) || misses_twin && wants(one.interest(), &message_type);
-            one.takes(*event.origin, own) && is_wanted && !is_here(one)
-        }));
         if callees.is_empty() && recipients.is_empty() {
             return;
         }
@@ -162,7 +138,9 @@ impl<'a> Subscribers<'a> {
         draft.calls.extend(callees.into_iter().map(|callee| Call {
             callee,
             head: head.clone(),
+            event_row: event.id,
             payload,
+            is_scrubbed: claimed.parsed.erased,
         }));
         let (news, overtaken) = (topic.news(event.id), topic.overtaken);
         draft.messages.push(Addressed { event_row: event.id, head, recipients, overtaken, news });
@@ -171,26 +149,19 @@ impl<'a> Subscribers<'a> {
 
 impl Topic<'_> {
     fn compose(&self, Claimed { event, parsed, .. }: &Claimed, message_type: String) -> Message {
-        let (about, own) = (self.about, matches!(self.family, Family::Own { .. }));
-        let object_id = about.filter(|_| !own).map_or("", |about| &about.object.key.id);
-        Message {
-            id: message_id(&event.source, &event.event_id, object_id, &message_type),
-            r#type: message_type,
-            source: event.source.clone(),
-            account: Some(parsed.content.account.id.clone()).filter(|id| !id.is_empty()),
-            livemode: parsed.livemode,
-            event_id: event.event_id.clone(),
-            origin: *event.origin,
-            occurred_at: event.occurred_at,
-            stale: about.is_some_and(|about| about.change.stale),
-            previous_status: about.and_then(|about| about.change.previous_status.clone()),
-            first_time: self.first_time,
-            preexisting: about.is_some_and(|about| about.preexisting),
-            user_id: None,
-            rerun_of: None,
-            object: about.map_or(Value::Null, |about| about.object.describe(about.uncertain)),
-            payload: None,
+        let (mut head, is_own) = (Message::blank(), matches!(self.family, Family::Own { .. }));
+        let object_id = self.about.filter(|_| !is_own).map_or("", |about| &about.object.key.id);
+        head.id = message_id(&event.source, &event.event_id, object_id, &message_type);
+        (head.r#type, head.first_time) = (message_type, self.first_time);
+        (head.source, head.livemode) = (event.source.clone(), parsed.livemode);
+        head.account = Some(parsed.content.account.id.clone()).filter(|id| !id.is_empty());
+        head.event_id = event.event_id.clone();
+        (head.origin, head.occurred_at) = (*event.origin, event.occurred_at);
+        if let Some(About { object, change, preexisting }) = self.about {
+            (head.stale, head.previous_status) = (change.stale, change.previous_status.clone());
+            (head.object, head.preexisting) = (object.describe(), *preexisting);
         }
+        head
     }
 
     fn news(&self, event_row: i64) -> Option<Owed> {

@@ -50,5 +50,5 @@ pub async fn of_event(pool: &Pool, reader: &Reader, id: i64) -> Result<Option<Ch
 }
 
 fn fields(object: &Object) -> Value {
-    object.describe(object.ambiguous)
+    object.describe()
 }

@@ -9,14 +9,16 @@ BEGIN
     RAISE invalid_parameter_value USING MESSAGE = problem, HINT = hint;
 END $$;
 
--- An id or a name. `Claim::BYTES_MAX` in Rust is the same limit.
+-- What is wrong with an id or a name, if anything.
+CREATE OR REPLACE FUNCTION tallyhook.fault_in_name(value text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN coalesce(btrim(value, E' \t\r\n'), '') = '' THEN 'must not be null or blank'
+    WHEN octet_length(value) > 255 THEN 'is longer than 255 bytes' END;
+
 CREATE OR REPLACE FUNCTION tallyhook.check_name(argument text, value text) RETURNS void
 LANGUAGE plpgsql PARALLEL SAFE STABLE AS $$
 BEGIN
-    IF coalesce(btrim(value, E' \t\r\n'), '') = '' THEN
-        PERFORM tallyhook.refuse(argument || ' must not be null or blank');
-    ELSIF octet_length(value) > 255 THEN
-        PERFORM tallyhook.refuse(argument || ' is longer than 255 bytes');
+    IF tallyhook.fault_in_name(value) IS NOT NULL THEN
+        PERFORM tallyhook.refuse(argument || ' ' || tallyhook.fault_in_name(value));
     END IF;
 END $$;
 

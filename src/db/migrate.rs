@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::locks::{self, Lock};
-use super::{Error, Plans, Pool, Tx, connect};
+use super::{Error, Plans, Pool, Tx, connect, constants};
 use crate::config::DatabaseUrl;
 
 macro_rules! files {
@@ -90,7 +90,7 @@ enum Progress {
 }
 
 fn definitions() -> String {
-    DEFINITIONS.iter().map(|(_, sql)| *sql).collect()
+    DEFINITIONS.iter().fold(constants::functions(), |all, (_, sql)| all + sql)
 }
 
 fn checksum(sql: &str) -> Vec<u8> {
@@ -223,6 +223,7 @@ async fn step_in_turn(tx: &mut Tx<'_>, url: &DatabaseUrl) -> Result<Progress> {
             .await
             .with_context(|| format!("in migration {}", migration.name))?;
     } else if missing.definitions {
+        tx.script(constants::functions()).await?;
         for (name, sql) in DEFINITIONS {
             tx.script(sql.to_string()).await.with_context(|| format!("in {name}.sql"))?;
         }

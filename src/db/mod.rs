@@ -9,6 +9,7 @@
 //! `server/plans.rs` holds the hot statements to their indexes.
 
 mod connect;
+mod constants;
 mod error;
 pub mod locks;
 mod merged;

@@ -8,7 +8,8 @@ BEGIN
         'DROP FUNCTION IF EXISTS tallyhook.run_handler, tallyhook.exclude_workers, tallyhook.user_of, tallyhook.start_announcing()',
         'DROP FUNCTION IF EXISTS tallyhook.lock_next, tallyhook.next_due, tallyhook.is_behind, tallyhook.hold_back(bigint[]),
             tallyhook.head_for, tallyhook.fail_message, tallyhook.must_isolate, tallyhook.subject_of(text, text, jsonb)',
-        'DROP VIEW IF EXISTS tallyhook.untried_format_2, tallyhook.isolated',
+        'DROP FUNCTION IF EXISTS tallyhook.sightings_in_order, tallyhook.run_handlers(text[], text[], integer[], text[]), tallyhook.passes_filters',
+        'DROP VIEW IF EXISTS tallyhook.untried_format_2, tallyhook.isolated, tallyhook.sql_recipients',
         (SELECT 'ALTER TABLE tallyhook.events DROP leased' FROM pg_attribute WHERE attrelid = 'tallyhook.events'::regclass AND attname = 'leased')
     ] LOOP
         BEGIN

@@ -40,7 +40,7 @@ BEGIN
                 tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
             -- Those views call these.
             GRANT EXECUTE ON FUNCTION tallyhook.best_claim, tallyhook.is_uncertain, tallyhook.grants_of,
-                tallyhook.purchases_of, tallyhook.sightings_in_order, tallyhook.compare_payment TO %1$s
+                tallyhook.purchases_of, tallyhook.compare_payment TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'app';
         EXECUTE format($sql$

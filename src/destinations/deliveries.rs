@@ -5,11 +5,11 @@ use std::time::Duration;
 use sqlx::query;
 use sqlx::types::Json;
 
+use crate::billing::message::Message;
 use crate::config::{Destination, Format};
 use crate::db::rows::row;
 use crate::db::{Pool, Result};
 use crate::jobs::{Bookmark, VANISHED};
-use crate::messages::message::Message;
 
 const SMALL_BYTES_MAX: i32 = 256 << 10;
 

@@ -11,17 +11,16 @@ use std::time::Duration;
 use anyhow::Context as _;
 use chrono::Utc;
 use reqwest::header::CONTENT_TYPE;
-use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tracing::{error, warn};
 
+use crate::billing::message::Message;
 use crate::config::{Destination, Format};
 use crate::db::{self, Plans, Pool};
 use crate::http::client as http;
 use crate::jobs::{self, Failure, Fate};
-use crate::messages::message::Message;
-use crate::messages::recipients::RecipientKind;
+use crate::messages::routes::RecipientKind;
 use crate::payload::one_line;
 use crate::providers::Relay;
 use crate::replica::context::{Context, OUTAGE_REST};
@@ -224,8 +223,8 @@ impl Dispatcher {
         if self.destination().format == Format::Slack {
             return Ok(Signed { headers: Vec::new(), body: slack::body(head) });
         } else if let Some(scheme) = &self.standard {
-            let payload: Box<RawValue> = serde_json::from_slice(&body.unwrap_or("null".into()))?;
-            let message = Message { payload: Some(payload), ..head.clone() };
+            let mut message = head.clone();
+            message.payload = Some(serde_json::from_slice(&body.unwrap_or("null".into()))?);
             return scheme.sign(&head.id, serde_json::to_vec(&message)?, now);
         }
         let relay = &self.relays[&head.source];

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::messages::message::Message;
+use crate::billing::message::Message;
 use crate::payload::one_line;
 
 pub fn body(message: &Message) -> Vec<u8> {

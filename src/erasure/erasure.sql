@@ -18,10 +18,6 @@ BEGIN
         WHERE o.event_row = m.event_row AND o.message_id = m.id AND o.status IN ('pending', 'dead'));
 END $$;
 
--- The fields of `state`, and of a message's object, that say who somebody is.
-CREATE OR REPLACE FUNCTION tallyhook.personal_fields() RETURNS text[] LANGUAGE sql IMMUTABLE
-RETURN '{email,name,metadata,reference,user_id}'::text[];
-
 -- Only the owner may change the audit log. This is all that erasure needs of it: who did what stays.
 CREATE OR REPLACE FUNCTION tallyhook.redact_audit(entries bigint[], detail text) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off

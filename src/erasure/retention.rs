@@ -57,3 +57,25 @@ pub async fn prune_payloads(
         .pop()
         .unwrap_or_default())
 }
+
+/// Looks at the `count` announcements after `after`, and drops those that are done and older than `age`.
+/// Returns where to go on, unless it has come to younger ones.
+pub async fn prune_announcements(
+    pool: &Pool,
+    age: Duration,
+    after: i64,
+    count: i64,
+) -> Result<Option<i64>> {
+    let select = query(
+        "SELECT CASE WHEN count(*) = $3 THEN min(event_row) END,
+             tallyhook.drop_payloads(coalesce(array_agg(event_row), '{}'), false) IS NULL
+         FROM (
+             SELECT event_row, created_at FROM tallyhook.stored_messages WHERE event_row < $2 ORDER BY event_row DESC LIMIT $3
+         ) page WHERE created_at < now() - make_interval(secs => $1)",
+    );
+    Ok(pool.value(select.bind(age.as_secs_f64()).bind(after).bind(count)).await?.flatten())
+}
+
+pub async fn forget_departed_users(pool: &Pool) -> Result<()> {
+    pool.execute(query("SELECT tallyhook.forget_departed_users()")).await.map(drop)
+}

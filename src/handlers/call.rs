@@ -1,7 +1,7 @@
 //! One message, on its way to one handler.
 
+use crate::billing::message::Message;
 use crate::messages::handler::Handler;
-use crate::messages::message::Message;
 
 #[derive(Clone, Copy)]
 pub enum Callee<'a> {
@@ -13,7 +13,10 @@ pub struct Call<'a> {
     pub callee: Callee<'a>,
     /// Without its payload, which all of an event's calls share.
     pub head: Message,
+    pub event_row: i64,
     pub payload: Option<&'a str>,
+    /// The event's row may have lost its payload in this transaction.
+    pub is_scrubbed: bool,
 }
 
 impl<'a> Callee<'a> {
@@ -24,7 +27,11 @@ impl<'a> Callee<'a> {
         }
     }
 
-    pub fn is_sql(self) -> bool {
-        matches!(self, Self::Sql { .. })
+    /// `None` for a Rust handler.
+    pub fn function(self) -> Option<&'a str> {
+        match self {
+            Self::Sql { function, .. } => Some(function),
+            Self::Rust(_) => None,
+        }
     }
 }

@@ -8,38 +8,44 @@ BEGIN
     RESET ALL;
 END $$;
 
--- The name goes through the catalog, so whatever `handlers.function` holds stays a name.
-CREATE OR REPLACE FUNCTION tallyhook.call_of(function text) RETURNS text LANGUAGE sql STABLE
-RETURN format('SELECT %s($1), tallyhook.reset_session()', (function || '(jsonb)')::regprocedure::regproc);
-
--- Calls each function with its message. An event's payload is passed once, however many messages carry it.
-CREATE OR REPLACE FUNCTION tallyhook.run_handlers(
-    functions text[], heads text[], payload_numbers integer[], payloads text[]
-) RETURNS void LANGUAGE plpgsql AS $$
+-- Parsing a payload costs more than most handlers do. A function cannot miss it if its source only
+-- ever picks other fields from its argument, as in `message ->> 'user_id'`. Any doubt gives true.
+CREATE OR REPLACE FUNCTION tallyhook.may_read_payload(function text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM tallyhook.reset_session();
-    FOR at IN 1 .. cardinality(functions) LOOP
-        EXECUTE tallyhook.call_of(functions[at]) USING tallyhook.with_payload(heads[at], payloads[payload_numbers[at]]);
-    END LOOP;
+    RETURN (
+        SELECT lanname NOT IN ('sql', 'plpgsql') OR prosrc = '' OR argument !~ '^[a-z_0-9]+$' OR prosrc ~* 'payload|u&'
+            OR prosrc ~* format($re$(\$0*1\M|\m%s\M)(?!\s*(->>?\s*'\w+'|#>>?\s*'\{\w+[\w, ]*\}')(?!\s*['-]))$re$, argument)
+        FROM pg_proc p JOIN pg_language l ON l.oid = prolang, coalesce(nullif(proargnames[1], ''), 'message') argument
+        WHERE p.oid = (function || '(jsonb)')::regprocedure AND proargmodes IS NULL) IS NOT FALSE;
 END $$;
 
--- Calls a handler with the message of each of these jobs, so that no payload leaves the database.
-CREATE OR REPLACE FUNCTION tallyhook.run_messages(of_handler text, ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Calls each function with its message, in order. A payload is read from its event, unless it is `given`.
+CREATE OR REPLACE FUNCTION tallyhook.run_handlers(functions text[], heads jsonb[], event_rows bigint[], given text[])
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    function_name constant text := (SELECT function FROM tallyhook.handlers WHERE name = of_handler);
-    statement text;
-    message record;
+    spared constant text[] := ARRAY(
+        SELECT name FROM (SELECT DISTINCT unnest(functions)) listed(name) WHERE NOT tallyhook.may_read_payload(name));
+    -- The names go through the catalog, so whatever `handlers.function` holds stays a name.
+    calls constant text := string_agg(format('WHEN %L THEN ARRAY(SELECT %s(message) IS NULL FROM %s message)',
+        name, (name || '(jsonb)')::regprocedure::regproc, CASE WHEN name = ANY (spared) THEN 'CAST(head AS jsonb)' ELSE
+            'tallyhook.with_payload(head::text, coalesce(given, (SELECT payload::text FROM tallyhook.events WHERE id = event_row)))' END
+    ), ' ') FROM (SELECT DISTINCT unnest(functions)) listed(name);
 BEGIN
-    FOR message IN
-        SELECT m.head::text, (SELECT payload FROM tallyhook.events WHERE id = j.event_row)
+    PERFORM tallyhook.reset_session();
+    EXECUTE format('SELECT CASE name %s END, tallyhook.reset_session() FROM unnest($1, $2, $3, $4) c(name, head, event_row, given)', calls)
+    USING functions, heads, event_rows, given;
+    IF EXISTS (SELECT FROM unnest(spared) name WHERE tallyhook.may_read_payload(name)) THEN
+        RAISE serialization_failure USING MESSAGE = 'a handler was replaced while it ran';
+    END IF;
+END $$;
+
+-- The same for a handler's jobs, whose messages never leave the database.
+CREATE OR REPLACE FUNCTION tallyhook.run_messages(of_handler text, ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM tallyhook.run_handlers(array_agg(function), array_agg(head), array_agg(event_row), NULL) FROM (
+        SELECT (SELECT function FROM tallyhook.handlers WHERE name = of_handler), m.head, j.event_row
         FROM tallyhook.jobs j, tallyhook.message_of(j.message_id, j.is_passed) m WHERE j.id = ANY (ids) ORDER BY j.id
-    LOOP
-        IF statement IS NULL THEN
-            PERFORM tallyhook.reset_session();
-            statement := tallyhook.call_of(function_name);
-        END IF;
-        EXECUTE statement USING tallyhook.with_payload(message.head, message.payload::text);
-    END LOOP;
+    ) calls HAVING count(*) > 0;
 END $$;
 
 -- They would escape `statement_timeout` at COMMIT.

@@ -7,13 +7,13 @@ use sqlx::types::Json;
 use super::call::{Call, Callee};
 use super::supervisor::{Ran, Supervisor};
 use crate::billing::Object;
+use crate::billing::message::Message;
 use crate::db::locks::{self, OBJECT_WAIT, lock_key};
 use crate::db::rows::row;
 use crate::db::{Merged, Tx};
 use crate::jobs::fault::Fault;
 use crate::jobs::runner::Done;
 use crate::messages::handler::Handler;
-use crate::messages::message::Message;
 use crate::{jobs, state};
 
 row! {
@@ -45,7 +45,8 @@ pub async fn run(
             // It was removed a moment ago, and that gives up its messages.
             None => Callee::Rust(rust.ok_or(Fault::Busy)?),
         };
-        let call = Call { callee, head: waiting.head.0, payload: waiting.payload.as_deref() };
+        let (event_row, payload) = (supervisor.run.jobs.event_rows[0], waiting.payload.as_deref());
+        let call = Call { callee, head: waiting.head.0, event_row, payload, is_scrubbed: false };
         supervisor.call(tx, finish, &[call]).await?
     } else {
         supervisor.call_with_jobs(tx, finish, name).await?
@@ -73,7 +74,7 @@ async fn refuse_if_overtaken(tx: &mut Tx<'_>, waiting: &mut Waiting) -> Result<(
     if !locks::lock_objects(tx, vec![lock_key(&head.source, id)], OBJECT_WAIT).await?.is_empty() {
         return Err(Fault::Busy);
     }
-    if state::find(tx, &[id.into()]).await?.iter().any(|(object, _)| has_moved_on(object, head)) {
+    if state::find(tx, &[id.into()]).await?.iter().any(|object| has_moved_on(object, head)) {
         if !waiting.even_if_overtaken {
             return Err(Fault::Overtaken);
         }

@@ -1,11 +1,12 @@
 //! Calling SQL handlers, and watching over a transaction in which users' code runs.
 
 use sqlx::query;
+use sqlx::types::Json;
 
-use crate::db::rows::{column, json_text};
+use super::call::Call;
+use crate::db::rows::column;
 use crate::db::{Pool, Result, Tx};
 use crate::jobs::Backend;
-use crate::messages::message::Message;
 
 /// The handlers' deferred triggers fire if `$1`, and `$2` puts back the limit that they have reset.
 macro_rules! after_handlers {
@@ -14,33 +15,16 @@ macro_rules! after_handlers {
     };
 }
 
-pub struct SqlCall<'a> {
-    pub function: &'a str,
-    /// Without its payload.
-    pub head: &'a Message,
-    pub payload: Option<&'a str>,
-}
-
-/// Calls each function with its message, in order. After a transaction's last calls, the
-/// handlers' deferred triggers fire too.
-pub async fn run(tx: &mut Tx<'_>, calls: &[SqlCall<'_>], are_last: bool) -> Result<()> {
-    let (mut payloads, mut numbers) = (Vec::new(), Vec::new());
-    for call in calls {
-        // One event's calls stand together.
-        if payloads.last() != Some(&call.payload) {
-            payloads.push(call.payload);
-        }
-        numbers.push(payloads.len() as i32);
-    }
-    let select = query(concat!(
-        "SELECT tallyhook.run_handlers($3, $4::text[], $5, $6::text[])",
-        after_handlers!()
-    ))
-    .bind(are_last)
-    .bind(tx.quiet_limit().as_millis().to_string())
-    .bind(column(calls, |call| call.function))
-    .bind(column(calls, |call| json_text(call.head)));
-    tx.execute(select.bind(numbers).bind(payloads)).await.map(drop)
+/// Makes each call, in order. After a transaction's last calls, the handlers' deferred triggers fire too.
+pub async fn run(tx: &mut Tx<'_>, calls: &[Call<'_>], are_last: bool) -> Result<()> {
+    let select = query(concat!("SELECT tallyhook.run_handlers($3, $4, $5, $6)", after_handlers!()))
+        .bind(are_last)
+        .bind(tx.quiet_limit().as_millis().to_string())
+        .bind(column(calls, |call| call.callee.function()))
+        .bind(column(calls, |call| Json(&call.head)))
+        .bind(column(calls, |call| call.event_row));
+    let given = column(calls, |call| call.payload.filter(|_| call.is_scrubbed));
+    tx.execute(select.bind(given)).await.map(drop)
 }
 
 /// Calls a handler with the message of each of these jobs, in order.

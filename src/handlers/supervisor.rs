@@ -10,12 +10,12 @@ use tokio::time::sleep;
 use tracing::{Instrument, info_span};
 
 use super::call::{Call, Callee};
-use super::sql::{self, SqlCall};
+use super::sql;
+use crate::billing::message::Message;
 use crate::db::{self, Answer, GRACE, Merged, Pool, Tx};
 use crate::jobs::fault::{Cause, Fault};
 use crate::jobs::runner::Run;
 use crate::messages::handler::Handler;
-use crate::messages::message::Message;
 
 pub struct Supervisor<'a> {
     /// Connections that no handler can hold up.
@@ -47,7 +47,7 @@ impl Supervisor<'_> {
         if self.run.is_attempt {
             self.call_each(tx, calls).await?;
         } else {
-            self.watch(call_sql(tx, calls, true), GRACE)
+            self.watch(sql::run(tx, calls, true).map_err(Cause::Database), GRACE)
                 .await
                 .map_err(blame(first.callee.name()))?;
         }
@@ -73,8 +73,9 @@ impl Supervisor<'_> {
     async fn call_each(&self, tx: &mut Tx<'_>, calls: &[Call<'_>]) -> Result<(), Fault> {
         for (call, number) in calls.iter().zip(1..) {
             let (handler, Message { source, event_id, .. }) = (call.callee.name(), &call.head);
-            if number > 1 || !call.callee.is_sql() {
-                tx.hand_over(self.run.timeout, !call.callee.is_sql()).await?;
+            let is_rust = call.callee.function().is_none();
+            if number > 1 || is_rust {
+                tx.hand_over(self.run.timeout, is_rust).await?;
             }
             let run = self.run_one(tx, call, number == calls.len());
             run.instrument(info_span!("handler", handler, source, event_id))
@@ -86,7 +87,8 @@ impl Supervisor<'_> {
 
     async fn run_one(&self, tx: &mut Tx<'_>, call: &Call<'_>, is_last: bool) -> Result<(), Cause> {
         let Callee::Rust(rust) = call.callee else {
-            return self.watch(call_sql(tx, slice::from_ref(call), is_last), GRACE).await;
+            let calls = sql::run(tx, slice::from_ref(call), is_last).map_err(Cause::Database);
+            return self.watch(calls, GRACE).await;
         };
         self.watch(self.call_rust(tx, rust, call), Duration::ZERO).await?;
         if is_last {
@@ -127,8 +129,8 @@ impl Supervisor<'_> {
         handler: &dyn Handler,
         call: &Call<'_>,
     ) -> Result<(), Cause> {
-        let payload = call.payload.and_then(|text| RawValue::from_string(text.into()).ok());
-        let message = Message { payload, ..call.head.clone() };
+        let mut message = call.head.clone();
+        message.payload = call.payload.and_then(|text| RawValue::from_string(text.into()).ok());
         let connection = tx.lend().await.map_err(Cause::Database)?;
         let handled = AssertUnwindSafe(async { handler.handle(&message, connection).await });
         let result = handled.catch_unwind().await.map_err(|panic| {
@@ -148,12 +150,4 @@ impl Supervisor<'_> {
 
 fn blame(handler: &str) -> impl FnOnce(Cause) -> Fault {
     |cause| Fault::Handler { name: handler.into(), cause }
-}
-
-async fn call_sql(tx: &mut Tx<'_>, calls: &[Call<'_>], are_last: bool) -> Result<(), Cause> {
-    let calls = calls.iter().map(|Call { callee, head, payload }| match callee {
-        Callee::Sql { function, .. } => SqlCall { function, head, payload: *payload },
-        Callee::Rust(_) => unreachable!("Rust handlers never share a transaction"),
-    });
-    sql::run(tx, &Vec::from_iter(calls), are_last).await.map_err(Cause::Database)
 }

@@ -111,10 +111,8 @@ BEGIN ATOMIC
         INSERT INTO tallyhook.raised_alerts SELECT * FROM present ON CONFLICT DO NOTHING RETURNING *
     )
     INSERT INTO tallyhook.announcements (head)
-    SELECT jsonb_build_object('id', tallyhook.new_message_id(), 'type', 'tallyhook.alert.' || verb, 'source', source, 'account', NULL,
-        'livemode', true, 'event_id', '', 'origin', 'clock', 'occurred_at', now(), 'stale', false, 'preexisting', false,
-        'previous_status', NULL, 'first_time', verb = 'raised', 'user_id', NULL,
+    SELECT tallyhook.compose(jsonb_build_object('type', 'tallyhook.alert.' || verb, 'source', source, 'first_time', verb = 'raised',
         'object', jsonb_build_object('kind', 'alert', 'name', name, 'source', nullif(source, ''), 'since', since,
-            'detail', detail, 'recipient', nullif(recipient, '')))
+            'detail', detail, 'recipient', nullif(recipient, ''))))
     FROM (SELECT 'cleared' AS verb, * FROM cleared UNION ALL SELECT 'raised', * FROM raised) news ORDER BY verb, name, source;
 END;

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use sqlx::PgConnection;
 
-use super::message::{Interest, Message};
+use crate::billing::message::Message;
 
 /// Why a [`Handler`] failed. Its text becomes the event's `last_error`.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
@@ -42,8 +42,4 @@ pub trait Handler: Send + Sync + 'static {
         message: &Message,
         transaction: &mut PgConnection,
     ) -> Result<(), HandlerError>;
-}
-
-pub fn interest(handler: &dyn Handler) -> Interest<'_> {
-    Interest { pattern: handler.pattern(), livemode: handler.livemode(), sources: None }
 }

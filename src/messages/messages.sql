@@ -29,6 +29,36 @@ FROM tallyhook.jobs WHERE handler IS NOT NULL AND status = 'pending';
 CREATE OR REPLACE FUNCTION tallyhook.new_message_id() RETURNS text LANGUAGE sql VOLATILE
 RETURN 'msg_' || replace(gen_random_uuid()::text, '-', '');
 
+-- A message that has no event, less its payload. `fields` are those that differ from a blank one's.
+CREATE OR REPLACE FUNCTION tallyhook.compose(fields jsonb) RETURNS jsonb LANGUAGE sql VOLATILE
+RETURN tallyhook.blank_message() || jsonb_build_object('id', tallyhook.new_message_id(), 'occurred_at', now()) || fields;
+
+-- Addresses the oldest announcements, and drops those that nobody wants. Every recipient gets them
+-- as jobs, and in order. The caller holds `lock_announcer`. `own` is as for `routes`.
+CREATE OR REPLACE FUNCTION tallyhook.send_announcements(count integer, own json, OUT is_full boolean, OUT recipients json)
+LANGUAGE sql
+BEGIN ATOMIC
+    WITH taken AS (
+        DELETE FROM tallyhook.announcements WHERE number = ANY (ARRAY(SELECT number FROM tallyhook.announcements ORDER BY number LIMIT count))
+        RETURNING -number AS event_row, head ->> 'id' AS id, head ->> 'type' AS type, head
+    ), routes AS MATERIALIZED (
+        SELECT recipient AS r, tallyhook.like_patterns((recipient).pattern, true) AS ours FROM tallyhook.routes(own, false)
+    ), addressed AS (
+        SELECT DISTINCT event_row, (r).kind, (r).name, id, tallyhook.subject_of((r).kind, (r).name, head, true) AS subject FROM taken, routes
+        WHERE tallyhook.wants(r, '{}', ours, type, head ->> 'source', (head ->> 'livemode')::boolean, NULL)
+    ), stored AS (
+        INSERT INTO tallyhook.stored_messages (id, event_row, type, head)
+        SELECT id, event_row, type, head FROM taken WHERE event_row = ANY (ARRAY(SELECT event_row FROM addressed))
+    ), queued AS (
+        INSERT INTO tallyhook.jobs (message_id, event_row, handler, queue, destination, subject)
+        SELECT id, event_row, CASE kind WHEN 'handler' THEN name END, CASE kind WHEN 'queue' THEN name END,
+            CASE kind WHEN 'destination' THEN name END, subject
+        FROM addressed ORDER BY event_row DESC
+    )
+    SELECT (SELECT count(*) FROM taken) = count,
+        to_json(ARRAY(SELECT DISTINCT jsonb_build_object('recipient', kind || ':' || name, 'alone', false) FROM addressed));
+END;
+
 -- Whether there has been news since a message that is sent from the past.
 CREATE OR REPLACE FUNCTION tallyhook.is_old_news(head jsonb) RETURNS boolean LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 DECLARE

@@ -1,10 +1,9 @@
 //! Messages: who is to have them later, and which of them a failed attempt still owes.
 
 pub mod handler;
-pub mod message;
 pub mod queues;
 pub mod recipients;
-pub mod subscribers;
+pub mod routes;
 
 use std::collections::HashSet;
 
@@ -12,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use sqlx::query;
 
 use crate::billing::Kind;
+use crate::billing::message::Message;
 use crate::db::{Merged, Result, Tx};
 use crate::jobs::fault::OVERTAKEN;
 use crate::replica::context::Backlog;
-use message::Message;
-use recipients::Recipient;
+use routes::Recipient;
 
 /// A message that somebody wants, and those for whom it is to be a job.
 #[derive(Serialize)]

@@ -1,119 +1,15 @@
 //! Who wants messages, and what keeps each one's way clear.
 
-use serde::{Deserialize, Serialize};
 use sqlx::query;
-use sqlx::types::Json;
 
-use super::message::Interest;
-use crate::billing::Origin;
 use crate::config::RetryPolicy;
 use crate::db::rows::row;
 use crate::db::{Pool, Result, Tx};
-use crate::replica::context::Backlog;
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RecipientKind {
-    Handler,
-    Queue,
-    Destination,
-}
-
-impl RecipientKind {
-    /// The first attempts of the recipient with this name.
-    pub fn backlog(self, name: &str) -> Backlog {
-        let kind = match self {
-            Self::Handler => "handler",
-            Self::Queue => "queue",
-            Self::Destination => "destination",
-        };
-        Backlog { recipient: format!("{kind}:{name}"), alone: false }
-    }
-}
-
-#[derive(Serialize)]
-pub struct Recipient {
-    pub kind: RecipientKind,
-    pub name: String,
-    /// It gets this message after the earlier ones about the same thing.
-    pub is_ordered: bool,
-}
-
-/// What a SQL handler or a queue was added with.
-#[derive(Deserialize)]
-pub struct Subscription {
-    pub name: String,
-    pattern: String,
-    livemode: Option<bool>,
-    source: Option<String>,
-}
-
-impl Subscription {
-    pub fn interest(&self) -> Interest<'_> {
-        let sources = self.source.as_ref().map(std::slice::from_ref);
-        Interest { pattern: &self.pattern, livemode: self.livemode, sources }
-    }
-}
-
-#[derive(Deserialize)]
-pub struct SqlHandler {
-    #[serde(flatten)]
-    pub subscription: Subscription,
-    pub function: String,
-    pub paused: bool,
-    pub after_commit: bool,
-}
-
-/// The recipients that are kept in the database.
-#[derive(Default, Deserialize)]
-pub struct SqlRecipients {
-    pub handlers: Vec<SqlHandler>,
-    pub queues: Vec<Subscription>,
-    pub registered: Vec<Configured>,
-    /// A live event has been applied.
-    pub has_been_live: bool,
-    /// As in the policy.
-    pub test_mode: bool,
-}
 
 pub async fn note_live_event(tx: &mut Tx<'_>) -> Result<()> {
     tx.execute(query("INSERT INTO tallyhook.went_live DEFAULT VALUES ON CONFLICT DO NOTHING"))
         .await
         .map(drop)
-}
-
-pub async fn load(tx: &mut Tx<'_>) -> Result<SqlRecipients> {
-    Ok(tx.value::<Json<_>>(query("SELECT recipients FROM tallyhook.sql_recipients")).await?.0)
-}
-
-/// A destination or a Rust handler, as one replica's config has it.
-#[derive(Serialize, Deserialize)]
-pub struct Configured {
-    pub kind: RecipientKind,
-    pub name: String,
-    pub pattern: String,
-    pub livemode: Option<bool>,
-    pub sources: Option<Vec<String>>,
-    pub origins: Option<Vec<Origin>>,
-    pub is_relay: bool,
-    pub is_ordered: bool,
-}
-
-impl Configured {
-    pub fn interest(&self) -> Interest<'_> {
-        Interest {
-            pattern: &self.pattern,
-            livemode: self.livemode,
-            sources: self.sources.as_deref(),
-        }
-    }
-
-    /// Whether it takes messages of this kind at all. `own` says that the message is the
-    /// processor's event, rather than one derived from it.
-    pub fn takes(&self, origin: Origin, own: bool) -> bool {
-        (own || !self.is_relay)
-            && self.origins.as_ref().is_none_or(|origins| origins.contains(&origin))
-    }
 }
 
 /// Tells `claim` and `nack` the `[worker]` settings.

@@ -12,40 +12,81 @@ SELECT name AS destination FROM tallyhook.attendance WHERE kind = 'destination' 
 -- The mode that a recipient hears if it names none, or null for both. A sandbox's order must not be
 -- fulfilled by a shop that has real ones.
 CREATE OR REPLACE VIEW tallyhook.usual_mode AS
-SELECT CASE WHEN has_been_live AND NOT test_mode THEN true END AS livemode, has_been_live, test_mode
-FROM tallyhook.stored_policy, LATERAL (SELECT EXISTS (SELECT FROM tallyhook.went_live WHERE only_row)) live(has_been_live)
+SELECT CASE WHEN has_been_live THEN once_live END AS livemode, has_been_live, once_live
+FROM tallyhook.stored_policy, nullif(NOT test_mode, false) once_live,
+    LATERAL (SELECT EXISTS (SELECT FROM tallyhook.went_live WHERE only_row)) live(has_been_live)
 WHERE only_row;
 
+-- While replicas disagree about a destination or a Rust handler, it has a row for each version, and
+-- gets whatever any of them wants. A handler that `is_inside` runs in its event's transaction.
+CREATE OR REPLACE VIEW tallyhook.stated_recipients AS
+SELECT 'handler' AS kind, name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END AS sources,
+    NULL::text[] AS origins, false AS is_relay, true AS is_ordered, function, NOT after_commit AS is_inside, paused,
+    now() AS attended_at
+FROM tallyhook.handlers
+UNION ALL
+SELECT 'queue', name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END, NULL, false, true, NULL, false, false, now()
+FROM tallyhook.stored_queues
+UNION ALL
+SELECT kind, name, pattern, livemode, sources, origins, is_relay, is_ordered, NULL, false, false, attended_at
+FROM tallyhook.registered_recipients
+WHERE kind <> 'handler' OR name NOT IN (SELECT name FROM tallyhook.handlers);
+
 CREATE OR REPLACE VIEW tallyhook.recipients AS
-SELECT kind, name, pattern, coalesce(livemode, (SELECT livemode FROM tallyhook.usual_mode)) AS livemode, sources, origins,
-    is_relay, is_ordered
-FROM (
-    SELECT 'handler' AS kind, name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END AS sources,
-        NULL::text[] AS origins, false AS is_relay, true AS is_ordered
-    FROM tallyhook.handlers
-    UNION ALL
-    SELECT 'queue', name, pattern, livemode, CASE WHEN source IS NOT NULL THEN ARRAY[source] END, NULL, false, true
-    FROM tallyhook.stored_queues
-    UNION ALL
-    (SELECT DISTINCT ON (kind, name) kind, name, pattern, livemode, sources, origins, is_relay, is_ordered
-        FROM tallyhook.registered_recipients ORDER BY kind, name, attended_at DESC)
-) all_kinds;
+SELECT DISTINCT ON (kind, name) kind, name, pattern, coalesce(livemode, (SELECT livemode FROM tallyhook.usual_mode)) AS livemode,
+    sources, origins, is_relay, is_ordered
+FROM tallyhook.stated_recipients ORDER BY kind, name, attended_at DESC;
 
--- What a worker needs to address a message, in one document.
-CREATE OR REPLACE VIEW tallyhook.sql_recipients AS
-SELECT json_build_object('handlers', ARRAY(SELECT h FROM tallyhook.handlers h ORDER BY name),
-    'queues', ARRAY(SELECT q FROM tallyhook.stored_queues q ORDER BY name),
-    'registered', ARRAY(SELECT r FROM tallyhook.registered_recipients r ORDER BY kind, name, version),
-    'has_been_live', has_been_live, 'test_mode', test_mode) AS recipients
-FROM tallyhook.usual_mode;
+CREATE OR REPLACE FUNCTION tallyhook.patterns_in(list text) RETURNS text[] LANGUAGE sql IMMUTABLE
+RETURN array_remove(regexp_split_to_array(btrim(list, E' \t\r\n'), '\s*,\s*'), '');
 
--- A list of patterns as `LIKE` takes them: those for announcements, or all. `messages::message` has the same rules.
+-- The patterns as `LIKE` takes them: those for announcements, or all. A bare `*` is not for
+-- announcements, since programs that use it expect every message to have an event.
 CREATE OR REPLACE FUNCTION tallyhook.like_patterns(list text, for_announcements boolean) RETURNS text[]
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY(
-    SELECT replace(regexp_replace(one, '([\\%_])', '\\\1', 'g'), '*', '%')
-    FROM string_to_table(list, ',') part, btrim(part, E' \t\r\n') one
+    SELECT replace(regexp_replace(one, '([\\%_])', '\\\1', 'g'), '*', '%') FROM unnest(tallyhook.patterns_in(list)) one
     WHERE NOT for_announcements OR one LIKE 'tallyhook.%');
+
+-- All who may want a message. `own` are the calling replica's destinations and Rust handlers, which
+-- count even if it has been slow to register them again. `is_live` says that it is applying a live event.
+CREATE OR REPLACE FUNCTION tallyhook.routes(own json, is_live boolean) RETURNS TABLE (recipient tallyhook.recipients,
+    patterns text[], function text, is_inside boolean, paused boolean) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT (kind, name, pattern, coalesce(r.livemode, usual.livemode, CASE WHEN is_live THEN once_live END),
+            sources, origins, is_relay, is_ordered)::tallyhook.recipients,
+        tallyhook.patterns_in(pattern), function, is_inside, paused IS TRUE
+    FROM tallyhook.usual_mode usual, (
+        SELECT * FROM json_populate_recordset(NULL::tallyhook.stated_recipients, own) WITH ORDINALITY
+        UNION ALL
+        SELECT *, NULL FROM tallyhook.stated_recipients
+        WHERE function IS NOT NULL OR NOT own::jsonb @> jsonb_build_array(jsonb_build_object('kind', 'handler', 'name', name)) OR kind <> 'handler'
+    ) r
+    ORDER BY function IS NULL, ordinality, kind, name;
+END;
+
+-- The same for a worker, which tests each new message's type, source and mode against them.
+CREATE OR REPLACE FUNCTION tallyhook.routes_as_json(own json, is_live boolean) RETURNS TABLE (routes json) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT to_json(ARRAY(SELECT r FROM (SELECT (recipient).*, patterns, function, is_inside, paused FROM tallyhook.routes(own, is_live)) r));
+END;
+
+-- Whether a recipient wants a stored message. `patterns` and `ours` are its `like_patterns`.
+CREATE OR REPLACE FUNCTION tallyhook.wants(
+    r tallyhook.recipients, patterns text[], ours text[], type text, source text, livemode boolean, event_origin text
+) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN event_origin IS NULL AND type LIKE 'tallyhook.%' THEN
+        -- A user's access comes from all sources together, and an alert is of neither mode.
+        type LIKE ANY (ours) AND (r.livemode = livemode OR type LIKE 'tallyhook.alert.%') IS NOT FALSE
+            AND (source = ANY (r.sources) OR source = '' OR type LIKE 'tallyhook.access.%') IS NOT FALSE
+    ELSE type LIKE ANY (patterns) AND (r.livemode = livemode AND source = ANY (r.sources) AND event_origin = ANY (r.origins)) IS NOT FALSE
+    END AND NOT (r.is_relay AND (event_origin IS NULL OR type LIKE ANY ('{changed.%,became.%}')));
+
+-- Announcements about access and purchases cost something, so they begin when somebody asks for them.
+CREATE OR REPLACE FUNCTION tallyhook.asks_for_access(pattern text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN EXISTS (
+    SELECT FROM unnest(tallyhook.announcement_types()) type
+    WHERE type NOT LIKE 'tallyhook.alert.%' AND type LIKE ANY (tallyhook.like_patterns(pattern, true)));
 
 -- Closes what waits for a recipient that was removed, and returns how much that was. It waits
 -- for no consumer: `clear_the_way` comes back for what one holds, and for what a worker was still writing.
@@ -73,9 +114,6 @@ END $$;
 -- What is common to adding a handler and a queue.
 CREATE OR REPLACE FUNCTION tallyhook.subscribe(of_kind text, of_name text, pattern text, source text) RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    of_access constant text[] := '{access.granted,access.changed,access.revoked,purchase.paid,purchase.changed}';
-    one text;
 BEGIN
     IF source IS NOT NULL THEN
         PERFORM tallyhook.check_source(source);
@@ -87,13 +125,13 @@ BEGIN
     END IF;
     DELETE FROM tallyhook.removed_recipients WHERE (kind, name) = (of_kind, of_name);
     PERFORM tallyhook.give_up(of_kind, of_name) WHERE FOUND;
-    FOREACH one IN ARRAY tallyhook.like_patterns(pattern, true) LOOP
-        IF EXISTS (SELECT FROM unnest(of_access) type WHERE 'tallyhook.' || type LIKE one) THEN
-            PERFORM tallyhook.start_announcing(true);
-        ELSIF NOT ('tallyhook.alert.raised' LIKE one OR 'tallyhook.alert.cleared' LIKE one) THEN
-            RAISE WARNING 'a part of the pattern % matches none of tallyhook''s own messages', pattern;
-        END IF;
-    END LOOP;
+    PERFORM tallyhook.start_announcing(true) WHERE tallyhook.asks_for_access(pattern);
+    IF EXISTS (
+        SELECT FROM unnest(tallyhook.like_patterns(pattern, true)) one
+        WHERE NOT EXISTS (SELECT FROM unnest(tallyhook.announcement_types()) type WHERE type LIKE one)
+    ) THEN
+        RAISE WARNING 'a part of the pattern % matches none of tallyhook''s own messages', pattern;
+    END IF;
 END $$;
 
 -- Returns whether there may be more to do.

@@ -65,12 +65,6 @@ BEGIN
     RETURN hurried;
 END $$;
 
--- All but the pattern. `Interest` in Rust has the same rules.
-CREATE OR REPLACE FUNCTION tallyhook.passes_filters(r tallyhook.recipients, kind text, source text, livemode boolean)
-RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN (r.livemode IS NULL OR r.livemode = livemode OR kind IS NOT DISTINCT FROM 'alert')
-    AND (r.sources IS NULL OR source = ANY (r.sources) OR source = '' OR kind IS NOT DISTINCT FROM 'access');
-
 CREATE OR REPLACE FUNCTION tallyhook.rerun(
     recipient text, since timestamptz, until timestamptz DEFAULT now(), pattern text DEFAULT '*', dry_run boolean DEFAULT false
 ) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -96,10 +90,8 @@ BEGIN
         SELECT tallyhook.new_message_id() AS id, m.id AS rerun_of, event_row, type, head FROM tallyhook.stored_messages m
         WHERE created_at >= since AND (created_at <= until OR until >= now()) AND type LIKE ANY (asked)
             AND NOT head ? 'rerun_of' AND head ->> 'origin' <> 'catch_up'
-            AND type LIKE ANY (CASE WHEN event_row < 0 AND type LIKE 'tallyhook.%' THEN ours ELSE own END)
-            AND tallyhook.passes_filters(r, head #>> '{object,kind}', head ->> 'source', (head ->> 'livemode')::boolean)
-            AND (event_row < 0 OR r.origins IS NULL OR head ->> 'origin' = ANY (r.origins))
-            AND NOT (r.is_relay AND (event_row < 0 OR type LIKE ANY ('{changed.%,became.%}')))
+            AND tallyhook.wants(r, own, ours, type, head ->> 'source', (head ->> 'livemode')::boolean,
+                CASE WHEN event_row > 0 THEN head ->> 'origin' END)
         -- `created_at` is when a transaction began. One object's versions, and announcements' numbers, give the true order.
         ORDER BY event_row < 0, CASE WHEN event_row < 0 THEN -event_row ELSE (head #>> '{object,version}')::bigint END,
             event_row, type LIKE 'became.%', type LIKE 'changed.%', type LIKE '%.' || (head #>> '{object,status}')
@@ -196,27 +188,25 @@ BEGIN
     END IF;
     FOREACH part IN ARRAY parts LOOP
         part := format('(%s) news(type, source, account, livemode, occurred_at, place, preexisting, object)
-            WHERE tallyhook.passes_filters($1, CASE WHEN type LIKE ''tallyhook.access.%%'' THEN ''access'' END, source, livemode)', part);
+            WHERE tallyhook.wants($1, $2, $4, type, source, livemode, NULL)', part);
         EXECUTE CASE WHEN dry_run THEN 'SELECT count(*) FROM ' || part ELSE format($sql$
-            WITH described AS MATERIALIZED (
-                SELECT tallyhook.new_message_id() AS id, * FROM %s ORDER BY place
-            ), composed AS MATERIALIZED (
-                SELECT id, type, -nextval(pg_get_serial_sequence('tallyhook.announcements', 'number')) AS event_row,
-                    jsonb_build_object('id', id, 'type', type, 'source', source, 'account', nullif(account, ''), 'livemode', livemode,
-                        'event_id', '', 'origin', 'catch_up', 'occurred_at', occurred_at, 'stale', false, 'previous_status', NULL,
-                        'first_time', true, 'preexisting', preexisting IS TRUE, 'user_id', object -> 'user_id',
-                        'object', CASE object ->> 'kind' WHEN 'access' THEN object - 'user_id' ELSE object END) AS head
-                FROM described
+            WITH composed AS MATERIALIZED (
+                SELECT type, -nextval(pg_get_serial_sequence('tallyhook.announcements', 'number')) AS event_row,
+                    tallyhook.compose(jsonb_build_object('type', type, 'source', source, 'account', nullif(account, ''),
+                        'livemode', livemode, 'origin', 'catch_up', 'occurred_at', occurred_at, 'first_time', true,
+                        'preexisting', preexisting IS TRUE, 'user_id', object -> 'user_id',
+                        'object', CASE object ->> 'kind' WHEN 'access' THEN object - 'user_id' ELSE object END)) AS head
+                FROM %s ORDER BY place
             ), stored AS (
-                INSERT INTO tallyhook.stored_messages (id, event_row, type, head) SELECT id, event_row, type, head FROM composed
+                INSERT INTO tallyhook.stored_messages (id, event_row, type, head) SELECT head ->> 'id', event_row, type, head FROM composed
             ), queued AS (
                 INSERT INTO tallyhook.jobs (message_id, event_row, %I, subject)
-                SELECT id, event_row, $1.name,
+                SELECT head ->> 'id', event_row, $1.name,
                     tallyhook.subject_of($1.kind, $1.name, head, $1.is_ordered OR type LIKE 'tallyhook.%%')
                 FROM composed
             )
             SELECT count(*) FROM composed $sql$, part, r.kind) END
-        INTO sent USING r, own, asked;
+        INTO sent USING r, own, asked, ours;
         total := total + sent;
     END LOOP;
     PERFORM tallyhook.audit('catch_up', NULL, NULL, NULL, jsonb_build_object(r.kind, r.name, 'pattern', pattern, 'messages', total))

@@ -8,7 +8,7 @@ use super::derive::Derived;
 use super::difference::Difference;
 use super::queries;
 use crate::billing::{
-    BalanceRow, Cause, Claim, Entry, FORMAT, Kind, Object, Sighting, Writes, group_key, guard,
+    BalanceRow, Cause, Claims, Entry, FORMAT, Kind, Object, Sighting, Writes, group_key, guard,
 };
 use crate::db::locks::{self, lock_key};
 use crate::db::{Merged, Result, Tx};
@@ -178,8 +178,8 @@ async fn write(
         // Claims and balance entries are written afresh too, and nothing that a rebuild finds is announced.
         let notices = writes.claim(stored, &object);
         writes.notices.extend(notices.into_iter().filter(|_| stored != Some(&object)));
-        if Claim::kind_for(&object.key.kind).is_some() {
-            writes.claims.insert(object.key.clone(), Claim::all_of(&object));
+        if Claims::kind_for(&object.key.kind).is_some() {
+            writes.claims.insert(object.key.clone(), Claims::of(&object));
         }
         let balance = BalanceRow::all_of(reader.provider.rules(), &object);
         if !balance.is_empty() {
@@ -199,7 +199,8 @@ async fn write(
     state::post(&mut merged, &posted);
     state::save(&mut merged, &writes, &loaded.summarised);
     access::save(&mut merged, &writes);
-    merged.run(tx).await?;
+    let answer = merged.run(tx).await?;
+    access::history::put_in_order(&answer)?.run(tx).await?;
     queries::mark_done(tx, &reader.source, &done).await
 }
 

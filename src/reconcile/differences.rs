@@ -1,5 +1,7 @@
 //! Compares what the API holds with what we do, and stores the differences as events.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -7,6 +9,7 @@ use super::pass::Pass;
 use super::sweeps::{self, SweepKey};
 use super::upstream::Found;
 use crate::billing::{FetchReason, Key, Snapshot, guard};
+use crate::state;
 use crate::state::load::{self, LoadKeys, Loaded};
 
 impl Pass<'_> {
@@ -27,6 +30,7 @@ impl Pass<'_> {
             .collect();
         let objects = ids.iter().map(|id| (source, *id)).collect();
         let mut tx = self.fenced().await?;
+        let uncertain = state::uncertain(&mut tx, &ids).await?;
         let mut loaded =
             load::load(&mut tx, &LoadKeys { objects, maybe_erased: ids, ..LoadKeys::default() })
                 .await?;
@@ -38,7 +42,8 @@ impl Pass<'_> {
 
         // One that cannot be read is stored too, to become a dead letter.
         let differs = |one: &Found| {
-            let differs = |snapshot| self.differs(sweep_key, one.livemode, snapshot, &loaded);
+            let differs =
+                |snapshot| self.differs(sweep_key, one.livemode, snapshot, &loaded, &uncertain);
             one.snapshots.as_ref().is_none_or(|snapshots| snapshots.iter().any(differs))
         };
         let arrivals: Vec<_> = (found.into_iter())
@@ -58,6 +63,7 @@ impl Pass<'_> {
         livemode: bool,
         snapshot: &Snapshot,
         loaded: &Loaded,
+        uncertain: &HashSet<Key>,
     ) -> bool {
         let (source, account) = (sweep_key.source.into(), sweep_key.account.into());
         let key =
@@ -71,9 +77,7 @@ impl Pass<'_> {
         }
         let has_ended = !stored.terminal && !snapshot.in_progress;
         let is_newer = guard::rank(snapshot, stored).is_ge()
-            && (!guard::agrees(stored, &state)
-                || has_ended
-                || stored.is_uncertain(loaded.newest_doubt(&key)));
+            && (!guard::agrees(stored, &state) || has_ended || uncertain.contains(&key));
         // Facts count whichever snapshot wins.
         is_newer || state.facts != stored.state.facts
     }

@@ -137,8 +137,8 @@ impl Postgres {
         self.hand_over(&password)?;
         fs::remove_dir_all(&unfinished).ok();
         let mut initdb = self.command(self.program("initdb"));
-        // SCRAM in a debug build would take a fifth of the tests' time.
-        let method = if throwaway { "password" } else { "scram-sha-256" };
+        // SCRAM would take a fifth of the tests' time.
+        let method = if throwaway { "md5" } else { "scram-sha-256" };
         initdb.args(["-U", "postgres", "-E", "UTF8", "--locale=C", "-A", method]);
         initdb
             .args(throwaway.then_some("--no-sync"))

@@ -9,7 +9,7 @@ use tracing::warn;
 use crate::db::schema::Registration;
 use crate::db::{Plans, Pool, Result};
 use crate::messages::recipients;
-use crate::messages::subscribers::OwnRecipients;
+use crate::messages::routes::OwnRecipients;
 use crate::replica::context::Context;
 use crate::sources::replicas;
 
@@ -35,5 +35,5 @@ pub async fn keep_up(context: Arc<Context>, own: Arc<OwnRecipients>, pool: Pool)
 
 async fn attend(context: &Context, own: &OwnRecipients, pool: &Pool) -> Result<()> {
     let sources = Vec::from_iter(context.config.sources.values().map(Registration::from));
-    replicas::attend(pool, &own.configured, &sources).await
+    replicas::attend(pool, &own.stated, &sources).await
 }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::access::announcements;
 use crate::apply::linking;
 use crate::db::{Plans, Pool, Result};
 use crate::erasure::{self, retention};
@@ -196,7 +195,7 @@ impl Chores {
         erasure::set_horizons(&self.pool).await?;
         while self.context.is_running() && erasure::repeat_one(&self.slow_pool).await? {}
         erasure::scrub_spared(&self.pool).await?;
-        announcements::forget_departed_users(&self.slow_pool).await
+        retention::forget_departed_users(&self.slow_pool).await
     }
 
     /// Events that an earlier release finished are linked first, and once.
@@ -216,7 +215,9 @@ impl Chores {
         counts::prune(&self.pool).await?;
         let Some(age) = self.context.config.retention else { return Ok(()) };
         let mut after = 0;
-        while let Some(last) = announcements::prune(&self.pool, age, after, PRUNE_BATCH).await? {
+        while let Some(last) =
+            retention::prune_announcements(&self.pool, age, after, PRUNE_BATCH).await?
+        {
             after = last;
         }
         let mut after = None;

@@ -56,15 +56,15 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
     let groups = json!([with_kind("hot", "payment"), with_kind("p7", "payment")]);
     vec![
         ("insert", inbox::STORE, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}', '{}', '{}', 0, '{}'".into()),
-        ("claim a batch", shards::CLAIM, "", "'{s}', 0, '{0,0,0,0}', 2".into()),
-        ("claim the middle of a shard", shards::CLAIM, "", "'{s}', 1, '{50000,50000,50000,50000}', 2".into()),
+        ("claim a batch", shards::CLAIM, "", "'{s}', 0, '{0,0,0,0}', 2, '[]'".into()),
+        ("claim the middle of a shard", shards::CLAIM, "", "'{s}', 1, '{50000,50000,50000,50000}', 2, '[]'".into()),
         ("claim events' jobs", jobs::CLAIM, "", "'events:[]', false, 2, '{s}', NULL, true".into()),
         ("claim a retry", jobs::CLAIM, "", "'events:[]', true, 1, '{s}', NULL, true".into()),
         (
             "load",
             load::LOAD,
-            "(text[], text[], jsonb, text[], text[], text[], bigint[], text[], smallint, boolean, boolean)",
-            format!("'{{s,s}}', '{{hot,o7}}', '{groups}', '{{hot}}', '{{e5}}', '{{e5}}', '{{4}}', '{{refund}}', {FORMAT}, false, false"),
+            "(text[], text[], jsonb, text[], text[], text[], bigint[], text[], smallint, boolean, boolean, text, boolean)",
+            format!("'{{s,s}}', '{{hot,o7}}', '{groups}', '{{hot}}', '{{e5}}', '{{e5}}', '{{4}}', '{{refund}}', {FORMAT}, false, false, '[]', true"),
         ),
         ("save", state::SAVE, "", "'{o7}', '{s}', '{refund}', '{\"\"}', '{t}', '{now}', '{2}', '{f}', '{t}', '{\"{}\"}', '{\"{}\"}', '{}', '{2}', '{NULL}', '{NULL}'".into()),
         ("finish", events::FINISH, "", "'{50002,57}', '{applied,applied}', '{}', '{}', '{f,f}', '{}', '{}'".into()),

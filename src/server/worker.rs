@@ -17,7 +17,7 @@ use crate::jobs::fault::Fault;
 use crate::jobs::runner::{Ability, Done, Run, Runner, Work};
 use crate::messages::Owed;
 use crate::messages::handler::Handler;
-use crate::messages::subscribers::OwnRecipients;
+use crate::messages::routes::OwnRecipients;
 use crate::replica::context::Context;
 use crate::replica::pending;
 

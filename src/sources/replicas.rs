@@ -6,15 +6,11 @@ use sqlx::types::Json;
 
 use crate::db::schema::Registration;
 use crate::db::{Pool, Result};
-use crate::messages::recipients::Configured;
 
-pub async fn attend(
-    pool: &Pool,
-    recipients: &[Configured],
-    sources: &[Registration<'_>],
-) -> Result<()> {
-    let select =
-        query("SELECT tallyhook.attend($1, $2, $3)").bind(Json(recipients)).bind(Json(sources));
+/// `recipients` is JSON.
+pub async fn attend(pool: &Pool, recipients: &str, sources: &[Registration<'_>]) -> Result<()> {
+    let select = query("SELECT tallyhook.attend($1::text::jsonb, $2, $3)");
+    let select = select.bind(recipients).bind(Json(sources));
     pool.execute(select.bind(Utc::now())).await.map(drop)
 }
 

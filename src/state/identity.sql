@@ -8,10 +8,6 @@ RETURN one = other OR (
     one = '' OR other = '' OR one IN ('invoice', 'payment') AND other IN ('invoice', 'payment')
 ) AND id ~ '[^0-9]';
 
--- The id under which an order's fetched lines are stored. `Key::of_lines` in Rust has the same rule.
-CREATE OR REPLACE FUNCTION tallyhook.lines_id(order_id text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN order_id || '/line_items';
-
 -- Whether a row only shows another object as an invoice or a payment. It goes wherever that object goes.
 CREATE OR REPLACE FUNCTION tallyhook.is_alias(kind text, memory jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN kind IN ('invoice', 'payment') AND memory ? 'derived_from';

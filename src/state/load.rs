@@ -12,7 +12,7 @@ use crate::billing::{
 use crate::db::rows::column;
 use crate::db::{Result, Tx};
 use crate::messages::Owed;
-use crate::messages::recipients::SqlRecipients;
+use crate::messages::routes::Route;
 use crate::sources::accounts::OwnAccount;
 
 /// A source and an id.
@@ -27,31 +27,37 @@ pub struct LoadKeys<'a> {
     /// Ids of events that may have been processed as a twin, and of those that twins may name.
     pub twins: Vec<&'a str>,
     pub named_by_twins: Vec<&'a str>,
-    /// Events being applied that have failed before. They are no longer doubts, and may owe messages.
+    /// Events being applied that have failed before. They may owe messages.
     pub retried: Vec<i64>,
     /// Reads `data` for rows of today's format too.
     pub all_data: bool,
     /// Works out each ledger group from its members, even if it has a summary.
     pub no_summaries: bool,
+    /// These two are for `tallyhook.routes`. With `None`, no routes are loaded.
+    pub own_recipients: Option<&'a str>,
+    pub is_live: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Loaded {
+    #[serde(skip)]
     pub mirror: Mirror,
     /// Of rows of an older format, unless it is over 64 KiB.
+    #[serde(skip)]
     pub data: HashMap<Key, String>,
     /// Objects and payments that a later release has written. They are not in the mirror.
     pub newer: HashSet<SourceId>,
     /// The ledger groups that have a row in `ledger_groups`.
     pub summarised: HashSet<Key>,
-    /// The kinds that were erased, of those with an id.
-    pub erased: HashMap<SourceId, Vec<String>>,
+    /// By id, each source in which it was erased, with the kinds.
+    pub erased: HashMap<String, HashMap<String, Vec<String>>>,
     /// By the id that a processed pair of twins shares.
     pub twins: HashSet<SourceId>,
-    /// Each id's newest doubt, with its kind. Kinds can share a number, so a number has all of its own.
-    pub doubts: HashMap<SourceId, Vec<(String, Timestamp)>>,
     pub owed: Vec<Owed>,
-    pub recipients: SqlRecipients,
+    pub routes: Vec<Route>,
+    /// A live event has been applied.
+    pub has_been_live: bool,
     pub since: HashMap<String, Timestamp>,
     /// The sources for which a replica has an API key.
     pub keyed: HashSet<String>,
@@ -60,37 +66,13 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn is_erased(&self, source: &str, object: Identity) -> bool {
-        !self.erased.is_empty()
-            && (self.erased.get(&(source.into(), object.id.into())))
-                .is_some_and(|kinds| kinds.iter().any(|kind| object.is(kind)))
+        let kinds = self.erased.get(object.id).and_then(|sources| sources.get(source));
+        kinds.is_some_and(|kinds| kinds.iter().any(|kind| object.is(kind)))
     }
 
     pub fn is_newer(&self, source: &str, id: &str) -> bool {
         !self.newer.is_empty() && self.newer.contains(&(source.into(), id.into()))
     }
-
-    pub fn newest_doubt(&self, key: &Key) -> Option<Timestamp> {
-        let doubts = self.doubts.get(&(key.source.clone(), key.id.clone()))?.iter();
-        doubts
-            .filter(|(kind, _)| kind.is_empty() || kind == key.kind.as_str())
-            .map(|doubt| doubt.1)
-            .max()
-    }
-}
-
-#[derive(Deserialize)]
-struct Document {
-    objects: Vec<(Object, Option<String>)>,
-    groups: Vec<GroupRows>,
-    newer: HashSet<SourceId>,
-    erased: Vec<(SourceId, Vec<String>)>,
-    twins: HashSet<SourceId>,
-    doubts: Vec<(SourceId, Vec<(String, Timestamp)>)>,
-    owed: Vec<Owed>,
-    recipients: SqlRecipients,
-    since: HashMap<String, Timestamp>,
-    keyed: HashSet<String>,
-    own_accounts: HashMap<String, OwnAccount>,
 }
 
 /// Either a summary, or what it takes to work one out.
@@ -130,35 +112,25 @@ pub const LOAD: &str = "
                     AND (source || '', account, livemode) = (g.source, g.account, g.livemode)) o
         ) m
     )
-    SELECT json_build_object(
-        'objects', ARRAY(
-            SELECT json_build_array(
-                json_build_object('source', source, 'account', account, 'livemode', livemode, 'kind', kind, 'id', id,
-                    'as_of', as_of, 'version', version, 'undecided', undecided, 'settled', settled,
-                    'state', state, 'memory', memory),
-                CASE WHEN (format < $9 OR $10) AND octet_length(data) <= 65536 THEN data END)
-            FROM objects WHERE format <= $9),
-        'groups', ARRAY(SELECT document FROM members),
+    SELECT to_json(ARRAY(
+        SELECT json_build_array(
+            json_build_object('source', source, 'account', account, 'livemode', livemode, 'kind', kind, 'id', id,
+                'as_of', as_of, 'version', version, 'undecided', undecided, 'settled', settled, 'state', state, 'memory', memory),
+            CASE WHEN (format < $9 OR $10) AND octet_length(data) <= 65536 THEN data END)
+        FROM objects WHERE format <= $9)
+    ), to_json(ARRAY(SELECT document FROM members)), json_build_object(
         'newer', ARRAY(
             SELECT json_build_array(source, id) FROM objects WHERE format > $9
             UNION ALL SELECT json_build_array(source, id) FROM members WHERE newer),
-        'erased', ARRAY(SELECT json_build_array(json_build_array(source, id), kinds) FROM tallyhook.erasures WHERE id = ANY ($4)),
+        'erased', (SELECT coalesce(json_object_agg(id, sources), '{}') FROM (
+            SELECT id, json_object_agg(source, kinds) AS sources FROM tallyhook.erasures WHERE id = ANY ($4) GROUP BY id) x),
         'twins', ARRAY(
             SELECT json_build_array(source, event_id) FROM tallyhook.processed_events WHERE event_id = ANY ($5)
             UNION ALL
             SELECT json_build_array(source, twin_event_id) FROM tallyhook.processed_events WHERE twin_event_id = ANY ($6)),
-        'doubts', ARRAY(
-            SELECT json_build_array(json_build_array(k.source, k.id), d.newest)
-            FROM unnest($1, $2) k(source, id), LATERAL (
-              SELECT json_agg(json_build_array(object_kind, occurred_at)) AS newest FROM (
-                SELECT object_kind, occurred_at FROM tallyhook.doubts d
-                WHERE d.object_id = k.id AND d.source = k.source AND d.id <> ALL ($7) AND (
-                    SELECT twin_event_id = ANY ($6) FROM tallyhook.processed_events p
-                    WHERE p.event_id = d.event_id AND p.source = d.source) IS NOT TRUE
-                ORDER BY occurred_at DESC LIMIT CASE WHEN k.id ~ '[^0-9]' THEN 1 END) d) d
-            WHERE d.newest IS NOT NULL),
         'owed', ARRAY(SELECT to_json(o) FROM tallyhook.owed_messages o WHERE event_row = ANY ($7)),
-        'recipients', (SELECT recipients FROM tallyhook.sql_recipients),
+        'routes', CASE WHEN $12::text IS NULL THEN '[]' ELSE (SELECT routes FROM tallyhook.routes_as_json($12::text::json, $13)) END,
+        'has_been_live', (SELECT has_been_live FROM tallyhook.usual_mode),
         'since', (SELECT coalesce(json_object_agg(source, since), '{}') FROM (
             SELECT source, since FROM tallyhook.sources ORDER BY source) s),
         'keyed', ARRAY(SELECT source FROM tallyhook.sources WHERE reconcile_every IS NOT NULL ORDER BY source),
@@ -185,40 +157,19 @@ pub async fn load(tx: &mut Tx<'_>, keys: &LoadKeys<'_>) -> Result<Loaded> {
         .bind(EntryKind::ALL.map(EntryKind::as_str))
         .bind(FORMAT)
         .bind(keys.all_data)
-        .bind(keys.no_summaries);
-    Ok(tx.value::<Json<Document>>(select).await?.0.into())
+        .bind(keys.no_summaries)
+        .bind(keys.own_recipients)
+        .bind(keys.is_live);
+    let (Json(objects), Json(groups), Json(mut loaded)): (_, _, Json<Loaded>) =
+        tx.rows(select).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+    loaded.fill_mirror(objects, groups);
+    Ok(loaded)
 }
 
-impl From<Document> for Loaded {
-    fn from(document: Document) -> Self {
-        let Document {
-            objects,
-            groups,
-            newer,
-            erased,
-            twins,
-            doubts,
-            owed,
-            recipients,
-            since,
-            keyed,
-            own_accounts,
-        } = document;
-        let (erased, doubts) = (erased.into_iter().collect(), doubts.into_iter().collect());
-        let mut loaded = Self {
-            newer,
-            erased,
-            twins,
-            doubts,
-            owed,
-            recipients,
-            since,
-            keyed,
-            own_accounts,
-            ..Self::default()
-        };
+impl Loaded {
+    fn fill_mirror(&mut self, objects: Vec<(Object, Option<String>)>, groups: Vec<GroupRows>) {
         for GroupRows { key, summary, members, posted } in groups {
-            loaded.summarised.extend(summary.as_ref().map(|_| key.clone()));
+            self.summarised.extend(summary.as_ref().map(|_| key.clone()));
             let mut group = summary.unwrap_or_default();
             members
                 .iter()
@@ -227,7 +178,7 @@ impl From<Document> for Loaded {
             for (kind, currency, amount) in posted {
                 group.posted.add(kind, &currency, amount);
             }
-            loaded.mirror.groups.insert(key, group);
+            self.mirror.groups.insert(key, group);
         }
         for (mut object, data) in objects {
             // Earlier formats kept a checksum, which two texts can share.
@@ -237,12 +188,11 @@ impl From<Document> for Loaded {
             // A payment is a member of its own group, and names none.
             let own_group =
                 group_key(&object.key, &object.state).filter(|_| object.state.payment_id.is_none());
-            if let Some(key) = own_group.filter(|key| !loaded.summarised.contains(key)) {
-                loaded.mirror.groups.entry(key).and_modify(|group| group.add(&object));
+            if let Some(key) = own_group.filter(|key| !self.summarised.contains(key)) {
+                self.mirror.groups.entry(key).and_modify(|group| group.add(&object));
             }
-            loaded.data.extend(data.map(|data| (object.key.clone(), data)));
-            loaded.mirror.objects.insert(object.key.clone(), object);
+            self.data.extend(data.map(|data| (object.key.clone(), data)));
+            self.mirror.objects.insert(object.key.clone(), object);
         }
-        loaded
     }
 }

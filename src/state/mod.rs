@@ -123,15 +123,22 @@ pub fn record_drift(merged: &mut Merged, drift: &[Drift]) {
     merged.with_rows(insert, drift);
 }
 
-/// Every object with one of these ids, and whether it is uncertain. It takes no lock.
-pub async fn find(tx: &mut Tx<'_>, ids: &[String]) -> Result<Vec<(Object, bool)>> {
+/// Every object with one of these ids. It takes no lock.
+pub async fn find(tx: &mut Tx<'_>, ids: &[String]) -> Result<Vec<Object>> {
     let select = query(
-        "SELECT to_json(o), uncertain FROM (
-             SELECT source, coalesce(account, '') AS account, livemode, kind, id, as_of, version, undecided, settled,
-                 state, memory, uncertain
-             FROM tallyhook.object_columns WHERE id = ANY ($1) OFFSET 0
-         ) o",
+        "SELECT to_json(ARRAY(SELECT o FROM (
+             SELECT source, account, livemode, kind, id, as_of, version, undecided, settled, state, memory
+             FROM tallyhook.stored_objects WHERE id = ANY ($1)) o))",
     );
-    let rows: Vec<(Json<Object>, bool)> = tx.rows(select.bind(ids)).await?;
-    Ok(rows.into_iter().map(|(object, uncertain)| (object.0, uncertain)).collect())
+    Ok(tx.value::<Json<_>>(select.bind(ids)).await?.0)
+}
+
+/// Those objects with these ids that are `uncertain`.
+pub async fn uncertain(tx: &mut Tx<'_>, ids: &[&str]) -> Result<HashSet<Key>> {
+    let select = query(
+        "SELECT to_json(ARRAY(SELECT o FROM (
+             SELECT source, coalesce(account, '') AS account, livemode, kind, id
+             FROM tallyhook.objects WHERE id = ANY ($1) AND uncertain) o))",
+    );
+    Ok(tx.value::<Json<_>>(select.bind(ids)).await?.0)
 }

@@ -7,17 +7,17 @@ SELECT source, nullif(account, '') AS account, livemode, kind, id,
     state ? 'deleted' AS deleted,
     coalesce(state -> 'metadata', '{}') AS metadata,
     as_of, version,
-    undecided OR (
-        -- Not EXISTS, which the planner may turn into one scan of all doubts.
-        SELECT max(d.occurred_at) >= o.as_of FROM tallyhook.doubts d
-        WHERE d.object_id = o.id AND d.source = o.source AND d.object_kind IN ('', o.kind,
-            CASE WHEN o.kind IN ('invoice', 'payment') THEN o.memory ->> 'derived_from' END)
-    ) IS TRUE AS uncertain,
+    undecided OR is_doubted AS uncertain,
     data::jsonb AS data,
     state, customer_id, subscription_id, payment_id, payment_intent_id, email, reference,
     undecided, settled, memory,
-    (memory ->> 'created_at')::timestamptz AS created_at, invoice_id
-FROM tallyhook.stored_objects o;
+    (memory ->> 'created_at')::timestamptz AS created_at, invoice_id, is_doubted
+FROM tallyhook.stored_objects o, LATERAL (SELECT (
+    -- Not EXISTS, which the planner may turn into one scan of all doubts.
+    SELECT max(d.occurred_at) >= o.as_of FROM tallyhook.doubts d
+    WHERE d.object_id = o.id AND d.source = o.source AND d.object_kind IN ('', o.kind,
+        CASE WHEN o.kind IN ('invoice', 'payment') THEN o.memory ->> 'derived_from' END)
+) IS TRUE) doubt(is_doubted);
 
 CREATE OR REPLACE VIEW tallyhook.objects AS
 SELECT source, account, livemode, kind, id, status, customer_id,

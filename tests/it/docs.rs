@@ -282,15 +282,18 @@ fn the_reference_lists_every_kind_status_event_and_message() {
     for (name, guide) in PROVIDERS
         .iter()
         .map(|(name, provider)| (name, provider.guide()))
-        .filter(|(_, guide)| !guide.kinds.is_empty())
+        .filter(|(_, guide)| !guide.statuses.is_empty())
     {
-        let row = |(kind, statuses): &(&str, &str)| {
+        let row = |kind: &str| {
+            let statuses =
+                Vec::from_iter(guide.statuses_of(kind).map(|(status, _)| status)).join(" ");
             format!(
                 "| `{kind}` | {} |\n",
-                if statuses.is_empty() { "None".into() } else { quoted(statuses) }
+                if statuses.is_empty() { "None".into() } else { quoted(&statuses) }
             )
         };
-        let (rows, events) = (String::from_iter(guide.kinds.iter().map(row)), quoted(guide.events));
+        let (rows, events) =
+            (String::from_iter(guide.kinds().into_iter().map(row)), quoted(guide.events));
         sections.push(format!("## {name}\n\n| Kind | Statuses |\n|---|---|\n{rows}\nHave the endpoint send {events}.\n"));
     }
     assert_page_ends_with("docs/reference/kinds.md", "## stripe", &sections.join("\n"));

@@ -50,7 +50,7 @@ async fn a_summary_that_is_cut_short_is_fetched_whole() {
 
 #[tokio::test]
 async fn summaries_that_format_1_ignored_are_read_after_the_upgrade() {
-    let app = shop("").await;
+    let mut app = shop("").await;
     app.sql(&format!(
         "SELECT link_user('ada', 'stripe', 'cus_1');
          INSERT INTO events (source, event_id, type, occurred_at, payload, status, outcome, processed_at)
@@ -59,5 +59,6 @@ async fn summaries_that_format_1_ignored_are_read_after_the_upgrade() {
         json!([summary(2, &["sso"], false), summary(1, &["audit"], false)])
     ))
     .await;
+    app.restart("").await;
     app.until("SELECT can('ada', 'sso'), can('ada', 'audit')", "t|f").await;
 }

@@ -136,7 +136,9 @@ async fn a_thousand_waiters_share_a_fetch_and_hold_no_connection() {
     let release = CancellationToken::new();
     let hold = release.clone();
     api.twist(move |_| Some(Twist::HoldReply(hold.clone())));
-    put(&api, "", "checkout/sessions", paid_checkout("cs_1", "order-1"));
+    let checkout =
+        with(paid_checkout("cs_1", "order-1"), json!({"metadata": {"product_id": "prod_1"}}));
+    put(&api, "", "checkout/sessions", checkout);
     let (client, url) =
         (http(), format!("http://{}/v1/objects/stripe/cs_1?until=paid&wait=60s", app.server.admin));
     let waiters = join_all((0..1000).map(|_| answer(client.get(&url).bearer_auth(TOKEN))));

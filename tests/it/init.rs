@@ -14,7 +14,8 @@ fn command(folder: &Path, arguments: &[&str]) -> Command {
 
 #[tokio::test]
 async fn each_providers_config_lacks_only_its_secret_and_takes_only_live_events() {
-    let database = Database::migrated("").await;
+    let database = Database::alone("").await;
+    database.run(&["migrate"]).await.success();
     for provider in crate::providers::vectors()
         .iter()
         .map(|one| one.provider.as_str())

@@ -6,7 +6,7 @@ use super::ledger::{self, Cause, Entry};
 use super::ledger_group::{LedgerGroup, group_key};
 use super::object::{FORMAT, Key, Object};
 use super::rules::Rules;
-use super::{BalanceRow, Claim, Notice, Sighting};
+use super::{BalanceRow, Claims, Notice, Sighting};
 
 #[derive(Clone, Default)]
 pub struct Mirror {
@@ -26,7 +26,7 @@ pub struct Writes {
     pub data: HashMap<Key, String>,
     pub groups: HashMap<Key, LedgerGroup>,
     /// For each of `objects` whose claims are to be replaced.
-    pub claims: HashMap<Key, Vec<Claim>>,
+    pub claims: HashMap<Key, Claims>,
     /// For each of `objects` whose balance entries are to be replaced.
     pub balance: HashMap<Key, Vec<BalanceRow>>,
     pub sightings: Vec<Sighting>,
@@ -59,15 +59,13 @@ impl Writes {
     /// Keeps the claims of a row that was just `put` in step, and returns the notices for it.
     /// `before` is the row that it replaced.
     pub fn claim(&mut self, before: Option<&Object>, after: &Object) -> Vec<Notice> {
-        let (mut changed, claims) =
-            (before.map(Claim::all_of).unwrap_or_default(), Claim::all_of(after));
+        let (former, claims) = (before.map(Claims::of).unwrap_or_default(), Claims::of(after));
         // An older format wrote no claims, or changed the row and left them behind.
         let is_outdated = before.is_some_and(|row| row.guard_state.format < FORMAT);
-        if changed != claims || is_outdated && Claim::kind_for(&after.key.kind).is_some() {
-            changed.extend(claims.iter().cloned());
+        let mut changed = Vec::new();
+        if former != claims || is_outdated && Claims::kind_for(&after.key.kind).is_some() {
+            changed = [former.targets, claims.targets.clone()].concat();
             self.claims.insert(after.key.clone(), claims);
-        } else {
-            changed.clear();
         }
         let group = group_key(&after.key, &after.state).and_then(|key| self.groups.get(&key));
         Notice::all_for(after, &changed, group)

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Claim, Kind, LedgerGroup, Object, Origin, Timestamp};
+use super::claim::Target;
+use super::{Claims, Kind, LedgerGroup, Object, Origin, Timestamp};
 
 /// A row of `notices`.
 #[derive(Clone, Debug, Serialize)]
@@ -26,7 +27,7 @@ pub struct NoticedEvent {
 impl Notice {
     /// For a row that was just written, whose own notice comes first. `claims` are those that it
     /// gained or lost, and `group` is its payment's.
-    pub fn all_for(row: &Object, claims: &[Claim], group: Option<&LedgerGroup>) -> Vec<Self> {
+    pub fn all_for(row: &Object, claims: &[Target], group: Option<&LedgerGroup>) -> Vec<Self> {
         let Object { key, state, guard_state, .. } = row;
         let has_returns = group.is_some_and(|group| {
             group.members > 1 || group.payment.as_ref().is_none_or(|payment| payment.refunded > 0)
@@ -35,7 +36,7 @@ impl Notice {
             state.amount_captured < state.amount && state.status.as_deref() != Some("failed");
         let own = match &key.kind {
             Kind::Subscription | Kind::Checkout | Kind::Invoice => {
-                guard_state.standing.and(Claim::kind_for(&key.kind)).map(|kind| (kind, &key.id))
+                guard_state.standing.and(Claims::kind_for(&key.kind)).map(|kind| (kind, &key.id))
             }
             Kind::Payment | Kind::Refund | Kind::Dispute => (has_returns || is_short)
                 .then(|| ("payment", state.payment_id.as_ref().unwrap_or(&key.id))),

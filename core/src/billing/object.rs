@@ -152,23 +152,18 @@ pub struct KnownStatus {
 }
 
 impl Object {
-    /// `newest_doubt` is the time of the newest event about it that could not be applied. A test
-    /// holds this together with the views' `uncertain`.
-    pub fn is_uncertain(&self, newest_doubt: Option<Timestamp>) -> bool {
-        self.ambiguous || newest_doubt >= Some(self.as_of)
-    }
-
     /// Whether it is uncertain for a reason that reading it again would not remove.
     pub fn is_unclear(&self) -> bool {
         self.state.unclear || self.guard_state.has_unknown_status
     }
 
     /// The object as messages and the API show it: the columns of its view, less `data`.
-    pub fn describe(&self, uncertain: bool) -> Value {
+    /// `tallyhook.joined_columns` has those that depend on other rows.
+    pub fn describe(&self) -> Value {
         let (key, state) = (&self.key, &self.state);
         let mut described = json!({
             "kind": key.kind, "id": key.id, "version": self.version, "as_of": self.as_of,
-            "status": state.status, "uncertain": uncertain, "deleted": state.deleted,
+            "status": state.status, "uncertain": self.ambiguous, "deleted": state.deleted,
             "metadata": state.metadata, "created_at": self.guard_state.created_at,
         });
         let mut columns = json!(state);
@@ -183,7 +178,6 @@ impl Object {
 }
 
 impl Key {
-    /// `tallyhook.lines_id` has the same rule.
     pub const LINES_SUFFIX: &str = "/line_items";
 
     /// Where this order's fetched lines are stored.

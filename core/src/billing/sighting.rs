@@ -1,4 +1,4 @@
-//! A subscription as one event showed it. `access/history.sql` puts these in order.
+//! A subscription as one event showed it. [`history`](super::history) puts these in order.
 
 use serde::Serialize;
 

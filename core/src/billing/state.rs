@@ -131,16 +131,26 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl State {
-    /// Drops the fields that `tallyhook.personal_fields` names.
+    /// The fields of a state, and of a message's object, that say who somebody is.
+    pub const PERSONAL_FIELDS: [&str; 5] = ["email", "name", "metadata", "reference", "user_id"];
+
     pub fn erase(&mut self) {
-        (self.email, self.name, self.reference) = (None, None, None);
-        self.metadata.clear();
+        self.restore(&Self::default());
     }
 
-    /// Takes back what `erase` dropped from `whole`.
+    /// Takes its personal fields from `whole`.
     pub fn restore(&mut self, whole: &Self) {
-        (self.email, self.name) = (whole.email.clone(), whole.name.clone());
-        (self.reference, self.metadata) = (whole.reference.clone(), whole.metadata.clone());
+        let is_personal = |(name, _): &(String, _)| Self::PERSONAL_FIELDS.contains(&name.as_str());
+        let others = self.fields().into_iter().filter(|field| !is_personal(field));
+        *self = Self::from_fields(others.chain(whole.fields().into_iter().filter(is_personal)));
+    }
+
+    fn fields(&self) -> Map<String, Value> {
+        serde_json::from_value(json!(self)).expect("a state is an object")
+    }
+
+    fn from_fields(fields: impl IntoIterator<Item = (String, Value)>) -> Self {
+        serde_json::from_value(Value::from_iter(fields)).expect("each field came from a state")
     }
 
     /// The objects that it hangs from.
@@ -157,11 +167,7 @@ impl State {
 
     /// This state, with each field that it lacks taken from `other`.
     pub fn filled_from(&self, other: &Self) -> Self {
-        let mut fields = json!(other);
-        if let (Some(fields), Value::Object(own)) = (fields.as_object_mut(), json!(self)) {
-            fields.extend(own);
-        }
-        serde_json::from_value(fields).expect("each field came from a state")
+        Self::from_fields(other.fields().into_iter().chain(self.fields()))
     }
 
     /// The same, and with the keys of `other`'s metadata that its own lacks.

@@ -1,6 +1,9 @@
-//! What `init` and `check` tell somebody who sets a source up.
+//! What a processor's statuses mean, and what `init` and `check` tell somebody who sets a source up.
 
-use crate::billing::Kind;
+use crate::billing::{Kind, Standing, State};
+
+/// A kind that sends messages, some of its statuses, and what those mean for access.
+pub type Statuses = (&'static str, &'static str, Option<Standing>);
 
 /// Its lists are words with spaces between.
 #[derive(Default)]
@@ -17,8 +20,8 @@ pub struct Guide {
     pub settings: &'static str,
     /// Whether it has a sandbox whose requests look just like live ones.
     pub has_silent_sandbox: bool,
-    /// The kinds that send messages, each with all its statuses. Empty if they are not known.
-    pub kinds: &'static [(&'static str, &'static str)],
+    /// Empty if they are not known.
+    pub statuses: &'static [Statuses],
     /// Words that somebody might take for a kind, each with the kind that they mean.
     pub synonyms: &'static [(&'static str, &'static str)],
 }
@@ -28,21 +31,44 @@ impl Guide {
         self.events.split_whitespace().chain(self.other_events.split_whitespace())
     }
 
+    /// The kinds that send messages.
+    pub fn kinds(&self) -> Vec<&'static str> {
+        let mut kinds = Vec::from_iter(self.statuses.iter().map(|(kind, ..)| *kind));
+        kinds.dedup();
+        kinds
+    }
+
+    pub fn statuses_of(
+        &self,
+        kind: &str,
+    ) -> impl Iterator<Item = (&'static str, Option<Standing>)> {
+        let rows = self.statuses.iter().filter(move |(listed, ..)| *listed == kind);
+        rows.flat_map(|(_, words, standing)| words.split_whitespace().map(|word| (word, *standing)))
+    }
+
     /// Any status passes for known if the kind has no list of them.
     pub fn knows(&self, kind: &Kind, status: &str) -> bool {
-        let listed =
-            self.kinds.iter().find(|(name, all)| *name == kind.as_str() && !all.is_empty());
-        listed.is_none_or(|(_, all)| all.split_whitespace().any(|known| known == status))
+        let mut listed = self.statuses_of(kind.as_str()).peekable();
+        listed.peek().is_none() || listed.any(|(known, _)| known == status)
+    }
+
+    /// What the status alone means for an object of this kind. One that is not listed restores nothing.
+    pub fn standing(&self, kind: &str, state: &State) -> Option<Standing> {
+        let status = state.status.as_deref()?;
+        match (self.statuses_of(kind).find(|(known, _)| *known == status), kind) {
+            (Some((_, standing)), _) => standing,
+            (None, "subscription") => Some(Standing::Ended),
+            (None, "dispute") => Some(Standing::Disputed),
+            (None, _) => None,
+        }
     }
 
     /// Every type of message that its events are known to yield.
     pub fn message_types(&self) -> Vec<String> {
         let mut types = Vec::from_iter(self.event_types().map(String::from));
-        for (kind, statuses) in self.kinds {
+        for kind in self.kinds() {
             types.push(format!("changed.{kind}"));
-            types.extend(
-                statuses.split_whitespace().map(|status| format!("became.{kind}.{status}")),
-            );
+            types.extend(self.statuses_of(kind).map(|(word, _)| format!("became.{kind}.{word}")));
         }
         types
     }

@@ -27,7 +27,7 @@ mod stripe;
 pub use api::{Api, ApiSpec, BalanceApi, ListedEvent, Listing, Page, WebhookEndpoint};
 pub use content::{Account, PAYMENT_REFERENCE, Pointer};
 pub use fetched::RECENT_PREFIX;
-pub use guide::Guide;
+pub use guide::{Guide, Statuses};
 pub use provider::{Provider, iso_decimals};
 pub use reader::{Fetched, ParsedEvent, Reader};
 pub use relay::Relay;

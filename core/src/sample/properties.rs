@@ -23,18 +23,10 @@ fn assert_guide_lists(guide: Guide, event: &ParsedEvent) {
     for Snapshot { kind, state, .. } in
         event.content.snapshots.iter().filter(|one| one.derived_from.is_none())
     {
-        let listed = guide.kinds.iter().find(|(listed, _)| *listed == kind.as_str());
-        let has_status = |(_, statuses): &(_, &str)| {
-            state
-                .status
-                .as_ref()
-                .is_none_or(|status| statuses.split_whitespace().any(|one| one == status))
-        };
-        assert!(
-            listed.map_or(!kind.is_typed(), has_status),
-            "the guide lacks {kind} {:?}",
-            state.status
-        );
+        let (status, is_listed) = (state.status.as_ref(), guide.kinds().contains(&kind.as_str()));
+        let has_status = |status| guide.statuses_of(kind.as_str()).any(|(one, _)| one == status);
+        let is_known = if is_listed { status.is_none_or(has_status) } else { !kind.is_typed() };
+        assert!(is_known, "the guide lacks {kind} {status:?}");
     }
 }
 
@@ -112,9 +104,8 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
         }
         assert!(applied.drift.is_empty(), "seed {seed}: a webhook is never drift");
     }
-    let describe = |row: &billing::Object| {
-        ((row.key.kind.to_string(), row.key.id.clone()), row.describe(row.is_uncertain(None)))
-    };
+    let describe =
+        |row: &billing::Object| ((row.key.kind.to_string(), row.key.id.clone()), row.describe());
     truth.compare(&mirror.objects.values().map(describe).collect(), &ledger)
 }
 
@@ -127,7 +118,7 @@ struct Listener {
 
 impl Listener {
     fn hear(&mut self, object: &billing::Object, change: &Change, seed: u64) {
-        let (key, mut described) = (&object.key, object.describe(object.ambiguous));
+        let (key, mut described) = (&object.key, object.describe());
         described["as_of"].take();
         let known = self.rows.get(key).cloned().unwrap_or_default();
         assert_eq!(

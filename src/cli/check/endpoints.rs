@@ -6,8 +6,8 @@ use url::Url;
 
 use super::findings::Verdict;
 use crate::config::Source;
-use crate::messages::message::matches;
 use crate::messages::recipients::Listener;
+use crate::messages::routes::matches;
 use crate::providers::{Guide, WebhookEndpoint};
 
 /// Patterns that begin like this are not about the processor's types.

@@ -4,7 +4,8 @@ use strsim::damerau_levenshtein;
 
 use super::findings::Verdict;
 use crate::billing::Kind;
-use crate::messages::message::{ANNOUNCEMENTS, matches};
+use crate::billing::message::ANNOUNCEMENTS;
+use crate::messages::routes::matches;
 use crate::providers::Guide;
 
 /// A word that takes more edits than this to correct is not a slip.
@@ -33,7 +34,8 @@ pub fn judge(pattern: &str, guides: &[Guide]) -> Option<(Verdict, String)> {
     if pattern.contains(char::is_whitespace) {
         return never("put commas between the types of a list".into());
     }
-    let knows_all_kinds = !guides.is_empty() && guides.iter().all(|guide| !guide.kinds.is_empty());
+    let knows_all_kinds =
+        !guides.is_empty() && guides.iter().all(|guide| !guide.statuses.is_empty());
     if let Some((family @ ("became" | "changed"), rest)) = lower.split_once('.')
         && knows_all_kinds
         && let Some(advice) = correct(family, rest, guides)
@@ -54,27 +56,26 @@ pub fn judge(pattern: &str, guides: &[Guide]) -> Option<(Verdict, String)> {
 
 /// `rest` is a kind, and perhaps a status. `None` unless it is clear which kind was meant.
 fn correct(family: &str, rest: &str, guides: &[Guide]) -> Option<String> {
-    let kinds = || guides.iter().flat_map(|guide| guide.kinds);
+    let kinds = || guides.iter().flat_map(Guide::kinds);
     let synonyms = guides.iter().flat_map(|guide| guide.synonyms);
     // One processor's synonym can be another's kind.
-    let mut synonyms = synonyms.filter(|(word, _)| kinds().all(|(kind, _)| kind != word));
+    let mut synonyms = synonyms.filter(|(word, _)| kinds().all(|kind| kind != *word));
     let (typed, status) = match synonyms.clone().any(|(word, _)| *word == rest) {
         true => (rest, ""),
         false => rest.rsplit_once('.').unwrap_or((rest, "")),
     };
     let synonym = synonyms.find(|(word, _)| *word == typed).map(|(_, kind)| *kind);
-    let Some(kind) = synonym
-        .or_else(|| nearest(typed, kinds().map(|(kind, _)| *kind)))
-        .or((typed == "*").then_some("*"))
+    let Some(kind) = synonym.or_else(|| nearest(typed, kinds())).or((typed == "*").then_some("*"))
     else {
-        let listed = Vec::from_iter(kinds().map(|(kind, _)| *kind)).join(", ");
+        let listed = Vec::from_iter(kinds()).join(", ");
         return Kind::from(typed)
             .is_typed()
             .then(|| format!("the kinds that send messages are {listed}"));
     };
     let statuses_of = |wanted: &str| {
-        let listed = kinds().filter(|(kind, _)| matches(wanted, kind));
-        Vec::from_iter(listed.flat_map(|(_, statuses)| statuses.split_whitespace()))
+        let rows =
+            guides.iter().flat_map(|guide| guide.statuses).filter(|row| matches(wanted, row.0));
+        Vec::from_iter(rows.flat_map(|(_, statuses, _)| statuses.split_whitespace()))
     };
     let statuses = statuses_of(kind);
     if let Some(status) = nearest(status, statuses.iter().copied()) {
@@ -151,7 +152,7 @@ mod tests {
             ("Became.Subscriptions.Active", "stripe", Failure, "`became.subscription.active`?"),
             ("became.subscription.active", "square", Failure, "`became.subscription.ACTIVE`?"),
             ("became.checkout.session.paid", "stripe", Failure, "`became.checkout.paid`?"),
-            ("became.checkout.completed", "stripe", Failure, "open, processing, paid"),
+            ("became.checkout.completed", "stripe", Failure, "saved, processing, paid"),
             ("became.subscription", "stripe", Failure, "`became.subscription.*`?"),
             ("became.customer.created", "stripe", Failure, "`changed.customer`?"),
             ("changed.checkout.session", "stripe", Failure, "`changed.checkout`?"),

@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, Column, Connection, PgConnection, PgPool, Row, TypeInf
 use tallyhook::internal::{Postgres, replica};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::*;
 
@@ -22,6 +22,7 @@ const OUR_LOCKS: &str = "CREATE VIEW our_locks AS SELECT * FROM pg_locks
     WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 static SHARED: OnceCell<Arc<Postgres>> = OnceCell::const_new();
+static CHECKING: Mutex<()> = Mutex::const_new(());
 static TEMPLATE: OnceCell<String> = OnceCell::const_new();
 
 async fn shared_postgres() -> Arc<Postgres> {
@@ -29,9 +30,25 @@ async fn shared_postgres() -> Arc<Postgres> {
         // Some tests hold a thousand connections.
         let (soft, hard) = getrlimit(RLIMIT_NOFILE).unwrap();
         setrlimit(RLIMIT_NOFILE, soft.max(10_000).min(hard), hard).unwrap();
-        Arc::new(Postgres::throwaway().await.unwrap())
+        let postgres = Postgres::throwaway().await.unwrap();
+        // It never crashes, and no database is in use for long enough to need a vacuum.
+        for setting in ["fsync", "full_page_writes", "autovacuum"] {
+            switch(&postgres, setting, "off").await;
+        }
+        Arc::new(postgres)
     };
     SHARED.get_or_init(start).await.clone()
+}
+
+async fn switch(postgres: &Postgres, setting: &str, value: &str) {
+    let mut admin = PgConnection::connect(&postgres.url("postgres")).await.unwrap();
+    let alter = format!("ALTER SYSTEM SET {setting} = {value}");
+    sqlx::raw_sql(AssertSqlSafe(alter)).execute(&mut admin).await.unwrap();
+    let has_it = "SELECT pg_reload_conf() AND current_setting($1) = $2";
+    until("Postgres has reloaded", async || {
+        sqlx::query_scalar(has_it).bind(setting).bind(value).fetch_one(&mut admin).await.unwrap()
+    })
+    .await;
 }
 
 /// When a handler runs.
@@ -169,7 +186,16 @@ impl Database {
     }
 
     pub async fn run(&self, arguments: &[&str]) -> Ran {
-        Ran::of(&mut self.command(arguments)).await
+        let is_shared = SHARED.get().is_some_and(|shared| Arc::ptr_eq(shared, &self.postgres));
+        if !is_shared || arguments[0] != "check" {
+            return Ran::of(&mut self.command(arguments)).await;
+        }
+        // `check` fails a database that is not durable.
+        let _turn = CHECKING.lock().await;
+        switch(&self.postgres, "fsync", "on").await;
+        let ran = Ran::of(&mut self.command(arguments)).await;
+        switch(&self.postgres, "fsync", "off").await;
+        ran
     }
 
     pub async fn replica(&self, flags: &[&str]) -> Replica {

@@ -1,6 +1,6 @@
 //! How a source is set up, and the words that its messages use.
 
-use crate::providers::Guide;
+use crate::providers::{Guide, Statuses};
 
 pub const GUIDE: Guide = Guide {
     events: "AUTHORISATION CAPTURE CAPTURE_FAILED CANCELLATION CANCEL_OR_REFUND EXPIRE REFUND \
@@ -20,10 +20,14 @@ pub const GUIDE: Guide = Guide {
                # \"automatic\" or \"manual\", as the merchant account captures. Without it there is no ledger.\n\
                #capture = \"automatic\"\n",
     has_silent_sandbox: false,
-    kinds: &[
-        ("payment", "unknown authorised refused captured capture_failed cancelled expired"),
-        ("refund", "succeeded failed refused cancelled"),
-        ("dispute", "inquiry notified charged_back reversed pre_arbitration arbitration won lost"),
-    ],
+    statuses: STATUSES,
     synonyms: &[("chargeback", "dispute")],
 };
+
+#[rustfmt::skip]
+const STATUSES: &[Statuses] = &[
+    ("payment", "unknown authorised refused captured capture_failed cancelled expired", None),
+    ("refund", "succeeded failed refused cancelled", None),
+    ("dispute", "inquiry notified charged_back reversed", None),
+    ("dispute", "pre_arbitration arbitration won lost", None),
+];

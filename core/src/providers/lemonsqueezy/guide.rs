@@ -1,6 +1,7 @@
 //! How a source is set up, and the words that its messages use.
 
-use crate::providers::Guide;
+use crate::billing::Standing::*;
+use crate::providers::{Guide, Statuses};
 
 pub const GUIDE: Guide = Guide {
     events: "order_created order_refunded subscription_created subscription_updated \
@@ -13,14 +14,21 @@ pub const GUIDE: Guide = Guide {
     settings: "# Unset, sweeps read every store that the key can.\n\
                #store_id = \"12345\"\n",
     has_silent_sandbox: false,
-    kinds: &[
-        (
-            "customer",
-            "subscribed unsubscribed archived requires_verification invalid_email bounced",
-        ),
-        ("subscription", "on_trial active paused pause past_due unpaid cancelled expired"),
-        ("order", "pending failed paid refunded partial_refund fraudulent"),
-        ("subscription_invoice", "pending paid void refunded partial_refund partial_refunded"),
-    ],
+    statuses: STATUSES,
     synonyms: &[("invoice", "subscription_invoice"), ("payment", "order"), ("checkout", "order")],
 };
+
+#[rustfmt::skip]
+const STATUSES: &[Statuses] = &[
+    ("customer", "subscribed unsubscribed archived requires_verification", None),
+    ("customer", "invalid_email bounced", None),
+    ("subscription", "on_trial", Some(Trial)),
+    ("subscription", "active", Some(Active)),
+    ("subscription", "past_due", Some(Failing)),
+    ("subscription", "paused pause", Some(Suspended)),
+    ("subscription", "unpaid cancelled expired", Some(Ended)),
+    ("order", "pending", Some(Pending)),
+    ("order", "paid partial_refund refunded", Some(Paid)),
+    ("order", "failed fraudulent", Some(Failed)),
+    ("subscription_invoice", "pending paid void refunded partial_refund partial_refunded", None),
+];

@@ -137,23 +137,19 @@ impl Rules for LemonSqueezy {
     }
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
-        Some(match (kind, state.status.as_deref()?) {
-            (Kind::Subscription, "on_trial") => Standing::Trial,
-            (Kind::Subscription, "active") => Standing::Active,
-            (Kind::Subscription, "past_due") => Standing::Failing,
+        match (kind, state.status.as_deref()?) {
             // It can be resumed until it ends.
-            (Kind::Subscription, "cancelled") if state.cancel_at.is_some() => Standing::Active,
-            (Kind::Subscription, "paused" | "pause") if state.mode.as_deref() == Some("free") => {
-                Standing::Active
+            (Kind::Subscription, "cancelled") if state.cancel_at.is_some() => {
+                Some(Standing::Active)
             }
-            (Kind::Subscription, "paused" | "pause") => Standing::Suspended,
-            (Kind::Subscription, _) => Standing::Ended,
-            (Kind::Invoice, _) if state.lines.is_empty() => return None,
-            (Kind::Invoice, "pending") => Standing::Pending,
-            (Kind::Invoice, status) if objects::was_paid(status) => Standing::Paid,
-            (Kind::Invoice, _) => Standing::Failed,
-            _ => return None,
-        })
+            (Kind::Subscription, "paused" | "pause") if state.mode.as_deref() == Some("free") => {
+                Some(Standing::Active)
+            }
+            (Kind::Invoice, _) if !state.lines.is_empty() => {
+                guide::GUIDE.standing("order", state).or(Some(Standing::Failed))
+            }
+            _ => guide::GUIDE.standing(kind.as_str(), state),
+        }
     }
 
     fn carry_over(&self, _: &Snapshot, state: &mut State, stored: &State) {

@@ -8,30 +8,15 @@ use crate::billing::{EntryKind, Kind, Line, Money, Standing, State};
 use crate::payload::fields::Fields;
 
 pub fn standing(kind: &Kind, state: &State) -> Option<Standing> {
-    let status = state.status.as_deref().unwrap_or_default();
     match (kind, &state.money) {
-        (Kind::Subscription, _) => Some(match status {
-            "trialing" => Standing::Trial,
-            "active" => Standing::Active,
-            "past_due" => Standing::Failing,
-            "paused" => Standing::Suspended,
-            _ => Standing::Ended,
-        }),
-        // Drafts and ready ones are carts, not orders.
-        (Kind::Invoice, _) if !state.lines.is_empty() => match status {
-            "paid" | "completed" => Some(Standing::Paid),
-            "billed" | "past_due" => Some(Standing::Pending),
-            "canceled" => Some(Standing::Failed),
-            _ => None,
-        },
-        (Kind::Dispute, Some(Money::Movements(movements))) if status == "approved" => {
+        (Kind::Invoice, _) if state.lines.is_empty() => None,
+        (Kind::Dispute, Some(Money::Movements(movements)))
+            if state.status.as_deref() == Some("approved") =>
+        {
             let moved = movements.iter().find(|movement| movement.kind == EntryKind::Dispute)?;
             Some(if moved.amount < 0 { Standing::Disputed } else { Standing::Reinstated })
         }
-        (Kind::Dispute, _) if !matches!(status, "rejected" | "reversed") => {
-            Some(Standing::Disputed)
-        }
-        _ => None,
+        _ => super::guide::GUIDE.standing(kind.as_str(), state),
     }
 }
 

@@ -1,6 +1,7 @@
 //! How a source is set up, and the words that its messages use.
 
-use crate::providers::Guide;
+use crate::billing::Standing::*;
+use crate::providers::{Guide, Statuses};
 
 pub const GUIDE: Guide = Guide {
     events: "customer.created customer.updated customer.imported subscription.created \
@@ -20,17 +21,28 @@ pub const GUIDE: Guide = Guide {
     ),
     settings: "",
     has_silent_sandbox: true,
-    kinds: &[
-        ("customer", "active archived"),
-        ("product", "active archived"),
-        ("price", "active archived"),
-        ("subscription", "trialing active past_due paused canceled inactive"),
-        ("invoice", "draft ready billed paid completed past_due canceled"),
-        ("payment", "draft ready billed paid completed past_due canceled"),
-        ("refund", "pending_approval approved rejected reversed"),
-        ("dispute", "pending_approval approved rejected reversed"),
-        ("adjustment", "pending_approval approved rejected reversed"),
-        ("payout", "unpaid paid"),
-    ],
+    statuses: STATUSES,
     synonyms: &[("transaction", "invoice"), ("checkout", "invoice"), ("chargeback", "dispute")],
 };
+
+#[rustfmt::skip]
+const STATUSES: &[Statuses] = &[
+    ("customer", "active archived", None),
+    ("product", "active archived", None),
+    ("price", "active archived", None),
+    ("subscription", "trialing", Some(Trial)),
+    ("subscription", "active", Some(Active)),
+    ("subscription", "past_due", Some(Failing)),
+    ("subscription", "paused", Some(Suspended)),
+    ("subscription", "canceled inactive", Some(Ended)),
+    ("invoice", "draft ready", None),
+    ("invoice", "billed past_due", Some(Pending)),
+    ("invoice", "paid completed", Some(Paid)),
+    ("invoice", "canceled", Some(Failed)),
+    ("payment", "draft ready billed paid completed past_due canceled", None),
+    ("refund", "pending_approval approved rejected reversed", None),
+    ("dispute", "pending_approval approved", Some(Disputed)),
+    ("dispute", "rejected reversed", None),
+    ("adjustment", "pending_approval approved rejected reversed", None),
+    ("payout", "unpaid paid", None),
+];

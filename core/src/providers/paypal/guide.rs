@@ -1,6 +1,7 @@
 //! How a source is set up, and the words that its messages use.
 
-use crate::providers::Guide;
+use crate::billing::Standing::*;
+use crate::providers::{Guide, Statuses};
 
 pub const GUIDE: Guide = Guide {
     events: "BILLING.SUBSCRIPTION.CREATED BILLING.SUBSCRIPTION.ACTIVATED \
@@ -22,27 +23,7 @@ pub const GUIDE: Guide = Guide {
     settings: "# The app's client id, which goes with `api_key`.\n\
                #client_id = \"\"\n",
     has_silent_sandbox: false,
-    kinds: &[
-        ("product", ""),
-        ("price", "CREATED ACTIVE INACTIVE DELETED"),
-        (
-            "subscription",
-            "APPROVAL_PENDING APPROVED ACTIVE SUSPENDED CANCELLED EXPIRED Pending Active \
-             Suspended Cancelled Expired",
-        ),
-        (
-            "payment",
-            "pending completed denied partially_refunded refunded reversed PENDING COMPLETED \
-             DECLINED DENIED FAILED PARTIALLY_REFUNDED REFUNDED REVERSED",
-        ),
-        ("refund", "pending completed cancelled failed PENDING COMPLETED CANCELLED FAILED"),
-        (
-            "dispute",
-            "OPEN WAITING_FOR_BUYER_RESPONSE WAITING_FOR_SELLER_RESPONSE UNDER_REVIEW OTHER \
-             RESOLVED reversed",
-        ),
-        ("checkout", "CREATED SAVED PAYER_ACTION_REQUIRED APPROVED COMPLETED VOIDED FAILED"),
-    ],
+    statuses: STATUSES,
     synonyms: &[
         ("sale", "payment"),
         ("capture", "payment"),
@@ -51,3 +32,22 @@ pub const GUIDE: Guide = Guide {
         ("reversal", "dispute"),
     ],
 };
+
+#[rustfmt::skip]
+const STATUSES: &[Statuses] = &[
+    ("product", "", None),
+    ("price", "CREATED ACTIVE INACTIVE DELETED", None),
+    ("subscription", "APPROVAL_PENDING APPROVED Pending", Some(Pending)),
+    ("subscription", "ACTIVE Active", Some(Active)),
+    ("subscription", "SUSPENDED Suspended", Some(Suspended)),
+    ("subscription", "CANCELLED EXPIRED Cancelled Expired", Some(Ended)),
+    ("payment", "pending completed denied partially_refunded refunded reversed", None),
+    ("payment", "PENDING COMPLETED DECLINED DENIED FAILED", None),
+    ("payment", "PARTIALLY_REFUNDED REFUNDED REVERSED", None),
+    ("refund", "pending completed cancelled failed PENDING COMPLETED CANCELLED FAILED", None),
+    ("dispute", "OPEN WAITING_FOR_BUYER_RESPONSE WAITING_FOR_SELLER_RESPONSE", None),
+    ("dispute", "UNDER_REVIEW OTHER RESOLVED reversed", None),
+    ("checkout", "CREATED", None),
+    ("checkout", "SAVED PAYER_ACTION_REQUIRED APPROVED COMPLETED", Some(Pending)),
+    ("checkout", "VOIDED FAILED", Some(Failed)),
+];

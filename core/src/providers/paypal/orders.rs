@@ -53,11 +53,11 @@ pub fn told_by(capture: &Snapshot, has_come: bool, status: &str) -> Option<Snaps
 /// An order stays `COMPLETED` when its pending capture is declined.
 pub fn standing(state: &State) -> Option<Standing> {
     let all_declined = state.facts.under(DECLINED).map(|(_, [is_declined])| is_declined).min();
-    match (state.status.as_deref(), all_declined) {
+    match (super::guide::GUIDE.standing("checkout", state), all_declined) {
         _ if state.facts.get::<1>(CAPTURED).is_some() => Some(Standing::Paid),
-        (Some("VOIDED" | "FAILED"), _) | (_, Some(1)) => Some(Standing::Failed),
-        (None | Some("CREATED"), None) => None,
-        _ => Some(Standing::Pending),
+        (_, Some(1)) => Some(Standing::Failed),
+        (None, Some(_)) => Some(Standing::Pending),
+        (listed, _) => listed,
     }
 }
 

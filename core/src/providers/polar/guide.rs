@@ -1,6 +1,7 @@
 //! How a source is set up, and the words that its messages use.
 
-use crate::providers::Guide;
+use crate::billing::Standing::*;
+use crate::providers::{Guide, Statuses};
 
 pub const GUIDE: Guide = Guide {
     events: "customer.created customer.updated customer.deleted subscription.created \
@@ -17,17 +18,26 @@ pub const GUIDE: Guide = Guide {
     settings: "# The webhook endpoint's id, which lets the event sweep recover its events.\n\
                #endpoint_id = \"\"\n",
     has_silent_sandbox: true,
-    kinds: &[
-        ("customer", ""),
-        ("product", ""),
-        (
-            "subscription",
-            "incomplete incomplete_expired trialing active past_due paused unpaid canceled",
-        ),
-        ("order", "draft pending paid partially_refunded refunded void"),
-        ("refund", "pending succeeded failed canceled"),
-        ("dispute", "early_warning needs_response under_review prevented won lost"),
-        ("checkout", "open expired confirmed succeeded failed"),
-    ],
+    statuses: STATUSES,
     synonyms: &[("invoice", "order"), ("payment", "order")],
 };
+
+#[rustfmt::skip]
+const STATUSES: &[Statuses] = &[
+    ("customer", "", None),
+    ("product", "", None),
+    ("subscription", "incomplete", Some(Pending)),
+    ("subscription", "trialing", Some(Trial)),
+    ("subscription", "active", Some(Active)),
+    ("subscription", "past_due", Some(Failing)),
+    ("subscription", "paused", Some(Suspended)),
+    ("subscription", "incomplete_expired unpaid canceled", Some(Ended)),
+    ("order", "draft", None),
+    ("order", "pending", Some(Pending)),
+    ("order", "paid partially_refunded refunded", Some(Paid)),
+    ("order", "void", Some(Failed)),
+    ("refund", "pending succeeded failed canceled", None),
+    ("dispute", "early_warning prevented won", None),
+    ("dispute", "needs_response under_review lost", Some(Disputed)),
+    ("checkout", "open expired confirmed succeeded failed", None),
+];

@@ -117,21 +117,11 @@ impl Rules for Polar {
     }
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
-        Some(match (kind, state.status.as_deref()?) {
-            (Kind::Subscription, "trialing") => Standing::Trial,
-            (Kind::Subscription, "active") => Standing::Active,
-            (Kind::Subscription, "past_due") => Standing::Failing,
-            (Kind::Subscription, "paused") => Standing::Suspended,
-            (Kind::Subscription, "incomplete") => Standing::Pending,
-            (Kind::Subscription, _) => Standing::Ended,
-            (Kind::Invoice, _) if state.lines.is_empty() => return None,
-            (Kind::Invoice, "paid" | "partially_refunded" | "refunded") => Standing::Paid,
-            (Kind::Invoice, "pending") => Standing::Pending,
-            (Kind::Invoice, "void") => Standing::Failed,
-            (Kind::Dispute, "early_warning" | "prevented" | "won") => return None,
-            (Kind::Dispute, _) => Standing::Disputed,
-            _ => return None,
-        })
+        match kind {
+            Kind::Invoice if !state.lines.is_empty() => guide::GUIDE.standing("order", state),
+            Kind::Subscription | Kind::Dispute => guide::GUIDE.standing(kind.as_str(), state),
+            _ => None,
+        }
     }
 
     /// An order's totals fall again when a refund fails, but that event may be late or lost.

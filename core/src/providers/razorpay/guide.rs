@@ -1,6 +1,7 @@
 //! How a source is set up, and the words that its messages use.
 
-use crate::providers::Guide;
+use crate::billing::Standing::*;
+use crate::providers::{Guide, Statuses};
 
 pub const GUIDE: Guide = Guide {
     events: "subscription.authenticated subscription.activated subscription.charged \
@@ -17,17 +18,24 @@ pub const GUIDE: Guide = Guide {
     settings: "# The key id, which goes with `api_key`.\n\
                #client_id = \"\"\n",
     has_silent_sandbox: true,
-    kinds: &[
-        (
-            "subscription",
-            "created authenticated active pending halted paused cancelled completed expired",
-        ),
-        ("invoice", "draft issued partially_paid paid cancelled expired deleted"),
-        ("payment", "created authorized captured refunded failed"),
-        ("refund", "pending processed failed"),
-        ("dispute", "open under_review won lost closed"),
-        ("order", "created attempted paid"),
-        ("payment_link", "created partially_paid paid cancelled expired"),
-    ],
+    statuses: STATUSES,
     synonyms: &[("checkout", "order")],
 };
+
+#[rustfmt::skip]
+const STATUSES: &[Statuses] = &[
+    ("subscription", "created", Some(Pending)),
+    ("subscription", "authenticated", Some(Trial)),
+    ("subscription", "active", Some(Active)),
+    ("subscription", "pending", Some(Failing)),
+    ("subscription", "paused", Some(Suspended)),
+    ("subscription", "halted cancelled completed expired", Some(Ended)),
+    ("invoice", "draft issued partially_paid cancelled expired deleted", None),
+    ("invoice", "paid", Some(Paid)),
+    ("payment", "created authorized captured refunded failed", None),
+    ("refund", "pending processed failed", None),
+    ("dispute", "open under_review lost", Some(Disputed)),
+    ("dispute", "won closed", None),
+    ("order", "created attempted paid", None),
+    ("payment_link", "created partially_paid paid cancelled expired", None),
+];

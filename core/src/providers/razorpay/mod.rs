@@ -126,21 +126,13 @@ impl Rules for Razorpay {
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
         let is_inquiry = matches!(state.mode.as_deref(), Some("fraud" | "retrieval"));
-        Some(match (kind, state.status.as_deref()?) {
-            (Kind::Subscription, "created") => Standing::Pending,
-            (Kind::Subscription, "authenticated") => Standing::Trial,
-            (Kind::Subscription, "active") => Standing::Active,
-            (Kind::Subscription, "pending") => Standing::Failing,
-            (Kind::Subscription, "paused") => Standing::Suspended,
-            (Kind::Subscription, _) => Standing::Ended,
-            (Kind::Checkout, "paid") => Standing::Paid,
-            (Kind::Checkout, "open") => Standing::Pending,
-            (Kind::Invoice, "paid") if !state.lines.is_empty() => Standing::Paid,
-            (Kind::Dispute, "won" | "closed") => return None,
-            (Kind::Dispute, "open" | "under_review") if is_inquiry => return None,
-            (Kind::Dispute, _) => Standing::Disputed,
-            _ => return None,
-        })
+        match (kind, state.status.as_deref()?) {
+            (Kind::Checkout, "paid") => Some(Standing::Paid),
+            (Kind::Checkout, "open") => Some(Standing::Pending),
+            (Kind::Invoice, _) if state.lines.is_empty() => None,
+            (Kind::Dispute, "open" | "under_review") if is_inquiry => None,
+            _ => guide::GUIDE.standing(kind.as_str(), state),
+        }
     }
 
     /// An authorisation that is never captured is refunded by itself, and no money has moved.

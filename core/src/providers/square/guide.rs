@@ -1,6 +1,7 @@
 //! How a source is set up, and the words that its messages use.
 
-use crate::providers::Guide;
+use crate::billing::Standing::*;
+use crate::providers::{Guide, Statuses};
 
 pub const GUIDE: Guide = Guide {
     events: "customer.created customer.updated customer.deleted subscription.created \
@@ -17,21 +18,21 @@ pub const GUIDE: Guide = Guide {
     settings: "# Square signs the notification URL, so give it exactly as it is registered.\n\
                url = \"https://hooks.example.com/webhooks/square\"\n",
     has_silent_sandbox: false,
-    kinds: &[
-        ("customer", ""),
-        ("subscription", "PENDING ACTIVE PAUSED DEACTIVATED CANCELED COMPLETED"),
-        (
-            "invoice",
-            "DRAFT SCHEDULED UNPAID PAYMENT_PENDING PARTIALLY_PAID PAID PARTIALLY_REFUNDED \
-             REFUNDED CANCELED FAILED",
-        ),
-        ("payment", "APPROVED PENDING COMPLETED CANCELED FAILED"),
-        ("refund", "PENDING COMPLETED REJECTED FAILED"),
-        (
-            "dispute",
-            "INQUIRY_EVIDENCE_REQUIRED INQUIRY_PROCESSING INQUIRY_CLOSED EVIDENCE_REQUIRED \
-             PROCESSING WON LOST ACCEPTED",
-        ),
-    ],
+    statuses: STATUSES,
     synonyms: &[("checkout", "payment")],
 };
+
+#[rustfmt::skip]
+const STATUSES: &[Statuses] = &[
+    ("customer", "", None),
+    ("subscription", "PENDING", Some(Pending)),
+    ("subscription", "ACTIVE", Some(Active)),
+    ("subscription", "PAUSED", Some(Suspended)),
+    ("subscription", "DEACTIVATED CANCELED COMPLETED", Some(Ended)),
+    ("invoice", "DRAFT SCHEDULED UNPAID PAYMENT_PENDING PARTIALLY_PAID PAID", None),
+    ("invoice", "PARTIALLY_REFUNDED REFUNDED CANCELED FAILED", None),
+    ("payment", "APPROVED PENDING COMPLETED CANCELED FAILED", None),
+    ("refund", "PENDING COMPLETED REJECTED FAILED", None),
+    ("dispute", "INQUIRY_EVIDENCE_REQUIRED INQUIRY_PROCESSING INQUIRY_CLOSED WON", None),
+    ("dispute", "EVIDENCE_REQUIRED PROCESSING LOST ACCEPTED", Some(Disputed)),
+];

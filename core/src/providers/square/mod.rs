@@ -148,13 +148,10 @@ impl Rules for Square {
     }
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
-        match (kind, state.status.as_deref()?) {
-            (Kind::Subscription, _) => subscriptions::standing(state),
-            (Kind::Checkout, "paid") => Some(Standing::Paid),
-            (Kind::Dispute, status) if status != "WON" && !status.starts_with("INQUIRY_") => {
-                Some(Standing::Disputed)
-            }
-            _ => None,
+        match (kind, guide::GUIDE.standing(kind.as_str(), state)) {
+            (Kind::Checkout, _) if state.status.as_deref() == Some("paid") => Some(Standing::Paid),
+            (_, Some(Standing::Active)) if state.failing_since.is_some() => Some(Standing::Failing),
+            (_, listed) => listed,
         }
     }
 

@@ -5,7 +5,7 @@ use chrono::{NaiveDate, TimeZone};
 use chrono_tz::Tz;
 use serde_json::Value;
 
-use crate::billing::{Item, Kind, Snapshot, Standing, State, Timestamp};
+use crate::billing::{Item, Kind, Snapshot, State, Timestamp};
 use crate::payload::fields::Fields;
 
 /// Before an invoice's id. The value is its version, how it stands, when it was made and when it is due.
@@ -80,14 +80,4 @@ pub fn fold(state: &mut State) {
     let due_at = invoices(state, OWED).iter().map(|[.., due_at]| *due_at).min();
     state.failing_since = due_at.and_then(|at| Timestamp::from_timestamp(at, 0));
     state.unclear = state.status.is_none();
-}
-
-pub fn standing(state: &State) -> Option<Standing> {
-    Some(match state.status.as_deref()? {
-        "ACTIVE" if state.failing_since.is_some() => Standing::Failing,
-        "ACTIVE" => Standing::Active,
-        "PENDING" => Standing::Pending,
-        "PAUSED" => Standing::Suspended,
-        _ => Standing::Ended,
-    })
 }

@@ -22,39 +22,17 @@ pub fn features(summary: &Value) -> Vec<String> {
 }
 
 pub fn standing(kind: &Kind, state: &State) -> Option<Standing> {
-    let status = state.status.as_deref().unwrap_or_default();
-    match kind {
-        Kind::Subscription => Some(match status {
-            _ if state.deleted => Standing::Ended,
-            "trialing" | "active" if state.paused == Some(true) => Standing::Paused,
-            "trialing" => Standing::Trial,
-            "active" => Standing::Active,
-            "past_due" => Standing::Failing,
-            "paused" => Standing::Suspended,
-            "incomplete" => Standing::Pending,
-            _ => Standing::Ended,
-        }),
+    let listed = super::guide::GUIDE.standing(kind.as_str(), state);
+    match (kind, listed) {
+        (Kind::Subscription, _) if state.deleted => Some(Standing::Ended),
+        (_, Some(Standing::Trial | Standing::Active)) if state.paused == Some(true) => {
+            Some(Standing::Paused)
+        }
         // What a subscription's checkout sells once is on its first invoice.
-        Kind::Checkout if sells_once(state) => match status {
-            "paid" => Some(Standing::Paid),
-            "processing" => Some(Standing::Pending),
-            "failed" => Some(Standing::Failed),
-            _ => None,
-        },
-        Kind::Invoice if !state.lines.is_empty() || state.more_lines => match status {
-            "paid" => Some(Standing::Paid),
-            "open" => Some(Standing::Pending),
-            "void" | "uncollectible" => Some(Standing::Failed),
-            _ => None,
-        },
-        Kind::Dispute => match status {
-            "won" | "prevented" => None,
-            // Inquiries take no money.
-            "warning_needs_response" | "warning_under_review" | "warning_closed" => None,
-            _ => Some(Standing::Disputed),
-        },
-        Kind::Other(name) if name == SUMMARY => Some(Standing::Entitled),
-        _ => None,
+        (Kind::Checkout, _) => listed.filter(|_| sells_once(state)),
+        (Kind::Invoice, _) => listed.filter(|_| !state.lines.is_empty() || state.more_lines),
+        (Kind::Other(name), _) if name == SUMMARY => Some(Standing::Entitled),
+        _ => listed,
     }
 }
 

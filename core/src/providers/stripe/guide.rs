@@ -1,6 +1,7 @@
 //! How a source is set up, and the words that its messages use.
 
-use crate::providers::Guide;
+use crate::billing::Standing::*;
+use crate::providers::{Guide, Statuses};
 
 pub const GUIDE: Guide = Guide {
     events: "customer.created customer.updated customer.deleted customer.subscription.created \
@@ -38,32 +39,7 @@ pub const GUIDE: Guide = Guide {
     settings: "# Reads fees and payouts, and proves the ledger against them. It needs `api_key`.\n\
                #reconcile = { balance = true }\n",
     has_silent_sandbox: false,
-    kinds: &[
-        ("customer", ""),
-        ("product", ""),
-        ("price", ""),
-        (
-            "subscription",
-            "incomplete incomplete_expired trialing active past_due unpaid paused canceled",
-        ),
-        ("invoice", "draft open paid uncollectible void deleted"),
-        ("payment", "pending succeeded failed expired paid"),
-        (
-            "payment_intent",
-            "requires_payment_method requires_confirmation requires_action processing \
-             requires_capture succeeded canceled requires_source requires_source_action",
-        ),
-        ("refund", "pending requires_action succeeded failed canceled"),
-        (
-            "dispute",
-            "warning_needs_response warning_under_review warning_closed needs_response \
-             under_review appeal_needs_response appeal_under_review won lost prevented \
-             charge_refunded",
-        ),
-        ("checkout", "open processing paid failed expired saved"),
-        ("invoice_payment", "open paid canceled detached"),
-        ("payout", "pending in_transit paid failed canceled"),
-    ],
+    statuses: STATUSES,
     synonyms: &[
         ("charge", "payment"),
         ("checkout.session", "checkout"),
@@ -73,3 +49,34 @@ pub const GUIDE: Guide = Guide {
         ("charge.dispute", "dispute"),
     ],
 };
+
+#[rustfmt::skip]
+const STATUSES: &[Statuses] = &[
+    ("customer", "", None),
+    ("product", "", None),
+    ("price", "", None),
+    ("subscription", "incomplete", Some(Pending)),
+    ("subscription", "trialing", Some(Trial)),
+    ("subscription", "active", Some(Active)),
+    ("subscription", "past_due", Some(Failing)),
+    ("subscription", "paused", Some(Suspended)),
+    ("subscription", "incomplete_expired unpaid canceled", Some(Ended)),
+    ("invoice", "draft deleted", None),
+    ("invoice", "open", Some(Pending)),
+    ("invoice", "paid", Some(Paid)),
+    ("invoice", "uncollectible void", Some(Failed)),
+    ("payment", "pending succeeded failed expired paid", None),
+    ("payment_intent", "requires_payment_method requires_confirmation requires_action", None),
+    ("payment_intent", "processing requires_capture succeeded canceled", None),
+    ("payment_intent", "requires_source requires_source_action", None),
+    ("refund", "pending requires_action succeeded failed canceled", None),
+    ("dispute", "warning_needs_response warning_under_review warning_closed won prevented", None),
+    ("dispute", "needs_response under_review lost charge_refunded", Some(Disputed)),
+    ("dispute", "appeal_needs_response appeal_under_review", Some(Disputed)),
+    ("checkout", "open expired saved", None),
+    ("checkout", "processing", Some(Pending)),
+    ("checkout", "paid", Some(Paid)),
+    ("checkout", "failed", Some(Failed)),
+    ("invoice_payment", "open paid canceled detached", None),
+    ("payout", "pending in_transit paid failed canceled", None),
+];

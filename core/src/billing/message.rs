@@ -5,7 +5,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::billing::{Key, Origin, Timestamp};
+use super::{Key, Origin, Timestamp};
 
 /// The types of tallyhook's own messages.
 pub const ANNOUNCEMENTS: [&str; 7] = [
@@ -61,7 +61,31 @@ pub struct Message {
 }
 
 impl Message {
-    pub(crate) fn object_key(&self) -> Option<Key> {
+    /// What every message is made from, in SQL too.
+    #[doc(hidden)]
+    pub fn blank() -> Self {
+        Self {
+            id: String::new(),
+            r#type: String::new(),
+            source: String::new(),
+            account: None,
+            livemode: true,
+            event_id: String::new(),
+            origin: Origin::Clock,
+            occurred_at: Timestamp::UNIX_EPOCH,
+            stale: false,
+            previous_status: None,
+            first_time: false,
+            preexisting: false,
+            user_id: None,
+            rerun_of: None,
+            object: Value::Null,
+            payload: None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn object_key(&self) -> Option<Key> {
         Some(Key {
             source: self.source.clone(),
             account: self.account.clone().unwrap_or_default(),
@@ -75,56 +99,4 @@ impl Message {
 pub fn message_id(source: &str, event_id: &str, object_id: &str, message_type: &str) -> String {
     let hash = Sha256::digest([source, event_id, object_id, message_type].join("\0"));
     format!("msg_{}", hex::encode(&hash[..16]))
-}
-
-/// Which messages a recipient wants. `tallyhook.passes_filters` and `like_patterns` have the same rules.
-#[derive(Clone, Copy)]
-pub struct Interest<'a> {
-    /// Patterns, with commas between.
-    pub pattern: &'a str,
-    pub livemode: Option<bool>,
-    /// `None` for every source.
-    pub sources: Option<&'a [String]>,
-}
-
-impl Interest<'_> {
-    /// For a message that an event yields.
-    pub fn wants(self, source: &str, livemode: bool, message_type: &str) -> bool {
-        self.livemode.is_none_or(|only| only == livemode)
-            && self.has_source(source)
-            && self.patterns().any(|pattern| matches(pattern, message_type))
-    }
-
-    /// A user's access comes from all sources together, and an alert is of neither mode.
-    pub fn wants_announcement(self, message: &Message) -> bool {
-        let kind = &message.object["kind"];
-        (kind == "alert" || self.livemode.is_none_or(|only| only == message.livemode))
-            && (kind == "access" || message.source.is_empty() || self.has_source(&message.source))
-            && self.names_announcement(&message.r#type)
-    }
-
-    pub fn wants_access_or_purchases(self) -> bool {
-        ANNOUNCEMENTS
-            .iter()
-            .any(|name| !name.starts_with("tallyhook.alert.") && self.names_announcement(name))
-    }
-
-    /// A bare `*` does not, since programs that use it expect every message to have an event.
-    fn names_announcement(self, message_type: &str) -> bool {
-        self.patterns()
-            .any(|pattern| pattern.starts_with("tallyhook.") && matches(pattern, message_type))
-    }
-
-    fn has_source(self, source: &str) -> bool {
-        self.sources.is_none_or(|sources| sources.iter().any(|name| name == source))
-    }
-
-    fn patterns(&self) -> impl Iterator<Item = &str> {
-        self.pattern.split(',').map(str::trim)
-    }
-}
-
-/// Whether a message type matches a pattern in which `*` stands for anything.
-pub fn matches(pattern: &str, message_type: &str) -> bool {
-    wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(message_type)
 }

@@ -1,0 +1,19 @@
+//! What both Rust and SQL must know. It is written in Rust, and installed as functions.
+
+use serde_json::json;
+
+use crate::billing::message::{ANNOUNCEMENTS, Message};
+use crate::billing::{Key, State};
+
+pub fn functions() -> String {
+    let list = |words: &[&str]| format!("'{{{}}}'::text[]", words.join(","));
+    let functions = [
+        ("personal_fields() RETURNS text[]", list(&State::PERSONAL_FIELDS)),
+        ("announcement_types() RETURNS text[]", list(&ANNOUNCEMENTS)),
+        ("blank_message() RETURNS jsonb", format!("'{}'::jsonb", json!(Message::blank()))),
+        ("lines_id(order_id text) RETURNS text", format!("order_id || '{}'", Key::LINES_SUFFIX)),
+    ];
+    String::from_iter(functions.map(|(signature, value)| {
+        format!("CREATE OR REPLACE FUNCTION tallyhook.{signature} LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN {value};\n")
+    }))
+}
