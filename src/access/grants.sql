@@ -150,6 +150,5 @@ BEGIN ATOMIC
         AND (part.id = o.id OR NOT EXISTS (
             SELECT FROM tallyhook.objects_by_ids p
             WHERE (p.id, p.source, p.kind, p.account, p.livemode) = (part.id, o.source, part.kind, o.account, o.livemode)
-                AND p.standing IS DISTINCT FROM 'pending'
-            OFFSET 0));
+                AND p.standing IS DISTINCT FROM 'pending'));
 END;

@@ -10,7 +10,7 @@ use sqlx::types::Json;
 
 use crate::billing::{Claims, Key, Writes};
 use crate::db::rows::{json_text, row};
-use crate::db::{Merged, Pool, Result, Tx};
+use crate::db::{Merged, Pool, Query, Result, Tx};
 
 /// Counting the old claims has them deleted before the new ones go in.
 pub const REPLACE_CLAIMS: &str = "
@@ -78,15 +78,15 @@ row! {
     }
 }
 
-/// One answer for each question, in their order.
-pub async fn ask(tx: &mut Tx<'_>, questions: &[Question]) -> Result<Vec<Answer>> {
+/// Gives an `Answer` for each question, in their order.
+pub fn ask(questions: &[Question]) -> Query<'static> {
     let select = query(
         "SELECT to_json(ARRAY(SELECT a FROM tallyhook.access(user_id) a)) AS access,
              CASE WHEN name IS NOT NULL THEN tallyhook.can(user_id, name) END AS can
          FROM ROWS FROM (jsonb_to_recordset($1) AS (user_id text, name text)) WITH ORDINALITY q(user_id, name, place)
          ORDER BY place",
     );
-    tx.rows(select.bind(Json(questions))).await
+    select.bind(Json(questions))
 }
 
 row! {

@@ -18,7 +18,7 @@ SELECT p.name AS plan, product, named AS source
 FROM tallyhook.stored_plans p, unnest(p.products) product, split_part(product, ':', 1) named
 WHERE named <> product AND NOT EXISTS (SELECT FROM tallyhook.sources s WHERE s.source = named)
     -- A seller may have put a colon in an id.
-    AND NOT EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.id = product OFFSET 0);
+    AND NOT EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.id = product);
 
 CREATE OR REPLACE FUNCTION tallyhook.check_plan(plan text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN

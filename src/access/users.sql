@@ -31,8 +31,8 @@ DECLARE
 BEGIN
     RETURN EXISTS (
         SELECT FROM (
-            SELECT id, kind, source, account, livemode, uncertain FROM tallyhook.object_columns
-            WHERE id = ANY (payments || o.id) OR payment_id = ANY (payments) OFFSET 0
+            SELECT id, kind || '' AS kind, source || '' AS source, account, livemode IS TRUE AS livemode, uncertain FROM tallyhook.object_columns
+            WHERE id = ANY (payments || o.id) OR payment_id = ANY (payments)
         ) near
         WHERE (id <> o.id OR kind = o.kind OR kind = 'payment' AND payments IS NOT NULL) AND uncertain
             AND (source, coalesce(account, ''), livemode) = (o.source, o.account, o.livemode));

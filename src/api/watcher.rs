@@ -17,6 +17,8 @@ use crate::replica::context::POLL_EVERY;
 use crate::state::{self, fetches, joined};
 
 pub const TIMEOUT: Duration = Duration::from_secs(2);
+/// So that a slow question holds up no others.
+const CONNECTIONS: usize = 4;
 /// A stream of new requests does not make the watcher query faster than this.
 const REST_MIN: Duration = Duration::from_millis(10);
 
@@ -60,7 +62,7 @@ pub struct Watcher {
 impl Watcher {
     pub fn new(database: &Pool) -> Self {
         Self {
-            pool: database.share(1, TIMEOUT, Plans::ByIndex),
+            pool: database.share(CONNECTIONS, TIMEOUT, Plans::ByIndex),
             objects: Watchlist(Mutex::default()),
             users: Watchlist(Mutex::default()),
             fetches: Mutex::default(),
@@ -81,10 +83,7 @@ impl Watcher {
 
     /// Unlike a look that is already under way, this sees all that was committed before it.
     pub async fn ask(&self, question: &Question) -> db::Result<Answer> {
-        let mut tx = self.pool.begin().await?;
-        let mut answers = access::ask(&mut tx, std::slice::from_ref(question)).await?;
-        tx.commit().await?;
-        Ok(answers.swap_remove(0))
+        Ok(self.pool.call(access::ask(std::slice::from_ref(question))).await?.swap_remove(0))
     }
 
     pub fn fetch(&self, request: fetches::Request) {
@@ -103,7 +102,7 @@ impl Watcher {
         let mut found = find(&mut tx, &ids).await?;
         let answers = match questions.is_empty() {
             true => Vec::new(),
-            false => access::ask(&mut tx, &questions).await?,
+            false => tx.rows(access::ask(&questions)).await?,
         };
         tx.commit().await?;
         ids.iter().for_each(|id| self.objects.tell(id, found.remove(id).unwrap_or_default()));

@@ -87,9 +87,8 @@ pub async fn extend_period(
 
 /// Those of these entries that are not stored.
 pub async fn missing(pool: &Pool, key: BalanceKey<'_>, ids: &[String]) -> Result<Vec<String>> {
-    let select = "SELECT ARRAY(SELECT id FROM unnest($4::text[]) wanted(id) WHERE NOT EXISTS (
-         SELECT FROM tallyhook.stored_balance
-         WHERE id = wanted.id AND (source, account, livemode) = ($1, $2, $3) OFFSET 0))";
+    let select = "SELECT ARRAY(SELECT unnest($4::text[]) EXCEPT
+         SELECT id FROM tallyhook.stored_balance WHERE id = ANY ($4) AND (source || '', account, livemode) = ($1, $2, $3))";
     Ok(pool.value(key.query(select).bind(ids)).await?.unwrap_or_default())
 }
 

@@ -105,8 +105,7 @@ BEGIN
         SELECT kind, currency, amount, 0::numeric, NULL::numeric, false,
             CASE WHEN effective_at > (SELECT complete_through FROM period)
                 THEN sum(amount) OVER (PARTITION BY kind, currency ORDER BY effective_at DESC, id DESC) END
-        FROM (SELECT * FROM tallyhook.ledger WHERE payment_id = of_payment OFFSET 0) l
-        WHERE (source, coalesce(account, ''), livemode) = (of_source, of_account, of_livemode)
+        FROM tallyhook.ledger WHERE payment_id = of_payment AND (source, coalesce(account, ''), livemode) = (of_source, of_account, of_livemode)
         UNION ALL
         SELECT category, currency, 0, gross, NULL, is_unknown, NULL FROM entries WHERE converted_from IS NULL
         UNION ALL

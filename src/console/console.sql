@@ -15,16 +15,14 @@ SELECT a.*, e.id AS event, CASE
     WHEN a.details ? 'outbox_id' THEN (SELECT status FROM tallyhook.jobs WHERE id = (a.details ->> 'outbox_id')::bigint)
     WHEN a.action IN ('replay', 'resolve') AND NOT a.details ?| '{destination,queue}' THEN e.status
 END AS status_now
-FROM tallyhook.audit_log a LEFT JOIN LATERAL (
-    SELECT id, status FROM tallyhook.events WHERE event_id = a.event_id AND source = a.source OFFSET 0) e ON true;
+FROM tallyhook.audit_log a LEFT JOIN tallyhook.events e USING (event_id, source);
 
 -- Each message with each recipient for which it waited. A handler that ran with its event has no row of its own.
 CREATE OR REPLACE VIEW tallyhook.sent_messages AS
 SELECT m.event_row AS event, m.id, m.type,
     coalesce('handler ' || o.handler, 'queue ' || o.queue, 'destination ' || o.destination) AS recipient,
     o.status, o.attempts, o.last_error
-FROM tallyhook.stored_messages m LEFT JOIN LATERAL (
-    SELECT * FROM tallyhook.jobs WHERE event_row = m.event_row AND message_id = m.id OFFSET 0) o ON true;
+FROM tallyhook.stored_messages m LEFT JOIN tallyhook.jobs o ON (o.event_row, o.message_id) = (m.event_row, m.id);
 
 -- Each object in a line.
 CREATE OR REPLACE VIEW tallyhook.summaries AS
@@ -34,6 +32,5 @@ FROM tallyhook.object_columns;
 
 -- `objects WHERE uncertain`, through the indexes.
 CREATE OR REPLACE VIEW tallyhook.uncertain_objects AS
-SELECT o.* FROM (
-    SELECT source, id FROM tallyhook.stored_objects WHERE undecided UNION SELECT source, object_id FROM tallyhook.doubts
-) doubted, LATERAL (SELECT * FROM tallyhook.summaries WHERE id = doubted.id AND source = doubted.source AND uncertain OFFSET 0) o;
+SELECT * FROM tallyhook.summaries WHERE uncertain AND id = ANY (ARRAY(
+    SELECT id FROM tallyhook.stored_objects WHERE undecided UNION SELECT object_id FROM tallyhook.doubts));

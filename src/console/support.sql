@@ -37,12 +37,9 @@ BEGIN
     RETURN QUERY
     WITH matched(way, source, kind, id, customer_id) AS (
         SELECT 1, c.source, coalesce(o.kind, nullif(c.kind, 'order'), ''), coalesce(o.id, c.id), o.customer_id
-        FROM tallyhook.user_claims c LEFT JOIN LATERAL (
-            SELECT kind, id, customer_id FROM tallyhook.objects_by_ids
-            WHERE id = coalesce(nullif(c.checkout_id, ''), c.id) AND source = c.source AND (
-                kind = c.kind OR kind IN ('checkout', 'invoice') AND (c.kind = 'order' OR c.checkout_id <> ''))
-            OFFSET 0
-        ) o ON true
+        FROM tallyhook.user_claims c LEFT JOIN tallyhook.objects_by_ids o
+            ON o.id = coalesce(nullif(c.checkout_id, ''), c.id) AND o.source = c.source
+                AND (o.kind = c.kind OR o.kind IN ('checkout', 'invoice') AND (c.kind = 'order' OR c.checkout_id <> ''))
         WHERE c.key || '' = ANY (ARRAY(SELECT unnest(user_keys || '{link}') FROM tallyhook.stored_policy WHERE only_row))
             AND c.user_id = who
         UNION SELECT 1, NULL, NULL, NULL, NULL FROM tallyhook.gifts WHERE user_id = who
@@ -96,9 +93,8 @@ BEGIN
     RETURN QUERY
     WITH theirs AS MATERIALIZED (
         SELECT g.* FROM (
-            SELECT DISTINCT b.source, h.id FROM tallyhook.belongings(who, of_source, of_kind) b, LATERAL (
-                SELECT id FROM tallyhook.holders
-                WHERE id = b.id AND source = b.source AND tallyhook.same_kind(b.id, kind, b.kind) OFFSET 0) h
+            SELECT DISTINCT b.source, h.id FROM tallyhook.belongings(who, of_source, of_kind) b
+            JOIN tallyhook.holders h ON h.id = b.id AND h.source = b.source AND tallyhook.same_kind(b.id, h.kind, b.kind)
         ) held, LATERAL (SELECT * FROM tallyhook.all_grants WHERE holder_id = held.id AND source = held.source OFFSET 0) g
     )
     SELECT g.user_id, g.plan, g.features, g.product_id, g.price_id, g.quantity, g.state, g.until,
@@ -122,7 +118,7 @@ CREATE OR REPLACE FUNCTION tallyhook.ledger_of(who text, of_source text DEFAULT 
 RETURNS SETOF tallyhook.ledger LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT l.* FROM (
         SELECT DISTINCT source, id FROM tallyhook.belongings(who, of_source, of_kind) WHERE kind = 'payment' OR id ~ '[^0-9]'
-    ) b, LATERAL (SELECT * FROM tallyhook.ledger WHERE payment_id = b.id AND source = b.source OFFSET 0) l
+    ) b JOIN tallyhook.ledger l ON (l.payment_id, l.source) = (b.id, b.source)
 $$;
 
 -- Their events that have not taken effect, and their messages that failed. An event that failed
@@ -135,9 +131,7 @@ BEGIN ATOMIC
         SELECT * FROM tallyhook.belongings(who, of_source, of_kind)
     ), found(event_row, is_mention) AS (
         SELECT a.event_row, false FROM theirs b, tallyhook.events_about(b.source, b.kind, b.id) a
-        UNION ALL SELECT m.event_row, false FROM theirs b, LATERAL (
-            SELECT event_row, head FROM tallyhook.stored_messages
-            WHERE event_row < 0 AND coalesce(head #>> '{object,order_id}', head #>> '{object,id}') = b.id OFFSET 0) m
+        UNION ALL SELECT m.event_row, false FROM theirs b, tallyhook.messages_about(ARRAY[b.id]) m
         WHERE m.head ->> 'source' = b.source
         UNION ALL SELECT m.event_row, false FROM tallyhook.stored_messages m WHERE m.event_row < 0 AND m.head ->> 'user_id' = ANY (ARRAY(
             SELECT a.user_id FROM tallyhook.access_of(who, of_source, of_kind) a WHERE a.why_not IS DISTINCT FROM 'other_user'
@@ -158,6 +152,7 @@ BEGIN ATOMIC
     UNION ALL
     SELECT o.created_at, nullif(greatest(o.event_row, 0), 0), (SELECT m.type FROM tallyhook.stored_messages m WHERE m.id = o.message_id),
         coalesce(o.handler, o.queue, o.destination), o.status, o.last_error, about.is_mention
-    FROM about, LATERAL (SELECT * FROM tallyhook.jobs WHERE event_row = about.event_row AND handlers IS NULL OFFSET 0) o
-    WHERE o.status = 'dead' OR o.status = 'pending' AND o.last_error IS NOT NULL;
+    FROM about JOIN tallyhook.jobs o USING (event_row)
+    WHERE o.event_row = ANY (ARRAY(SELECT event_row FROM about)) AND o.handlers IS NULL
+        AND (o.status = 'dead' OR o.status = 'pending' AND o.last_error IS NOT NULL);
 END;

@@ -85,7 +85,7 @@ BEGIN
     departing := ARRAY(
         SELECT DISTINCT d.user_id FROM unnest(dropped) d, tallyhook.stored_policy p
         WHERE d.key = ANY (p.user_keys || '{link}') AND NOT EXISTS (
-            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.key || '' = ANY (p.user_keys || '{link}') OFFSET 0));
+            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.key || '' = ANY (p.user_keys || '{link}')));
     IF links_too AND departing <> '{}' THEN
         -- A buyer can put anybody's id on a checkout, so that alone takes no gift away.
         gifted := ARRAY(
@@ -111,9 +111,8 @@ BEGIN
         WHERE NOT EXISTS (SELECT FROM tallyhook.notices WHERE NOT silent AND occurred_at = d.erased_at)
             AND NOT EXISTS (SELECT FROM tallyhook.announcements WHERE head ->> 'user_id' = d.user_id)
             AND NOT EXISTS (
-                SELECT FROM tallyhook.stored_messages m, LATERAL (
-                    SELECT FROM tallyhook.jobs WHERE event_row = m.event_row AND status IN ('pending', 'dead') OFFSET 0) open
-                WHERE m.event_row < 0 AND m.head ->> 'user_id' = d.user_id OFFSET 0)
+                SELECT FROM tallyhook.jobs WHERE status IN ('pending', 'dead') AND event_row = ANY (ARRAY(
+                    SELECT event_row FROM tallyhook.stored_messages WHERE event_row < 0 AND head ->> 'user_id' = d.user_id)))
         LIMIT 100 FOR UPDATE SKIP LOCKED
     LOOP
         event_rows := ARRAY(SELECT event_row FROM tallyhook.stored_messages WHERE event_row < 0 AND head ->> 'user_id' = departed.user_id);
@@ -178,12 +177,10 @@ BEGIN
         EXCEPT SELECT event_row FROM tallyhook.spared_events WHERE event_row = ANY (event_rows));
     -- Messages that have no event: those of purchases, and of a catch-up.
     event_rows := event_rows || ARRAY(
-        SELECT m.event_row FROM unnest(ids) f(id), LATERAL (
-            SELECT event_row, head FROM tallyhook.stored_messages
-            WHERE event_row < 0 AND coalesce(head #>> '{object,order_id}', head #>> '{object,id}') = f.id OFFSET 0) m
+        SELECT m.event_row FROM tallyhook.messages_about(ids) m
         WHERE m.head ->> 'source' = of_source AND (even_spared OR m.head -> 'object' ? 'metadata' OR EXISTS (
                 SELECT FROM tallyhook.jobs WHERE event_row = m.event_row AND last_error <> '[erased]' AND NOT m.head ? 'user_id'))
-            AND (f.id ~ '[^0-9]' OR (m.head #>> '{object,kind}', f.id) IN (SELECT * FROM unnest(kinds, ids))));
+            AND (m.object_id ~ '[^0-9]' OR (m.head #>> '{object,kind}', m.object_id) IN (SELECT * FROM unnest(kinds, ids))));
     PERFORM tallyhook.scrub_events(event_rows);
     INSERT INTO tallyhook.erasure_checks (source, id) SELECT of_source, root
     FROM tallyhook.jobs WHERE event_row = ANY (event_rows) AND last_error <> '[erased]' LIMIT 1;

@@ -54,7 +54,7 @@ pub async fn scrub_spared(pool: &Pool) -> Result<()> {
                  WHERE (SELECT status IN ('processed', 'resolved') FROM tallyhook.events WHERE id = s.event_row)
                      AND NOT EXISTS (
                          SELECT FROM tallyhook.jobs o
-                         WHERE o.event_row = s.event_row AND o.status IN ('pending', 'dead') OFFSET 0)
+                         WHERE o.event_row = s.event_row AND o.status IN ('pending', 'dead'))
                  LIMIT 1000 FOR UPDATE SKIP LOCKED))
              RETURNING event_row
          )

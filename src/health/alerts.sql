@@ -4,11 +4,12 @@
 CREATE OR REPLACE VIEW tallyhook.unclaimed AS
 SELECT source, id, lower(unclaimed) AS since FROM tallyhook.announced_holders h
 WHERE unclaimed IS NOT NULL AND upper(unclaimed) > now()
-    AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source) OFFSET 0);
+    AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source));
 
 CREATE OR REPLACE VIEW tallyhook.found_alerts AS
+WITH thresholds AS MATERIALIZED (SELECT *, now() - duration AS cutoff FROM tallyhook.alert_thresholds WHERE enabled)
 SELECT t.name, nullif(found.source, '') AS source, coalesce(raised.since, found.since) AS since, found.detail, found.recipient
-FROM (SELECT *, now() - duration AS cutoff FROM tallyhook.alert_thresholds WHERE enabled OFFSET 0) t
+FROM thresholds t
 CROSS JOIN LATERAL (
     SELECT source, min(died_at), count(*), format('Open dead letters: %s', count(*)), NULL
     FROM tallyhook.dead_letters WHERE t.name = 'dead_letters' AND died_at <= t.cutoff GROUP BY source
@@ -60,7 +61,7 @@ CROSS JOIN LATERAL (
             ) e
             WHERE e.object_kind = 'payment_intent' AND EXISTS (
                 SELECT FROM tallyhook.objects_by_ids i
-                WHERE i.id = e.object_id AND i.source = e.source AND i.state ->> 'status' = 'succeeded' OFFSET 0)
+                WHERE i.id = e.object_id AND i.source = e.source AND i.state ->> 'status' = 'succeeded')
         ) intents
     ) judged
     -- A later intent that has its charge shows that the endpoint has been put right.

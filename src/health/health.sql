@@ -74,12 +74,12 @@ BEGIN ATOMIC
         UNION ALL
         SELECT l.effective_at, ARRAY[2, l.id], l.source, 'ledger', l.payment_id, l.event_id, l.kind,
             'posted', l.amount || ' ' || l.currency
-        FROM ids, LATERAL (SELECT * FROM tallyhook.ledger WHERE payment_id = ids.id AND source = ids.source OFFSET 0) l
+        FROM ids JOIN tallyhook.ledger l ON (l.payment_id, l.source) = (ids.id, ids.source)
         WHERE (SELECT bool_or(tallyhook.same_kind(ids.id, one, 'payment')) FROM unnest(ids.kinds) one)
         UNION ALL
         SELECT d.found_at, ARRAY[3, d.id], d.source, 'drift', d.object_id, NULL, d.kind, 'corrected',
             concat_ws(' -> ', coalesce(d.before ->> 'status', 'unknown'), d.after ->> 'status')
-        FROM ids, LATERAL (SELECT * FROM tallyhook.drift WHERE object_id = ids.id AND source = ids.source OFFSET 0) d
+        FROM ids JOIN tallyhook.drift d ON (d.object_id, d.source) = (ids.id, ids.source)
         WHERE (SELECT bool_or(tallyhook.same_kind(ids.id, one, d.kind)) FROM unnest(ids.kinds) one)
         UNION ALL
         SELECT coalesce(o.delivered_at, o.created_at), ARRAY[4, o.id], e.source,

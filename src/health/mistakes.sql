@@ -34,8 +34,8 @@ FROM (
     WHERE status = 'processed' AND source IN (SELECT source FROM tallyhook.current_sources WHERE reconcile_every IS NULL)
         AND EXISTS (
             SELECT FROM tallyhook.fetches f WHERE (f.source, f.account, f.id) = (d.source, '', d.object_id)
-                AND f.kind IN ('customer', 'subscription', 'invoice', 'payment', 'payment_intent', 'refund', 'dispute', 'checkout') OFFSET 0)
-        AND NOT EXISTS (SELECT FROM tallyhook.objects_by_ids o WHERE o.id = d.object_id AND o.source = d.source AND o.as_of >= d.occurred_at OFFSET 0)
+                AND f.kind IN ('customer', 'subscription', 'invoice', 'payment', 'payment_intent', 'refund', 'dispute', 'checkout'))
+        AND NOT EXISTS (SELECT FROM tallyhook.objects_by_ids o WHERE o.id = d.object_id AND o.source = d.source AND o.as_of >= d.occurred_at)
     LIMIT 1000
 ) thin GROUP BY source
 UNION ALL

@@ -91,6 +91,15 @@ END;
 CREATE OR REPLACE FUNCTION tallyhook.with_payload(head text, payload text) RETURNS jsonb LANGUAGE sql IMMUTABLE
 RETURN (left(head, -1) || ',"payload":' || coalesce(payload, 'null') || '}')::jsonb;
 
+-- The messages that have no event, and are about these objects or their purchases.
+CREATE OR REPLACE FUNCTION tallyhook.messages_about(ids text[]) RETURNS TABLE (event_row bigint, object_id text, head jsonb)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM (
+        SELECT event_row, coalesce(head #>> '{object,order_id}', head #>> '{object,id}') AS object_id, head FROM tallyhook.stored_messages
+    ) m WHERE event_row < 0 AND object_id = ANY (ids);
+END;
+
 -- Erasure finds an entry of the audit log through its event. One about a message that has no event names
 -- its object instead, or, with no object, keeps no error text.
 CREATE OR REPLACE FUNCTION tallyhook.eventless_details(message_id text) RETURNS jsonb LANGUAGE sql STABLE

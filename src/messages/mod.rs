@@ -82,7 +82,7 @@ const RECORD: &str = "
             (source, event_id, type, handler, destination, queue, attempts, last_error, event_row, outbox_id, overtaken)
         SELECT head ->> 'source', head ->> 'event_id', head ->> 'type', handler, destination, queue, 0, $2,
             q.event_row, q.id, true
-        FROM (SELECT * FROM queued WHERE status = 'dead' OFFSET 0) q JOIN new ON new.id = q.message_id
+        FROM new JOIN queued q ON q.message_id = new.id WHERE overtaken AND status = 'dead'
     ), told AS (
         DELETE FROM tallyhook.owed_messages WHERE ctid = ANY (ARRAY(
             SELECT o.ctid FROM new, LATERAL (

@@ -126,9 +126,8 @@ pub async fn close_gaps(tx: &mut Tx<'_>, key: SweepKey<'_>, started_at: Timestam
 pub async fn fetched_in_vain(tx: &mut Tx<'_>, source: &str, ids: &[String]) -> Result<Vec<String>> {
     let select = query(
         "SELECT ARRAY(SELECT object_id FROM tallyhook.events e
-         WHERE object_id = ANY ($2) AND source = $1 AND status = 'dead' AND origin = 'fetched' AND NOT EXISTS (
-             SELECT FROM tallyhook.stored_objects o
-             WHERE o.id = e.object_id AND o.source = e.source AND o.as_of > e.occurred_at OFFSET 0))",
+         WHERE object_id = ANY ($2) AND source = $1 AND status = 'dead' AND origin = 'fetched' AND occurred_at >= ALL (
+             SELECT as_of FROM tallyhook.stored_objects o WHERE o.id = e.object_id AND o.source = e.source))",
     );
     tx.value(select.bind(source).bind(ids)).await
 }
@@ -219,10 +218,8 @@ const LIST_DOUBTED: &str = "
         SELECT DISTINCT object_id FROM (
             SELECT object_id FROM tallyhook.doubts WHERE source = $1 AND object_id > $3 ORDER BY 1 LIMIT $4) d
     ), listed AS (
-        INSERT INTO tallyhook.unchecked SELECT $1, $2, o.* FROM page, LATERAL (
-            SELECT id, kind, livemode FROM tallyhook.object_columns
-            WHERE id = page.object_id AND source = $1 AND coalesce(account, '') = $2 AND uncertain AND NOT deleted
-            OFFSET 0) o
+        INSERT INTO tallyhook.unchecked SELECT $1, $2, id, kind, livemode FROM tallyhook.object_columns
+        WHERE id = ANY (ARRAY(TABLE page)) AND source = $1 AND coalesce(account, '') = $2 AND uncertain AND NOT deleted
         ON CONFLICT DO NOTHING
     )
     SELECT max(object_id) FROM page";

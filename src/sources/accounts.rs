@@ -87,7 +87,7 @@ pub async fn finish_refiling(pool: &Pool, source: &str) -> Result<()> {
     let delete = query(
         "DELETE FROM tallyhook.accounts a USING tallyhook.sources s
          WHERE s.source = $1 AND (a.source, a.account) = (s.source, s.account)
-             AND NOT EXISTS (SELECT FROM tallyhook.stored_objects o WHERE (o.source, o.account) = (a.source, a.account) OFFSET 0)",
+             AND NOT EXISTS (SELECT FROM tallyhook.stored_objects o WHERE (o.source, o.account) = (a.source, a.account))",
     );
     pool.execute(delete.bind(source)).await.map(drop)
 }

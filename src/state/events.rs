@@ -186,10 +186,8 @@ pub async fn clear_thin_twins(tx: &mut Tx<'_>, described: &[&Event]) -> Result<(
     let update = query(
         "UPDATE tallyhook.events SET thin = false WHERE id = ANY (ARRAY(
              SELECT (SELECT id FROM tallyhook.events e WHERE e.event_id = p.event_id AND e.source = p.source)
-             FROM unnest($1::text[], $2::text[]) twin(source, event_id), LATERAL (
-                 SELECT source, event_id FROM tallyhook.processed_events
-                 WHERE twin_event_id = twin.event_id AND source = twin.source OFFSET 0
-             ) p))",
+             FROM tallyhook.processed_events p
+             WHERE twin_event_id = ANY ($2) AND (source || '', twin_event_id || '') IN (SELECT * FROM unnest($1::text[], $2::text[]))))",
     );
     let update = update.bind(column(described, |event| event.source.as_str()));
     tx.execute(update.bind(column(described, |event| event.event_id.as_str()))).await.map(drop)

@@ -1,6 +1,6 @@
 //! Reads, in one statement, all that the effects of some events depend on.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Deserialize;
 use sqlx::query;
@@ -9,7 +9,6 @@ use sqlx::types::Json;
 use crate::billing::{
     EntryKind, FORMAT, Identity, Key, LedgerGroup, Mirror, Object, Timestamp, digest, group_key,
 };
-use crate::db::rows::column;
 use crate::db::{Result, Tx};
 use crate::messages::Owed;
 use crate::messages::routes::Route;
@@ -86,9 +85,8 @@ struct GroupRows {
 
 pub const LOAD: &str = "
     WITH objects AS (
-        SELECT o.* FROM unnest($1::text[], $2::text[]) k(source, id), LATERAL (
-            SELECT source, account, livemode, kind, id, as_of, version, undecided, settled, state, memory, format, data
-            FROM tallyhook.stored_objects WHERE id = k.id AND source = k.source OFFSET 0) o
+        SELECT source, account, livemode, kind, id, as_of, version, undecided, settled, state, memory, format, data
+        FROM tallyhook.stored_objects WHERE id = ANY ($2) AND source || '' = ANY ($1)
     ), groups AS (
         SELECT k.*, g.format, CASE WHEN g.format = $9 AND NOT $11 THEN g.summary END AS summary
         FROM jsonb_to_recordset($3) k(source text, account text, livemode boolean, kind text, id text)
@@ -143,12 +141,11 @@ pub const LOAD: &str = "
 /// release knows are left out.
 pub async fn load(tx: &mut Tx<'_>, keys: &LoadKeys<'_>) -> Result<Loaded> {
     let payments = keys.groups.iter().map(|key| (key.source.as_str(), key.id.as_str()));
-    let mut objects: Vec<_> = keys.objects.iter().copied().chain(payments).collect();
-    objects.sort_unstable();
-    objects.dedup();
+    let (sources, ids): (BTreeSet<_>, Vec<_>) =
+        keys.objects.iter().copied().chain(payments).unzip();
     let select = query(LOAD)
-        .bind(column(&objects, |object| object.0))
-        .bind(column(&objects, |object| object.1))
+        .bind(Vec::from_iter(sources))
+        .bind(ids)
         .bind(Json(HashSet::<&Key>::from_iter(&keys.groups)))
         .bind(&keys.maybe_erased)
         .bind(&keys.twins)

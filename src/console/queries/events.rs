@@ -105,7 +105,7 @@ pub async fn search(asker: &Asker<'_>, filter: &Filter<'_>) -> Result<Found> {
         "SELECT e.*, o.amount, o.currency,
              coalesce((SELECT max(email) FROM tallyhook.customers WHERE id = e.customer_id AND source = e.source), o.email) AS email,
              (e.source, e.event_id) IN (SELECT source, event_id FROM tallyhook.letters WHERE event_row < 0)
-                 OR EXISTS (SELECT FROM tallyhook.sent_messages WHERE event = e.id AND status = 'dead' OFFSET 0) AS has_dead_message
+                 OR EXISTS (SELECT FROM tallyhook.sent_messages WHERE event = e.id AND status = 'dead') AS has_dead_message
          FROM (
          SELECT id, source, event_id, type, object_id, object_kind, customer_id, occurred_at, received_at, origin, status, outcome, attempts
          FROM tallyhook.events{matching}

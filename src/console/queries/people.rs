@@ -23,7 +23,7 @@ pub async fn matches(asker: &Asker<'_>, Who { text, source, kind }: Who<'_>) -> 
     let sql = "SELECT f.*, o.account, o.livemode, o.name, o.email, o.created_at, o.deleted,
              count(*) FILTER (WHERE is_meant) OVER () AS meant
          FROM tallyhook.find($1, $2, $3) f
-         LEFT JOIN LATERAL (SELECT * FROM tallyhook.summaries WHERE (id, source, kind) = (f.id, f.source, f.kind) OFFSET 0) o ON true
+         LEFT JOIN tallyhook.summaries o ON (o.id, o.source, o.kind) = (f.id, f.source, f.kind)
          ORDER BY NOT is_meant, f.kind <> 'customer', o.created_at DESC, f.id";
     asker.list("matches", sql, &[text, source, kind]).await
 }
@@ -64,7 +64,7 @@ pub async fn person(asker: &Asker<'_>, Who { text, source, kind }: Who<'_>) -> R
     let ledger =
         "SELECT * FROM tallyhook.ledger_of($1, $2, $3) ORDER BY effective_at DESC, id DESC";
     let objects = "SELECT DISTINCT o.*, o.kind <> 'subscription' AS is_listed_later FROM tallyhook.belongings($1, $2, $3) b, LATERAL (
-             SELECT * FROM tallyhook.summaries WHERE id = b.id AND source = b.source AND (kind = b.kind OR id ~ '[^0-9]') OFFSET 0) o
+             SELECT * FROM tallyhook.summaries WHERE id = b.id AND source = b.source AND (kind = b.kind OR id ~ '[^0-9]')) o
          ORDER BY is_listed_later, as_of DESC, id";
     let timeline = "SELECT t.*, e.id AS event, e.object_kind FROM (
              SELECT t.at, t.source, entry, object_id, event_id, type, status, detail, max(ordinality) AS place
