@@ -11,17 +11,6 @@ UPDATE tallyhook.events SET occurred_at = received_at WHERE occurred_at > receiv
 
 DELETE FROM tallyhook.sightings WHERE at > now() + interval '1 hour';
 
--- Format 2 worked out the order of tied sightings each time that it read them. Only it has this function.
-DO $$ BEGIN
-    UPDATE tallyhook.sightings s SET place = known.place FROM (
-        SELECT o.subscription_id, o.source, o.at, o.event_row,
-            row_number() OVER (PARTITION BY o.subscription_id, o.source, o.at ORDER BY ordinality) - 1 AS place
-        FROM (SELECT subscription_id, source, account, livemode FROM tallyhook.sightings GROUP BY 1, 2, 3, 4 HAVING count(*) > count(DISTINCT at)) tied,
-            tallyhook.sightings_in_order(tied.subscription_id, tied.source, tied.account, tied.livemode, '-infinity') WITH ORDINALITY o
-    ) known WHERE (s.subscription_id, s.source, s.at, s.event_row) = (known.subscription_id, known.source, known.at, known.event_row) AND known.place > 0;
-EXCEPTION WHEN undefined_function THEN
-END $$;
-
 -- Razorpay's failed and authorised card payments were taken for captured. The rebuild takes back their money.
 CREATE TEMPORARY TABLE misread ON COMMIT DROP AS
 WITH uncaptured AS (

@@ -17,6 +17,17 @@ UPDATE tallyhook.jobs SET alone = true WHERE status = 'pending' AND handler IS N
 UPDATE tallyhook.jobs SET subject = md5('handler ' || handler)::uuid
 WHERE status = 'pending' AND handler IS NOT NULL AND subject IS NULL AND last_error IS NULL;
 
+-- Format 2 worked out the order of tied sightings each time that it read them. Only it has this function.
+DO $$ BEGIN
+    UPDATE tallyhook.sightings s SET place = known.place FROM (
+        SELECT o.subscription_id, o.source, o.at, o.event_row,
+            row_number() OVER (PARTITION BY o.subscription_id, o.source, o.at ORDER BY ordinality) - 1 AS place
+        FROM (SELECT subscription_id, source, account, livemode FROM tallyhook.sightings GROUP BY 1, 2, 3, 4 HAVING count(*) > count(DISTINCT at)) tied,
+            tallyhook.sightings_in_order(tied.subscription_id, tied.source, tied.account, tied.livemode, '-infinity') WITH ORDINALITY o
+    ) known WHERE (s.subscription_id, s.source, s.at, s.event_row) = (known.subscription_id, known.source, known.at, known.event_row) AND known.place > 0;
+EXCEPTION WHEN undefined_function THEN
+END $$;
+
 -- Format 2 kept only the destinations of the replica that started last.
 INSERT INTO tallyhook.registered_recipients
 SELECT kind, name, '', pattern, livemode, sources, origins, is_relay, is_ordered, now() - interval '1 minute'

@@ -226,8 +226,8 @@ BEGIN
         FROM access WHERE NOT silent AND (NOT has_access OR object IS DISTINCT FROM before)
     ), announced AS (
         INSERT INTO tallyhook.announcements (head)
-        SELECT tallyhook.compose(jsonb_build_object('type', type, 'source', coalesce(source, (cause).source), 'account', nullif(account, ''),
-            'livemode', livemode, 'event_id', (cause).event_id, 'origin', (cause).origin, 'occurred_at', (cause).occurred_at,
+        SELECT tallyhook.compose((cause).occurred_at, jsonb_build_object('type', type, 'source', coalesce(source, (cause).source), 'account', nullif(account, ''),
+            'livemode', livemode, 'event_id', (cause).event_id, 'origin', (cause).origin,
             'preexisting', preexisting, 'previous_status', previous_status, 'user_id', user_id, 'object', object,
             'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted')))
         FROM news ORDER BY step, (cause).number, object ->> 'id', object ->> 'plan'

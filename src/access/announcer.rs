@@ -9,36 +9,38 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use crate::db::locks::{self, Lock};
-use crate::db::{Pool, Result};
+use crate::db::{self, Plans, Pool, Result};
 use crate::messages::routes::OwnRecipients;
 use crate::replica::context::{Backlog, Context, POLL_EVERY};
 
 /// The first pass looks at every subscription and order.
-pub const TIMEOUT: Duration = Duration::from_mins(5);
+const TIMEOUT: Duration = Duration::from_mins(5);
 const NOTICES_AT_ONCE: i32 = 500;
 const MESSAGES_AT_ONCE: i32 = 1000;
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
-const START: &str = "SELECT tallyhook.start_announcing(true)
-    WHERE EXISTS (SELECT FROM tallyhook.registered_recipients WHERE tallyhook.asks_for_access(pattern))";
+const HAS_NEW_LISTENER: &str = "SELECT NOT has_had_listener AND EXISTS (
+    SELECT FROM tallyhook.registered_recipients WHERE tallyhook.asks_for_access(pattern)) FROM tallyhook.stored_policy";
 
 /// Cancels `ready` once the database knows whether any replica's recipients listen. An event that was
 /// applied before that would be taken in without a message.
 pub async fn run(
     context: Arc<Context>,
     own: Arc<OwnRecipients>,
-    pool: Pool,
+    quick: Pool,
     ready: CancellationToken,
 ) {
-    let mut rest = Duration::ZERO;
+    let (pool, mut rest) = (quick.share(1, TIMEOUT, Plans::ByIndex), Duration::ZERO);
     while context.rest(rest).await
         && context.until(|pending| !ready.is_cancelled() || pending.announcements).await
     {
         let passed = async {
-            if !ready.is_cancelled() {
-                pool.execute(query(START)).await?;
+            if !ready.is_cancelled() && quick.value(query(HAS_NEW_LISTENER)).await? == Some(true) {
+                pool.execute(query("SELECT tallyhook.start_announcing(true)")).await?;
             }
             ready.cancel();
-            pass(&context, &own, &pool).await
+            // A dead connection would hold up the slow pool for minutes.
+            let is_due = quick.value(query("TABLE tallyhook.announcing_due")).await? == Some(true);
+            Ok::<_, db::Error>(is_due && pass(&context, &own, &pool).await?)
         };
         rest = match passed.await {
             Ok(true) => Duration::ZERO,
@@ -56,8 +58,7 @@ pub async fn run(
 /// Returns whether more is waiting.
 async fn pass(context: &Context, own: &OwnRecipients, pool: &Pool) -> Result<bool> {
     let mut tx = pool.begin().await?;
-    let is_due = tx.value(query("TABLE tallyhook.announcing_due")).await?;
-    if !(is_due && locks::try_take(&mut tx, Lock::Announce).await?) {
+    if !locks::try_take(&mut tx, Lock::Announce).await? {
         return tx.rollback().await.map(|()| false);
     }
     let announce = query("SELECT tallyhook.announce($1) = $1 FROM tallyhook.recheck_start()");

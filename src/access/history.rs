@@ -19,7 +19,7 @@ const SIGHT: &str = "sighted AS (
         standing = excluded.standing, period_end = excluded.period_end,
         previous_terms = excluded.previous_terms, previous_standing = excluded.previous_standing
     WHERE (s.terms, s.standing, s.account) IS DISTINCT FROM (excluded.terms, excluded.standing, excluded.account)
-    RETURNING s.*)";
+    RETURNING 1)";
 
 const PLACE: &str = "placed AS (
     UPDATE tallyhook.sightings s SET place = new.place FROM jsonb_to_recordset($1) AS new(row tid, place integer)
@@ -28,10 +28,11 @@ const PLACE: &str = "placed AS (
 /// `put_in_order` must see the answer.
 pub fn save(merged: &mut Merged, sightings: &[Sighting]) {
     if !sightings.is_empty() {
-        merged.with(SIGHT).bind(json_text(&sightings));
-        merged.select(
-            "tallyhook.ties_around(ARRAY(SELECT s::tallyhook.sightings FROM sighted s)) AS ties",
-        );
+        let rows = json_text(&sightings);
+        merged.with(SIGHT).bind(&rows);
+        merged
+            .select("(SELECT count(*) FROM sighted), tallyhook.ties_around($1::json) AS ties")
+            .bind(rows);
     }
 }
 

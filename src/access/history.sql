@@ -2,18 +2,19 @@
 
 -- For each subscription whose ties these new sightings may bear on, its moments from the one before
 -- them on, for `billing::history` to put in order. It is volatile, so that it sees the new rows.
-CREATE OR REPLACE FUNCTION tallyhook.ties_around(written tallyhook.sightings[]) RETURNS json LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION tallyhook.ties_around(written json) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
-        SELECT coalesce(json_agg(tied.moments), '[]')
-        FROM (SELECT subscription_id, source, account, livemode, min(at) AS at, count(*) FROM unnest(written) GROUP BY 1, 2, 3, 4) new,
-        LATERAL (
-            SELECT array_agg(s.ctid) AS rows, count(*) > count(DISTINCT at) AS has_tie FROM (
-                SELECT ctid, at FROM tallyhook.sightings
-                WHERE (subscription_id, source, account, livemode) = (new.subscription_id, new.source, new.account, new.livemode)
-                    AND at >= new.at
-                -- A tie bears on the next only if that is a tie too, so this reaches far enough.
-                ORDER BY at LIMIT new.count + 200) s
+        SELECT coalesce(json_agg(tied.moments), '[]') FROM (
+            SELECT id AS subscription_id, source, account, livemode, min(at) AS at, max(at) AS last_at
+            FROM json_to_recordset(written) AS w(id text, source text, account text, livemode boolean, at timestamptz) GROUP BY 1, 2, 3, 4
+        ) new, LATERAL (
+            SELECT array_agg(ctid) AS rows, count(*) > count(DISTINCT at) AS has_tie FROM tallyhook.sightings
+            WHERE (subscription_id, source, account, livemode) = (new.subscription_id, new.source, new.account, new.livemode)
+                -- A tie bears on the next moment only if that is a tie too, so this reaches far enough.
+                AND at BETWEEN new.at AND coalesce((
+                    SELECT at FROM tallyhook.sightings WHERE subscription_id = new.subscription_id AND at > new.last_at
+                    ORDER BY at OFFSET 200 LIMIT 1), 'infinity')
         ) later, LATERAL (
             SELECT json_agg(coalesce(sightings, '[]') ORDER BY at NULLS FIRST) AS moments FROM (
                 SELECT at, json_agg(to_jsonb(s) || jsonb_build_object('row', ctid)) AS sightings

@@ -115,10 +115,13 @@ impl<'a> Audience<'a> {
         // Handlers that run now, and the recipients for which the message becomes a job.
         let (mut callees, mut recipients) = (Vec::new(), Vec::<Recipient>::new());
         for route @ Route { recipient: Recipient { kind, name, is_ordered }, .. } in self.routes {
+            // A Rust handler that is here says for itself what it wants.
+            let is_other_version =
+                !route.is_own && route.function.is_none() && self.own.handler(name).is_some();
             if !wants(route, &message_type)
                 || !route.takes(*event.origin, is_own)
                 || has_heard_twin(route)
-                || *kind == RecipientKind::Handler && is_given_up(name)
+                || *kind == RecipientKind::Handler && (is_given_up(name) || is_other_version)
             {
                 continue;
             }

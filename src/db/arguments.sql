@@ -11,7 +11,7 @@ END $$;
 
 -- What is wrong with an id or a name, if anything.
 CREATE OR REPLACE FUNCTION tallyhook.fault_in_name(value text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN coalesce(btrim(value, E' \t\r\n'), '') = '' THEN 'must not be null or blank'
+RETURN CASE WHEN coalesce(value, '') !~ '[^\s\u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]' THEN 'must not be null or blank'
     WHEN octet_length(value) > 255 THEN 'is longer than 255 bytes' END;
 
 CREATE OR REPLACE FUNCTION tallyhook.check_name(argument text, value text) RETURNS void

@@ -72,6 +72,10 @@ impl Error {
         self.is(&["55P03"])
     }
 
+    pub fn is_statement_timeout(&self) -> bool {
+        self.is(&["57014"])
+    }
+
     /// The same call is likely to succeed a little later.
     pub fn is_transient(&self) -> bool {
         self.is_outage() || self.is_lock_timeout()

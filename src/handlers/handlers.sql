@@ -23,17 +23,24 @@ END $$;
 CREATE OR REPLACE FUNCTION tallyhook.run_handlers(functions text[], heads jsonb[], event_rows bigint[], given text[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    spared constant text[] := ARRAY(
-        SELECT name FROM (SELECT DISTINCT unnest(functions)) listed(name) WHERE NOT tallyhook.may_read_payload(name));
+    names constant text[] := ARRAY(SELECT DISTINCT unnest(functions));
+    spared constant text[] := ARRAY(SELECT name FROM unnest(names) name WHERE NOT tallyhook.may_read_payload(name));
     -- The names go through the catalog, so whatever `handlers.function` holds stays a name.
     calls constant text := string_agg(format('WHEN %L THEN ARRAY(SELECT %s(message) IS NULL FROM %s message)',
         name, (name || '(jsonb)')::regprocedure::regproc, CASE WHEN name = ANY (spared) THEN 'CAST(head AS jsonb)' ELSE
             'tallyhook.with_payload(head::text, coalesce(given, (SELECT payload::text FROM tallyhook.events WHERE id = event_row)))' END
-    ), ' ') FROM (SELECT DISTINCT unnest(functions)) listed(name);
+    ), ' ') FROM unnest(names) name;
+    -- Only a volatile function that is not inlined sees what earlier calls in its statement have written.
+    at_once constant integer := CASE WHEN bool_and(provolatile = 'v' AND lanname <> 'sql') THEN cardinality(functions) ELSE 1 END
+        FROM pg_proc JOIN pg_language l ON l.oid = prolang
+        WHERE pg_proc.oid = ANY (ARRAY(SELECT (name || '(jsonb)')::regprocedure FROM unnest(names) name));
 BEGIN
     PERFORM tallyhook.reset_session();
-    EXECUTE format('SELECT CASE name %s END, tallyhook.reset_session() FROM unnest($1, $2, $3, $4) c(name, head, event_row, given)', calls)
-    USING functions, heads, event_rows, given;
+    FOR start IN 1 .. cardinality(functions) BY at_once LOOP
+        EXECUTE format('SELECT CASE name %s END, tallyhook.reset_session() FROM unnest($1, $2, $3, $4) c(name, head, event_row, given)', calls)
+        USING functions[start:start + at_once - 1], heads[start:start + at_once - 1], event_rows[start:start + at_once - 1],
+            given[start:start + at_once - 1];
+    END LOOP;
     IF EXISTS (SELECT FROM unnest(spared) name WHERE tallyhook.may_read_payload(name)) THEN
         RAISE serialization_failure USING MESSAGE = 'a handler was replaced while it ran';
     END IF;

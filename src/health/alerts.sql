@@ -112,7 +112,7 @@ BEGIN ATOMIC
         INSERT INTO tallyhook.raised_alerts SELECT * FROM present ON CONFLICT DO NOTHING RETURNING *
     )
     INSERT INTO tallyhook.announcements (head)
-    SELECT tallyhook.compose(jsonb_build_object('type', 'tallyhook.alert.' || verb, 'source', source, 'first_time', verb = 'raised',
+    SELECT tallyhook.compose(now(), jsonb_build_object('type', 'tallyhook.alert.' || verb, 'source', source, 'first_time', verb = 'raised',
         'object', jsonb_build_object('kind', 'alert', 'name', name, 'source', nullif(source, ''), 'since', since,
             'detail', detail, 'recipient', nullif(recipient, ''))))
     FROM (SELECT 'cleared' AS verb, * FROM cleared UNION ALL SELECT 'raised', * FROM raised) news ORDER BY verb, name, source;

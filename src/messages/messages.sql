@@ -30,8 +30,9 @@ CREATE OR REPLACE FUNCTION tallyhook.new_message_id() RETURNS text LANGUAGE sql 
 RETURN 'msg_' || replace(gen_random_uuid()::text, '-', '');
 
 -- A message that has no event, less its payload. `fields` are those that differ from a blank one's.
-CREATE OR REPLACE FUNCTION tallyhook.compose(fields jsonb) RETURNS jsonb LANGUAGE sql VOLATILE
-RETURN tallyhook.blank_message() || jsonb_build_object('id', tallyhook.new_message_id(), 'occurred_at', now()) || fields;
+CREATE OR REPLACE FUNCTION tallyhook.compose(occurred_at timestamptz, fields jsonb) RETURNS jsonb LANGUAGE sql VOLATILE
+RETURN tallyhook.blank_message() || fields || jsonb_build_object('id', tallyhook.new_message_id(),
+    'occurred_at', (to_json(occurred_at AT TIME ZONE 'UTC') #>> '{}') || 'Z');
 
 -- Addresses the oldest announcements, and drops those that nobody wants. Every recipient gets them
 -- as jobs, and in order. The caller holds `lock_announcer`. `own` is as for `routes`.

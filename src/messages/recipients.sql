@@ -51,16 +51,14 @@ RETURN ARRAY(
 -- All who may want a message. `own` are the calling replica's destinations and Rust handlers, which
 -- count even if it has been slow to register them again. `is_live` says that it is applying a live event.
 CREATE OR REPLACE FUNCTION tallyhook.routes(own json, is_live boolean) RETURNS TABLE (recipient tallyhook.recipients,
-    patterns text[], function text, is_inside boolean, paused boolean) LANGUAGE sql STABLE
+    patterns text[], function text, is_inside boolean, paused boolean, is_own boolean) LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT (kind, name, pattern, coalesce(r.livemode, usual.livemode, CASE WHEN is_live THEN once_live END),
             sources, origins, is_relay, is_ordered)::tallyhook.recipients,
-        tallyhook.patterns_in(pattern), function, is_inside, paused IS TRUE
+        tallyhook.patterns_in(pattern), function, is_inside, paused IS TRUE, ordinality IS NOT NULL
     FROM tallyhook.usual_mode usual, (
         SELECT * FROM json_populate_recordset(NULL::tallyhook.stated_recipients, own) WITH ORDINALITY
-        UNION ALL
-        SELECT *, NULL FROM tallyhook.stated_recipients
-        WHERE function IS NOT NULL OR NOT own::jsonb @> jsonb_build_array(jsonb_build_object('kind', 'handler', 'name', name)) OR kind <> 'handler'
+        UNION ALL SELECT *, NULL FROM tallyhook.stated_recipients
     ) r
     ORDER BY function IS NULL, ordinality, kind, name;
 END;
@@ -68,7 +66,7 @@ END;
 -- The same for a worker, which tests each new message's type, source and mode against them.
 CREATE OR REPLACE FUNCTION tallyhook.routes_as_json(own json, is_live boolean) RETURNS TABLE (routes json) LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT to_json(ARRAY(SELECT r FROM (SELECT (recipient).*, patterns, function, is_inside, paused FROM tallyhook.routes(own, is_live)) r));
+    SELECT to_json(ARRAY(SELECT r FROM (SELECT (recipient).*, patterns, function, is_inside, paused, is_own FROM tallyhook.routes(own, is_live)) r));
 END;
 
 -- Whether a recipient wants a stored message. `patterns` and `ours` are its `like_patterns`.

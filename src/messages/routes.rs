@@ -51,6 +51,8 @@ pub struct Route {
     /// It is a handler that this replica can run in the event's transaction.
     pub is_inside: bool,
     pub paused: bool,
+    /// It is as this replica has it.
+    pub is_own: bool,
 }
 
 impl Route {

@@ -192,8 +192,8 @@ BEGIN
         EXECUTE CASE WHEN dry_run THEN 'SELECT count(*) FROM ' || part ELSE format($sql$
             WITH composed AS MATERIALIZED (
                 SELECT type, -nextval(pg_get_serial_sequence('tallyhook.announcements', 'number')) AS event_row,
-                    tallyhook.compose(jsonb_build_object('type', type, 'source', source, 'account', nullif(account, ''),
-                        'livemode', livemode, 'origin', 'catch_up', 'occurred_at', occurred_at, 'first_time', true,
+                    tallyhook.compose(occurred_at, jsonb_build_object('type', type, 'source', source, 'account', nullif(account, ''),
+                        'livemode', livemode, 'origin', 'catch_up', 'first_time', true,
                         'preexisting', preexisting IS TRUE, 'user_id', object -> 'user_id',
                         'object', CASE object ->> 'kind' WHEN 'access' THEN object - 'user_id' ELSE object END)) AS head
                 FROM %s ORDER BY place

@@ -31,7 +31,8 @@ impl Pass<'_> {
         };
         let failure = ended.as_ref().and_then(|result| result.as_ref().err());
         // Our own database's trouble passes quickly, so it does not wait for the next turn.
-        let ours = failure.and_then(|error| error.downcast_ref()).is_some_and(db::Error::is_outage);
+        let ours = failure.and_then(|error| error.downcast_ref::<db::Error>());
+        let ours = ours.is_some_and(|error| error.is_transient() || error.is_statement_timeout());
         let error = failure.map(|error| one_line(&format!("{error:#}")));
         let paused =
             self.paused.then_some(if self.settings.balance { BALANCE_PAUSED } else { PAUSED });

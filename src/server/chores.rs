@@ -31,6 +31,9 @@ const ALERTS_EVERY: Duration = Duration::from_secs(2);
 /// The alerts count whatever is waiting. They rest this many times as long as that took, within a limit.
 const ALERTS_REST_FACTOR: u32 = 30;
 const ALERTS_REST_MAX: Duration = Duration::from_secs(30);
+/// Chores that all began with the replica would each open a connection.
+const FIRST_REST: Duration = Duration::from_secs(1);
+const STAGGER: Duration = Duration::from_millis(50);
 const DOUBTS_BATCH: i64 = 2000;
 const REQUEUE_BATCH: i32 = 1000;
 const PRUNE_BATCH: i64 = 500;
@@ -94,15 +97,22 @@ impl Chores {
             slow_pool: rebuild::pool(database),
             alert_pool: database.share(1, Duration::from_secs(30), Plans::Fresh),
         });
-        for (chore, period) in chores {
-            tasks.spawn(shared.clone().repeat(chore, period));
+        for ((chore, period), turn) in chores.into_iter().zip(0..) {
+            tasks.spawn(shared.clone().repeat(
+                chore,
+                period.min(FIRST_REST) + STAGGER * turn,
+                period,
+            ));
         }
         shared
     }
 
-    async fn repeat(self: Arc<Self>, chore: Chore, period: Duration) {
+    async fn repeat(self: Arc<Self>, chore: Chore, mut rest: Duration, period: Duration) {
         let (mut notified, mut is_linked) = (queues::Notified::default(), false);
-        loop {
+        while self.context.rest(rest).await
+            && self.context.until(|pending| chore.may_have_work(pending)).await
+        {
+            rest = period;
             let passed = match chore {
                 Chore::Count => {
                     self.pool.close_unused();
@@ -120,11 +130,6 @@ impl Chores {
             // The stages report an outage loudly enough, and a lock is free by the next pass.
             if let Some(error) = passed.err().filter(|error| !error.is_transient()) {
                 warn!(?chore, %error, "A chore failed; the next pass will retry");
-            }
-            if !(self.context.rest(period).await
-                && self.context.until(|pending| chore.may_have_work(pending)).await)
-            {
-                return;
             }
         }
     }

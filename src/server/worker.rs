@@ -54,8 +54,7 @@ pub async fn start(
     let runner = Runner::new(context.clone(), share(runs), work);
     tasks.spawn(ready.clone().cancelled_owned().then(move |()| runner.serve(runs)));
     tasks.spawn(pending::poll(context.clone(), share(1)));
-    let pool = database.share(1, announcer::TIMEOUT, Plans::ByIndex);
-    tasks.spawn(announcer::run(context.clone(), own, pool, ready));
+    tasks.spawn(announcer::run(context.clone(), own, share(1), ready));
     Ok(())
 }
 

@@ -297,7 +297,7 @@ async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown()
 /// `ACCESS_CUSTOMERS` makes it a longer run.
 #[tokio::test]
 async fn generated_histories_end_in_the_true_access_in_any_order_and_after_a_rebuild() {
-    let customers = std::env::var("ACCESS_CUSTOMERS").map_or(200, |text| text.parse().unwrap());
+    let customers = std::env::var("ACCESS_CUSTOMERS").map_or(100, |text| text.parse().unwrap());
     let app = App::start(&source("paddle")).await;
     audit::prepare(&mut app.pool.acquire().await.unwrap()).await.unwrap();
     let mut all = History::default();

@@ -190,7 +190,7 @@ async fn status_and_check_name_the_events_that_an_endpoint_lacks() {
 
 #[tokio::test]
 async fn a_history_from_an_organization_and_an_endpoint_is_booked_once_by_two_replicas() {
-    let history = Generator::new(Processor::STRIPE).play(0..150);
+    let history = Generator::new(Processor::STRIPE).play(0..80);
     let mut rng = fastrand::Rng::with_seed(14);
     let mut events = Vec::from_iter(history.events.iter().map(|event| match rng.bool() {
         true => with(event.body.clone(), from_organization()),

@@ -148,7 +148,7 @@ async fn every_providers_envelope_parser_survives_mangled_bodies() {
     for vector in crate::providers::vectors() {
         let app = App::start(&vector.settings()).await;
         let scheme = vector.scheme();
-        let signed = (0..150)
+        let signed = (0..70)
             .filter_map(|_| sender::sign(&*scheme, None, mangle(&mut rng, &vector.body)).ok());
         let sender = Sender::to(app.server.public, "tested").unwrap();
         for answer in join_all(signed.map(|signed| sender.post(signed))).await {

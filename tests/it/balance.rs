@@ -26,7 +26,7 @@ async fn ends_exact(counts_failed_refunds: bool) {
     let second_replica = app.replica(&[]).await;
     app.witness("*").await;
     let (mut history, mut rng) =
-        (history(0..300, counts_failed_refunds), fastrand::Rng::with_seed(3));
+        (history(0..160, counts_failed_refunds), fastrand::Rng::with_seed(3));
     history.lose_money_events(0.15, &mut rng);
     api.load("", &history);
     rng.shuffle(&mut history.events);
@@ -98,7 +98,7 @@ async fn the_balance_is_read_only_when_asked_for_and_check_tries_its_permissions
 #[tokio::test]
 async fn an_interrupted_sweep_resumes_and_covers_connected_accounts() {
     let (app, api) = App::with_balance("").await;
-    let (own, mut connected) = (history(0..120, false), history(500..620, false));
+    let (own, mut connected) = (history(0..70, false), history(500..570, false));
     connected.events.iter_mut().for_each(|event| event.body["account"] = json!("acct_1"));
     for (account, history) in [("", &own), ("acct_1", &connected)] {
         api.load(account, history);

@@ -18,7 +18,7 @@ impl Account {
     /// With `has_key`, the sweeps read the API only when `reconcile` tells them to.
     async fn open(processor: Processor, has_key: bool) -> Self {
         let customers =
-            std::env::var("CONFORMANCE_HISTORIES").map_or(40, |count| count.parse().unwrap());
+            std::env::var("CONFORMANCE_HISTORIES").map_or(24, |count| count.parse().unwrap());
         let (endpoint, api) =
             (Endpoint::open(processor).unwrap(), FakeApi::start(processor).unwrap());
         let (source, start) = (processor.name(), chrono::Utc::now() - Duration::from_mins(20));

@@ -18,7 +18,7 @@ async fn gains_depth(processor: Processor, kinds: &str) {
         app.witness("changed.*, became.*").await;
         let (source, mut history) = (processor.name(), Generator::new(processor).play(0..40));
         let sender = Sender::to(app.server.public, source).unwrap();
-        sender.send_all(&*endpoint.scheme, bodies(&history.events), 1).await;
+        sender.send_all(&*endpoint.scheme, bodies(&history.events), 4).await;
         app.drain().await;
         app.check(
             "SELECT string_agg(DISTINCT split_part(message ->> 'type', '.', 2), ' ') FROM seen",

@@ -68,7 +68,10 @@ impl Mistakes {
         };
         let replica = Replica::start(&mut command).await.unwrap();
         database.configure(&format!("{usual}{destination}"));
-        database.until(&format!("SELECT name FROM alerts WHERE name = '{alert}'"), alert).await;
+        let or_else_why = format!(
+            "SELECT coalesce(max(name), (SELECT max(reconcile_error) FROM health)) FROM alerts WHERE name = '{alert}'"
+        );
+        database.until(&or_else_why, alert).await;
         replica
     }
 }

@@ -4,6 +4,9 @@ use crate::support::*;
 
 crate::in_both_modes!(
     a_message_has_all_its_fields,
+    a_handler_gets_the_payload_however_it_reaches_for_it,
+    a_handler_that_is_replaced_in_mid_run_still_gets_the_payload,
+    a_handler_sees_what_the_calls_before_it_wrote,
     a_late_created_event_reaches_its_handler_once_as_stale_and_becomes_nothing,
     a_paused_handler_holds_up_no_state_and_loses_no_work,
     a_waiting_message_that_keeps_failing_becomes_a_dead_letter,
@@ -33,6 +36,70 @@ async fn a_message_has_all_its_fields(mode: Mode) {
     });
     assert_eq!(message, expected);
     assert_eq!(parse(&app.sql("SELECT message FROM messages").await), expected);
+}
+
+async fn a_handler_gets_the_payload_however_it_reaches_for_it(mode: Mode) {
+    let app = App::start("").await;
+    app.sql(
+        "CREATE FUNCTION inner_id(m jsonb) RETURNS jsonb LANGUAGE sql RETURN m #> '{payload,id}'",
+    )
+    .await;
+    let reaches = [
+        "message -> 'payload' -> 'id'",
+        "inner_id(message)",
+        "inner_id(MESSAGE)",
+        "inner_id(\"message\")",
+        "inner_id($1)",
+        "inner_id(U&\"m\\0065ssage\")",
+        "message -> ('pay' || 'load') -> 'id'",
+        "message -> 'pay'\n'load' -> 'id'",
+        "message -> 'pay' -- and so on\n'load' -> 'id'",
+        "message -> E'p\\x61yload' -> 'id'",
+        "message #> '{p\\ayload,id}'",
+        "inner_id(message #> '{}')",
+        "message[concat('pay', 'load')]['id']",
+    ];
+    for (number, reach) in reaches.iter().enumerate() {
+        let body = format!("PERFORM message ->> 'type'; INSERT INTO seen VALUES (0, {reach})");
+        app.handler(mode, &format!("reach_{number}"), "customer.*", &body).await;
+    }
+    app.apply(&[&subscription_is("e1", 0, "active")]).await;
+    app.settle().await;
+    app.check("SELECT count(*) FROM seen WHERE message = '\"e1\"'", &reaches.len().to_string())
+        .await;
+
+    let picky = "INSERT INTO seen SELECT 0, message -> 'object' WHERE $1 #>> '{object, id}' = message ->> 'id'";
+    app.handler(mode, "picky", "none", picky).await;
+    app.check("SELECT may_read_payload('picky')", "f").await;
+}
+
+async fn a_handler_that_is_replaced_in_mid_run_still_gets_the_payload(mode: Mode) {
+    let app = App::start("").await;
+    let body = "PERFORM pg_advisory_xact_lock(7); INSERT INTO seen VALUES (0, message -> 'type')";
+    app.handler(mode, "witness", "customer.*", body).await;
+    let holder = app.hold("SELECT pg_advisory_xact_lock(7)").await;
+    app.send(&subscription_is("e1", 0, "active")).await;
+    app.until("SELECT count(*) FROM our_locks WHERE NOT granted", "1").await;
+    app.handler(mode, "witness", "customer.*", RECORD).await;
+    holder.rollback().await.unwrap();
+    app.settle().await;
+    app.check("SELECT message #>> '{payload,id}' FROM seen", "e1").await;
+}
+
+async fn a_handler_sees_what_the_calls_before_it_wrote(mode: Mode) {
+    let database = Database::migrated("").await;
+    database.sql(&format!(
+        "CREATE TABLE seen (n bigint);
+         CREATE FUNCTION so_far() RETURNS bigint LANGUAGE sql STABLE RETURN (SELECT count(*) FROM seen);
+         CREATE FUNCTION keep(n bigint) RETURNS bigint LANGUAGE sql AS 'INSERT INTO seen VALUES (n) RETURNING n';
+         CREATE FUNCTION inlined(jsonb) RETURNS bigint LANGUAGE sql RETURN keep(so_far());
+         SELECT add_handler('inlined', 'customer.*', 'inlined', after_commit => {})", mode == AfterCommit)).await;
+    database
+        .store((0..30).map(|second| subscription_is(&format!("e{second}"), second, "active")))
+        .await;
+    let app = database.serve().await;
+    app.settle().await;
+    app.check("SELECT count(DISTINCT n) FROM seen", "30").await;
 }
 
 async fn a_late_created_event_reaches_its_handler_once_as_stale_and_becomes_nothing(mode: Mode) {

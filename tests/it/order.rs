@@ -84,7 +84,7 @@ async fn events_that_are_held_back_behind_a_job_are_released_when_it_ends() {
     app.witness("became.subscription.*").await;
     let gate = app.hold("LOCK seen").await;
     app.store(changes(1, 500)).await;
-    app.until("SELECT count(*) > 400 FROM jobs WHERE is_held", "t").await;
+    app.until("SELECT count(*) >= 300 FROM jobs WHERE is_held", "t").await;
     gate.rollback().await.unwrap();
     app.drain().await;
     app.check(

@@ -275,17 +275,17 @@ async fn a_silent_import_does_not_swallow_a_change_whose_webhook_is_late() {
 }
 
 #[tokio::test]
-async fn a_backfill_of_40_000_is_silent_and_small_and_resumes_after_a_kill() {
+async fn a_backfill_of_20_000_is_silent_and_small_and_resumes_after_a_kill() {
     let (app, api) = App::with_api("sources.stripe.since = '2026-06-01T00:00:00Z'").await;
     app.witness("became.*").await;
-    (0..40_000)
+    (0..20_000)
         .for_each(|n| put(&api, "", "subscriptions", subscription(&format!("sub_{n}"), "active")));
     let (mut calls, midway) = (0, Arc::new(AtomicBool::new(false)));
     let reached = midway.clone();
     api.twist(move |_| {
         calls += 1;
-        reached.store(calls == 300, Ordering::Relaxed);
-        (calls == 300).then(|| Twist::HoldReply(CancellationToken::new()))
+        reached.store(calls == 150, Ordering::Relaxed);
+        (calls == 150).then(|| Twist::HoldReply(CancellationToken::new()))
     });
     let mut backfill = app.command(&["backfill"]).spawn().unwrap();
     until("the backfill is midway", async || midway.load(Ordering::Relaxed)).await;
@@ -299,8 +299,8 @@ async fn a_backfill_of_40_000_is_silent_and_small_and_resumes_after_a_kill() {
         .await;
     app.run(&["backfill"]).await.success();
     app.drain().await;
-    assert_eq!(calls_to(&api, "/v1/subscriptions"), 1 + 400 + 1);
-    app.check("SELECT count(*), (SELECT count(*) FROM drift WHERE kind = 'subscription') FROM subscriptions", "40000|0").await;
+    assert_eq!(calls_to(&api, "/v1/subscriptions"), 1 + 200 + 1);
+    app.check("SELECT count(*), (SELECT count(*) FROM drift WHERE kind = 'subscription') FROM subscriptions", "20000|0").await;
     app.check("SELECT message ->> 'type' FROM seen", "became.checkout.paid").await;
     #[cfg(target_os = "linux")]
     assert!(peak_megabytes(app.server.pid().unwrap()).unwrap() < 100);

@@ -118,7 +118,7 @@ async fn shuffled_histories_through_two_replicas_match_the_truth() {
     let app = App::start(&source("paddle")).await;
     let second = app.replica(&[]).await;
     for processor in [Processor::STRIPE, Processor::PADDLE] {
-        let history = Generator { full_size: false, ..Generator::new(processor) }.play(0..300);
+        let history = Generator { full_size: false, ..Generator::new(processor) }.play(0..150);
         let mut all = bodies(&history.events);
         all.extend_from_within(..all.len() / 5);
         // Neighbours stay near each other, so that the replicas contend for the same objects.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::tie::{TIE_CANDIDATES_MAX, Trust, possibly_last};
-use super::{Evidence, Snapshot, Standing};
+use super::{Evidence, Snapshot, Standing, Timestamp};
 
 /// The sightings of one time, in their stored order.
 pub type Moment = Vec<Seen>;
@@ -17,6 +17,7 @@ pub struct Seen {
     terms: Value,
     previous_terms: Option<Value>,
     standing: Option<Standing>,
+    period_end: Option<Timestamp>,
     is_first: bool,
     serial: Option<String>,
 }
@@ -46,8 +47,14 @@ pub fn places(moments: Vec<Moment>) -> Vec<Place> {
 fn in_order(moment: Moment, shown: Option<Value>) -> Moment {
     let mut left = Vec::from_iter(moment.into_iter().map(|seen| (snapshot(&seen), seen)));
     left.sort_by_cached_key(|(Snapshot { data, evidence, .. }, seen)| {
-        let previous = seen.previous_terms.as_ref().map(Value::to_string);
-        (!seen.is_first, evidence.steps.clone(), seen.serial.clone(), previous, data.clone())
+        (
+            !seen.is_first,
+            evidence.steps.clone(),
+            seen.serial.clone(),
+            seen.previous_terms.is_some(),
+            data.clone(),
+            seen.period_end,
+        )
     });
     let evidence = Evidence { first: true, ..Evidence::default() };
     let start =
@@ -71,5 +78,40 @@ fn snapshot(seen: &Seen) -> Snapshot {
         serial: seen.serial.clone(),
         ..Evidence::default()
     };
-    Snapshot { data: seen.terms.to_string(), evidence, ..Snapshot::default() }
+    // A tie takes equal data for two copies of one change.
+    let mut data = seen.terms.clone();
+    data["previous"] = seen.previous_terms.clone().into();
+    Snapshot { data: data.to_string(), evidence, ..Snapshot::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_chain_of_changes_in_one_second_is_put_in_order_from_any_order() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        // The second goes there and back, so only the terms before it tell which came first.
+        for chain in ["abcd", "aba", "bab", "abcab", "cbaa"] {
+            let terms = Vec::from_iter(chain.chars().map(|status| json!({"status": status})));
+            let seen = |at: usize| {
+                let previous =
+                    at.checked_sub(1).map(|at| &terms[at]).filter(|one| **one != terms[at]);
+                let row = json!({
+                    "row": at.to_string(), "place": 99, "terms": terms[at], "previous_terms": previous, "is_first": false,
+                });
+                serde_json::from_value::<Seen>(row).unwrap()
+            };
+            for _ in 0..50 {
+                let mut tied = Vec::from_iter((1..terms.len()).map(seen));
+                rng.shuffle(&mut tied);
+                let rows = places(vec![vec![seen(0)], tied]).into_iter().map(|one| one.row);
+                let statuses =
+                    rows.map(|row| chain.as_bytes()[row.parse::<usize>().unwrap()] as char);
+                assert_eq!(String::from_iter(statuses), chain[1..]);
+            }
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! What a processor's statuses mean, and what `init` and `check` tell somebody who sets a source up.
 
-use crate::billing::{Kind, Standing, State};
+use crate::billing::{Kind, Standing};
 
 /// A kind that sends messages, some of its statuses, and what those mean for access.
 pub type Statuses = (&'static str, &'static str, Option<Standing>);
@@ -53,8 +53,7 @@ impl Guide {
     }
 
     /// What the status alone means for an object of this kind. One that is not listed restores nothing.
-    pub fn standing(&self, kind: &str, state: &State) -> Option<Standing> {
-        let status = state.status.as_deref()?;
+    pub fn standing(&self, kind: &str, status: &str) -> Option<Standing> {
         match (self.statuses_of(kind).find(|(known, _)| *known == status), kind) {
             (Some((_, standing)), _) => standing,
             (None, "subscription") => Some(Standing::Ended),

@@ -122,6 +122,8 @@ impl Database {
             let database = Self::new("").await;
             database.run(&["migrate"]).await.success();
             database.sql(OUR_LOCKS).await;
+            // Migrating leaves many dead rows in these, which every copy would read.
+            database.sql("VACUUM FULL pg_attribute, pg_class, pg_depend, pg_description, pg_proc, pg_rewrite").await;
             database.pool.close().await;
             database.url.rsplit('/').next().unwrap().to_owned()
         };

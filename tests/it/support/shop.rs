@@ -130,13 +130,17 @@ impl Database {
     }
 
     /// What the witness has seen since the last call: the end of each type, the user, and these fields.
+    /// Only the messages of one subject are sure to come in order, so all are listed as they were announced.
     pub async fn news(&self, fields: &str) -> String {
         self.settle().await;
+        self.check("SELECT n FROM (
+            SELECT n, event_row > lag(event_row) OVER (PARTITION BY subject ORDER BY n) AS is_late
+            FROM seen JOIN jobs ON message_id = message ->> 'id' AND handler = 'witness' WHERE event_row < 0) s WHERE is_late", "").await;
         self.sql(&format!(
             "WITH taken AS (DELETE FROM seen RETURNING *)
              SELECT substring(message ->> 'type' FROM 11), message ->> 'user_id',
                  (SELECT string_agg(coalesce(message -> 'object' ->> f, '-'), ' ') FROM unnest('{{{fields}}}'::text[]) f)
-             FROM taken ORDER BY n"
+             FROM taken LEFT JOIN jobs j ON message_id = message ->> 'id' AND handler = 'witness' ORDER BY j.id, n"
         ))
         .await
     }

@@ -28,7 +28,7 @@ const STATUSES: &[Statuses] = &[
     ("subscription", "paused pause", Some(Suspended)),
     ("subscription", "unpaid cancelled expired", Some(Ended)),
     ("order", "pending", Some(Pending)),
-    ("order", "paid partial_refund refunded", Some(Paid)),
+    ("order", "paid partial_refund partial_refunded refunded", Some(Paid)),
     ("order", "failed fraudulent", Some(Failed)),
     ("subscription_invoice", "pending paid void refunded partial_refund partial_refunded", None),
 ];

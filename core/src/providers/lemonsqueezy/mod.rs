@@ -137,7 +137,8 @@ impl Rules for LemonSqueezy {
     }
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
-        match (kind, state.status.as_deref()?) {
+        let status = state.status.as_deref()?;
+        match (kind, status) {
             // It can be resumed until it ends.
             (Kind::Subscription, "cancelled") if state.cancel_at.is_some() => {
                 Some(Standing::Active)
@@ -146,9 +147,10 @@ impl Rules for LemonSqueezy {
                 Some(Standing::Active)
             }
             (Kind::Invoice, _) if !state.lines.is_empty() => {
-                guide::GUIDE.standing("order", state).or(Some(Standing::Failed))
+                guide::GUIDE.standing("order", status).or(Some(Standing::Failed))
             }
-            _ => guide::GUIDE.standing(kind.as_str(), state),
+            (Kind::Subscription, _) => guide::GUIDE.standing(kind.as_str(), status),
+            _ => None,
         }
     }
 

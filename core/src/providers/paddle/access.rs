@@ -8,15 +8,14 @@ use crate::billing::{EntryKind, Kind, Line, Money, Standing, State};
 use crate::payload::fields::Fields;
 
 pub fn standing(kind: &Kind, state: &State) -> Option<Standing> {
+    let status = state.status.as_deref().unwrap_or_default();
     match (kind, &state.money) {
         (Kind::Invoice, _) if state.lines.is_empty() => None,
-        (Kind::Dispute, Some(Money::Movements(movements)))
-            if state.status.as_deref() == Some("approved") =>
-        {
+        (Kind::Dispute, Some(Money::Movements(movements))) if status == "approved" => {
             let moved = movements.iter().find(|movement| movement.kind == EntryKind::Dispute)?;
             Some(if moved.amount < 0 { Standing::Disputed } else { Standing::Reinstated })
         }
-        _ => super::guide::GUIDE.standing(kind.as_str(), state),
+        _ => super::guide::GUIDE.standing(kind.as_str(), status),
     }
 }
 

@@ -37,7 +37,7 @@ pub const GUIDE: Guide = Guide {
 const STATUSES: &[Statuses] = &[
     ("product", "", None),
     ("price", "CREATED ACTIVE INACTIVE DELETED", None),
-    ("subscription", "APPROVAL_PENDING APPROVED Pending", Some(Pending)),
+    ("subscription", "APPROVAL_PENDING APPROVED PENDING Pending", Some(Pending)),
     ("subscription", "ACTIVE Active", Some(Active)),
     ("subscription", "SUSPENDED Suspended", Some(Suspended)),
     ("subscription", "CANCELLED EXPIRED Cancelled Expired", Some(Ended)),

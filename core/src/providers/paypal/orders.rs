@@ -53,11 +53,12 @@ pub fn told_by(capture: &Snapshot, has_come: bool, status: &str) -> Option<Snaps
 /// An order stays `COMPLETED` when its pending capture is declined.
 pub fn standing(state: &State) -> Option<Standing> {
     let all_declined = state.facts.under(DECLINED).map(|(_, [is_declined])| is_declined).min();
-    match (super::guide::GUIDE.standing("checkout", state), all_declined) {
+    let status = state.status.as_deref().unwrap_or("CREATED");
+    match (super::guide::GUIDE.standing("checkout", status), all_declined) {
         _ if state.facts.get::<1>(CAPTURED).is_some() => Some(Standing::Paid),
-        (_, Some(1)) => Some(Standing::Failed),
-        (None, Some(_)) => Some(Standing::Pending),
-        (listed, _) => listed,
+        (Some(Standing::Failed), _) | (_, Some(1)) => Some(Standing::Failed),
+        (_, None) if status == "CREATED" => None,
+        _ => Some(Standing::Pending),
     }
 }
 

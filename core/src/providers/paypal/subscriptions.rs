@@ -150,7 +150,7 @@ fn one_period_after(paid_at: Timestamp, gap_seconds: i64) -> Option<Timestamp> {
 pub fn standing(state: &State) -> Option<Standing> {
     let is_on_trial =
         state.trial_end.is_some_and(|end| state.current_period_start < Some(end - BILLING_SLACK));
-    Some(match super::guide::GUIDE.standing("subscription", state)? {
+    Some(match super::guide::GUIDE.standing("subscription", &status(state)?)? {
         Standing::Active if state.failing_since.is_some() => Standing::Failing,
         Standing::Active if is_on_trial => Standing::Trial,
         listed => listed,

@@ -117,9 +117,10 @@ impl Rules for Polar {
     }
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
+        let status = state.status.as_deref()?;
         match kind {
-            Kind::Invoice if !state.lines.is_empty() => guide::GUIDE.standing("order", state),
-            Kind::Subscription | Kind::Dispute => guide::GUIDE.standing(kind.as_str(), state),
+            Kind::Invoice if !state.lines.is_empty() => guide::GUIDE.standing("order", status),
+            Kind::Subscription | Kind::Dispute => guide::GUIDE.standing(kind.as_str(), status),
             _ => None,
         }
     }

@@ -126,12 +126,13 @@ impl Rules for Razorpay {
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
         let is_inquiry = matches!(state.mode.as_deref(), Some("fraud" | "retrieval"));
-        match (kind, state.status.as_deref()?) {
+        let status = state.status.as_deref()?;
+        match (kind, status) {
             (Kind::Checkout, "paid") => Some(Standing::Paid),
             (Kind::Checkout, "open") => Some(Standing::Pending),
             (Kind::Invoice, _) if state.lines.is_empty() => None,
             (Kind::Dispute, "open" | "under_review") if is_inquiry => None,
-            _ => guide::GUIDE.standing(kind.as_str(), state),
+            _ => guide::GUIDE.standing(kind.as_str(), status),
         }
     }
 

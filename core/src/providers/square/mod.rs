@@ -148,8 +148,10 @@ impl Rules for Square {
     }
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
-        match (kind, guide::GUIDE.standing(kind.as_str(), state)) {
-            (Kind::Checkout, _) if state.status.as_deref() == Some("paid") => Some(Standing::Paid),
+        let status = state.status.as_deref()?;
+        match (kind, guide::GUIDE.standing(kind.as_str(), status)) {
+            (Kind::Checkout, _) if status == "paid" => Some(Standing::Paid),
+            (Kind::Dispute, _) if status.starts_with("INQUIRY_") => None,
             (_, Some(Standing::Active)) if state.failing_since.is_some() => Some(Standing::Failing),
             (_, listed) => listed,
         }

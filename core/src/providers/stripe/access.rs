@@ -22,7 +22,8 @@ pub fn features(summary: &Value) -> Vec<String> {
 }
 
 pub fn standing(kind: &Kind, state: &State) -> Option<Standing> {
-    let listed = super::guide::GUIDE.standing(kind.as_str(), state);
+    let listed =
+        super::guide::GUIDE.standing(kind.as_str(), state.status.as_deref().unwrap_or_default());
     match (kind, listed) {
         (Kind::Subscription, _) if state.deleted => Some(Standing::Ended),
         (_, Some(Standing::Trial | Standing::Active)) if state.paused == Some(true) => {
