@@ -1,7 +1,7 @@
 //! The order of a subscription's sightings that share a time, by the rules that decide any tie.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::tie::{TIE_CANDIDATES_MAX, Trust, possibly_last};
 use super::{Evidence, Snapshot, Standing, Timestamp};
@@ -53,7 +53,6 @@ fn in_order(moment: Moment, shown: Option<Value>) -> Moment {
             seen.serial.clone(),
             seen.previous_terms.is_some(),
             data.clone(),
-            seen.period_end,
         )
     });
     let evidence = Evidence { first: true, ..Evidence::default() };
@@ -78,16 +77,14 @@ fn snapshot(seen: &Seen) -> Snapshot {
         serial: seen.serial.clone(),
         ..Evidence::default()
     };
-    // A tie takes equal data for two copies of one change.
+    // A tie would take equal data for two copies of one change. The row comes last, so content sorts first.
     let mut data = seen.terms.clone();
-    data["previous"] = seen.previous_terms.clone().into();
+    data["~"] = json!([seen.previous_terms, seen.period_end, seen.at.row]);
     Snapshot { data: data.to_string(), evidence, ..Snapshot::default() }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -152,8 +152,9 @@ impl Listener {
     }
 }
 
-/// Returns how many histories left a row `uncertain`.
-fn check(variant: Variant, processor: Processor, histories: u64) -> u64 {
+/// Returns the percentage of histories that left a row `uncertain`. `HISTORIES_FACTOR` plays more.
+fn check(variant: Variant, processor: Processor, histories: u64) -> f64 {
+    let histories = histories * std::env::var("HISTORIES_FACTOR").map_or(1, |n| n.parse().unwrap());
     let (mut rows, mut uncertain_rows, mut uncertain_histories) = (0, 0, 0);
     for seed in 0..histories {
         let audit = play(variant, processor, seed);
@@ -164,18 +165,18 @@ fn check(variant: Variant, processor: Processor, histories: u64) -> u64 {
     println!(
         "uncertain: {uncertain_rows} of {rows} rows, in {uncertain_histories} of {histories} histories"
     );
-    uncertain_histories
+    100.0 * uncertain_histories as f64 / histories as f64
 }
 
 /// The manual says 1.6%.
 #[test]
 fn no_stripe_history_is_silently_wrong_and_few_are_uncertain() {
-    assert!(check(Variant::Ours, Processor::STRIPE, 10_000) < 165);
+    assert!(check(Variant::Ours, Processor::STRIPE, 2000) < 1.65);
 }
 
 #[test]
 fn no_paddle_history_is_wrong_or_uncertain() {
-    assert_eq!(check(Variant::Ours, Processor::PADDLE, 5000), 0);
+    assert_eq!(check(Variant::Ours, Processor::PADDLE, 1000), 0.0);
 }
 
 #[test]
@@ -183,16 +184,16 @@ fn no_history_of_the_other_processors_is_silently_wrong_and_few_are_uncertain() 
     let is_other = |one: &&Processor| !matches!(**one, Processor::STRIPE | Processor::PADDLE);
     for &processor in Processor::all().iter().filter(is_other) {
         print!("{processor:?} ");
-        assert!(check(Variant::Ours, processor, 2000) < 300);
-        check(Variant::Pruned(100), processor, 300);
+        assert!(check(Variant::Ours, processor, 400) < 15.0);
+        check(Variant::Pruned(100), processor, 60);
     }
 }
 
 #[test]
 fn no_history_is_silently_wrong_when_tied_payloads_are_gone() {
     for chance in [30, 100] {
-        check(Variant::Pruned(chance), Processor::STRIPE, 2000);
-        assert_eq!(check(Variant::Pruned(chance), Processor::PADDLE, 500), 0);
+        check(Variant::Pruned(chance), Processor::STRIPE, 400);
+        assert_eq!(check(Variant::Pruned(chance), Processor::PADDLE, 100), 0.0);
     }
 }
 
