@@ -36,6 +36,8 @@ CREATE TABLE tallyhook.registered_recipients (
     is_ordered boolean NOT NULL,
     -- When a running replica last had it.
     attended_at timestamptz NOT NULL DEFAULT now(),
+    -- Since when it has been attended without a break.
+    attended_since timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (kind, name, version)
 ) WITH (fillfactor = 50);
 

@@ -17,15 +17,17 @@ BEGIN
     -- Replicas take turns, so that they cannot deadlock. The class spells "talw".
     PERFORM pg_advisory_xact_lock(1952541815, 0);
     WITH attended AS (
-        INSERT INTO tallyhook.registered_recipients
+        INSERT INTO tallyhook.registered_recipients AS r
         SELECT r.kind, r.name, md5(one::text), r.pattern, r.livemode, r.sources, r.origins, r.is_relay, r.is_ordered
         FROM jsonb_array_elements(recipients) one, jsonb_populate_record(NULL::tallyhook.registered_recipients, one) r
-        ON CONFLICT ON CONSTRAINT registered_recipients_pkey DO UPDATE SET attended_at = now()
-        RETURNING kind, name, version
+        ON CONFLICT ON CONSTRAINT registered_recipients_pkey DO UPDATE SET attended_at = now(), attended_since = CASE
+            WHEN r.attended_at > now() - interval '6 seconds' THEN least(r.attended_since, now()) ELSE now() END
+        RETURNING kind, name, version, attended_since
     )
-    -- A version that no replica has had for a while gives way to one that is running.
+    -- A version that no replica has had for a while gives way to one that is running. An outage does not
+    -- count, or the first replica to come back would drop the versions of the others.
     DELETE FROM tallyhook.registered_recipients r USING attended a
-    WHERE (r.kind, r.name) = (a.kind, a.name) AND r.version <> a.version
+    WHERE (r.kind, r.name) = (a.kind, a.name) AND r.version <> a.version AND a.attended_since < now() - interval '10 seconds'
         AND r.attended_at NOT BETWEEN now() - interval '10 seconds' AND now() + interval '1 minute';
 
     -- A replica with other settings may have started since. If it reads events otherwise, a rebuild is due.

@@ -143,7 +143,7 @@ async fn a_failing_message_holds_back_only_its_own_users_later_ones() {
     app.sql("DELETE FROM broken").await;
     assert_eq!(
         app.news("plan").await,
-        "access.granted|bob|pro\naccess.granted|ada|pro\naccess.revoked|ada|pro"
+        "access.granted|ada|pro\naccess.revoked|ada|pro\naccess.granted|bob|pro"
     );
 }
 

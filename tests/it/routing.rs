@@ -48,6 +48,21 @@ async fn while_replicas_disagree_a_destination_gets_what_either_wants_and_then_o
 }
 
 #[tokio::test]
+async fn the_first_replica_back_from_an_outage_drops_nothing_that_another_wants() {
+    let receiver = Receiver::start(Reply::OK).await;
+    let app = App::start(&receiver.settings("app", "on = 'nothing'")).await;
+    app.configure(&receiver.settings("app", "on = 'customer.created'"));
+    drop(app.replica(&[]).await);
+    app.sql(
+        "UPDATE registered_recipients SET attended_at = now() - interval '1 hour', attended_since = now() - interval '1 day'",
+    )
+    .await;
+    let is_back = "SELECT attended_at > now() - interval '1 minute' FROM registered_recipients WHERE pattern = 'nothing'";
+    app.until(is_back, "t").await;
+    app.check("SELECT count(*) FROM registered_recipients", "2").await;
+}
+
+#[tokio::test]
 async fn a_destination_that_no_replica_has_is_loud_until_it_is_removed() {
     let receiver = Receiver::start(Reply::OK).await;
     let mut app = App::start(&receiver.settings("app", "on = 'customer.created'")).await;
