@@ -94,10 +94,8 @@ async fn the_demo_runs_as_an_ordinary_user_and_has_a_dead_letter_to_replay() {
         )
         .await
     );
-    until("they are processed", async || {
-        holds("SELECT bool_and(status = 'processed') FROM tallyhook.events").await
-    })
-    .await;
+    until("they are handled", async || holds("SELECT count(*) > 14 FROM demo.accounts").await)
+        .await;
     dev.terminate();
     assert!(dev.wait().await.unwrap().success());
 }

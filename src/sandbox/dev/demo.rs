@@ -24,7 +24,7 @@ pub const SETTINGS: [(&str, &str); 2] =
     [("worker.max_attempts", "2"), ("worker.retry_base", "200ms")];
 /// The planned failures would scroll the greeting, and its token, off the screen.
 pub const LOG_FILTER: &str =
-    "warn,tallyhook=info,tallyhook::worker::failure=off,tallyhook::worker::effects=off";
+    "warn,tallyhook=info,tallyhook::jobs::runner=off,tallyhook::apply::batch=off";
 const FIRST_CUSTOMERS: u64 = 40;
 /// One more comes every three seconds, for an hour.
 const LATER_CUSTOMERS: u64 = 1200;
@@ -83,7 +83,8 @@ async fn play(
     sender.post(Signed { body: "edited".into(), ..scheme.sign("forged", "{}".into(), 0)? }).await;
 
     // Once the failures have died, their cause is put right, so that a replay succeeds.
-    let busy = "SELECT EXISTS (SELECT FROM tallyhook.events WHERE status = 'pending')";
+    let busy = "SELECT EXISTS (SELECT FROM tallyhook.events WHERE status = 'pending')
+        OR EXISTS (SELECT FROM tallyhook.waiting_messages)";
     while sqlx::query_scalar(busy).fetch_one(&mut database).await? {
         tokio::time::sleep(POLL_EVERY).await;
     }
