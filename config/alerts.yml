@@ -58,6 +58,18 @@ groups:
         annotations:
           summary: "Somebody has paid at {{ $labels.source }}, and no user has the plan"
 
+      - alert: TallyhookUnplanned
+        expr: max by (source) (tallyhook_alert{name="unplanned"})
+        labels: {severity: page}
+        annotations:
+          summary: "Somebody has paid at {{ $labels.source }} for something that is in no plan"
+
+      - alert: TallyhookOverdue
+        expr: max by (source) (tallyhook_alert{name="overdue"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "Nothing has been heard of some subscriptions at {{ $labels.source }} since their period ended"
+
       - alert: TallyhookLedgerBreak
         expr: max by (source) (tallyhook_alert{name="ledger_break"})
         labels: {severity: ticket}

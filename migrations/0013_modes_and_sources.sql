@@ -1,5 +1,25 @@
 -- What it takes to check modes, keys and replicas instead of believing them. No table is rewritten.
 
+-- A connected account's sale will give only the plans that name the account. Nothing has been changed yet,
+-- so the earlier release goes on while its plans are put right. Only format 2 has this view.
+DO $$
+DECLARE
+    entries text;
+BEGIN
+    IF to_regclass('tallyhook.all_grants') IS NOT NULL THEN
+        SELECT string_agg(DISTINCT format('%s:*:%s to the plan %s', o.source,
+            CASE WHEN p.products && ARRAY[g.price_id, o.source || ':' || g.price_id] THEN g.price_id ELSE g.product_id END, g.plan), ', ')
+        INTO entries FROM tallyhook.holders o, tallyhook.grants_of(o) g JOIN tallyhook.stored_plans p ON p.name = g.plan
+        WHERE o.account <> '' AND (o.livemode OR (SELECT test_mode FROM tallyhook.stored_policy)) AND tallyhook.gives_access(g.state, g.until, now())
+            AND NOT p.products && ARRAY(
+                SELECT concat_ws(':', o.source, account, id) FROM unnest(ARRAY[o.account, '*']) account, unnest(ARRAY[g.product_id, g.price_id]) id);
+    END IF;
+    IF entries IS NOT NULL THEN
+        RAISE EXCEPTION 'connected accounts'' sales give plans that do not name those accounts, and would stop doing so. With define_plan, add %, '
+            'or put an account''s id in place of the *. If they should give nothing, list the plan''s prices instead of its products.', left(entries, 2000);
+    END IF;
+END $$;
+
 -- It has a row once a live event has been applied.
 CREATE TABLE tallyhook.went_live (only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row));
 INSERT INTO tallyhook.went_live SELECT WHERE EXISTS (SELECT FROM tallyhook.stored_objects WHERE livemode) OR EXISTS (

@@ -29,9 +29,10 @@ const HEADLINE: [&str; 9] = [
 ];
 /// These and the headline take turns, round by round, so that a machine's moods hit all alike.
 const SHORT: [&str; 3] = ["variations", "ceiling", "announcing"];
-const LONG: [&str; 8] = [
+const LONG: [&str; 9] = [
     "interfaces",
     "users",
+    "expiries",
     "consumers",
     "second_chances",
     "books",
@@ -100,6 +101,7 @@ impl Bench {
             "announcing" => self.announcing().await,
             "interfaces" => self.interfaces().await,
             "users" => self.look_ups().await,
+            "expiries" => self.expiries().await,
             "consumers" => self.consumers().await,
             "second_chances" => self.second_chances().await,
             "books" => self.books().await,

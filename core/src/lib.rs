@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod access;
 pub mod billing;
 pub mod http;
 #[cfg(any(test, feature = "sample"))]

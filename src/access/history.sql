@@ -29,27 +29,6 @@ BEGIN
         ) tied WHERE later.has_tie);
 END $$;
 
--- The sighting with which the present run of a standing began. `unpaid` does not break a run of failure.
-CREATE OR REPLACE FUNCTION tallyhook.start_of_run(
-    of_id text, of_source text, of_account text, of_livemode boolean, present text
-) RETURNS tallyhook.sightings LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-DECLARE
-    seen tallyhook.sightings;
-    start tallyhook.sightings;
-BEGIN
-    FOR seen IN
-        SELECT * FROM tallyhook.sightings
-        WHERE (subscription_id, source, account, livemode) = (of_id, of_source, of_account, of_livemode) AND standing <> 'ended'
-        ORDER BY at DESC, place DESC
-    LOOP
-        EXIT WHEN seen.standing <> present;
-        start := seen;
-        -- An event can show a break whose own event was lost.
-        EXIT WHEN seen.previous_standing NOT IN (present, 'ended');
-    END LOOP;
-    RETURN start;
-END $$;
-
 CREATE OR REPLACE VIEW tallyhook.subscription_history AS
 SELECT o.source, nullif(o.account, '') AS account, o.livemode, o.id AS subscription_id, change.at,
     change.terms ->> 'status' AS status,

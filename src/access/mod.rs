@@ -1,7 +1,8 @@
-//! Asking what a user may do, and writing what that is worked out from: claims, sightings and notices.
+//! Asking what a user may do, and writing what that is worked out from: claims, sightings and holdings.
 
 pub mod announcer;
 pub mod history;
+pub mod holdings;
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -35,16 +36,8 @@ pub const REPLACE_CLAIMS: &str = "
         ON CONFLICT DO NOTHING RETURNING 1
     )";
 
-const NOTE: &str = "noticed AS (
-    INSERT INTO tallyhook.notices (silent, source, kind, id, became_paid, origin, event_id, occurred_at)
-    SELECT origin IS NULL, source, kind, id, became_paid, coalesce(origin, 'fetched'), coalesce(event_id, ''),
-        coalesce(occurred_at, now())
-    FROM json_to_recordset($1::json)
-        AS n(source text, kind text, id text, became_paid boolean, origin text, event_id text, occurred_at timestamptz)
-    WHERE (SELECT announcing FROM tallyhook.stored_policy WHERE only_row))";
-
 pub fn save(merged: &mut Merged, writes: &Writes) {
-    let Writes { claims, sightings, notices, .. } = writes;
+    let Writes { claims, sightings, .. } = writes;
     if !claims.is_empty() {
         let replaced = claims.iter().map(|(key, claims)| {
             json!({
@@ -56,9 +49,6 @@ pub fn save(merged: &mut Merged, writes: &Writes) {
         merged.select("(SELECT count(*) FROM claimed)");
     }
     history::save(merged, sightings);
-    if !notices.is_empty() {
-        merged.with(NOTE).bind(json_text(notices));
-    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]

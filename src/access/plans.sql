@@ -7,11 +7,6 @@ SELECT name, products, features, grace, lasts FROM tallyhook.stored_plans;
 CREATE OR REPLACE VIEW tallyhook.policy AS
 SELECT user_keys, grace, test_mode FROM tallyhook.stored_policy;
 
--- Every way in which a plan may name an item.
-CREATE OR REPLACE FUNCTION tallyhook.sold_as(source text, product_id text, price_id text) RETURNS text[]
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN ARRAY[product_id, price_id, source || ':' || product_id, source || ':' || price_id];
-
 -- The entries of plans that begin with the name of no source, so that their buyers get nothing.
 CREATE OR REPLACE VIEW tallyhook.misnamed_products AS
 SELECT p.name AS plan, product, named AS source
@@ -29,13 +24,19 @@ BEGIN
     END IF;
 END $$;
 
+-- Replicas of an application define the same plans at the same moment. It comes before the policy's row
+-- and `lock_announcer`. The class spells "tali".
+CREATE OR REPLACE FUNCTION tallyhook.lock_plans() RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(1952541801, 0);
+
 CREATE OR REPLACE FUNCTION tallyhook.define_plan(
     name text, products text[], features text[] DEFAULT '{}', grace interval DEFAULT NULL, lasts interval DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    plan constant tallyhook.stored_plans := (
+    plan constant tallyhook.plans := (
         btrim(name), tallyhook.checked_names('products', products, 1000),
         tallyhook.checked_names('features', features, 1000), grace, lasts);
+    first_notice bigint;
     misnamed text;
 BEGIN
     PERFORM tallyhook.check_name('name', name), tallyhook.check_interval('grace', grace),
@@ -44,15 +45,15 @@ BEGIN
         PERFORM tallyhook.refuse('products must not be null', 'A plan that is only given away has the products ''{}''.');
     END IF;
     -- As text, because a month is equal to 30 days but does not end with them.
-    IF EXISTS (SELECT FROM tallyhook.stored_plans p WHERE p.name = plan.name AND p::text = plan::text) THEN
+    IF EXISTS (SELECT FROM tallyhook.plans p WHERE p.name = plan.name AND p::text = plan::text) THEN
         RETURN;
     END IF;
-    PERFORM tallyhook.before_new_rules();
-    DELETE FROM tallyhook.stored_plans p WHERE p.name = plan.name;
+    PERFORM tallyhook.lock_plans();
+    DELETE FROM tallyhook.stored_plans p WHERE p.name = plan.name RETURNING p.first_notice INTO first_notice;
     IF (SELECT count(*) FROM tallyhook.stored_plans) >= 1000 THEN
         RAISE EXCEPTION 'there are already 1000 plans' USING ERRCODE = 'program_limit_exceeded';
     END IF;
-    INSERT INTO tallyhook.stored_plans VALUES (plan.*);
+    INSERT INTO tallyhook.stored_plans VALUES (plan.*, coalesce(first_notice, nextval('tallyhook.notices_number_seq')));
     -- Not an error, since a deploy may define its plans before a new source first starts.
     SELECT string_agg(DISTINCT source, ', ') INTO misnamed FROM tallyhook.misnamed_products m WHERE m.plan = btrim(define_plan.name);
     IF misnamed IS NOT NULL THEN
@@ -68,9 +69,8 @@ CREATE OR REPLACE FUNCTION tallyhook.remove_plan(name text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM tallyhook.check_name('name', name), tallyhook.check_plan(name);
-    PERFORM tallyhook.before_new_rules();
+    PERFORM tallyhook.lock_plans();
     DELETE FROM tallyhook.stored_plans p WHERE p.name = remove_plan.name;
-    DELETE FROM tallyhook.announced_access WHERE plan = name;
     PERFORM tallyhook.audit('remove_plan', NULL, NULL, NULL, jsonb_build_object('name', name));
     PERFORM tallyhook.remember_everything();
 END $$;
@@ -90,7 +90,7 @@ BEGIN
     ) THEN
         RETURN;
     END IF;
-    PERFORM tallyhook.before_new_rules();
+    PERFORM tallyhook.lock_plans();
     UPDATE tallyhook.stored_policy p SET user_keys = coalesce(keys, p.user_keys),
         grace = coalesce(set_policy.grace, p.grace), test_mode = coalesce(set_policy.test_mode, p.test_mode)
     WHERE only_row;

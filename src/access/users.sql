@@ -1,41 +1,10 @@
 -- Whose each subscription and order is. It is worked out when asked, since the checkout, the
 -- customer, the link and the policy that decide it can come in any order.
 
--- The objects that can give access: subscriptions, orders, and a processor's own lists of features.
-CREATE OR REPLACE VIEW tallyhook.holders AS
-SELECT source, account, livemode, kind, id,
-    -- As they are indexed, which passes over a customer's many invoices and payments.
-    CASE WHEN standing IS NOT NULL THEN customer_id END AS customer_id,
-    CASE WHEN standing IS NOT NULL THEN subscription_id END AS subscription_id,
-    invoice_id, payment_intent_id, standing, as_of, state, memory
-FROM tallyhook.objects_by_ids o
-WHERE standing IS NOT NULL AND kind <> 'dispute' AND (kind <> 'invoice' OR NOT EXISTS (
-    -- A sale that has both is counted under its checkout.
-    SELECT FROM tallyhook.objects_by_ids c
-    WHERE c.invoice_id = o.id AND c.kind = 'checkout' AND c.standing IS NOT NULL
-        AND (c.source, c.account, c.livemode) = (o.source, o.account, o.livemode)
-    OFFSET 0));
-
 -- Whether it was created before its source's `since`. `is_preexisting` in Rust has the same rule.
-CREATE OR REPLACE FUNCTION tallyhook.is_preexisting(of_source text, memory jsonb) RETURNS boolean LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+CREATE OR REPLACE FUNCTION tallyhook.predates(of_source text, created_at timestamptz) RETURNS boolean LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
-    RETURN ((memory ->> 'created_at')::timestamptz < (SELECT since FROM tallyhook.sources WHERE source = of_source)) IS TRUE;
-END $$;
-
--- An order is also uncertain if one of its payments, refunds or disputes is.
-CREATE OR REPLACE FUNCTION tallyhook.is_uncertain(o tallyhook.holders) RETURNS boolean
-LANGUAGE plpgsql STABLE PARALLEL SAFE
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = on SET jit = off AS $$
-DECLARE
-    payments constant text[] := CASE WHEN o.kind IN ('checkout', 'invoice') THEN tallyhook.payments_of(o) END;
-BEGIN
-    RETURN EXISTS (
-        SELECT FROM (
-            SELECT id, kind || '' AS kind, source || '' AS source, account, livemode IS TRUE AS livemode, uncertain FROM tallyhook.object_columns
-            WHERE id = ANY (payments || o.id) OR payment_id = ANY (payments)
-        ) near
-        WHERE (id <> o.id OR kind = o.kind OR kind = 'payment' AND payments IS NOT NULL) AND uncertain
-            AND (source, coalesce(account, ''), livemode) = (o.source, o.account, o.livemode));
+    RETURN (created_at < (SELECT since FROM tallyhook.sources WHERE source = of_source)) IS TRUE;
 END $$;
 
 -- Each value on an object that may be a user's id. Some processors let a buyer write any number of them.
@@ -48,47 +17,63 @@ BEGIN ATOMIC
     ) found(key, user_id) WHERE coalesce(tallyhook.fault_in_name(key), tallyhook.fault_in_name(user_id)) IS NULL LIMIT 500;
 END;
 
--- The claim that counts. Links come before keys, and an object before those that it hangs from.
-CREATE OR REPLACE FUNCTION tallyhook.claim_on(
-    of_source text, of_account text, of_livemode boolean, of_kind text,
-    own_id text, invoice_id text, subscription_id text, customer_id text
-) RETURNS SETOF tallyhook.user_claims LANGUAGE sql STABLE PARALLEL SAFE
-BEGIN ATOMIC
-    SELECT c.* FROM tallyhook.user_claims c, LATERAL (
-        SELECT CASE
-            WHEN c.id = own_id AND c.kind = CASE WHEN of_kind IN ('checkout', 'invoice') THEN 'order' ELSE of_kind END THEN 1
-            WHEN c.id = invoice_id AND c.kind = 'order' THEN 2
-            WHEN c.id = subscription_id AND c.kind = 'subscription' THEN 3
-            WHEN c.id = customer_id AND c.kind = 'customer' THEN 4 END,
-            array_position((SELECT user_keys FROM tallyhook.stored_policy WHERE only_row), c.key)
-    ) near(distance, key_place)
-    WHERE c.id = ANY (ARRAY[own_id, invoice_id, subscription_id, customer_id]) AND c.source || '' = of_source AND distance IS NOT NULL
-        AND (c.key = 'link' OR key_place IS NOT NULL AND (c.account, c.livemode) = (of_account, of_livemode))
-    ORDER BY c.key <> 'link', distance, c.checkout_id, key_place
-    LIMIT 1;
-END;
+-- The lowest is the claim that counts, and null is none. Links come before keys, and an object before those
+-- that it hangs from. Former customers come last, and those that were merged are all level.
+CREATE OR REPLACE FUNCTION tallyhook.claim_rank(
+    kind text, id text, key text, checkout_id text, is_of_its_account boolean, user_keys text[], of_kind text,
+    own_id text, invoice_id text, subscription_id text, customer_id text, former_customer_ids text[], first_merged integer
+) RETURNS integer LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE kind
+        WHEN 'customer' THEN CASE WHEN id = own_id AND of_kind = kind THEN 1000 WHEN id = customer_id THEN 4000
+            WHEN id = ANY (former_customer_ids) THEN 2000000 + 1000 * least(array_position(former_customer_ids, id), first_merged) END
+        WHEN 'order' THEN CASE WHEN id = own_id AND of_kind = ANY ('{checkout,invoice}') THEN 1000 WHEN id = invoice_id THEN 2000 END
+        ELSE CASE WHEN id = own_id AND of_kind = kind THEN 1000 WHEN id = subscription_id AND kind = 'subscription' THEN 3000 END END
+    + CASE WHEN key = 'link' THEN 0
+        WHEN is_of_its_account THEN CASE checkout_id WHEN '' THEN 1000000 ELSE 1000100 END + array_position(user_keys, key) END;
 
--- The same for views, whose readers have no right to the claims.
-CREATE OR REPLACE FUNCTION tallyhook.best_claim(
-    of_source text, of_account text, of_livemode boolean, of_kind text,
-    own_id text, invoice_id text, subscription_id text, customer_id text
-) RETURNS tallyhook.user_claims LANGUAGE plpgsql STABLE PARALLEL SAFE
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    RETURN (SELECT c FROM tallyhook.claim_on(of_source, of_account, of_livemode, of_kind, own_id, invoice_id, subscription_id, customer_id) c);
-END $$;
+-- `holdings` as this transaction is to see them.
+CREATE OR REPLACE VIEW tallyhook.held AS
+SELECT CASE WHEN holder_kind IN ('subscription', 'gift') THEN holder_kind WHEN holder_kind IN ('checkout', 'invoice') THEN 'purchase'
+    ELSE 'entitlements' END AS kind, *
+FROM tallyhook.holdings
+WHERE CASE WHEN draft = '0' AND source || ' ' || holder_id = ANY ((
+    SELECT holders FROM tallyhook.drafts WHERE transaction = pg_current_xact_id_if_assigned())::text[]) THEN false ELSE true END;
 
--- A condition on `user_id` makes this start from that user's claims, and any other from the object.
-CREATE OR REPLACE VIEW tallyhook.owned AS
-SELECT c.user_id, o AS holder, o.source, o.account, o.livemode, o.kind, o.id, o.customer_id
-FROM tallyhook.holders o
-LEFT JOIN tallyhook.user_claims c
-    ON (c.id = o.id OR c.id = o.invoice_id OR c.id = o.subscription_id OR c.id = o.customer_id)
-    AND c.key || '' = ANY (ARRAY(SELECT unnest(user_keys || '{link}') FROM tallyhook.stored_policy WHERE only_row))
-    -- Not `=`, on which the planner could join every object with every claim.
-    AND c IS NOT DISTINCT FROM tallyhook.best_claim(
-        o.source, o.account, o.livemode, o.kind, o.id, o.invoice_id, o.subscription_id, o.customer_id);
+-- Each of those with its user. A condition on `user_id` makes this start from that user's claims, and
+-- any other from the holding. Two claims that are level and name different users give it to neither.
+CREATE OR REPLACE VIEW tallyhook.claimed AS
+SELECT c.user_id, h.*, may_yet_recur, h.is_guess OR may_yet_recur OR h.kind <> 'gift' AND EXISTS (
+        -- An order is also uncertain if one of its payments, refunds or disputes is.
+        SELECT FROM (
+            SELECT * FROM tallyhook.object_columns WHERE id = ANY (h.payment_ids || h.holder_id)
+            UNION ALL SELECT * FROM tallyhook.object_columns WHERE payment_id = ANY (h.payment_ids)
+        ) near
+        WHERE (near.id <> h.holder_id OR near.kind || '' = h.holder_kind OR near.kind || '' = 'payment' AND h.kind = 'purchase') AND near.uncertain
+            AND (near.source || '', coalesce(near.account, ''), near.livemode IS TRUE) = (h.source, h.account, h.livemode)
+    ) AS uncertain
+FROM tallyhook.held h
+CROSS JOIN LATERAL (
+    -- Webhooks that are later than this are no longer retried by the one processor whose orders do not say.
+    SELECT h.may_recur AND (
+        SELECT min(processed_at) > now() - interval '4 minutes' FROM tallyhook.events
+        WHERE object_id = h.holder_id AND source || '' = h.source AND object_kind || '' = 'order') IS TRUE
+) early(may_yet_recur)
+LEFT JOIN tallyhook.user_claims c ON c.key || '' = ANY ((SELECT user_keys || '{link}' FROM tallyhook.stored_policy WHERE only_row)::text[])
+    -- Each of these two lets an index find one side from the other.
+    AND c.id = ANY (ARRAY[h.holder_id, h.invoice_id, h.subscription_id, h.customer_id] || h.former_customer_ids)
+    AND (h.holder_id = CASE WHEN c.kind <> 'customer' THEN c.id END OR h.customer_id = CASE c.kind WHEN 'customer' THEN c.id END
+        OR h.invoice_id = CASE c.kind WHEN 'order' THEN c.id END OR h.subscription_id = CASE c.kind WHEN 'subscription' THEN c.id END
+        OR h.first_merged IS NOT NULL AND h.former_customer_ids @> CASE c.kind WHEN 'customer' THEN ARRAY[c.id] END)
+    AND CASE WHEN c.source <> h.source THEN false WHEN c.key = 'link' AND c.id = h.holder_id AND c.kind = h.holder_kind THEN true ELSE NOT EXISTS (
+        SELECT FROM tallyhook.user_claims b
+        WHERE b.id = ANY (ARRAY[h.holder_id, h.invoice_id, h.subscription_id, h.customer_id] || h.former_customer_ids) AND b.source || '' = h.source
+            -- This also finds `c` itself, if it is no claim on the holding.
+            AND (coalesce(tallyhook.claim_rank(b.kind, b.id, b.key, b.checkout_id, b.account = h.account AND b.livemode = h.livemode,
+                (SELECT user_keys FROM tallyhook.stored_policy WHERE only_row), h.holder_kind, h.holder_id, h.invoice_id, h.subscription_id,
+                h.customer_id, h.former_customer_ids, h.first_merged), 9999999), b.checkout_id, b.user_id = c.user_id, b.id)
+            < (coalesce(tallyhook.claim_rank(c.kind, c.id, c.key, c.checkout_id, c.account = h.account AND c.livemode = h.livemode,
+                (SELECT user_keys FROM tallyhook.stored_policy WHERE only_row), h.holder_kind, h.holder_id, h.invoice_id, h.subscription_id,
+                h.customer_id, h.former_customer_ids, h.first_merged), 99999999), c.checkout_id, true, c.id)) END;
 
 -- The checkout or invoice whose user a payment, or an invoice, has.
 CREATE OR REPLACE FUNCTION tallyhook.order_of(of_source text, of_kind text, of_id text, its_invoice text, its_intent text)
@@ -129,11 +114,21 @@ BEGIN ATOMIC
         ) o ON true
     )
     SELECT found.user_id FROM (SELECT * FROM chain WHERE path <> '' ORDER BY path || '9' COLLATE "C") c
-    LEFT JOIN tallyhook.claim_on(of_source, of_account, of_livemode, c.kind, c.id, c.invoice_id, c.subscription_id, c.customer_id) claim ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM (
+            SELECT u.*, tallyhook.claim_rank(u.kind, u.id, u.key, u.checkout_id, u.account = of_account AND u.livemode = of_livemode,
+                (SELECT user_keys FROM tallyhook.stored_policy WHERE only_row), c.kind, c.id, c.invoice_id, c.subscription_id, c.customer_id, NULL, NULL) AS rank
+            FROM tallyhook.user_claims u WHERE u.id = ANY (ARRAY[c.id, c.invoice_id, c.subscription_id, c.customer_id]) AND u.source || '' = of_source
+        ) ranked ORDER BY rank, checkout_id LIMIT 1
+    ) claim ON claim.rank IS NOT NULL
     CROSS JOIN LATERAL coalesce(CASE WHEN c.metadata IS NOT NULL AND (claim.key = 'link' OR claim.id = c.id) IS NOT TRUE THEN (
         SELECT named.user_id FROM tallyhook.stored_policy p, tallyhook.user_ids_in(NULL, c.metadata) named
         WHERE p.only_row AND named.key = ANY (p.user_keys) ORDER BY array_position(p.user_keys, named.key) LIMIT 1
-    ) END, claim.user_id) found(user_id)
+    ) END, claim.user_id, (
+        -- Its customer may have been merged from others.
+        SELECT user_id FROM tallyhook.claimed h WHERE h.holder_id = coalesce(c.subscription_id, c.id) AND h.source || '' = of_source
+            AND h.first_merged > 0 LIMIT 1
+    )) found(user_id)
     WHERE found.user_id IS NOT NULL ORDER BY c.path || '9' COLLATE "C" LIMIT 1;
 END;
 

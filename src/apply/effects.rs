@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use tracing::{debug, error, instrument};
 
 use crate::access;
+use crate::access::holdings::{self, Occasion};
 use crate::billing::message::Message;
 use crate::billing::{Entry, Outcome, Timestamp, Writes};
 use crate::db::{Answer, Merged, Result, Tx};
@@ -35,6 +36,8 @@ pub struct Effects<'a> {
     pub after_thin_twin: Vec<&'a Event>,
     /// The database has had no live event before.
     pub is_first_live: bool,
+    /// Its handlers have been shown drafts of `holdings`.
+    pub has_drafts: bool,
 }
 
 impl Effects<'_> {
@@ -89,6 +92,10 @@ impl Effects<'_> {
             std::mem::take(&mut messages).run(tx).await?;
             erasure::scrub(tx, &self.scrubs).await?;
         }
+        if !self.calls.is_empty() {
+            std::mem::take(&mut messages).run(tx).await?;
+            self.has_drafts = holdings::draft(tx, &self.writes.touches, &mut messages).await?;
+        }
         Ok(messages)
     }
 
@@ -109,7 +116,11 @@ impl Effects<'_> {
             recipients::note_live_event(tx).await?;
         }
         accounts::note(tx, &self.accounts).await?;
-        fetches::request(tx, &self.fetches).await
+        fetches::request(tx, &self.fetches).await?;
+        if self.has_drafts {
+            holdings::drop_drafts(tx).await?;
+        }
+        holdings::refresh(tx, &self.writes.touches, Occasion::Events).await
     }
 
     pub fn receipt(&self) -> Receipt {

@@ -111,17 +111,17 @@ impl<'a> Plan<'a> {
         let report =
             parsed.report(event.id, *event.origin, self.loaded.since.get(&event.source).copied());
         let earlier = |event_row, key: &Key| self.parsed.get(&event_row).copied()?.snapshot_of(key);
-        let Applied { writes, entries, subjects, drift, refetches, notices, wanted_lines } =
+        let Applied { writes, entries, subjects, drift, refetches, touches, wanted_lines } =
             billing::apply(&self.mirror, &report, &earlier);
         assert!(
             writes.groups.keys().all(|key| self.mirror.groups.contains_key(key)),
             "money is booked only under a payment that was locked and loaded"
         );
         draft.writes = writes;
-        draft.writes.notices.extend(notices.into_iter().map(|mut notice| {
+        draft.writes.touches.extend(touches.into_iter().map(|mut touch| {
             let (event_id, occurred_at) = (event.event_id.clone(), event.occurred_at);
-            notice.event = Some(NoticedEvent { origin: *event.origin, event_id, occurred_at });
-            notice
+            touch.event = Some(NoticedEvent { origin: *event.origin, event_id, occurred_at });
+            touch
         }));
         draft.entries.extend(entries.into_iter().map(|entry| (entry, event.event_id.as_str())));
         draft.drift.extend(drift.into_iter().map(|drift| Drift {

@@ -239,16 +239,16 @@ async fn apply(
     ids: &[i64],
     mut jobs: Vec<Handover>,
 ) -> Result<(Receipt, Vec<Backlog>), Fault> {
-    let mut receipt = Receipt::default();
-    if !ids.is_empty() {
-        let events = events::read(tx, ids).await?;
-        let batch = Batch::open(applier, tx, &events).await?;
-        let (mut effects, others) = batch.plan(&Handlers::default());
-        let messages = effects.write(tx, &batch.prepared.loaded).await?;
-        messages.run(tx).await?;
-        effects.write_last(tx).await?;
-        jobs.extend(others);
-        receipt = effects.receipt();
+    if ids.is_empty() {
+        return Ok((Receipt::default(), handover::create(tx, &jobs).await?));
     }
-    Ok((receipt, handover::create(tx, &jobs).await?))
+    let events = events::read(tx, ids).await?;
+    let batch = Batch::open(applier, tx, &events).await?;
+    let (mut effects, others) = batch.plan(&Handlers::default());
+    let messages = effects.write(tx, &batch.prepared.loaded).await?;
+    messages.run(tx).await?;
+    jobs.extend(others);
+    let backlogs = handover::create(tx, &jobs).await?;
+    effects.write_last(tx).await?;
+    Ok((effects.receipt(), backlogs))
 }

@@ -40,7 +40,7 @@ BEGIN
         FROM tallyhook.user_claims c LEFT JOIN tallyhook.objects_by_ids o
             ON o.id = coalesce(nullif(c.checkout_id, ''), c.id) AND o.source = c.source
                 AND (o.kind = c.kind OR o.kind IN ('checkout', 'invoice') AND (c.kind = 'order' OR c.checkout_id <> ''))
-        WHERE c.key || '' = ANY (ARRAY(SELECT unnest(user_keys || '{link}') FROM tallyhook.stored_policy WHERE only_row))
+        WHERE c.kind <> 'gift' AND c.key || '' = ANY (ARRAY(SELECT unnest(user_keys || '{link}') FROM tallyhook.stored_policy WHERE only_row))
             AND c.user_id = who
         UNION SELECT 1, NULL, NULL, NULL, NULL FROM tallyhook.gifts WHERE user_id = who
         UNION SELECT CASE WHEN tallyhook.fold_case(who) IN (SELECT tallyhook.own_emails(data::jsonb)) THEN 2 ELSE 5 END,
@@ -80,37 +80,36 @@ END;
 
 -- Their grants, and all others of the same users. `why_not` is null for those that give access now.
 -- If the words are a user's id, then what has gone to another user gives this one nothing.
-CREATE OR REPLACE FUNCTION tallyhook.access_of(who text, of_source text DEFAULT '', of_kind text DEFAULT '')
+CREATE OR REPLACE FUNCTION tallyhook.person_access(who text, of_source text DEFAULT '', of_kind text DEFAULT '')
 RETURNS TABLE (
     user_id text, plan text, features text[], product_id text, price_id text, quantity bigint, state text,
-    until timestamptz, renews_at timestamptz, why_not text, uncertain boolean, source text, kind text, holder_id text
+    until timestamptz, renews_at timestamptz, why_not text, uncertain boolean, source text, kind text, holder_id text, reason text
 ) LANGUAGE plpgsql STABLE
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = on SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
     is_user constant boolean := EXISTS (SELECT FROM tallyhook.find(who, of_source, of_kind) WHERE matched_by = 'user id');
 BEGIN
     RETURN QUERY
     WITH theirs AS MATERIALIZED (
-        SELECT g.* FROM (
-            SELECT DISTINCT b.source, h.id FROM tallyhook.belongings(who, of_source, of_kind) b
-            JOIN tallyhook.holders h ON h.id = b.id AND h.source = b.source AND tallyhook.same_kind(b.id, h.kind, b.kind)
-        ) held, LATERAL (SELECT * FROM tallyhook.all_grants WHERE holder_id = held.id AND source = held.source OFFSET 0) g
+        SELECT DISTINCT h.user_id, h.source, h.holder_id, h.holder_kind FROM tallyhook.belongings(who, of_source, of_kind) b, LATERAL (
+            SELECT * FROM tallyhook.claimed h WHERE h.holder_id = b.id AND h.source = b.source AND tallyhook.same_kind(b.id, h.holder_kind, b.kind) OFFSET 0) h
     )
-    SELECT g.user_id, g.plan, g.features, g.product_id, g.price_id, g.quantity, g.state, g.until,
-        CASE WHEN g.kind = 'subscription' AND g.state IN ('trial', 'active') THEN (
-            SELECT max((o.state ->> 'current_period_end')::timestamptz) FROM tallyhook.objects_by_ids o
-            WHERE (o.id, o.source, o.kind) = (g.id, g.source, 'subscription')) END,
+    SELECT g.user_id, g.plan, g.features, g.product_id, g.price_id, g.quantity, g.state, CASE g.reason WHEN 'silent' THEN g.cut_off_at ELSE g.ends_at END,
+        CASE WHEN g.kind = 'subscription' AND g.state IN ('trial', 'active') THEN g.period_end END,
         CASE WHEN is_user AND g.user_id <> who THEN 'other_user'
-            WHEN NOT tallyhook.gives_access(g.state, g.until, now()) THEN g.state
+            WHEN NOT tallyhook.gives_access(g.state, least(g.ends_at, g.cut_off_at), now()) THEN g.state
+            WHEN g.reason = 'other_account' THEN g.reason
             WHEN g.user_id IS NULL THEN 'unclaimed'
-            WHEN NOT g.livemode AND NOT (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row) THEN 'test_data' END,
-        g.uncertain, g.source, g.kind, g.holder_id
+            WHEN NOT g.is_counted THEN 'test_data' END,
+        g.uncertain, nullif(g.source, ''), g.kind, CASE WHEN g.kind <> 'gift' THEN g.holder_id END, g.reason
     FROM (
-        SELECT * FROM theirs WHERE user_id IS NULL OR is_user AND user_id <> who
+        SELECT other.* FROM theirs t, LATERAL (
+            SELECT * FROM tallyhook.timed WHERE (holder_id, source, holder_kind) = (t.holder_id, t.source, t.holder_kind) OFFSET 0) other
+        WHERE t.user_id IS NULL OR is_user AND t.user_id <> who
         UNION ALL
         SELECT own.* FROM (SELECT user_id FROM theirs WHERE NOT is_user UNION SELECT who WHERE of_source = '') users,
-            LATERAL (SELECT * FROM tallyhook.all_grants WHERE user_id = users.user_id OFFSET 0) own
+            LATERAL (SELECT * FROM tallyhook.timed_by_user WHERE user_id = users.user_id OFFSET 0) own
     ) g;
 END $$;
 
@@ -134,7 +133,7 @@ BEGIN ATOMIC
         UNION ALL SELECT m.event_row, false FROM theirs b, tallyhook.messages_about(ARRAY[b.id]) m
         WHERE m.head ->> 'source' = b.source
         UNION ALL SELECT m.event_row, false FROM tallyhook.stored_messages m WHERE m.event_row < 0 AND m.head ->> 'user_id' = ANY (ARRAY(
-            SELECT a.user_id FROM tallyhook.access_of(who, of_source, of_kind) a WHERE a.why_not IS DISTINCT FROM 'other_user'
+            SELECT a.user_id FROM tallyhook.person_access(who, of_source, of_kind) a WHERE a.why_not IS DISTINCT FROM 'other_user'
             UNION SELECT who WHERE of_source = ''))
         UNION ALL SELECT failed.id, true FROM (
             (SELECT d.event_row AS id FROM tallyhook.dead_letters d WHERE d.outbox_id IS NULL ORDER BY d.event_row DESC LIMIT 1000)

@@ -33,7 +33,8 @@ BEGIN
         ('checkouts', 'Checkout sessions.'),
         ('subscription_items', 'The items of each subscription.'),
         ('invoice_payments', 'Each invoice with each payment that was made or tried for it.'),
-        ('entitlements', 'The items of subscriptions that are trialing, active or past_due.'),
+        ('entitlements', 'What each customer may use now, by the rules of can().'),
+        ('access_changes', 'Where the rules of an upgrade gave another answer than the release before.'),
         ('queues', 'Queues. Change them with add_queue() and remove_queue().'),
         ('recipient_health', 'The state of each handler, queue and destination, at a glance.'),
         ('alerts', 'What is wrong now.'),
@@ -228,7 +229,7 @@ BEGIN
             ('alert_thresholds.duration', 'How long it must have lasted, or the time within which it counts.'),
             ('alert_thresholds.enabled', 'False if it is never raised.'),
             ('plans.name', 'The plan''s name.'),
-            ('plans.products', 'The ids of its products or prices, each optionally as source:id.'),
+            ('plans.products', 'The ids of its products or prices, each optionally as source:id, or for a connected account source:account:id.'),
             ('plans.grace', 'How long access outlasts a failed payment. Null for the policy''s.'),
             ('plans.lasts', 'How long a one-off purchase gives access. Null is for good.'),
             ('policy.user_keys', 'Where an object names its user, in order: reference, or metadata.NAME.'),
@@ -238,6 +239,19 @@ BEGIN
             ('grants.state', 'trial, active, leaving, grace, paused, owned, given, pending, ended, refunded or disputed.'),
             ('grants.until', 'When access ends by itself, if it does.'),
             ('grants.uncertain', 'True if the object is uncertain, its period has been over for three days, or its product is not known.'),
+            ('grants.period_start', 'When the period that it is in began. For a purchase, when its time begins.'),
+            ('grants.period_end', 'When that period ends.'),
+            ('grants.cut_off_at', 'When access ends if nothing more is heard of a subscription that renews.'),
+            ('grants.reason', 'Why it has this state. The page on access lists the words.'),
+            ('entitlements.subscription_id', 'The subscription. Null for a purchase.'),
+            ('access_changes.plan', 'The plan. Null if the product is in none.'),
+            ('access_changes.had_access', 'Whether the release before gave access.'),
+            ('access_changes.has_access', 'Whether the new rules gave it.'),
+            ('access_changes.previous_until', 'When access was to end.'),
+            ('access_changes.until', 'When it ends by the new rules.'),
+            ('access_changes.reason', 'Why, as in grants, or times_add_up.'),
+            ('access_changes.id', 'The id of the subscription or purchase.'),
+            ('access_changes.at', 'When the rebuild reached it.'),
             ('grants.kind', 'subscription, purchase or gift.'),
             ('grants.id', 'The id of the subscription or purchase. For a gift, the plan.'),
             ('purchases.id', 'The line''s id, which never changes once it is paid.'),
@@ -286,7 +300,7 @@ COMMENT ON FUNCTION tallyhook.resume_handler IS 'Resumes a handler, and runs its
 COMMENT ON FUNCTION tallyhook.raw_body IS 'The exact bytes received, by events.id.';
 COMMENT ON FUNCTION tallyhook.timeline IS 'All that happened to a customer or an object, in order.';
 COMMENT ON FUNCTION tallyhook.timeline_of IS 'The timeline of the object of this kind, where kinds share an id.';
-COMMENT ON FUNCTION tallyhook.has_access IS 'Whether a customer is entitled to a product.';
+COMMENT ON FUNCTION tallyhook.has_access IS 'What can() says, by customer id. With livemode => false it asks about test data.';
 COMMENT ON FUNCTION tallyhook.add_queue IS 'Adds a queue, or changes what it hears.';
 COMMENT ON FUNCTION tallyhook.remove_queue IS 'Removes a queue, and gives up its waiting messages.';
 COMMENT ON FUNCTION tallyhook.claim IS 'Leases the next messages of a queue: at most one for each object or user.';

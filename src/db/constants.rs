@@ -3,11 +3,12 @@
 use serde_json::json;
 
 use crate::billing::message::{ANNOUNCEMENTS, Message};
-use crate::billing::{Key, State};
+use crate::billing::{FORMAT, Key, State};
 
 pub fn functions() -> String {
     let list = |words: &[&str]| format!("'{{{}}}'::text[]", words.join(","));
     let functions = [
+        ("current_format() RETURNS integer", FORMAT.to_string()),
         ("personal_fields() RETURNS text[]", list(&State::PERSONAL_FIELDS)),
         ("announcement_types() RETURNS text[]", list(&ANNOUNCEMENTS)),
         ("blank_message() RETURNS jsonb", format!("'{}'::jsonb", json!(Message::blank()))),

@@ -26,14 +26,14 @@ const MIGRATIONS: &[(&str, &str)] = files!("migrations":
     "0001_events", "0002_billing", "0003_effects", "0004_reconciliation",
     "0005_operations", "0006_comments", "0007_formats_and_lanes", "0008_access_and_consumers", "0009_books",
     "0010_indexes", "0011_console", "0012_email_index", "0013_modes_and_sources", "0014_indexes", "0015_corrections",
-    "0016_handover"
+    "0016_handover", "0017_holdings", "0018_access_indexes"
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("src":
     "db/arguments", "state/identity", "sources/accounts", "state/events", "ingest/intake", "state/views",
     "jobs/jobs", "jobs/order", "jobs/dead_letters", "apply/queue",
     "messages/recipients", "messages/messages", "messages/queues", "handlers/handlers",
-    "access/history", "access/users", "access/purchases", "access/plans", "access/grants", "access/announcements",
+    "access/history", "access/evidence", "access/users", "access/plans", "access/grants", "access/checkouts", "access/upgrade", "access/announcements",
     "messages/second_chances", "books/books", "health/health", "sources/replicas", "sources/sources",
     "health/thresholds", "health/mistakes", "health/alerts", "health/progress", "erasure/erasure", "replica/pending",
     "console/support", "console/console", "db/retired", "db/roles", "db/comments"
@@ -61,7 +61,7 @@ const CREATE_HISTORY: &str = "
         execution_time bigint NOT NULL
     )";
 
-/// No function is ever open to PUBLIC, and a running replica can use each new table at once.
+/// No new function is open to PUBLIC by itself, and a running replica can use each new table at once.
 const APPLY_GRANTS: &str = "
     DO $$ BEGIN
         REVOKE ALL ON ALL FUNCTIONS IN SCHEMA tallyhook FROM PUBLIC;

@@ -9,6 +9,12 @@ BEGIN
         'DROP FUNCTION IF EXISTS tallyhook.lock_next, tallyhook.next_due, tallyhook.is_behind, tallyhook.hold_back(bigint[]),
             tallyhook.head_for, tallyhook.fail_message, tallyhook.must_isolate, tallyhook.subject_of(text, text, jsonb)',
         'DROP FUNCTION IF EXISTS tallyhook.sightings_in_order, tallyhook.run_handlers(text[], text[], integer[], text[]), tallyhook.passes_filters',
+        'DROP FUNCTION IF EXISTS tallyhook.access_of',
+        'DROP VIEW IF EXISTS tallyhook.all_grants, tallyhook.owned',
+        'DROP FUNCTION IF EXISTS tallyhook.grants_of, tallyhook.purchases_of, tallyhook.payments_of, tallyhook.listed_lines, tallyhook.may_recur,
+            tallyhook.is_uncertain, tallyhook.best_claim, tallyhook.holders_under, tallyhook.awaits_lines, tallyhook.start_of_run,
+            tallyhook.before_new_rules, tallyhook.is_preexisting, tallyhook.sold_as(text, text, text)',
+        'DROP VIEW IF EXISTS tallyhook.holders',
         'DROP VIEW IF EXISTS tallyhook.untried_format_2, tallyhook.isolated, tallyhook.sql_recipients',
         (SELECT 'ALTER TABLE tallyhook.events DROP leased' FROM pg_attribute WHERE attrelid = 'tallyhook.events'::regclass AND attname = 'leased')
     ] LOOP

@@ -38,9 +38,8 @@ BEGIN
                 tallyhook.balance_entries, tallyhook.payouts, tallyhook.ledger_breaks TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.has_access, tallyhook.can, tallyhook.access,
                 tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
-            -- Those views call these.
-            GRANT EXECUTE ON FUNCTION tallyhook.best_claim, tallyhook.is_uncertain, tallyhook.grants_of,
-                tallyhook.purchases_of, tallyhook.compare_payment TO %1$s
+            -- `ledger_breaks` calls this.
+            GRANT EXECUTE ON FUNCTION tallyhook.compare_payment TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'app';
         EXECUTE format($sql$
@@ -49,14 +48,14 @@ BEGIN
                 tallyhook.waiting_messages, tallyhook.handlers, tallyhook.audit_log, tallyhook.health,
                 tallyhook.destination_health, tallyhook.activity, tallyhook.rejections,
                 tallyhook.drift, tallyhook.queue, tallyhook.recipient_health, tallyhook.alerts,
-                tallyhook.alert_thresholds TO %1$s;
+                tallyhook.alert_thresholds, tallyhook.access_changes TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of,
                 tallyhook.subject_of_event, tallyhook.find_alerts TO %1$s;
             -- `send --wait` and the SQL behind the console's pages use these.
-            GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.access_of,
+            GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.person_access,
                 tallyhook.ledger_of, tallyhook.failures_of, tallyhook.error_pattern TO %1$s;
             GRANT SELECT ON tallyhook.letters, tallyhook.actions, tallyhook.summaries, tallyhook.uncertain_objects,
-                tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.gifts, tallyhook.recipients, tallyhook.misnamed_products TO %1$s;
+                tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.unplanned, tallyhook.gifts, tallyhook.recipients, tallyhook.misnamed_products TO %1$s;
             -- `tallyhook report` reads these.
             GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
                 tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
@@ -84,6 +83,9 @@ BEGIN
             REVOKE UPDATE, DELETE ON tallyhook.ledger FROM %1$s
         $sql$, holder.role);
     END LOOP;
+    -- A view's reader needs the right to its functions. To call one by name also takes the right to the schema.
+    GRANT EXECUTE ON FUNCTION tallyhook.claim_rank, tallyhook.gives_access, tallyhook.sold_as(text, text, text, text),
+        tallyhook.add_time, tallyhook.end_of_earlier_passes TO PUBLIC;
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.grant_access(role text, level text) RETURNS void LANGUAGE plpgsql AS $$

@@ -85,7 +85,7 @@ BEGIN
     departing := ARRAY(
         SELECT DISTINCT d.user_id FROM unnest(dropped) d, tallyhook.stored_policy p
         WHERE d.key = ANY (p.user_keys || '{link}') AND NOT EXISTS (
-            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.key || '' = ANY (p.user_keys || '{link}')));
+            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.kind <> 'gift' AND c.key || '' = ANY (p.user_keys || '{link}')));
     IF links_too AND departing <> '{}' THEN
         -- A buyer can put anybody's id on a checkout, so that alone takes no gift away.
         gifted := ARRAY(
@@ -117,6 +117,7 @@ BEGIN
     LOOP
         event_rows := ARRAY(SELECT event_row FROM tallyhook.stored_messages WHERE event_row < 0 AND head ->> 'user_id' = departed.user_id);
         PERFORM tallyhook.drop_payloads(event_rows, false);
+        DELETE FROM tallyhook.announced_access WHERE user_id = departed.user_id AND object IS NULL;
         DELETE FROM tallyhook.departing_users WHERE user_id = departed.user_id;
     END LOOP;
 END $$;

@@ -6,6 +6,14 @@ SELECT source, id, lower(unclaimed) AS since FROM tallyhook.announced_holders h
 WHERE unclaimed IS NOT NULL AND upper(unclaimed) > now()
     AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source));
 
+-- What somebody has paid for, and gives no plan although there are plans. A key may still find an order's lines.
+CREATE OR REPLACE VIEW tallyhook.unplanned AS
+SELECT source, id, lower(unplanned) AS since FROM tallyhook.announced_holders h
+WHERE unplanned IS NOT NULL AND upper(unplanned) > now() AND EXISTS (SELECT FROM tallyhook.stored_plans)
+    AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.id, h.source))
+    AND (NOT is_order OR EXISTS (SELECT FROM tallyhook.sources s WHERE s.source = h.source AND reconcile_every IS NULL)
+        OR EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.id = h.id || '/line_items' AND o.source = h.source));
+
 CREATE OR REPLACE VIEW tallyhook.found_alerts AS
 WITH thresholds AS MATERIALIZED (SELECT *, now() - duration AS cutoff FROM tallyhook.alert_thresholds WHERE enabled)
 SELECT t.name, nullif(found.source, '') AS source, coalesce(raised.since, found.since) AS since, found.detail, found.recipient
@@ -16,6 +24,10 @@ CROSS JOIN LATERAL (
     UNION ALL
     SELECT source, min(received_at), count(*), format('Events that have waited over %s: %s', t.duration, count(*)), NULL
     FROM tallyhook.events WHERE t.name = 'backlog' AND status = 'pending' AND received_at <= t.cutoff GROUP BY source
+    UNION ALL
+    SELECT '', made_at, NULL, format('Changes of access have waited over %s to be announced. Look for an open transaction.', t.duration), NULL
+    FROM (SELECT made_at FROM tallyhook.notices WHERE t.name = 'backlog' AND NOT silent ORDER BY silent, number LIMIT 1) first
+    WHERE made_at <= t.cutoff
     UNION ALL
     SELECT source, coalesce(last_received_at, first_at), NULL, format('No webhook has come for over %s', t.duration), NULL
     FROM tallyhook.current_sources WHERE t.name = 'silence' AND coalesce(last_received_at, first_at) <= t.cutoff
@@ -76,6 +88,15 @@ CROSS JOIN LATERAL (
     UNION ALL
     SELECT source, min(since), count(*), format('Subscriptions and orders that give a plan to no user: %s', count(*)), NULL
     FROM tallyhook.unclaimed WHERE t.name = 'unclaimed' AND since <= t.cutoff GROUP BY source
+    UNION ALL
+    SELECT source, min(since), count(*), format('Paid subscriptions that are in no plan, and orders of an unknown product: %s', count(*)), NULL
+    FROM tallyhook.unplanned WHERE t.name = 'unplanned' AND since <= t.cutoff GROUP BY source
+    UNION ALL
+    SELECT source, min(silent_since) + t.duration, count(DISTINCT holder_id),
+        format('Subscriptions of which nothing has been heard for %s since their period ended: %s', t.duration, count(DISTINCT holder_id)), NULL
+    FROM tallyhook.holdings h WHERE t.name = 'overdue' AND silent_since <= t.cutoff AND (ends_at < now()) IS NOT TRUE
+        AND (livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row))
+        AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.holder_id, h.source)) GROUP BY source
     UNION ALL
     SELECT source, min(fetched_at), count(*), format('Payments whose ledger entries differ from the processor''s balance: %s%s',
         count(*), CASE WHEN count(*) = 1000 THEN ' or more' END), NULL

@@ -13,6 +13,8 @@ FROM (VALUES
     ('missing_events', 1, '1 hour'),
     ('mixed_modes', 1, '1 day'),
     ('unclaimed', 1, '10 minutes'),
+    ('unplanned', 1, '10 minutes'),
+    ('overdue', 1, '3 days'),
     ('ledger_break', 1, '0'),
     ('wrong_account', NULL, '0'),
     ('same_account', NULL, '0'),

@@ -122,7 +122,7 @@ DECLARE
 BEGIN
     RETURN format($sql$
         SELECT t.type, o.source, o.account, o.livemode, o.as_of, t.place,
-            tallyhook.is_preexisting(o.source, o.memory),
+            tallyhook.predates(o.source, (o.memory ->> 'created_at')::timestamptz),
             (SELECT to_jsonb(v) FROM (SELECT %s FROM %s v WHERE v.id = o.id AND (v.source, coalesce(v.account, ''), v.livemode)
                 IS NOT DISTINCT FROM (o.source, o.account, o.livemode) %s) v)
             || jsonb_build_object('kind', o.kind, 'user_id', (SELECT * FROM tallyhook.find_user(o.source, o.account, o.livemode, o.kind, o.id)))
@@ -170,8 +170,8 @@ BEGIN
     IF wants_purchases THEN
         parts := parts || $sql$
             SELECT 'tallyhook.purchase.paid', source, account, livemode, paid_at, 0, (
-                SELECT bool_or(tallyhook.is_preexisting(o.source, o.memory)) FROM tallyhook.objects_by_ids o
-                WHERE o.id = p.order_id AND o.source = p.source AND o.standing IS NOT NULL
+                SELECT bool_or(tallyhook.predates(h.source, h.created_at)) FROM tallyhook.holdings h
+                WHERE (h.holder_id, h.source, h.id) = (p.order_id, p.source, p.id)
             ), to_jsonb(p) || '{"kind": "purchase"}'
             FROM tallyhook.purchases p WHERE paid_at IS NOT NULL AND coalesce(product_id, price_id) IS NOT NULL $sql$::text;
     END IF;
@@ -179,12 +179,14 @@ BEGIN
         parts := parts || $sql$
             SELECT 'tallyhook.access.granted', coalesce(source, ''), account, livemode, now(), 0, preexisting,
                 object || jsonb_build_object('user_id', user_id)
-            FROM tallyhook.announced_access $sql$::text;
+            FROM tallyhook.announced_access WHERE object IS NOT NULL $sql$::text;
     END IF;
     -- No announcement comes between what is read here and its message.
     IF wants_purchases OR wants_access THEN
         PERFORM tallyhook.lock_announcer();
+        SET CONSTRAINTS tallyhook.notice_everybody IMMEDIATE;
         WHILE tallyhook.announce(2000) = 2000 LOOP END LOOP;
+        UPDATE tallyhook.announced_access SET was_told = true WHERE wants_access AND NOT dry_run AND NOT was_told AND object IS NOT NULL;
     END IF;
     FOREACH part IN ARRAY parts LOOP
         part := format('(%s) news(type, source, account, livemode, occurred_at, place, preexisting, object)

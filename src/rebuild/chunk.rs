@@ -7,6 +7,7 @@ use super::comparison::{Comparison, Target};
 use super::derive::Derived;
 use super::difference::Difference;
 use super::queries;
+use crate::access::holdings::{self, Occasion};
 use crate::billing::{
     BalanceRow, Cause, Claims, Entry, FORMAT, Kind, Object, Sighting, Writes, group_key, guard,
 };
@@ -175,9 +176,9 @@ async fn write(
             let event_id = event_id.as_deref().unwrap_or("rebuild");
             posted.extend(entries.iter().map(|entry| (entry.clone(), event_id.to_owned())));
         }
-        // Claims and balance entries are written afresh too, and nothing that a rebuild finds is announced.
-        let notices = writes.claim(stored, &object);
-        writes.notices.extend(notices.into_iter().filter(|_| stored != Some(&object)));
+        // Claims, holdings and balance entries are written afresh too.
+        let touch = writes.claim(stored, &object);
+        writes.touches.extend(touch);
         if Claims::kind_for(&object.key.kind).is_some() {
             writes.claims.insert(object.key.clone(), Claims::of(&object));
         }
@@ -201,7 +202,8 @@ async fn write(
     access::save(&mut merged, &writes);
     let answer = merged.run(tx).await?;
     access::history::put_in_order(&answer)?.run(tx).await?;
-    queries::mark_done(tx, &reader.source, &done).await
+    queries::mark_done(tx, &reader.source, &done).await?;
+    holdings::refresh(tx, &writes.touches, Occasion::Rebuild).await
 }
 
 /// To gain the fields of a newer format is no change.

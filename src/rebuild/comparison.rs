@@ -123,6 +123,7 @@ fn from_events(rules: &dyn Rules, derived: &DerivedRow, stored: Option<&Object>)
         new.created_at = new.created_at.or(old.created_at);
         new.returned_at = new.returned_at.into_iter().chain(old.returned_at).min();
         new.paid_at = new.paid_at.into_iter().chain(old.paid_at).min();
+        new.note_failures(old.failures.into_iter().flatten());
         new.unknown.clone_from(&old.unknown);
         object.state.unknown.clone_from(&stored.state.unknown);
         data.take_if(|_| new.data_digest == old.data_digest);

@@ -1,6 +1,7 @@
 //! Reads single objects on request.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use tokio::task::JoinSet;
@@ -21,10 +22,11 @@ use crate::state::fetches::{self, Fetch};
 const IN_FLIGHT_MAX: usize = 4;
 /// About two days. After that, the object sweep is left to find it.
 const ATTEMPTS_MAX: i32 = 70;
+const FIND_SILENT_EVERY: Duration = Duration::from_secs(10);
 
 /// Any replica may fetch: a request is claimed by one.
 pub async fn run(context: Arc<Context>, pool: Arc<Pool>, upstream: Arc<Upstream>, source: String) {
-    let mut in_flight = JoinSet::new();
+    let (mut in_flight, mut looked_at) = (JoinSet::new(), Instant::now());
     while context.is_running() {
         while in_flight.try_join_next().is_some() {}
         let is_refused = matches!(upstream.last_verdict().await, Some(Verdict::Refused(_)));
@@ -41,6 +43,10 @@ pub async fn run(context: Arc<Context>, pool: Arc<Pool>, upstream: Arc<Upstream>
         } else {
             if in_flight.is_empty() && !is_refused {
                 upstream.missing_lines.step(&pool, &source).await;
+            }
+            if !is_refused && looked_at.elapsed() > FIND_SILENT_EVERY {
+                looked_at = Instant::now();
+                fetches::request_silent(&pool, &source).await.ok();
             }
             context.rest_until(next_finished(&mut in_flight), POLL_EVERY * 2).await;
         }

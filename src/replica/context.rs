@@ -30,12 +30,14 @@ pub struct Backlog {
 pub struct Pending {
     pub jobs: bool,
     pub announcements: bool,
+    pub stale_prices: bool,
     pub erasures: bool,
 }
 
 impl Pending {
     /// Every stage has to look for itself.
-    pub const UNKNOWN: Self = Self { jobs: true, announcements: true, erasures: true };
+    pub const UNKNOWN: Self =
+        Self { jobs: true, announcements: true, stale_prices: true, erasures: true };
 }
 
 pub struct Context {

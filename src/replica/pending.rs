@@ -22,6 +22,7 @@ struct Found {
     new_events: bool,
     jobs: Vec<Backlog>,
     announcements: bool,
+    stale_prices: bool,
     erasures: bool,
 }
 
@@ -37,8 +38,9 @@ pub async fn poll(context: Arc<Context>, pool: Pool) {
         if started >= paused_until {
             // The stages then meet the same failure, and report it.
             if let Ok(found) = look(&pool).await {
-                let Found { announcements, erasures, .. } = found;
-                pending = Pending { jobs: !found.jobs.is_empty(), announcements, erasures };
+                let Found { announcements, stale_prices, erasures, .. } = found;
+                pending =
+                    Pending { jobs: !found.jobs.is_empty(), announcements, stale_prices, erasures };
                 (new_events, jobs) = (found.new_events, found.jobs);
                 if started.elapsed() > SLOW {
                     paused_until = Instant::now() + PAUSE_MAX.min(started.elapsed() * 10);

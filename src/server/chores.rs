@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tracing::warn;
 
+use crate::access::holdings;
 use crate::apply::linking;
 use crate::db::{Plans, Pool, Result};
 use crate::erasure::{self, retention};
@@ -55,6 +56,7 @@ enum Chore {
     DropDoubts,
     RepeatErasures,
     Rebuild,
+    SpreadPrices,
     NotifyQueues,
     ClearTheWay,
     Alerts,
@@ -64,6 +66,7 @@ impl Chore {
     fn may_have_work(self, pending: &Pending) -> bool {
         match self {
             Self::RepeatErasures => pending.erasures,
+            Self::SpreadPrices => pending.stale_prices,
             Self::NotifyQueues | Self::ClearTheWay => pending.jobs,
             _ => true,
         }
@@ -86,6 +89,7 @@ impl Chores {
                 (Chore::DropDoubts, DROP_DOUBTS_EVERY),
                 (Chore::RepeatErasures, ERASURES_EVERY),
                 (Chore::Rebuild, REBUILD_EVERY),
+                (Chore::SpreadPrices, POLL_EVERY),
                 (Chore::NotifyQueues, POLL_EVERY),
                 (Chore::ClearTheWay, CLEAR_THE_WAY_EVERY),
                 (Chore::Alerts, ALERTS_EVERY),
@@ -123,6 +127,7 @@ impl Chores {
                 Chore::DropDoubts => self.drop_superseded_doubts().await,
                 Chore::RepeatErasures => self.repeat_erasures().await,
                 Chore::Rebuild => self.rebuild_outdated(&mut is_linked).await,
+                Chore::SpreadPrices => self.spread_prices().await,
                 Chore::NotifyQueues => notified.notify(&self.pool).await,
                 Chore::ClearTheWay => self.clear_the_way().await,
                 Chore::Alerts => self.announce_alerts().await,
@@ -153,6 +158,11 @@ impl Chores {
             .collect();
         let added = counts::add(&self.pool, &counts).await;
         added.inspect_err(|_| self.context.metrics.add_tallies(tallies))
+    }
+
+    async fn spread_prices(&self) -> Result<()> {
+        while self.context.is_running() && holdings::spread_prices(&self.pool).await? {}
+        Ok(())
     }
 
     async fn clear_the_way(&self) -> Result<()> {

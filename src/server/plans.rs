@@ -36,6 +36,8 @@ const FILL: &str = "
     SELECT source, livemode, payment_id, 'refund', -1, 'usd', id, now() FROM tallyhook.stored_objects;
     INSERT INTO tallyhook.user_claims SELECT id, source, 'order', 'reference', '', '', true, id FROM tallyhook.stored_objects
     ON CONFLICT DO NOTHING;
+    INSERT INTO tallyhook.holdings (holder_id, source, holder_kind, account, livemode, place, id, state, reason)
+    SELECT id, source, 'checkout', '', true, 1, id, 'owned', 'bought' FROM tallyhook.stored_objects ON CONFLICT DO NOTHING;
     INSERT INTO tallyhook.ledger_groups VALUES ('hot', 's', '', true, 3, '{}');
     INSERT INTO tallyhook.jobs (destination, handler, message_id, event_row, status)
     SELECT CASE WHEN n % 2 = 0 THEN 'd' END, CASE WHEN n % 2 = 1 THEN 'h' END, 'm' || n, n,
@@ -54,6 +56,9 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
     let with_kind =
         |id, kind| json!({"source": "s", "account": "", "livemode": true, "kind": kind, "id": id});
     let groups = json!([with_kind("hot", "payment"), with_kind("p7", "payment")]);
+    let leads = json!({
+        "holders": ["o7"], "invoices": ["o9"], "payments": ["p7"], "plain_payments": ["p9"], "merged_customers": [], "prices": [], "recurring": [],
+    });
     vec![
         ("insert", inbox::STORE, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}', '{}', '{}', 0, '{}'".into()),
         ("claim a batch", shards::CLAIM, "", "'{s}', 0, '{0,0,0,0}', 2, '[]'".into()),
@@ -72,6 +77,7 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
         ("claim a handler's messages", jobs::CLAIM, "", "'handler:h', false, 2, '{s}', NULL, true".into()),
         ("finish jobs", "SELECT tallyhook.finish_jobs('{40001,40003,60001}')", "", String::new()),
         ("replace claims", access::REPLACE_CLAIMS, "(text)", format!("'{}'", json!([with_kind("o7", "order")]))),
+        ("gather evidence", access::holdings::GATHER, "", format!("'s', '{leads}', true")),
         ("look for work", pending::LOOK, "", String::new()),
         ("list open objects", sweeps::LIST_OPEN, "", "'s', '', 'o2', 8".into()),
         ("list outdated objects", queries::OUTDATED_IDS, "", "'s', 'o2', 8".into()),
@@ -132,7 +138,7 @@ async fn hot_statements_keep_to_their_indexes() {
         tx.script(sql.into()).await.unwrap();
         tx.commit().await.unwrap();
     };
-    for table in ["events", "processed_events", "stored_objects", "ledger", "jobs"] {
+    for table in ["events", "processed_events", "stored_objects", "ledger", "jobs", "holdings"] {
         run(&format!("ALTER TABLE tallyhook.{table} SET (autovacuum_enabled = off)")).await;
     }
     run(FILL).await;

@@ -116,7 +116,7 @@ BEGIN
         PERFORM tallyhook.refuse(format('the keys of %s and %s read different accounts', old_name, new_name));
     END IF;
     -- Each webhook's commit reads the first of these tables, and each worker claims from the second.
-    PERFORM tallyhook.before_new_rules();
+    PERFORM tallyhook.announce_waiting();
     LOCK tallyhook.former_names IN ACCESS EXCLUSIVE MODE;
     LOCK tallyhook.events IN EXCLUSIVE MODE;
     PERFORM tallyhook.lock_erasure(name, true) FROM unnest(both_names) name;

@@ -126,6 +126,26 @@ pub async fn request_missing_lines(
         .flatten())
 }
 
+/// Asks for some subscriptions that have been silent since their period ended: once their webhooks have
+/// had half an hour, and then each day.
+pub async fn request_silent(pool: &Pool, source: &str) -> Result<()> {
+    let insert = query(
+        "WITH asked AS (
+             UPDATE tallyhook.holdings SET asked_at = now() WHERE ctid = ANY (ARRAY(
+                 SELECT ctid FROM tallyhook.holdings
+                 WHERE silent_since < now() - interval '30 minutes' AND source || '' = $1 AND (ends_at < now()) IS NOT TRUE
+                     AND (greatest(asked_at, nullif(silent_since, period_end)) > now() - interval '1 day') IS NOT TRUE
+                 LIMIT 500 FOR UPDATE SKIP LOCKED))
+             RETURNING account, holder_id, livemode
+         )
+         INSERT INTO tallyhook.fetches (source, account, id, kind, livemode, due_at, if_uncertain)
+         SELECT DISTINCT $1, account, holder_id, 'subscription', livemode, now(), false FROM asked a
+         WHERE NOT EXISTS (SELECT FROM tallyhook.fetches WHERE (source, account, id) = ($1, a.account, a.holder_id))
+         ON CONFLICT DO NOTHING",
+    );
+    pool.execute(insert.bind(source)).await.map(drop)
+}
+
 /// Those of these ids under which some of an order's lines are stored.
 pub async fn stored_lines(pool: &Pool, source: &str, ids: &[&str]) -> Result<Vec<String>> {
     let select = query(

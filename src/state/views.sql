@@ -1,4 +1,4 @@
--- Billing state: the typed views over `stored_objects`, and who may use what.
+-- Billing state: the typed views over `stored_objects`.
 
 -- The columns that every public view shares. This is where `uncertain` is defined.
 CREATE OR REPLACE VIEW tallyhook.object_columns AS
@@ -169,20 +169,3 @@ SELECT o.source, o.account, o.livemode, o.id AS subscription_id,
 FROM tallyhook.object_columns o,
     jsonb_to_recordset(o.state -> 'items') AS item(price_id text, product_id text, quantity bigint)
 WHERE o.kind = 'subscription';
-
-CREATE OR REPLACE VIEW tallyhook.entitlements AS
-SELECT o.source, o.account, o.livemode, o.customer_id, o.id AS subscription_id,
-    item.price_id, item.product_id, item.quantity
-FROM tallyhook.object_columns o,
-    jsonb_to_recordset(o.state -> 'items') AS item(price_id text, product_id text, quantity bigint)
-WHERE o.kind = 'subscription' AND o.status IN ('trialing', 'active', 'past_due') AND NOT o.deleted;
-
-CREATE OR REPLACE FUNCTION tallyhook.has_access(
-    customer_id text, product_id text, source text DEFAULT NULL, livemode boolean DEFAULT NULL
-) RETURNS boolean LANGUAGE sql STABLE PARALLEL SAFE
-RETURN EXISTS (
-    SELECT FROM tallyhook.entitlements e
-    WHERE e.customer_id = has_access.customer_id AND e.product_id = has_access.product_id
-        AND (has_access.source IS NULL OR e.source = has_access.source)
-        AND (has_access.livemode IS NULL OR e.livemode = has_access.livemode)
-);

@@ -11,7 +11,7 @@ async fn a_user_can_use_the_plan_features_and_product_of_their_subscription() {
         "ada|NULL|active|subscription|sub_1",
     )
     .await;
-    app.check("SELECT can('ada', 'prod_1'), has_access('cus_1', 'prod_1')", "f|t").await;
+    app.check("SELECT can('ada', 'prod_1'), has_access('cus_1', 'prod_1'), has_access('cus_1', 'prod_1', livemode => false)", "f|f|t").await;
 
     app.sql(PLANS).await;
     for name in ["pro", "export", "prod_1", "price_1", "stripe:prod_1"] {
@@ -24,7 +24,7 @@ async fn a_user_can_use_the_plan_features_and_product_of_their_subscription() {
     .await;
     app.check(
         "SELECT * FROM access('ada')",
-        "ada|pro|{export}|prod_1|price_1|1|active|NULL|f|stripe|NULL|f|cus_1|subscription|sub_1",
+        "ada|pro|{export}|prod_1|price_1|1|active|NULL|f|stripe|NULL|f|cus_1|subscription|sub_1|NULL|NULL|NULL|renews",
     )
     .await;
 

@@ -270,7 +270,7 @@ async fn a_backfill_imports_the_money_and_tells_nobody(processor: Processor) {
     assert!(misses.is_empty(), "{misses:#?}");
     app.settle().await;
     app.check(
-        "SELECT DISTINCT message ->> 'type' FROM seen WHERE message ->> 'origin' <> 'clock'",
+        "SELECT message ->> 'type', message ->> 'event_id', message -> 'object' FROM seen WHERE message ->> 'origin' <> 'clock'",
         "",
     )
     .await;

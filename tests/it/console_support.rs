@@ -39,7 +39,7 @@ async fn a_user_id_says_what_they_may_use_until_when_and_why_not() {
     app.apply(&[&subscribed("42", 1, "past_due")]).await;
     assert_has(
         &about(&app, "42").await,
-        "the grace ran out. Access ended at 2026-01-08 00:00:01 UTC.",
+        "Its payment is failing. Access ended at 2026-01-08 00:00:01 UTC.",
     );
     assert_has(&about(&app, "43").await, "No customer or order has that");
 }

@@ -112,8 +112,10 @@ async fn each_level_of_access_can_do_what_it_says_and_no_more() {
             assert_eq!(denied, at >= allowed, "{level}: {action}");
         }
     }
-    let open = "SELECT proname FROM pg_proc WHERE pronamespace = 'tallyhook'::regnamespace AND has_function_privilege('public', oid, 'EXECUTE')";
-    app.check(open, "").await;
+    let open = "SELECT proname FROM pg_proc WHERE pronamespace = 'tallyhook'::regnamespace AND has_function_privilege('public', oid, 'EXECUTE')
+        AND (provolatile <> 'i' OR prosecdef)";
+    // A view's reader needs its functions. Only this one reads a table, and naming it takes a level.
+    app.check(open, "end_of_earlier_passes").await;
 }
 
 #[tokio::test]

@@ -215,7 +215,7 @@ struct Expected {
 }
 
 impl Expected {
-    /// Forty more customers. Half of them have their events sent in order. The others' are
+    /// Forty more customers, and five lives. Half of the customers have their events sent in order. The others' are
     /// shuffled together, and a fifth of those are sent twice.
     fn wave(&mut self, first_customer: u64, rng: &mut fastrand::Rng) -> Vec<Sequence> {
         let mut sequences = Vec::new();
@@ -233,6 +233,15 @@ impl Expected {
             }
         }
         rng.shuffle(&mut sequences);
+        // All the events of each of these are sent at once, and so reach both replicas.
+        for seed in first_customer..first_customer + 5 {
+            let (_, mut life) =
+                Generator { full_size: false, ..Generator::new(Processor::STRIPE) }.life(seed);
+            self.events += life.events.len();
+            self.history.truth.extend(life.truth);
+            rng.shuffle(&mut life.events);
+            sequences.extend(bodies(&life.events).into_iter().map(|body| vec![body]));
+        }
         self.requests += sequences.iter().map(Vec::len).sum::<usize>();
         sequences
     }

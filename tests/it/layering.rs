@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::support::project_file;
 
-const TESTS_ONLY: [&str; 2] = ["plans", "properties"];
+const TESTS_ONLY: [&str; 3] = ["lives", "plans", "properties"];
 
 type Module = Vec<String>;
 

@@ -52,6 +52,7 @@ mod outages;
 mod outside;
 mod overtaken;
 mod owners;
+mod paid_time;
 mod past;
 mod providers;
 mod purchases;

@@ -31,12 +31,15 @@ async fn each_step_continues_a_subscribers_story_and_is_done_when_it_returns() {
         ("fail-payment", Ok("grace|t|f|1800|grace")),
         ("fail-payment", Ok("grace|t|f|1800|grace")),
         ("renew", Ok("active|t|t|2700|active")),
-        ("refund", Ok("active|t|t|1800|active")),
-        ("cancel", Ok("leaving|t|f|1800|leaving")),
+        ("cancel", Ok("leaving|t|f|2700|leaving")),
         ("renew", Err("no next period")),
+        ("subscribe", Ok("active|t|t|2700|active")),
+        ("refund", Ok("active|t|t|1800|active")),
+        ("cancel", Ok("refunded|f|f|1800|refunded")),
         ("subscribe", Ok("active|t|t|1800|active")),
-        ("cancel --now", Ok("ended|f|f|1800|ended")),
-        ("subscribe", Ok("active ended|t|t|2800|active")),
+        ("renew", Ok("active|t|t|2700|active")),
+        ("cancel --now", Ok("ended|f|f|2700|ended")),
+        ("subscribe", Ok("active ended|t|t|3700|active")),
     ] {
         let ran = simulate(&app, step, "42", "prod_pro").await;
         match expected {
@@ -50,11 +53,11 @@ async fn each_step_continues_a_subscribers_story_and_is_done_when_it_returns() {
     }
     app.check(
         "SELECT status, attempt_count FROM invoices ORDER BY created_at",
-        "paid|1\npaid|1\npaid|3\npaid|1",
+        "paid|1\npaid|1\npaid|3\npaid|1\npaid|1",
     )
     .await;
     app.check("SELECT count(*) FILTER (WHERE uncertain), count(*) FILTER (WHERE kind = 'customer') FROM objects", "0|1").await;
-    app.check("SELECT count(*), bool_or(livemode) FROM payments WHERE status = 'succeeded' AND invoice_id IS NOT NULL", "4|f").await;
+    app.check("SELECT count(*), bool_or(livemode) FROM payments WHERE status = 'succeeded' AND invoice_id IS NOT NULL", "5|f").await;
     app.run(&["rebuild", "--dry-run"]).await.success();
 
     app.sql("SELECT erase('stripe', id) FROM customers").await;

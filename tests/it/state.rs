@@ -16,6 +16,7 @@ fn orders(size: usize) -> Vec<Vec<usize>> {
 /// Plays each scenario in every order, with duplicates, both one at a time and all at once.
 pub async fn hold_in_every_order(scenarios: &[Value]) {
     let app = App::start("").await;
+    app.sql("SELECT set_policy(test_mode => true)").await;
     let mut plays = Vec::new();
     for scenario in scenarios {
         for order in orders(scenario["events"].as_array().unwrap().len()) {
@@ -131,6 +132,7 @@ async fn shuffled_histories_through_two_replicas_match_the_truth() {
         );
         assert!(app.audit(processor.name(), &history).await < 24);
     }
+    app.sql("SELECT set_policy(test_mode => true)").await;
     app.check("SELECT DISTINCT source FROM entitlements ORDER BY 1", "paddle\nstripe").await;
 }
 
@@ -166,6 +168,7 @@ async fn accounts_and_modes_stay_apart() {
         "NULL|f|active\nNULL|t|canceled\nacct_1|f|unpaid",
     )
     .await;
+    app.sql("SELECT set_policy(test_mode => true)").await;
     let access = "SELECT has_access('cus_1', 'prod_1'), has_access('cus_1', 'prod_2'),
         has_access('cus_1', 'prod_1', livemode => true), has_access('cus_1', 'prod_1', source => 'other')";
     app.check(access, "t|f|f|f").await;
@@ -183,6 +186,7 @@ async fn events_of_the_other_mode_are_stored_and_ignored() {
 #[tokio::test]
 async fn expanded_references_read_like_ids() {
     let app = App::start("").await;
+    app.sql("SELECT set_policy(test_mode => true)").await;
     let price = json!({"object": "price", "id": "price_1", "product": {"id": "prod_1"}, "unit_amount": 900, "currency": "EUR", "active": true});
     let expanded =
         json!({"customer": {"id": "cus_1"}, "items": {"data": [{"price": price, "quantity": 2}]}});
@@ -221,7 +225,7 @@ async fn every_public_relation_and_column_has_a_comment() {
     let app = App::start("").await;
     let public = "FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND attnum > 0 AND NOT attisdropped
         WHERE relnamespace = 'tallyhook'::regnamespace AND obj_description(c.oid) IS NOT NULL";
-    app.check(&format!("SELECT count(DISTINCT relname) {public}"), "41").await;
+    app.check(&format!("SELECT count(DISTINCT relname) {public}"), "42").await;
     app.check(
         &format!("SELECT relname, attname {public} AND col_description(c.oid, attnum) IS NULL"),
         "",

@@ -26,7 +26,9 @@ async fn a_lemon_squeezy_order_that_starts_a_subscription_is_never_announced_as_
     let shop = Seller::start(Processor::named("lemonsqueezy"), "").await;
     shop.sql("SELECT define_plan('pro', '{lemonsqueezy:77}')").await;
     shop.witness("tallyhook.purchase.*, became.*").await;
-    shop.hear(&[&lemon_order("5"), &lemon_order("6")]).await;
+    let mut other = lemon_order("6");
+    other["data"]["attributes"]["first_order_item"]["variant_id"] = json!(78);
+    shop.hear(&[&lemon_order("5"), &other]).await;
     shop.settle().await;
     shop.check(GRANTS, "purchase|owned|NULL|t\npurchase|owned|NULL|t").await;
 
@@ -49,6 +51,54 @@ async fn a_lemon_squeezy_order_that_starts_a_subscription_is_never_announced_as_
         "invoice\norder\npayment",
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_lemon_squeezy_order_of_a_product_that_recurs_gives_one_period_at_most() {
+    let subscription =
+        json!({"status": "active", "order_id": 5, "product_id": 7, "variant_id": 77});
+    let events =
+        [lemon_order("6"), lemon("subscription_created", "subscriptions", "9", subscription)];
+    for order in [[0, 1], [1, 0]] {
+        let shop = Seller::start(Processor::named("lemonsqueezy"), "").await;
+        shop.hear(&order.map(|at| &events[at])).await;
+        shop.until(
+            "SELECT reason, until - period_start FROM grants WHERE kind = 'purchase'",
+            "one_period|365 days",
+        )
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn after_a_paypal_plan_change_a_payment_buys_the_new_plans_period() {
+    for (old, new, until) in [("MONTH", "YEAR", "2025-03-01"), ("YEAR", "MONTH", "2024-04-01")] {
+        let shop = Seller::start(Processor::named("paypal"), "").await;
+        let cycles = json!([{"tenure_type": "REGULAR", "frequency": {"interval_unit": new, "interval_count": 1}}]);
+        let began = if old == "YEAR" { "2023-03-01T10:00:00Z" } else { "2024-02-01T10:00:00Z" };
+        let due = "2024-03-01T10:00:00Z";
+        let subscription = |plan: &str, status: &str, paid: &str, next: Option<&str>| json!({"id": "I-1", "status": status, "plan_id": plan, "custom_id": "42", "billing_info": {"last_payment": {"time": paid}, "next_billing_time": next}});
+        shop.hear(&[
+            &paypal("BILLING.PLAN.CREATED", "01-01", json!({"id": new, "billing_cycles": cycles})),
+            &paypal(
+                "BILLING.SUBSCRIPTION.ACTIVATED",
+                "02-01",
+                subscription(old, "ACTIVE", began, Some(due)),
+            ),
+            &paypal(
+                "BILLING.SUBSCRIPTION.UPDATED",
+                "02-20",
+                subscription(new, "ACTIVE", began, Some(due)),
+            ),
+            &paypal(
+                "BILLING.SUBSCRIPTION.CANCELLED",
+                "03-02",
+                subscription(new, "CANCELLED", due, None),
+            ),
+        ])
+        .await;
+        shop.check(GRANTS, &format!("subscription|leaving|{until}|f")).await;
+    }
 }
 
 fn paypal(name: &str, day: &str, resource: Value) -> Value {
@@ -161,7 +211,9 @@ async fn neither_a_suspension_nor_a_trial_lengthens_what_a_paypal_payment_buys()
             });
             let status = if due.is_empty() { "CANCELLED" } else { "ACTIVE" };
             let subscription = json!({"id": "I-1", "status": status, "plan_id": "P-1", "custom_id": "42", "status_update_time": at(changed), "billing_info": billing});
-            shop.hear(&[&paypal("BILLING.SUBSCRIPTION.UPDATED", changed, subscription)]).await;
+            let name = if due.is_empty() { "CANCELLED" } else { "ACTIVATED" };
+            shop.hear(&[&paypal(&format!("BILLING.SUBSCRIPTION.{name}"), changed, subscription)])
+                .await;
         }
         shop.check(GRANTS, &format!("subscription|leaving|{until}|f")).await;
     }
@@ -262,7 +314,8 @@ async fn polars_tax_and_balance_count_and_only_a_lost_dispute_does() {
         "dispute|-600|NULL|-100\npayment|600|64|200",
     )
     .await;
-    shop.check(GRANTS, "purchase|disputed|NULL|f").await;
+    // The customer's balance paid the other half, and that has not gone back.
+    shop.check("SELECT status, amount_returned FROM purchases", "paid|600").await;
 }
 
 #[tokio::test]

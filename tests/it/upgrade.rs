@@ -93,6 +93,8 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
     database
         .check("SELECT sum(rebuilding) = (SELECT count(*) FROM objects) FROM health", "t")
         .await;
+    // The user's view calls `has_access` about test data.
+    database.sql("SELECT set_policy(test_mode => true)").await;
     let server = database.replica(&[]).await;
     database.until("SELECT sum(rebuilding), sum(pending) FROM health", "0|0").await;
     assert_same_lines(&finished().await, &before);
@@ -120,7 +122,7 @@ async fn a_format_1_database_opens_whole_and_the_upgrade_itself_changes_nothing(
         .await;
 
     // The user's own function replays. One event's object has moved on since format 1 gave up.
-    database.sql("SELECT set_policy(test_mode => true), replay_for('picky')").await;
+    database.sql("SELECT replay_for('picky')").await;
     database.drain().await;
     let letters = "SELECT DISTINCT type, overtaken FROM dead_letters ORDER BY 1";
     database.check(letters, "became.subscription.trialing|t\nunreadable|f").await;
@@ -152,7 +154,8 @@ async fn a_format_2_database_opens_whole_and_what_that_release_got_wrong_is_mend
     database
         .sql("UPDATE stored_objects SET as_of = now() + '1 year' WHERE id = 'sub_frozen'")
         .await;
-    let right = "SELECT concat_ws(' ', kind, id, version, as_of, undecided, state, data) FROM stored_objects WHERE source = 'stripe' AND id <> 'sub_frozen'
+    let right = "SELECT concat_ws(' ', kind, id, version, as_of, undecided, state - '{bill,periods,ending,interval,interval_count}'::text[], data)
+        FROM stored_objects WHERE source = 'stripe' AND id <> 'sub_frozen'
         UNION ALL SELECT l::text FROM ledger l WHERE source = 'stripe' UNION ALL SELECT m::text FROM stored_messages m
         UNION ALL SELECT a::text FROM audit_log a UNION ALL SELECT c::text FROM user_claims c WHERE source = 'stripe' ORDER BY 1";
     let before = database.sql(right).await;
@@ -327,4 +330,70 @@ async fn with_the_previous_release_serving_a_deploy_refuses_loses_and_doubles_no
     database.audit("stripe", &history).await;
     database.audit_access(&history).await;
     database.run(&["rebuild", "--dry-run"]).await.success();
+}
+
+#[tokio::test]
+#[ignore]
+async fn with_the_previous_release_serving_only_those_whose_access_changes_notice_the_upgrade() {
+    let database = Database::new("").await;
+    let app = App { server: previous_replica(&database).await, database };
+    let plans = "SELECT set_policy(test_mode => true), define_plan('pro', '{prod_pro}'), add_queue('app', 'tallyhook.access.*')";
+    app.sql(&format!("{plans}; SELECT give_plan('eve', 'pro')")).await;
+    let renewal = |told, what| bill(-10, told, what, json!({}));
+    let stories = [
+        [paid_month(-10), vec![disputing(-10, -5, "lost", 1000)]].concat(),
+        vec![
+            renewal(-10, "failed"),
+            standing(-4, "unpaid", "pro", -10, json!({})),
+            renewal(-2, "paid"),
+        ],
+        vec![renewal(-3, "failed"), standing(-3, "past_due", "pro", -10, json!({}))],
+    ];
+    let payer = paid_month(-10);
+    let all = (0..200).flat_map(|number| renamed(number, stories.get(number).unwrap_or(&payer)));
+    send_all(&app.server, "stripe", encode(all)).await;
+    app.settle().await;
+    let told = async || {
+        let messages = app.consume("app").await;
+        let mut lines = Vec::from_iter(
+            messages
+                .iter()
+                .map(|one| format!("{} {}", one["type"], one["user_id"]).replace('"', "")),
+        );
+        lines.sort();
+        lines
+    };
+    app.until("SELECT pending FROM queues", "200").await;
+    app.sql("SELECT ack(receipt) FROM claim('app', 1000)").await;
+
+    // A connected account's sale would lose its plan, so nothing is changed until that is settled.
+    let sale = with(renamed(200, &payer)[0].clone(), json!({"account": "acct_seller"}));
+    app.apply(&[&sale]).await;
+    assert_has(&app.run(&["migrate"]).await.failure(), "stripe:*:prod_pro to the plan pro");
+    app.sql("SELECT define_plan('pro', '{prod_pro,stripe:*:prod_pro}')").await;
+    app.until("SELECT count(*) FROM claim('app', 1000) WHERE ack(receipt)", "1").await;
+
+    let refused = "SELECT n FROM generate_series(2, 200) n WHERE NOT can('ada' || n, 'pro') OR NOT can('eve', 'pro')";
+    let keep_asking = async {
+        loop {
+            app.check(refused, "").await;
+            assert_has(&app.admin("/v1/users/ada7/access?for=pro").await.1, "reached");
+        }
+    };
+    let deploy = async {
+        app.run(&["migrate"]).await.success();
+        app.check("SELECT can('ada0', 'pro'), can('ada1', 'pro')", "t|f").await;
+        let new = app.replica(&["--no-migrate"]).await;
+        app.until("SELECT rebuilding FROM health", "0").await;
+        app.settle().await;
+        new
+    };
+    let _new = tokio::select! {
+        new = deploy => new,
+        () = keep_asking => unreachable!("it asks for ever"),
+    };
+    assert_eq!(told().await, ["tallyhook.access.granted ada1", "tallyhook.access.revoked ada0"]);
+    let changes =
+        "SELECT user_id, plan, had_access, has_access, reason FROM access_changes ORDER BY 1";
+    app.check(changes, "ada0|pro|t|f|charged_back\nada1|pro|f|t|paid_period").await;
 }

@@ -5,14 +5,16 @@ use std::cmp::Ordering;
 use super::change::{Change, announce};
 use super::event::{Fetch, FetchReason, Origin};
 use super::guard::{self, Candidate};
+use super::kind::Kind;
 use super::ledger::{Cause, Entry};
 use super::mirror::{Mirror, Writes};
 use super::object::{Key, Object, digest, lacks_lines};
 use super::past::FirstSight;
 use super::rules::Rules;
 use super::snapshot::{Extent, Snapshot};
-use super::state::Timestamp;
-use super::{Notice, Sighting, Standing};
+use super::time::Timestamp;
+use super::touch::Touch;
+use super::{Sighting, Standing};
 
 /// What one event says, and the little about it that the rules need.
 pub struct Report<'a> {
@@ -41,7 +43,7 @@ pub struct Applied {
     pub drift: Vec<Drift>,
     pub refetches: Vec<Refetch>,
     /// Those that may lead to a message. The silent ones are in `writes`.
-    pub notices: Vec<Notice>,
+    pub touches: Vec<Touch>,
     /// The keys of lines that only the API can give.
     pub wanted_lines: Vec<Key>,
 }
@@ -151,6 +153,12 @@ fn apply_snapshot<'a>(
             applied.drift.push(Drift { before: before.cloned(), after: after.clone() });
         }
     }
+    // Only a fetch of its order may show that an imported payment has paid for it.
+    let is_fetched_order = report.fetch.is_some()
+        && snapshot.derived_from.as_ref().is_some_and(|kind| kind.as_str() == "order");
+    if is_fetched_order && key.kind == Kind::Checkout && is_preexisting(&after, report.since) {
+        (is_silent, became_paid) = (true, false);
+    }
     applied.wanted_lines.extend(wants_lines.then(|| key.of_lines()));
     debug_assert!(after.version > 0, "a row's first version is 1");
     applied.refetches.extend(refetch(report, snapshot, rank, &after));
@@ -161,13 +169,10 @@ fn apply_snapshot<'a>(
     if !(snapshot.is_fetched && rank.is_lt() && snapshot.as_of > after.as_of) {
         applied.writes.sightings.extend(Sighting::of(rules, key, snapshot, report.event_row));
     }
-    let mut notices = applied.writes.claim(before, &after);
-    if let Some(own) = notices.first_mut() {
-        own.became_paid = became_paid;
-    }
+    let touch = applied.writes.claim(before, &after).map(|touch| Touch { became_paid, ..touch });
     match is_silent {
-        true => applied.writes.notices.extend(notices),
-        false => applied.notices.extend(notices),
+        true => applied.writes.touches.extend(touch),
+        false => applied.touches.extend(touch),
     }
     applied.subjects.push(Subject { object: after, change });
 }

@@ -15,7 +15,9 @@ pub fn is_too_late(date: Timestamp, received_at: Timestamp) -> bool {
 pub fn bound(snapshot: &mut Snapshot, received_at: Timestamp) {
     let arrival = received_at.trunc_subsecs(0);
     snapshot.is_misdated |= is_too_late(snapshot.as_of, received_at);
-    let Snapshot { as_of, created_at, captured_at, refunded_at, updated_at, state, .. } = snapshot;
+    let Snapshot {
+        as_of, created_at, captured_at, refunded_at, failed_at, updated_at, state, ..
+    } = snapshot;
     updated_at.take_if(|date| is_too_late(*date, received_at));
     let movements = match &mut state.money {
         Some(Money::Movements(movements)) => &mut movements[..],
@@ -23,7 +25,8 @@ pub fn bound(snapshot: &mut Snapshot, received_at: Timestamp) {
     };
     let of_money = (movements.iter_mut().map(|one| &mut one.at))
         .chain(state.balance.iter_mut().map(|one| &mut one.at));
-    let others = [created_at, captured_at, refunded_at].into_iter().chain(of_money).flatten();
+    let others =
+        [created_at, captured_at, refunded_at, failed_at].into_iter().chain(of_money).flatten();
     for date in others.chain([as_of]).filter(|date| is_too_late(**date, received_at)) {
         state.facts.redate(*date, arrival);
         *date = arrival;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::state::Timestamp;
+use super::time::Timestamp;
 
 /// Its envelope, and its payload still unread.
 #[derive(Default)]

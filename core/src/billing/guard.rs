@@ -4,14 +4,16 @@ use std::cmp::Ordering;
 
 use chrono::TimeDelta;
 
+use super::bill::BillStatus;
 use super::dates;
 use super::kind::Kind;
 use super::object::{FORMAT, GuardState, Key, Object};
 use super::rules::Rules;
 use super::snapshot::{Evidence, Extent, Snapshot};
 use super::standing::Standing;
-use super::state::{Money, State, Timestamp};
+use super::state::{Money, State};
 use super::tie::{TIE_CANDIDATES_MAX, Trust, possibly_last};
+use super::time::Timestamp;
 use super::unknown_status::keep_what_is_known;
 
 /// A processor's lists can be this far behind its webhooks.
@@ -163,12 +165,15 @@ fn interpret(rules: &dyn Rules, kind: &Kind, state: &State, guard_state: &mut Gu
     guard_state.standing = rules.standing(kind, as_last_known.as_ref().unwrap_or(state));
 }
 
-/// Keeps the earliest sight of a refund as failed, and of an order as paid.
+/// Keeps the earliest sight of a refund as failed and of an order as paid, and when payments failed.
 fn note_times(rules: &dyn Rules, guard_state: &mut GuardState, snapshot: &Snapshot) {
     if let Some(Money::Refund { returned: true, .. }) = snapshot.state.money {
         guard_state.returned_at = guard_state.returned_at.into_iter().chain([snapshot.as_of]).min();
     }
-    if rules.standing(&snapshot.kind, &snapshot.state) == Some(Standing::Paid) {
+    guard_state.note_failures(snapshot.failed_at);
+    let is_paid_bill =
+        snapshot.state.bill.as_ref().is_some_and(|bill| bill.status == Some(BillStatus::Paid));
+    if is_paid_bill || rules.standing(&snapshot.kind, &snapshot.state) == Some(Standing::Paid) {
         guard_state.paid_at = guard_state.paid_at.into_iter().chain(snapshot.captured_at).min();
     }
 }

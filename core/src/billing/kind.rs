@@ -57,6 +57,11 @@ impl Kind {
         Self::Other("line_items".into())
     }
 
+    /// What links an invoice to a payment, where that is an object of its own.
+    pub fn invoice_payment() -> Self {
+        Self::Other("invoice_payment".into())
+    }
+
     /// An entry of the processor's balance, where its API lists them as objects of their own.
     pub fn balance_transaction() -> Self {
         Self::Other("balance_transaction".into())

@@ -5,7 +5,8 @@ use super::ledger_group::{LedgerGroup, Totals};
 use super::object::Key;
 use super::rules::Rules;
 use super::snapshot::Snapshot;
-use super::state::{EntryKind, Money, Movement, Timestamp};
+use super::state::{EntryKind, Money, Movement};
+use super::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {

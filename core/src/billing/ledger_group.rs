@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::kind::Kind;
 use super::object::{Key, Object};
-use super::state::{EntryKind, Money, State, Timestamp};
+use super::state::{EntryKind, Money, State};
+use super::time::Timestamp;
 
 /// The key of the payment under which an object's money is booked.
 pub fn group_key(key: &Key, state: &State) -> Option<Key> {

@@ -6,7 +6,8 @@ use super::ledger::{self, Cause, Entry};
 use super::ledger_group::{LedgerGroup, group_key};
 use super::object::{FORMAT, Key, Object};
 use super::rules::Rules;
-use super::{BalanceRow, Claims, Notice, Sighting};
+use super::touch::Touch;
+use super::{BalanceRow, Claims, Sighting};
 
 #[derive(Clone, Default)]
 pub struct Mirror {
@@ -30,7 +31,7 @@ pub struct Writes {
     /// For each of `objects` whose balance entries are to be replaced.
     pub balance: HashMap<Key, Vec<BalanceRow>>,
     pub sightings: Vec<Sighting>,
-    pub notices: Vec<Notice>,
+    pub touches: Vec<Touch>,
 }
 
 impl Mirror {
@@ -53,12 +54,12 @@ impl Writes {
         self.claims.extend(later.claims);
         self.balance.extend(later.balance);
         self.sightings.extend(later.sightings);
-        self.notices.extend(later.notices);
+        self.touches.extend(later.touches);
     }
 
-    /// Keeps the claims of a row that was just `put` in step, and returns the notices for it.
+    /// Keeps the claims of a row that was just `put` in step, and says whose access it may bear on.
     /// `before` is the row that it replaced.
-    pub fn claim(&mut self, before: Option<&Object>, after: &Object) -> Vec<Notice> {
+    pub fn claim(&mut self, before: Option<&Object>, after: &Object) -> Option<Touch> {
         let (former, claims) = (before.map(Claims::of).unwrap_or_default(), Claims::of(after));
         // An older format wrote no claims, or changed the row and left them behind.
         let is_outdated = before.is_some_and(|row| row.guard_state.format < FORMAT);
@@ -68,7 +69,7 @@ impl Writes {
             self.claims.insert(after.key.clone(), claims);
         }
         let group = group_key(&after.key, &after.state).and_then(|key| self.groups.get(&key));
-        Notice::all_for(after, &changed, group)
+        Touch::of(before, after, changed, group)
     }
 
     /// Makes `after` the object's row, and returns the ledger entries that this calls for.

@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 use super::kind::Kind;
 use super::snapshot::Evidence;
 use super::standing::Standing;
-use super::state::{State, Timestamp, is_default};
+use super::state::{State, is_default};
+use super::time::Timestamp;
 
 /// Rises when a release derives anything new from the same events. Rows of an older format are
 /// rebuilt, and rows of a newer one are left alone.
@@ -76,7 +77,10 @@ pub struct GuardState {
     /// The earliest sight of a refund as failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub returned_at: Option<Timestamp>,
-    /// The earliest time at which an order is said to have been paid.
+    /// The first and the last time at which its payment is said to have failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failures: Option<[Timestamp; 2]>,
+    /// The earliest time at which an order or an invoice is said to have been paid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paid_at: Option<Timestamp>,
     /// What the provider makes of the row's state.
@@ -132,6 +136,7 @@ impl Default for GuardState {
             statuses: Vec::new(),
             silent_until: None,
             returned_at: None,
+            failures: None,
             paid_at: None,
             standing: None,
             has_unknown_status: false,
@@ -140,6 +145,15 @@ impl Default for GuardState {
             derived_from: None,
             lacks_fields: false,
             unknown: Map::new(),
+        }
+    }
+}
+
+impl GuardState {
+    pub fn note_failures(&mut self, times: impl IntoIterator<Item = Timestamp>) {
+        for at in times {
+            let [first, last] = self.failures.unwrap_or([at; 2]);
+            self.failures = Some([first.min(at), last.max(at)]);
         }
     }
 }

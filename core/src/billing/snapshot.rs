@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::kind::Kind;
-use super::state::{State, Timestamp, is_default};
+use super::state::{State, is_default};
+use super::time::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -31,6 +32,8 @@ pub struct Snapshot {
     pub captured_at: Option<Timestamp>,
     /// When a payment's `refunded` last grew, where it says so.
     pub refunded_at: Option<Timestamp>,
+    /// When the payment of an invoice or a checkout failed, where the snapshot or its event says so.
+    pub failed_at: Option<Timestamp>,
     /// The kind of the object from which we derived it. Only that object's changes are announced.
     pub derived_from: Option<Kind>,
     /// A subscription just before the event, where the event says so.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Each provider maps its own statuses to these, and `access/grants.sql` takes it from there.
+/// Each provider maps its own statuses to these, and [`crate::access`] takes it from there.
 /// This is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

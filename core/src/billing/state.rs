@@ -1,12 +1,12 @@
 //! What we derive from a processor's object, in the same words for every processor.
 
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{BalanceEntry, Category, Costs, Facts, Identity, Kind};
-
-pub type Timestamp = DateTime<Utc>;
+use super::{
+    BalanceEntry, Bill, Category, Costs, Ending, Facts, Identity, Item, Kind, Length, Period,
+    Timestamp,
+};
 
 /// All that we derive from a snapshot. Two snapshots agree when their states are equal.
 ///
@@ -110,12 +110,35 @@ pub struct State {
     /// How long a subscription that has ended or is suspended still gives access.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paid_until: Option<Timestamp>,
-    /// `paid_until` is a guess, which its price's interval from `current_period_start` replaces.
+    /// The end of its period is not stated, so its price's interval from `current_period_start` knows better.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_interval: bool,
     /// An order that does not say whether it starts a subscription.
     #[serde(skip_serializing_if = "is_default")]
     pub may_recur: bool,
+    /// An order whose `amount` is only the sum of the payments that are known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_be_short: bool,
+    /// For a subscription's invoice, once it is owed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bill: Option<Bill>,
+    /// Sorted: the time that such an invoice is for, or the periods of a subscription's items if they differ.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub periods: Vec<Period>,
+    /// The part of an invoice that a balance or a credit note paid, beside `amount_due`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credited: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+    /// How long a price's trial is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Length>,
+    /// The start of a subscription's trial, where only its price says how long that is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial_from: Option<Timestamp>,
+    /// A subscription's other customers, the latest first, or those that were merged into a customer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_customer_ids: Vec<String>,
     /// The provider cannot tell what the events mean, so the row is `uncertain`.
     #[serde(skip_serializing_if = "is_default")]
     pub unclear: bool,
@@ -151,6 +174,17 @@ impl State {
 
     fn from_fields(fields: impl IntoIterator<Item = (String, Value)>) -> Self {
         serde_json::from_value(Value::from_iter(fields)).expect("each field came from a state")
+    }
+
+    /// Of each period of a price or a subscription.
+    pub fn length(&self) -> Option<Length> {
+        Length::of(self.interval.as_deref()?, self.interval_count.unwrap_or(1))
+    }
+
+    /// Sets `credited`, from what an invoice came to before any balance was used.
+    pub fn with_total(self, total: Option<i64>) -> Self {
+        let credited = total.zip(self.amount_due).map(|(total, due)| total.saturating_sub(due));
+        Self { credited: credited.filter(|credited| *credited > 0), ..self }
     }
 
     /// The objects that it hangs from.
@@ -199,13 +233,6 @@ impl State {
             _ => Vec::new(),
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Item {
-    pub price_id: Option<String>,
-    pub product_id: Option<String>,
-    pub quantity: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! What a story's subscriptions and orders should grant, worked out from its own facts.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::story::{Story, merge};
+use super::Truth;
+use super::story::{MONTH, Story, merge};
 
 /// What can be bought once, and its price.
 pub const ONE_OFFS: [(&str, i64); 3] = [("lifetime", 19_900), ("pass", 500), ("credits", 2000)];
@@ -62,7 +63,29 @@ impl Story {
         let grant = json!({
             "user_id": self.owner(), "plan": plan, "quantity": item["quantity"], "state": state, "until": until,
         });
-        self.history.truth.access.grants.insert(id.into(), grant);
+        self.expect_by_status(id, grant);
+    }
+
+    /// These stories take seconds for a month, so which payment is for which period has no true answer.
+    /// Where that decides, another reason may overrule the status. `life.rs` has stories with true dates.
+    fn expect_by_status(&mut self, id: &str, mut grant: Value) {
+        let Truth { ledger, rows, access } = &mut self.history.truth;
+        let is_returned = |((payment, kind), sum): (&(String, String), &i64)| {
+            *sum < 0
+                && (kind == "dispute"
+                    || ledger.get(&(payment.clone(), "payment".into())) == Some(&-sum))
+        };
+        let has_returns =
+            ledger.iter().any(is_returned) || rows.keys().any(|(kind, _)| kind == "dispute");
+        let mut reasons =
+            Vec::from_iter((has_returns || grant["state"] == "ended").then_some("paid_period"));
+        reasons.extend(["charged_back", "refunded"].into_iter().filter(|_| has_returns));
+        grant["_unless"] = json!(reasons);
+        // A month that is paid for may lie ahead of a failure.
+        if grant["state"] == "grace" && !ledger.is_empty() {
+            grant["_or_until_after"] = json!(self.settings.start.timestamp() + MONTH - 3 * 86_400);
+        }
+        access.grants.insert(id.into(), grant);
     }
 
     /// For `grace`, `time` is when the failure began. Otherwise it is when access ends, if it does.
@@ -77,7 +100,7 @@ impl Story {
         let grace = if plan == "starter" { STARTER_GRACE } else { GRACE };
         let until = time.map(|time| if state == "grace" { time + grace } else { time });
         let grant = json!({"user_id": self.owner(), "plan": plan, "quantity": quantity, "state": state, "until": until});
-        self.history.truth.access.grants.insert(id.into(), grant);
+        self.expect_by_status(id, grant);
     }
 
     pub fn expect_sale(&mut self, sale: Sale) {
@@ -90,7 +113,7 @@ impl Story {
         let until = sale
             .paid_at
             .filter(|_| state == "owned" && plan == Some("pass"))
-            .map(|at| at + PASS_LASTS);
+            .map(|at| at + PASS_LASTS * sale.quantity);
         let grant = json!({
             "user_id": self.owner(), "plan": plan, "product_id": sale.product_id, "quantity": sale.quantity, "state": state,
             "until": until, "status": sale.status, "amount": sale.amount, "amount_returned": sale.returned,
@@ -111,7 +134,7 @@ pub fn number_of(name: &str) -> usize {
     101 + NUMBERED.iter().position(|known| *known == name).unwrap_or_default()
 }
 
-fn plan_of(product_id: &str) -> Option<&str> {
+pub fn plan_of(product_id: &str) -> Option<&str> {
     let numbered = || NUMBERED.get(product_id.parse::<usize>().ok()?.checked_sub(101)?).copied();
     product_id
         .split_once('_')

@@ -4,7 +4,9 @@
 mod access;
 mod audit;
 mod books;
+mod days;
 pub mod grants;
+pub mod life;
 pub mod plot;
 pub mod request;
 pub mod story;
@@ -24,6 +26,8 @@ pub use truth::{Rows, Truth};
 pub struct Model {
     /// What happens to one customer.
     pub play: fn(Story) -> History,
+    /// `None` for one that has no subscriptions.
+    pub lives: Option<life::Teller>,
     /// Answers as its API would. `None` for one whose lists go by `IdPages`, or that has no API.
     pub answer: Option<fn(&dyn Shelves, &Request) -> Reply>,
     /// Added to each seed, so that two models tell different stories.
@@ -70,6 +74,14 @@ pub struct History {
 }
 
 impl History {
+    pub fn extend(&mut self, other: Self) {
+        self.events.extend(other.events);
+        self.resources.extend(other.resources);
+        self.truth.extend(other.truth);
+        self.irreplaceable.extend(other.irreplaceable);
+        self.only_in_events.extend(other.only_in_events);
+    }
+
     /// The events that arrive if a share of them is lost, in so far as an API can make up for that.
     pub fn surviving(&self, share_lost: f64, rng: &mut fastrand::Rng) -> Vec<Event> {
         let arrives =

@@ -1,7 +1,7 @@
 //! Reading fields out of payloads. Anything optional that is missing or odd reads as `None`;
 //! money that cannot be read is an error.
 
-use chrono::{DateTime, Datelike, SubsecRound};
+use chrono::{DateTime, Datelike, SubsecRound, Timelike};
 use serde_json::{Map, Value};
 
 use crate::billing::{Snapshot, State, Timestamp};
@@ -68,6 +68,8 @@ pub trait Fields {
             Value::String(text) => DateTime::parse_from_rfc3339(text).ok()?.to_utc(),
             seconds => DateTime::from_timestamp(seconds.as_i64()?, 0)?,
         };
+        // Postgres cannot read a fraction of a leap second.
+        let time = time.with_nanosecond(time.nanosecond().min(999_999_999))?;
         (1970..9999).contains(&time.year()).then(|| time.trunc_subsecs(6))
     }
 

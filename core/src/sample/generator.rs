@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use chrono::Utc;
+use chrono::{NaiveDate, NaiveTime, Utc};
 
 use super::processor::Processor;
 use crate::billing::{NewEvent, Timestamp};
 use crate::http::sender;
+use crate::model::life::Life;
 use crate::model::story::{Settings, Story};
-use crate::model::{Event, History};
+use crate::model::{Event, History, Truth};
 use crate::providers;
 
 #[derive(Clone, Copy)]
@@ -42,20 +43,38 @@ impl Generator {
     /// One customer for each seed.
     pub fn play(&self, seeds: impl IntoIterator<Item = u64>) -> History {
         let mut all = History::default();
+        seeds
+            .into_iter()
+            .for_each(|seed| all.extend((self.processor.model().play)(self.story(seed))));
+        all
+    }
+
+    /// A subscription that began some months before `start`. Its truth is only what its user may do.
+    pub fn life(&self, seed: u64) -> (Life, History) {
+        let teller = self.processor.model().lives.as_ref().expect("it has subscriptions");
+        // Far from the seeds of other stories, whose ids it would share.
+        let mut story = Self { tie_share: 0.0, ..*self }.story(seed + (1 << 31));
+        let life = Life::new(&mut story.rng, teller.has, self.start.date_naive());
+        let (scenes, user_id) = (life.scenes(), format!("{}_life_{seed}", self.processor.name()));
+        (story.now, story.user_id) = (scenes[0].at, user_id.clone());
+        let mut history = History { truth: Truth::default(), ..(teller.tell)(story, &scenes) };
+        let at_noon = |(day, plan): (NaiveDate, _)| {
+            (day.and_time(NaiveTime::MIN).and_utc() + Duration::from_hours(12), plan)
+        };
+        history
+            .truth
+            .access
+            .plans
+            .insert(user_id, life.plans_foreseen().into_iter().map(at_noon).collect());
+        (life, history)
+    }
+
+    fn story(&self, seed: u64) -> Story {
         let Self { processor, start, gap_max, tie_share, full_size, counts_failed_refunds } = *self;
         let id_of = |name: &str, event: &Event| event.stored_as(Processor::named(name)).event_id;
         let settings =
             Settings { start, gap_max, tie_share, full_size, counts_failed_refunds, id_of };
-        let model = processor.model();
-        for seed in seeds {
-            let one = (model.play)(Story::new(processor.name(), settings, model.salt, seed));
-            all.events.extend(one.events);
-            all.resources.extend(one.resources);
-            all.truth.extend(one.truth);
-            all.irreplaceable.extend(one.irreplaceable);
-            all.only_in_events.extend(one.only_in_events);
-        }
-        all
+        Story::new(processor.name(), settings, processor.model().salt, seed)
     }
 }
 

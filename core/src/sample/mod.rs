@@ -4,6 +4,8 @@ mod api;
 #[cfg(test)]
 mod clients;
 mod generator;
+#[cfg(test)]
+mod lives;
 mod processor;
 #[cfg(test)]
 mod properties;

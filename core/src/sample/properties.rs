@@ -6,7 +6,7 @@ use chrono::DateTime;
 
 use super::{Audit, Generator, History, Processor};
 use crate::billing::{self, Change, Key, Label, Mirror, Origin, Snapshot, guard};
-use crate::providers::{self, Guide, ParsedEvent, Reader};
+use crate::providers::{Guide, ParsedEvent, Reader};
 
 #[derive(Clone, Copy)]
 enum Variant {
@@ -30,6 +30,38 @@ fn assert_guide_lists(guide: Guide, event: &ParsedEvent) {
     }
 }
 
+pub(super) fn reader(processor: Processor) -> Reader {
+    Reader {
+        source: processor.name().into(),
+        provider: processor.provider(),
+        options: processor.options(),
+        only_livemode: None,
+        default_livemode: false,
+    }
+}
+
+pub(super) fn read<'a>(reader: &'a Reader, event: &super::Event) -> ParsedEvent<'a> {
+    let processor = Processor::named(&reader.source);
+    let payload = match processor.name() {
+        "adyen" => event.stored_as(processor).payload.unwrap(),
+        _ => event.body.to_string(),
+    };
+    let received_at = DateTime::from_timestamp(1 << 33, 0).unwrap();
+    let label = Label {
+        event_type: "",
+        origin: Origin::Webhook,
+        received_at,
+        account: None,
+        livemode: None,
+    };
+    reader.read(label, &payload).unwrap()
+}
+
+/// `HISTORIES_FACTOR` plays more.
+pub(super) fn histories(usual: u64) -> u64 {
+    usual * std::env::var("HISTORIES_FACTOR").map_or(1, |factor| factor.parse().unwrap())
+}
+
 /// Applies one shuffled history, checks its messages, and compares state and ledger with the truth.
 fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
     let start = DateTime::from_timestamp(1_767_225_600, 0).unwrap();
@@ -40,33 +72,9 @@ fn play(variant: Variant, processor: Processor, seed: u64) -> Audit {
     }
     let mut rng = fastrand::Rng::with_seed(seed);
     rng.shuffle(&mut events);
-    let reader = Reader {
-        source: processor.name().into(),
-        provider: providers::named(processor.name()).unwrap(),
-        options: processor.options(),
-        only_livemode: None,
-        default_livemode: false,
-    };
-    let read = |event: &super::Event| {
-        let payload = match processor.name() {
-            "adyen" => event.stored_as(processor).payload.unwrap(),
-            _ => serde_json::to_string(&event.body).unwrap(),
-        };
-        reader
-            .read(
-                Label {
-                    event_type: "",
-                    origin: Origin::Webhook,
-                    received_at: chrono::DateTime::from_timestamp(1 << 33, 0).unwrap(),
-                    account: None,
-                    livemode: None,
-                },
-                &payload,
-            )
-            .unwrap()
-    };
-    let parsed: Vec<ParsedEvent> = events.iter().map(read).collect();
-    parsed.iter().for_each(|event| assert_guide_lists(reader.provider.guide(), event));
+    let reader = reader(processor);
+    let parsed = Vec::from_iter(events.iter().map(|event| read(&reader, event)));
+    parsed.iter().for_each(|event| assert_guide_lists(processor.provider().guide(), event));
     let kept: Vec<bool> = parsed
         .iter()
         .map(|_| !matches!(variant, Variant::Pruned(chance) if rng.u8(..100) < chance))
@@ -152,9 +160,9 @@ impl Listener {
     }
 }
 
-/// Returns the percentage of histories that left a row `uncertain`. `HISTORIES_FACTOR` plays more.
-fn check(variant: Variant, processor: Processor, histories: u64) -> f64 {
-    let histories = histories * std::env::var("HISTORIES_FACTOR").map_or(1, |n| n.parse().unwrap());
+/// Returns the percentage of histories that left a row `uncertain`.
+fn check(variant: Variant, processor: Processor, usual: u64) -> f64 {
+    let histories = histories(usual);
     let (mut rows, mut uncertain_rows, mut uncertain_histories) = (0, 0, 0);
     for seed in 0..histories {
         let audit = play(variant, processor, seed);

@@ -56,7 +56,7 @@ pub struct Person {
 pub async fn person(asker: &Asker<'_>, Who { text, source, kind }: Who<'_>) -> Result<Person> {
     let failures =
         "SELECT * FROM tallyhook.failures_of($1, $2, $3) ORDER BY at DESC, event, recipient";
-    let access = "SELECT * FROM tallyhook.access_of($1, $2, $3) ORDER BY why_not IS NOT NULL, user_id, plan, holder_id, product_id";
+    let access = "SELECT * FROM tallyhook.person_access($1, $2, $3) ORDER BY why_not IS NOT NULL, user_id, plan, holder_id, product_id";
     let totals = "SELECT source, livemode, currency, coalesce(sum(amount) FILTER (WHERE kind = 'payment'), 0) AS paid,
              coalesce(-sum(amount) FILTER (WHERE kind = 'refund'), 0) AS refunded,
              coalesce(-sum(amount) FILTER (WHERE kind LIKE 'dispute%'), 0) AS disputed, sum(amount) AS net

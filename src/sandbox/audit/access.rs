@@ -31,10 +31,11 @@ pub async fn prepare_for(processor: Processor, database: &mut PgConnection) -> s
 
 /// Compares the views, `can` at every time that matters, and the messages.
 pub async fn access(truth: &AccessTruth, database: &mut PgConnection) -> sqlx::Result<Audit> {
-    let mut audit = Audit { rows: truth.grants.len(), ..Audit::default() };
+    let mut audit = Audit { rows: truth.grants.len() + truth.plans.len(), ..Audit::default() };
     // An order that may be a subscription's is held back for some minutes, which this skips.
     let age = "UPDATE tallyhook.events SET processed_at = processed_at - interval '5 minutes' WHERE object_kind = 'order'";
     raw_sql(age).execute(&mut *database).await?;
+    let truth = &AccessTruth { grants: truth.added_up(), ..truth.clone() };
     let doubtful = compare_rows(truth, database, &mut audit).await?;
     compare_answers(truth, database, &doubtful, &mut audit).await?;
     let started = Instant::now();
@@ -78,17 +79,32 @@ async fn compare_rows<'a>(
         {
             audit.uncertain += 1;
             doubtful.extend(expected["user_id"].as_str());
+        } else if rows.iter().any(|row| may_differ(expected, row)) {
+            doubtful.extend(expected["user_id"].as_str());
         } else if let [row] = rows {
-            let mut columns = expected.as_object().into_iter().flatten();
+            let mut columns = expected
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(name, _)| !name.starts_with('_'));
             let wrong = columns.find(|(name, value)| !same(value, &row[name]));
-            audit.misses.extend(
-                wrong.map(|(name, value)| format!("{id} has {name} {}, not {value}", row[name])),
-            );
+            audit.misses.extend(wrong.map(|(name, value)| {
+                format!("{id} has {name} {}, not {value}, as {}", row[name], row["reason"])
+            }));
         } else {
             audit.misses.push(format!("{id} has {} grants, not 1", rows.len()));
         }
     }
     Ok(doubtful)
+}
+
+fn may_differ(expected: &Value, row: &Value) -> bool {
+    let until = row["until"].as_str().and_then(|time| DateTime::parse_from_rfc3339(time).ok());
+    let is_paid_ahead = until
+        .zip(expected["_or_until_after"].as_i64())
+        .is_some_and(|(until, time)| until.timestamp() > time);
+    row["state"] == expected["state"] && is_paid_ahead
+        || expected["_unless"].as_array().is_some_and(|reasons| reasons.contains(&row["reason"]))
 }
 
 async fn compare_answers(
@@ -119,6 +135,13 @@ async fn compare_answers(
                 None => ["trial", "active", "owned"].iter().any(|state| grant["state"] == *state),
             });
             questions.push(json!({"user_id": user_id, "plan": plan, "at": DateTime::from_timestamp(at, 0), "can": can}));
+        }
+    }
+    for (user_id, days) in &truth.plans {
+        // The first day, and those around each change.
+        let changes = days.windows(2).filter(|pair| pair[0].1 != pair[1].1).flatten();
+        for (at, held) in changes.chain(&days[..1]).chain(days.last()) {
+            questions.extend(["pro", "team"].map(|plan| json!({"user_id": user_id, "plan": plan, "at": at, "can": *held == Some(plan)})));
         }
     }
     let select = "SELECT format('can(%L, %L, %L) is not %s', user_id, plan, at, can::text)

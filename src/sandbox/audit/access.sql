@@ -40,6 +40,12 @@ FROM (SELECT *, object ->> 'plan' AS plan FROM heard WHERE is_last AND object ? 
 FULL JOIN held USING (user_id, plan)
 WHERE ((object -> 'quantity')::numeric = quantity AND object ->> 'state' = ANY (states)) IS NOT TRUE
 UNION ALL
+SELECT format('entitlements and has_access differ from access() for %s', g) FROM tallyhook.grants g,
+    LATERAL (SELECT EXISTS (SELECT FROM tallyhook.access(g.user_id) a WHERE a.id = g.id)) a(gives)
+WHERE user_id IS NOT NULL AND kind = 'subscription' AND customer_id IS NOT NULL AND state <> 'pending' AND (
+    gives <> EXISTS (SELECT FROM tallyhook.entitlements e WHERE (e.customer_id, e.subscription_id) = (g.customer_id, g.id))
+    OR gives > tallyhook.has_access(customer_id, coalesce(product_id, price_id)))
+UNION ALL
 SELECT format('the last message for %s is %s, but the purchase is %s', p.id, object, p)
 FROM tallyhook.purchases p LEFT JOIN heard ON is_last AND object ->> 'id' = p.id
 WHERE (p.paid_at IS NOT NULL AND p.product_id IS NOT NULL OR object IS NOT NULL) AND p.id NOT IN (TABLE tallyhook_sample.earlier) AND (

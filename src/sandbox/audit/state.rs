@@ -30,21 +30,5 @@ pub async fn state(truth: &Truth, database: &PgPool, source: &str) -> sqlx::Resu
     let totals: Vec<(String, String, i64)> =
         sqlx::query_as(select).bind(source).fetch_all(database).await?;
     let ledger = totals.into_iter().map(|(id, kind, sum)| ((id, kind), sum)).collect();
-    let mut audit = truth.compare(&rows, &ledger);
-
-    let select = "SELECT DISTINCT subscription_id FROM tallyhook.entitlements WHERE source = $1";
-    let entitled: Vec<String> = sqlx::query_scalar(select).bind(source).fetch_all(database).await?;
-    let entitled = BTreeSet::from_iter(entitled);
-    for (key @ (kind, id), expected) in
-        truth.rows.iter().filter(|((kind, _), _)| kind == "subscription")
-    {
-        let should =
-            ["trialing", "active", "past_due"].iter().any(|status| expected["status"] == *status);
-        if should != entitled.contains(id)
-            && rows.get(key).is_some_and(|row| row["uncertain"] == false)
-        {
-            audit.misses.push(format!("{kind} {id} has the wrong entitlements"));
-        }
-    }
-    Ok(audit)
+    Ok(truth.compare(&rows, &ledger))
 }

@@ -218,6 +218,8 @@ pub async fn record(rig: &mut Rig) -> Result<Finding> {
 /// Shuffled and repeated events, with a kill halfway.
 pub async fn access(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(60), Finding::default());
+    let (first, generator) = (rig.rng.u64(..1 << 60), Generator::new(rig.endpoint.processor));
+    (first..first + 25).for_each(|seed| history.extend(generator.life(seed).1));
     audit::prepare_for(rig.endpoint.processor, &mut *rig.database.acquire().await?).await?;
     history.events.extend_from_within(..history.events.len() / 5);
     rig.rng.shuffle(&mut history.events);

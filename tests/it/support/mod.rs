@@ -1,5 +1,6 @@
 mod app;
 mod balance;
+mod billed;
 mod clock;
 mod events;
 mod link;
@@ -13,6 +14,7 @@ pub use std::time::{Duration, Instant};
 pub use app::Mode::{self, AfterCommit, Inside};
 pub use app::{App, Database, Ran, SECRET, TOKEN};
 pub use balance::*;
+pub use billed::*;
 pub use clock::FastClock;
 pub use events::*;
 pub use futures_util::future::join_all;

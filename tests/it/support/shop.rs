@@ -90,14 +90,16 @@ pub fn every_order(events: &[Value]) -> Vec<Vec<Value>> {
             );
         }
     }
-    let renamed = |(number, order): (usize, Vec<&Value>)| {
-        let mut text = json!(order).to_string().replace("\"ada\"", &format!("\"ada{number}\""));
-        for prefix in ["evt_", "sub_", "cus_", "cs_", "pi_", "ch_", "re_", "dp_", "in_", "inpay_"] {
-            text = text.replace(&format!("\"{prefix}"), &format!("\"{prefix}{number}x"));
-        }
-        serde_json::from_str(&text).unwrap()
-    };
-    orders.into_iter().enumerate().map(renamed).collect()
+    orders.iter().enumerate().map(|(number, order)| renamed(number, order)).collect()
+}
+
+/// The same events, with ids and a user that end in this number.
+pub fn renamed(number: usize, events: &[impl serde::Serialize]) -> Vec<Value> {
+    let mut text = json!(events).to_string().replace("\"ada\"", &format!("\"ada{number}\""));
+    for prefix in ["evt_", "sub_", "cus_", "cs_", "pi_", "ch_", "re_", "dp_", "in_", "inpay_"] {
+        text = text.replace(&format!("\"{prefix}"), &format!("\"{prefix}{number}x"));
+    }
+    serde_json::from_str(&text).unwrap()
 }
 
 impl App {

@@ -32,7 +32,10 @@ async fn a_payment_is_booked_by_its_status_and_not_by_its_flag() {
 #[tokio::test]
 async fn a_dispute_withholds_a_purchase_unless_it_is_an_inquiry_or_is_over() {
     let shop = Seller::start(Processor::named("razorpay"), "").await;
-    shop.hear(&[&told("payment.captured", 0, payment("captured"))]).await;
+    let mut paid = told("order.paid", 0, payment("captured"));
+    paid["payload"]["order"] =
+        json!({"entity": {"id": "order_1", "status": "paid", "amount": 700}});
+    shop.hear(&[&paid]).await;
     for (second, phase, status, purchase) in [
         (1, "retrieval", "open", "paid"),
         (2, "chargeback", "open", "disputed"),
@@ -54,6 +57,9 @@ async fn seller_where(odd: &'static str, status: u16) -> Seller {
         let items = Vec::from_iter((path == "/v1/payments").then(|| payment("captured")));
         match path.starts_with(odd) {
             true => (status, json!({"error": {"description": "No"}})),
+            false if path == "/v1/orders/order_1" => {
+                (200, json!({"id": "order_1", "status": "paid", "amount": 700}))
+            }
             false => (200, json!({"entity": "collection", "count": items.len(), "items": items})),
         }
     });
@@ -89,4 +95,17 @@ fn amounts_have_the_decimals_of_its_table() {
             assert_eq!(razorpay.decimals(currency), decimals, "{currency}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_part_payment_buys_nothing_and_the_whole_is_one_purchase() {
+    let shop = Seller::start(Processor::named("razorpay"), "").await;
+    let found = "SELECT state, reason, can('42', 'course') FROM grants";
+    shop.hear(&[&told("payment.captured", 0, payment("captured"))]).await;
+    shop.check(found, "pending|paid_in_part|f").await;
+    let mut paid = told("order.paid", 1, with(payment("captured"), json!({"id": "pay_2"})));
+    paid["payload"]["order"] =
+        json!({"entity": {"id": "order_1", "status": "paid", "amount": 1400}});
+    shop.hear(&[&paid]).await;
+    shop.check(found, "owned|bought|t").await;
 }

@@ -98,3 +98,38 @@ async fn neither_an_error_nor_a_missing_permission_passes_for_an_empty_list() {
         assert_has(&seller_where(status, reply).await.run(&["backfill"]).await.failure(), error);
     }
 }
+
+#[tokio::test]
+async fn a_merged_customer_has_the_user_of_the_old_ones_and_each_subscription_keeps_its_own() {
+    let shop = Seller::start(Processor::named("square"), "").await;
+    let subscribed = |id: &str, second, customer: &str| {
+        told(
+            "subscription",
+            second,
+            json!({"id": id, "status": "ACTIVE", "customer_id": customer, "plan_variation_id": "V", "version": second}),
+        )
+    };
+    let merged = |id: &str, from: Value| {
+        let mut event = told("customer", 2, json!({"id": id}));
+        event["data"]["object"]["event_context"] =
+            json!({"merge": {"from_customer_ids": from, "to_customer_id": id}});
+        event
+    };
+    shop.sql("SELECT link_user(id, 'square', id) FROM unnest('{ada,bob,eve}'::text[]) id").await;
+    shop.hear(&[
+        &merged("one_user", json!(["ada", "nobody"])),
+        &subscribed("new", 3, "one_user"),
+        &subscribed("bobs", 1, "bob"),
+        &subscribed("eves", 1, "eve"),
+        &subscribed("bobs", 3, "two_users"),
+        &subscribed("eves", 3, "two_users"),
+        &subscribed("whose", 3, "two_users"),
+        &merged("two_users", json!(["bob", "eve"])),
+    ])
+    .await;
+    shop.check(
+        "SELECT id, user_id FROM grants ORDER BY 1",
+        "bobs|bob\neves|eve\nnew|ada\nwhose|NULL",
+    )
+    .await;
+}

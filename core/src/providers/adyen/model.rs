@@ -12,6 +12,7 @@ pub const MODEL: Model = Model {
         play(&mut story);
         story.history
     },
+    lives: None,
     answer: None,
     salt: 7,
     options: &[("capture", "manual"), ("captured_at_once", "ideal")],

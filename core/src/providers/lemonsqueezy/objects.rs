@@ -2,7 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use crate::billing::{Costs, Item, Kind, Line, Money, Snapshot, State, Timestamp};
+use crate::billing::{
+    Bill, BillStatus, Costs, Ending, Item, Kind, Line, Money, Purpose, Snapshot, State, Timestamp,
+};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, plain_snapshot, step};
 use crate::providers::fetched::lines_snapshot;
@@ -65,6 +67,7 @@ fn subscription(attributes: &Value, snapshot: &mut Snapshot) {
     state.cancel_at_period_end = Some(status == "cancelled");
     state.cancel_at = ends_at.filter(|_| status == "cancelled");
     state.ended_at = ends_at.filter(|_| status == "expired");
+    state.ending = (status == "unpaid").then_some(Ending::Unpaid);
     state.trial_end = attributes.time("trial_ends_at");
     (state.paused, state.mode) = (Some(is_paused), attributes.text("pause.mode"));
     state.items = vec![Item {
@@ -118,6 +121,7 @@ fn sale(attributes: &Value, own: &mut Snapshot) -> Result<Vec<Snapshot>, Unreada
         lines,
         more_lines: is_order,
         may_recur: is_order,
+        bill: (!is_order).then(|| bill(attributes, status)),
         ..common.clone()
     };
     let payment = State {
@@ -136,6 +140,18 @@ fn sale(attributes: &Value, own: &mut Snapshot) -> Result<Vec<Snapshot>, Unreada
     let mut payment = own.as_kind(Kind::Payment, id.clone(), payment);
     payment.refunded_at = attributes.time("refunded_at").max(attributes.time("updated_at"));
     Ok(vec![own.as_kind(Kind::Invoice, id, invoice), payment])
+}
+
+fn bill(invoice: &Value, status: &str) -> Bill {
+    let status = match status {
+        "pending" => Some(BillStatus::Open),
+        "void" => Some(BillStatus::Void),
+        other => was_paid(other).then_some(BillStatus::Paid),
+    };
+    Bill::new(
+        if invoice["billing_reason"] == "updated" { Purpose::Change } else { Purpose::Renewal },
+        status,
+    )
 }
 
 /// An order has one item.

@@ -64,8 +64,9 @@ pub fn read(entity: &str, object: &Value, as_of: Timestamp) -> Result<Vec<Snapsh
             payment.balance = balance::of_transaction(object, &payment, captured_at);
             // Drafts and ready ones are mostly abandoned checkouts, which never end.
             let in_progress = matches!(status, "billed" | "paid" | "past_due");
+            let failed_at = access::failed_at(object).filter(|_| invoice.bill.is_some());
             vec![
-                Snapshot { captured_at, ..snapshot("invoice", in_progress, invoice) },
+                Snapshot { captured_at, failed_at, ..snapshot("invoice", in_progress, invoice) },
                 Snapshot { captured_at, ..snapshot("payment", false, payment) },
             ]
         }
@@ -96,6 +97,8 @@ fn subscription(object: &Value, common: State) -> State {
         trial_end: items.iter().filter_map(|item| item.time("trial_dates.ends_at")).max(),
         ended_at: object.time("canceled_at"),
         items: items.iter().map(item).collect(),
+        interval: object.text("billing_cycle.interval"),
+        interval_count: object.at("billing_cycle.frequency").as_i64(),
         ..common
     }
 }
@@ -127,8 +130,11 @@ fn transaction(object: &Value, common: State) -> Result<(State, State), Unreadab
         billing_reason: object.text("origin"),
         lines: access::one_off_lines(object),
         mode: access::starts_subscription(object).then(|| "subscription".into()),
+        bill: access::bill(object),
+        periods: Vec::from_iter(access::period(object)),
         ..common.clone()
-    };
+    }
+    .with_total(total("total").ok().flatten());
     let payment = State {
         currency,
         amount: due,

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{amount, contested, money, orders, subscriptions};
-use crate::billing::{Kind, Snapshot, State, Timestamp};
+use crate::billing::{Kind, Length, Snapshot, State, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, compact};
 
@@ -138,4 +138,14 @@ fn plan(plan: &Value, state: &mut State) {
     state.interval = unit.map(|unit| unit.to_lowercase());
     let old_count = old.text("frequency_interval").and_then(|count| count.parse().ok());
     state.interval_count = new.at("frequency.interval_count").as_i64().or(old_count);
+    let trials = plan.list("billing_cycles").iter().filter(|cycle| cycle["tenure_type"] == "TRIAL");
+    let length = |cycle: &Value| {
+        let [count, cycles] = ["frequency.interval_count", "total_cycles"]
+            .map(|path| cycle.at(path).as_i64().unwrap_or(1));
+        Length::of(
+            &cycle.text("frequency.interval_unit")?.to_lowercase(),
+            count.saturating_mul(cycles),
+        )
+    };
+    state.trial = trials.filter_map(length).reduce(Length::plus);
 }

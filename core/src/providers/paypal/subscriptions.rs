@@ -16,6 +16,8 @@ const GAP: &str = "gap:";
 const TRIAL_GAP: &str = "trial_gap";
 /// Whether its trial is over, and the last payment that was known then.
 const TRIAL: &str = "trial";
+/// When a trial began that has been in force.
+const TRIAL_FROM: &str = "trial_from";
 /// Before its time, each payment that failed.
 const FAILED: &str = "failed:";
 /// PayPal bills at 10:00 UTC, so a payment within this of a due date is the one that was due.
@@ -70,7 +72,8 @@ pub fn read(resource: &Value, event_type: &str, own: &mut Snapshot) {
     }
     match due_at.zip(paid_at).map(|(due, paid)| due - paid) {
         Some(gap) if is_on_trial => state.facts.note(TRIAL_GAP, [gap.num_seconds()]),
-        Some(gap) if gap > BILLING_SLACK && !has_skipped => {
+        // A change of plan leaves the dates of the old one until the next payment.
+        Some(gap) if gap > BILLING_SLACK && !has_skipped && !event_type.ends_with(".UPDATED") => {
             state.facts.note(
                 format!("{GAP}{}", plan_id.as_deref().unwrap_or_default()),
                 [gap.num_seconds()],
@@ -82,8 +85,14 @@ pub fn read(resource: &Value, event_type: &str, own: &mut Snapshot) {
     if completed("TRIAL").is_some() {
         state.facts.note(TRIAL, [i64::from(!is_on_trial), paid_at.map_or(0, |at| at.timestamp())]);
     }
+    let started_at = resource
+        .time("start_time")
+        .filter(|_| is_on_trial && (place == Some(2) || completed("TRIAL") > Some(0)));
+    started_at.into_iter().for_each(|at| state.facts.note(TRIAL_FROM, [at.timestamp()]));
     state.reference = resource.text("custom_id");
-    state.trial_end = due_at.filter(|_| is_on_trial);
+    // A free trial's only event may say that the next billing is today.
+    state.trial_end = due_at
+        .filter(|due| is_on_trial && started_at.is_none_or(|start| *due > start + BILLING_SLACK));
     state.paused = Some(status.as_deref() == Some("SUSPENDED"));
     state.ended_at = resource.time("status_update_time").filter(|_| place == Some(3));
     let quantity =
@@ -117,12 +126,16 @@ pub fn fold(state: &mut State) {
     } else {
         format!("{GAP}{plan_id}")
     });
-    let period_end = match (paid_at, due_at) {
-        (Some(paid), _) if due_at <= Some(paid + BILLING_SLACK) => {
-            gap.and_then(|[gap]| one_period_after(paid, gap))
-        }
-        _ => due_at,
-    };
+    let is_trial_over = state.facts.get(TRIAL).is_some_and(|[is_over, _]| is_over == 1);
+    let trial_from = state
+        .facts
+        .time(TRIAL_FROM)
+        .filter(|start| !is_trial_over && paid_at <= Some(*start + BILLING_SLACK));
+    state.trial_from = trial_from;
+    let stated = due_at
+        .filter(|due| paid_at.or(trial_from).is_none_or(|start| *due > start + BILLING_SLACK));
+    let period_end =
+        stated.or(paid_at.zip(gap).and_then(|(paid, [gap])| one_period_after(paid, gap)));
     (state.current_period_start, state.current_period_end) = (paid_at, period_end);
     let has_stopped =
         matches!(status(state).as_deref(), Some("SUSPENDED" | "CANCELLED" | "EXPIRED"));
@@ -131,10 +144,10 @@ pub fn fold(state: &mut State) {
         .and_then(|paid| paid.checked_add_months(Months::new(1)))
         .filter(|_| period_end.is_none());
     state.paid_until = period_end.or(guess).filter(|_| has_stopped);
-    // The plan's interval is not the trial's, so nothing can settle that guess.
-    let is_guessed = has_stopped && guess.is_some();
-    state.lacks_interval = is_guessed && !was_trial_payment;
-    state.unclear = state.status.is_none() || is_guessed && was_trial_payment;
+    // The plan's interval is not the trial's.
+    state.lacks_interval = paid_at.is_some() && stated.is_none() && !was_trial_payment;
+    let is_guessed = has_stopped && guess.is_some() && was_trial_payment && trial_from.is_none();
+    state.unclear = state.status.is_none() || is_guessed;
 }
 
 /// A gap is a whole number of months or of days, give or take the hour of billing.
@@ -149,7 +162,8 @@ fn one_period_after(paid_at: Timestamp, gap_seconds: i64) -> Option<Timestamp> {
 
 pub fn standing(state: &State) -> Option<Standing> {
     let is_on_trial =
-        state.trial_end.is_some_and(|end| state.current_period_start < Some(end - BILLING_SLACK));
+        state.trial_end.is_some_and(|end| state.current_period_start < Some(end - BILLING_SLACK))
+            || state.trial_from.is_some();
     Some(match super::guide::GUIDE.standing("subscription", &status(state)?)? {
         Standing::Active if state.failing_since.is_some() => Standing::Failing,
         Standing::Active if is_on_trial => Standing::Trial,

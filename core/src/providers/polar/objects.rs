@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use crate::billing::{
-    Costs, EntryKind, Item, Kind, Line, Money, Movement, Snapshot, State, Timestamp,
+    Bill, BillStatus, Costs, Ending, EntryKind, Item, Kind, Line, Money, Movement, Purpose,
+    Snapshot, State, Timestamp,
 };
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, plain_snapshot};
@@ -98,12 +99,33 @@ fn subscription(object: &Value, state: &mut State) {
     state.paused = Some(object["status"] == "paused");
     (state.trial_end, state.ended_at) = (object.time("trial_end"), object.time("ended_at"));
     state.failing_since = object.time("past_due_at").filter(|_| object["status"] == "past_due");
+    state.ending = matches!(object["status"].as_str(), Some("unpaid" | "incomplete_expired"))
+        .then_some(Ending::Unpaid);
+    (state.interval, state.interval_count) =
+        (object.text("recurring_interval"), object["recurring_interval_count"].as_i64());
     // Its prices, such as a base fee and a metered one, are all for the one product.
     state.items = vec![Item {
         price_id: object.list("prices").first().and_then(|price| price.id("id")),
         product_id: object.id("product_id"),
         quantity: quantity(object),
     }];
+}
+
+fn bill(order: &Value, is_paid: bool) -> Option<Bill> {
+    let status = match order["status"].as_str() {
+        _ if is_paid => Some(BillStatus::Paid),
+        Some("draft") => return None,
+        Some("pending") => Some(BillStatus::Open),
+        Some("void") => Some(BillStatus::Void),
+        _ => None,
+    };
+    let purpose = match order["billing_reason"].as_str().unwrap_or_default() {
+        "subscription_create" => Purpose::First,
+        "subscription_update" => Purpose::Change,
+        "subscription_cycle" | "subscription_cycle_after_trial" => Purpose::Renewal,
+        _ => Purpose::Other,
+    };
+    Some(Bill::new(purpose, status))
 }
 
 /// An order is also an invoice and a payment.
@@ -142,6 +164,12 @@ fn order(object: &Value, order: &Snapshot) -> Result<[Snapshot; 2], Unreadable> 
         billing_reason: object.text("billing_reason"),
         product_id: line.product_id.clone().filter(|_| is_one_off),
         lines: Vec::from_iter(is_one_off.then_some(line)),
+        bill: common.subscription_id.as_ref().and_then(|_| bill(object, is_paid)),
+        // What is too small to charge is owed all the same, but no payment of it can go back.
+        credited: total
+            .zip(charged)
+            .map(|(total, charged)| total - charged)
+            .filter(|rest| *rest > 0),
         ..common.clone()
     };
 

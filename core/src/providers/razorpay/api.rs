@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use chrono::Utc;
 use serde_json::Value;
 
-use crate::billing::Kind;
+use crate::billing::{Key, Kind};
 use crate::http::api_client::{
     ApiClient, ApiError, ApiRequest, Dated, Diagnosis, ErrorReply, escaped,
 };
@@ -104,13 +104,27 @@ impl Api for RazorpayApi {
 
     async fn retrieve(
         &self,
-        _: &Account,
+        account: &Account,
         pointer: &Pointer,
     ) -> Result<Option<Dated<Value>>, ApiError> {
-        if pointer.kind == Some(Kind::lines()) {
-            return Ok(Some(no_lines(&pointer.id)));
-        }
         let kind = pointer.kind.as_ref().map_or("", Kind::as_str);
+        // An order lists no lines, but it says whether it is paid in full.
+        if let Some(order_id) = pointer
+            .id
+            .strip_suffix(Key::LINES_SUFFIX)
+            .or((kind == "checkout").then_some(&pointer.id))
+        {
+            let order =
+                Pointer { kind: Some("order".into()), id: order_id.into(), ..pointer.clone() };
+            let found = match order_id.starts_with("order_") {
+                true => self.retrieve(account, &order).await?,
+                false => None,
+            };
+            let relabel = |found: Dated<Value>| {
+                found.with(labelled(kind, Some(pointer.id.clone()), found.value["data"].clone()))
+            };
+            return Ok(found.map(relabel).or((kind != "checkout").then(|| no_lines(&pointer.id))));
+        }
         let Some(id) = escaped(&pointer.id).filter(|_| KINDS.contains(&kind) || kind == "order")
         else {
             return Ok(None);

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::api::ApiSpec;
 use super::content::{EventContent, Lineage};
 use super::guide::Guide;
-use super::provider::{Envelope, Provider, Request};
+use super::provider::{Envelope, Need, Provider, Request};
 use crate::billing::{
     Books, Entries, Kind, Object, Payment, Refunds, Rules, Snapshot, Standing, State, Timestamp,
 };
@@ -94,7 +94,16 @@ impl Provider for Razorpay {
     fn read_object(&self, object: Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
         let kind = object["kind"].as_str().unwrap_or_default();
         match object.id("id").filter(|_| Kind::from(kind) == Kind::lines()) {
-            Some(id) => Ok(vec![super::fetched::lines_snapshot(id, as_of, None)]),
+            Some(id) => {
+                let lines = super::fetched::lines_snapshot(id, as_of, None);
+                Ok([lines]
+                    .into_iter()
+                    .chain(objects::told_by_order(&object["data"], as_of))
+                    .collect())
+            }
+            None if kind == "checkout" => {
+                Ok(Vec::from_iter(objects::told_by_order(&object["data"], as_of)))
+            }
             None => objects::read(&[(kind, &object["data"])], as_of),
         }
     }
@@ -102,6 +111,14 @@ impl Provider for Razorpay {
     fn reread(&self, stored: &Object, data: Value) -> Option<Vec<Snapshot>> {
         (stored.key.kind != Kind::lines()).then_some(())?;
         objects::read(&[(stored.key.kind.as_str(), &data)], stored.as_of).ok()
+    }
+
+    fn needs(&self) -> &'static [Need] {
+        &[Need {
+            given: &["payment.captured"],
+            types: &["order.paid"],
+            harm: "Only that says that an order is paid in full, so its buyer would get nothing",
+        }]
     }
 
     fn books(&self, _: &Options) -> Option<Books> {
@@ -119,8 +136,10 @@ impl Provider for Razorpay {
 
 impl Rules for Razorpay {
     fn fold(&self, kind: &Kind, state: &mut State) {
-        if *kind == Kind::Payment {
-            objects::fold_payment(state);
+        match kind {
+            Kind::Payment => objects::fold_payment(state),
+            Kind::Checkout => objects::fold_checkout(state),
+            _ => {}
         }
     }
 

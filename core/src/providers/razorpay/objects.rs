@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use crate::billing::{
-    Costs, EntryKind, Item, Kind, Line, Money, Movement, Snapshot, State, Timestamp,
+    Bill, BillStatus, Costs, Ending, EntryKind, Item, Kind, Line, Money, Movement, Period, Purpose,
+    Snapshot, State, Timestamp,
 };
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, plain_snapshot, step};
@@ -21,6 +22,9 @@ const SUBSCRIPTION_STATUSES: &[&[&str]] = &[
 const CAPTURED: &str = "captured";
 const FEE: &str = "fee";
 const SUBSCRIPTION: &str = "subscription:";
+/// A checkout's facts: what its order says, and that format 2 gave access for a payment alone.
+const ORDER_IS_PAID: &str = "order_is_paid";
+const WAS_TAKEN_FOR_PAID: &str = "was_taken_for_paid";
 
 /// `entities` are all those of one event, by kind.
 pub fn read(entities: &[(&str, &Value)], as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
@@ -73,6 +77,12 @@ fn subscription(entity: &Value, own: &mut Snapshot) {
     if status == Some("completed") {
         state.paid_until = state.current_period_end;
     }
+    state.ending = match status {
+        Some("halted") => Some(Ending::Unpaid),
+        // A buyer can cancel from their bank's app, and nothing says who did.
+        Some("cancelled") => Some(Ending::Early),
+        _ => None,
+    };
     let quantity = entity["quantity"].as_i64().or(Some(1));
     state.items = vec![Item { price_id: entity.id("plan_id"), product_id: None, quantity }];
     let place = step(status, SUBSCRIPTION_STATUSES);
@@ -95,6 +105,20 @@ fn invoice(entity: &Value, own: &mut Snapshot) -> Result<(), Unreadable> {
             ..Line::default()
         };
         state.lines = items.iter().map(line).collect();
+    }
+    let status = match entity["status"].as_str() {
+        Some("draft" | "issued" | "partially_paid") => Some(BillStatus::Open),
+        Some("paid") => Some(BillStatus::Paid),
+        Some("cancelled" | "expired" | "deleted") => Some(BillStatus::Void),
+        _ => None,
+    };
+    if state.subscription_id.is_some() {
+        state.bill = Some(Bill::new(Purpose::Renewal, status));
+        state.periods = Vec::from_iter(Period::new(
+            Item::default(),
+            entity.time("billing_start"),
+            entity.time("billing_end"),
+        ));
     }
     own.captured_at = entity.time("paid_at");
     Ok(())
@@ -173,16 +197,52 @@ fn checkout(payment: &Snapshot, holders_of_notes: [&Value; 2]) -> Option<Snapsho
     };
     let statuses =
         Vec::from_iter(holders_of_notes.iter().filter_map(|holder| holder["status"].as_str()));
-    let is_paid = statuses.iter().all(|status| *status == "paid");
+    // An order may allow part payments, so one of its payments alone does not say that it is paid.
+    let has_order = id != payment.id;
+    let is_paid =
+        statuses.iter().all(|status| *status == "paid") && (!has_order || !statuses.is_empty());
     (state.status, state.mode) =
         (Some(if is_paid { "paid" } else { "open" }.into()), Some("payment".into()));
-    let mut checkout = payment.about_other(Kind::Checkout, id, state);
-    (checkout.created_at, checkout.captured_at) = (payment.created_at, payment.created_at);
-    // The order or the link knows better than a payment alone, which has no time, what was sold and whether it is paid in full.
+    // The order or the link knows better than a payment alone, which has no time, what was sold.
+    let as_of = if statuses.is_empty() { Timestamp::default() } else { payment.as_of };
     if !statuses.is_empty() {
-        checkout.as_of = payment.as_of;
+        state.facts.note(ORDER_IS_PAID, [is_paid.into()]);
+        state.amount =
+            holders_of_notes.iter().find_map(|holder| holder["amount"].as_i64()).or(state.amount);
     }
-    Some(checkout)
+    let (created_at, captured_at) = (payment.created_at, payment.created_at);
+    Some(Snapshot {
+        as_of,
+        created_at,
+        captured_at,
+        in_progress: !is_paid,
+        ..payment.about_other(Kind::Checkout, id, state)
+    })
+}
+
+/// What a fetched order tells the checkout that its payment made.
+pub fn told_by_order(order: &Value, as_of: Timestamp) -> Option<Snapshot> {
+    let (id, metadata) = (order.id("id")?, order.map("notes"));
+    let product_id = metadata.get("product_id").and_then(|id| id.id(""));
+    let mut state =
+        State { amount: order["amount"].as_i64(), metadata, product_id, ..State::default() };
+    let is_paid = order["status"].as_str()? == "paid";
+    state.facts.note(ORDER_IS_PAID, [is_paid.into()]);
+    let of_order = Snapshot { kind: "order".into(), ..Snapshot::default() };
+    Some(Snapshot {
+        as_of,
+        created_at: order.time("created_at"),
+        in_progress: !is_paid,
+        ..of_order.about_other(Kind::Checkout, id, state)
+    })
+}
+
+/// An order that has been paid stays so, whichever of its payments is heard of last.
+pub fn fold_checkout(state: &mut State) {
+    let by_order = state.facts.get(ORDER_IS_PAID).or(state.facts.get(WAS_TAKEN_FOR_PAID));
+    if by_order == Some([1]) {
+        state.status = Some("paid".into());
+    }
 }
 
 /// `amount_deducted` is 0 until it is lost.

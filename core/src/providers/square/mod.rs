@@ -2,6 +2,7 @@
 
 mod api;
 mod guide;
+mod merges;
 #[cfg(any(test, feature = "sample"))]
 mod model;
 mod objects;
@@ -95,6 +96,14 @@ impl Provider for Square {
             own.extent = if object.is_null() { Extent::Tombstone } else { Extent::Whole };
             // A subscription's version need not rise, and its events can share a second.
             own.evidence.first = event["type"] == "subscription.created";
+            match merges::told_by(&event).filter(|_| kind == "customer") {
+                Some((id, state)) if id == own.id => own.state.facts = state.facts,
+                Some((id, state)) => {
+                    let merged = own.about_other(Kind::Customer, id, state);
+                    content.snapshots.push(merged);
+                }
+                None => {}
+            }
         }
         Ok(content)
     }
@@ -143,6 +152,7 @@ impl Rules for Square {
         match kind {
             Kind::Subscription => subscriptions::fold(state),
             Kind::Checkout => objects::fold_checkout(state),
+            Kind::Customer => merges::fold(state),
             _ => {}
         }
     }

@@ -67,6 +67,8 @@ fn invoice(object: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unrea
         matches!(status, "SCHEDULED" | "UNPAID" | "PARTIALLY_PAID" | "PAYMENT_PENDING");
     let is_paid = matches!(status, "PAID" | "REFUNDED")
         || status == "PARTIALLY_REFUNDED" && own.state.amount_paid >= own.state.amount_due;
+    own.state.bill =
+        own.state.subscription_id.as_ref().and_then(|_| subscriptions::bill(object, is_paid));
     Ok(match own.state.amount_due {
         _ if own.state.subscription_id.is_some() => subscriptions::told_by(own, object),
         Some(amount) if is_paid => checkout(own, INVOICED.into(), amount),
@@ -174,6 +176,7 @@ fn checkout(paid: &Snapshot, fact: String, amount: i64) -> Option<Snapshot> {
 pub fn fold_checkout(state: &mut State) {
     let paid = state.facts.under(PAYMENT).map(|(_, [amount])| amount).reduce(i64::saturating_add);
     state.amount = state.facts.get(INVOICED).map(|[amount]| amount).or(paid).or(state.amount);
+    state.may_be_short = paid.is_some() && state.facts.get::<1>(INVOICED).is_none();
 }
 
 fn lines(order: &Value) -> Option<Vec<Line>> {

@@ -5,7 +5,8 @@ use chrono::{NaiveDate, TimeZone};
 use chrono_tz::Tz;
 use serde_json::Value;
 
-use crate::billing::{Item, Kind, Snapshot, State, Timestamp};
+use super::merges;
+use crate::billing::{Bill, BillStatus, Ending, Item, Kind, Purpose, Snapshot, State, Timestamp};
 use crate::payload::fields::Fields;
 
 /// Before an invoice's id. The value is its version, how it stands, when it was made and when it is due.
@@ -36,10 +37,26 @@ pub fn read(object: &Value, snapshot: &mut Snapshot) {
     state.cancel_at_period_end = Some(state.cancel_at.is_some());
     state.ended_at = midnight(object, &object["canceled_date"], 0).filter(|_| has_ended);
     state.paused = Some(status == "PAUSED");
+    // A cancellation waits for the period's end. These two do not.
+    state.ending = matches!(status, "DEACTIVATED" | "COMPLETED").then_some(Ending::Early);
+    merges::note_customer(state, snapshot.sequence.unwrap_or(0));
     let price_id = object.id("plan_variation_id").or(object.id("plan_id"));
     state.items = vec![Item { price_id, product_id: None, quantity: Some(1) }];
     snapshot.in_progress = !has_ended;
     snapshot.evidence.steps = vec![Some(i64::from(has_ended))];
+}
+
+pub fn bill(invoice: &Value, is_paid: bool) -> Option<Bill> {
+    let status = match invoice["status"].as_str()? {
+        _ if is_paid => Some(BillStatus::Paid),
+        "DRAFT" | "SCHEDULED" => return None,
+        "UNPAID" | "PARTIALLY_PAID" | "PARTIALLY_REFUNDED" | "PAYMENT_PENDING" | "FAILED" => {
+            Some(BillStatus::Open)
+        }
+        "CANCELED" => Some(BillStatus::Void),
+        _ => None,
+    };
+    Some(Bill::new(Purpose::Renewal, status))
 }
 
 /// What an invoice tells its subscription.
@@ -56,6 +73,7 @@ pub fn told_by(invoice: &Snapshot, object: &Value) -> Option<Snapshot> {
     let due_at =
         due_dates.filter_map(|date| midnight(object, date, 0)).fold(made_at, Timestamp::max);
     let mut state = State { customer_id: invoice.state.customer_id.clone(), ..State::default() };
+    merges::note_customer(&mut state, 0);
     let version = invoice.sequence.unwrap_or(invoice.as_of.timestamp_micros());
     state.facts.note(
         format!("{INVOICE}{}", invoice.id),
@@ -80,4 +98,5 @@ pub fn fold(state: &mut State) {
     let due_at = invoices(state, OWED).iter().map(|[.., due_at]| *due_at).min();
     state.failing_since = due_at.and_then(|at| Timestamp::from_timestamp(at, 0));
     state.unclear = state.status.is_none();
+    merges::fold(state);
 }

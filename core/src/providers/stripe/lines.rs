@@ -1,8 +1,8 @@
-//! What a Stripe checkout or invoice sells once.
+//! What a Stripe checkout or invoice sells once, and what time it buys.
 
 use serde_json::Value;
 
-use crate::billing::Line;
+use crate::billing::{Item, Line, Period};
 use crate::payload::fields::Fields;
 
 /// The one-off lines of a list, in an order that a checkout and its invoice share. A line that does
@@ -15,11 +15,40 @@ pub fn one_off(list: &Value, of_subscription: bool) -> Vec<Line> {
     lines
 }
 
+/// The periods of the other lines of a subscription's invoice. The invoice's own dates look back.
+pub fn periods(list: &Value, of_subscription: bool) -> Vec<Period> {
+    let period = |line: &Value| {
+        let Line { price_id, product_id, quantity, .. } = read(line);
+        let item = Item {
+            price_id: price_id.or(line.id("plan")),
+            product_id: product_id.or(line.id("plan.product")),
+            quantity,
+        };
+        let period = Period::new(item, line.time("period.start"), line.time("period.end"))?;
+        Some(Period {
+            is_proration: is_proration(line),
+            is_credit: amount(line, "amount").is_some_and(|amount| amount < 0),
+            ..period
+        })
+    };
+    let listed = list.list("data").iter().filter(|line| of_subscription && !is_one_off(line, true));
+    let mut periods = Vec::from_iter(listed.filter_map(period));
+    periods.sort();
+    periods
+}
+
+fn is_proration(line: &Value) -> bool {
+    let paths = [
+        "proration",
+        "parent.invoice_item_details.proration",
+        "parent.subscription_item_details.proration",
+    ];
+    paths.iter().any(|path| line.at(path) == true)
+}
+
 fn is_one_off(line: &Value, of_subscription: bool) -> bool {
-    let is_recurring = line.at("price.recurring").is_object()
-        || line["plan"].is_object()
-        || line["proration"] == true
-        || line.at("parent.invoice_item_details.proration") == true;
+    let is_recurring =
+        line.at("price.recurring").is_object() || line["plan"].is_object() || is_proration(line);
     let made_by = line["type"].as_str().or(line.at("parent.type").as_str());
     !is_recurring && made_by.map_or(!of_subscription, |maker| maker.starts_with("invoice"))
 }

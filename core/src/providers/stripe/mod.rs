@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod balance;
 mod balance_api;
+mod bills;
 mod endings;
 mod evidence;
 mod failed_refunds;

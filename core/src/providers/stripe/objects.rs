@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::occasion::Occasion;
-use super::{access, balance, endings, evidence, lines, money};
-use crate::billing::{Extent, Item, Snapshot, State};
+use super::{access, balance, bills, endings, evidence, lines, money};
+use crate::billing::{Extent, Item, Period, Snapshot, State};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, compact};
 
@@ -58,6 +58,12 @@ pub fn read(
         }
         _ => {}
     }
+    // An invoice counts an attempt that is still pending too, so only the event says that one failed.
+    let has_failed = matches!(
+        occasion.event_type,
+        "invoice.payment_failed" | "checkout.session.async_payment_failed"
+    );
+    snapshot.failed_at = has_failed.then_some(occasion.as_of);
     snapshot.in_progress = endings::in_progress(&snapshot, &object);
     snapshot.evidence = evidence::read(&snapshot, &object, previous, occasion.event_type);
 
@@ -116,6 +122,8 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             State {
                 lines: lines::one_off(&object["lines"], subscription_id.is_some()),
                 more_lines: object.at("lines.has_more") == true,
+                bill: subscription_id.as_ref().and_then(|_| bills::bill(object)),
+                periods: lines::periods(&object["lines"], subscription_id.is_some()),
                 subscription_id,
                 currency,
                 amount_due: object.amount("amount_due")?,
@@ -125,6 +133,7 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
                 billing_reason: object.text("billing_reason"),
                 ..common
             }
+            .with_total(object["total"].as_i64())
         }
         "line_items" => State {
             lines: lines::one_off(object, false),
@@ -197,6 +206,13 @@ fn subscription(object: &Value, common: State) -> State {
     };
     let current_period_end =
         object.time("current_period_end").or_else(|| periods("current_period_end").min());
+    let own_period = |one: &Value| {
+        Period::new(item(one), one.time("current_period_start"), one.time("current_period_end"))
+    };
+    let mut own_periods = Vec::from_iter(listed.iter().filter_map(own_period));
+    own_periods.sort();
+    let is_mixed = own_periods.first().map(|one| one.end) != own_periods.last().map(|one| one.end);
+    let (interval, interval_count) = bills::shared_interval(holders).unzip();
     let flag = object.flag("cancel_at_period_end");
     let cancel_at = object.time("cancel_at").or(current_period_end.filter(|_| flag == Some(true)));
     // In flexible billing mode, the portal sets `cancel_at` and leaves the flag false.
@@ -211,7 +227,11 @@ fn subscription(object: &Value, common: State) -> State {
         paused: Some(object["pause_collection"].is_object() || object["status"] == "paused"),
         trial_end: object.time("trial_end"),
         ended_at: object.time("ended_at"),
+        ending: bills::ending(object),
         items: holders.iter().map(item).collect(),
+        periods: if is_mixed { own_periods } else { Vec::new() },
+        interval,
+        interval_count,
         ..common
     }
 }

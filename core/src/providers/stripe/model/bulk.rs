@@ -60,10 +60,13 @@ fn subscription(object: &mut Value, story: &mut Story) -> (&'static str, Value) 
     );
     let price = json!({
         "active": true, "billing_scheme": "per_unit", "created": 1_700_000_000, "livemode": false, "metadata": {},
-        "recurring": {"interval": "month", "interval_count": 1, "meter": null, "trial_period_days": null, "usage_type": "licensed"},
         "tax_behavior": "unspecified", "type": "recurring",
     });
     add(&mut item["price"], price);
+    add(
+        &mut item["price"]["recurring"],
+        json!({"meter": null, "trial_period_days": null, "usage_type": "licensed"}),
+    );
     let plan = json!({
         "id": item["price"]["id"], "object": "plan", "product": item["price"]["product"], "active": true,
         "amount": item["price"]["unit_amount"], "billing_scheme": "per_unit", "created": 1_700_000_000,
@@ -76,7 +79,7 @@ fn subscription(object: &mut Value, story: &mut Story) -> (&'static str, Value) 
     );
     let values = json!({
         "automatic_tax": automatic_tax(), "billing_cycle_anchor": created, "start_date": created, "plan": plan,
-        "cancellation_details": nulls("comment feedback reason"), "collection_method": "charge_automatically",
+        "collection_method": "charge_automatically",
         "currency": "usd", "default_payment_method": format!("pm_{}", story.token(24)), "default_tax_rates": [],
         "discounts": [], "invoice_settings": {"account_tax_ids": null, "issuer": {"type": "self"}},
         "latest_invoice": format!("in_{}", story.token(24)), "payment_settings": payment_settings(),
@@ -95,28 +98,26 @@ fn payment_settings() -> Value {
     json!({"payment_method_options": options, "payment_method_types": null, "default_mandate": null})
 }
 
-fn invoice(object: &Value, story: &mut Story) -> (&'static str, Value) {
-    let (amount, created) = (&object["amount_due"], &object["created"]);
+fn invoice(object: &mut Value, story: &mut Story) -> (&'static str, Value) {
+    let (id, amount, created) =
+        (object["id"].clone(), object["amount_due"].clone(), object["created"].clone());
     // Stripe mints these links afresh for each event.
     let link = format!("acct_1Example/test_{}", story.token(110));
-    let line = json!({
-        "id": format!("il_{}", story.token(24)), "object": "line_item", "amount": amount, "currency": "usd",
-        "description": "Monthly plan, billed in advance", "discount_amounts": [], "discountable": true, "discounts": [],
-        "invoice": object["id"], "livemode": false, "metadata": {}, "period": {"start": created, "end": created},
-        "parent": {"type": "subscription_item_details", "invoice_item_details": null, "subscription_item_details": {
-            "invoice_item": null, "proration": false, "proration_details": {"credited_items": null},
-            "subscription_item": format!("si_{}", story.token(14)),
-        }},
-        "pretax_credit_amounts": [], "quantity": 1, "taxes": [],
-    });
+    for line in object["lines"]["data"].as_array_mut().into_iter().flatten() {
+        let values = json!({
+            "id": format!("il_{}", story.token(24)), "currency": "usd", "description": "Monthly plan, billed in advance",
+            "discount_amounts": [], "discountable": true, "discounts": [], "invoice": id, "livemode": false, "metadata": {},
+            "pretax_credit_amounts": [], "subscription_item": format!("si_{}", story.token(14)), "taxes": [],
+        });
+        add(line, values);
+    }
     let values = json!({
         "account_country": "US", "account_name": "Example Software", "amount_shipping": 0, "auto_advance": true,
-        "automatic_tax": automatic_tax(), "billing_reason": "subscription_cycle", "customer_address": address(),
+        "automatic_tax": automatic_tax(), "customer_address": address(),
         "collection_method": "charge_automatically", "customer_tax_exempt": "none", "customer_tax_ids": [],
         "default_tax_rates": [], "discounts": [], "ending_balance": 0, "starting_balance": 0, "issuer": {"type": "self"},
         "hosted_invoice_url": format!("https://invoice.example.com/i/{link}?s=ap"),
         "invoice_pdf": format!("https://pay.example.com/invoice/{link}/pdf?s=ap"),
-        "lines": {"object": "list", "data": [line], "has_more": false, "total_count": 1},
         "payment_settings": payment_settings(), "period_start": created, "period_end": created,
         "status_transitions": nulls("finalized_at marked_uncollectible_at paid_at voided_at"),
         "subtotal": amount, "total": amount, "total_excluding_tax": amount, "total_discount_amounts": [],

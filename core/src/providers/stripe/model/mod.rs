@@ -2,6 +2,7 @@
 
 mod balance;
 mod bulk;
+mod life;
 mod payments;
 mod render;
 mod subscriptions;
@@ -16,8 +17,15 @@ use crate::model::Model;
 use crate::model::story::Story;
 use crate::model::{Event, History, Resource};
 
-pub const MODEL: Model =
-    Model { play, answer: None, salt: 0, options: &[], lists_events: true, signs_the_time: true };
+pub const MODEL: Model = Model {
+    play,
+    lives: Some(life::TELLER),
+    answer: None,
+    salt: 0,
+    options: &[],
+    lists_events: true,
+    signs_the_time: true,
+};
 
 /// The API versions differ most in how they report refunds.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -52,14 +60,9 @@ impl DerefMut for Account {
     }
 }
 
-fn play(mut story: Story) -> History {
-    let version =
-        [Version::Old, Version::Middle, Version::Basil, Version::Basil][story.rng.usize(..4)];
-    let mut facts = story.customer_facts();
-    facts["metadata"] = story.metadata(0.3);
-    let mut account = Account { story, version, customer: String::new(), shown: HashSet::new() };
-    let customer = account.open("cus", "customer", facts, "customer.created");
-    account.customer.clone_from(&customer);
+fn play(story: Story) -> History {
+    let mut account = Account::new(story, 0.3);
+    let customer = account.customer.clone();
     match account.chance(0.75) {
         true => account.subscribe(),
         false => account.buy_once(),
@@ -79,6 +82,17 @@ fn play(mut story: Story) -> History {
 }
 
 impl Account {
+    /// With this chance its customer names the user.
+    fn new(mut story: Story, share_named: f64) -> Self {
+        let version =
+            [Version::Old, Version::Middle, Version::Basil, Version::Basil][story.rng.usize(..4)];
+        let mut facts = story.customer_facts();
+        facts["metadata"] = story.metadata(share_named);
+        let mut account = Self { story, version, customer: String::new(), shown: HashSet::new() };
+        account.customer = account.open("cus", "customer", facts, "customer.created");
+        account
+    }
+
     /// The seller chooses a product's id, and may use it again.
     fn remake_product(&mut self) {
         let id = self.open("plan", "product", json!({"name": "First"}), "product.created");

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{Account, Version};
 use crate::model::Resource;
 use crate::model::grants::{ONE_OFFS, Sale};
+use crate::model::plot::text;
 use crate::model::story::merge;
 
 const DISPUTE_FEE: i64 = 1500;
@@ -190,9 +191,9 @@ impl Account {
     pub(super) fn take_back(&mut self, charge: &str) {
         let captured = self.number(charge, "amount_captured");
         match self.rng.u8(..4) {
-            0 => self.dispute(charge, captured),
-            1 => self.refund(charge, captured),
-            _ => (0..self.rng.u8(1..=3)).for_each(|_| self.refund(charge, captured / 4)),
+            0 => self.dispute(charge),
+            1 => self.refund(charge, captured, 0.2),
+            _ => (0..self.rng.u8(1..=3)).for_each(|_| self.refund(charge, captured / 4, 0.2)),
         }
     }
 
@@ -201,7 +202,7 @@ impl Account {
         self.make("re", "refund", facts)
     }
 
-    fn refund(&mut self, charge: &str, amount: i64) {
+    pub(super) fn refund(&mut self, charge: &str, amount: i64, share_failing: f64) {
         let (id, before) = (&self.make_refund(charge, amount), self.number(charge, "_refunded"));
         self.transact_for(id, "balance_transaction", "refund", -amount);
         let has_events = self.version == Version::Basil;
@@ -210,7 +211,7 @@ impl Account {
         }
         self.change(charge, json!({"_refunded": before + amount}), "charge.refunded");
         self.book(charge, "refund", -amount);
-        if self.chance(0.2) {
+        if self.chance(share_failing) {
             let event_type = if has_events { "refund.failed" } else { "charge.refund.updated" };
             self.change(id, json!({"status": "failed"}), event_type);
             self.transact_for(id, "failure_balance_transaction", "refund_failure", amount);
@@ -231,18 +232,34 @@ impl Account {
         }
     }
 
-    fn dispute(&mut self, charge: &str, amount: i64) {
+    pub(super) fn open_dispute(&mut self, charge: &str, status: &str) -> String {
+        let amount = self.number(charge, "amount_captured");
+        let facts = json!({"payment_id": charge, "currency": self.currency(), "amount": amount, "_transactions": [], "status": status});
+        self.open("du", "dispute", facts, "charge.dispute.created")
+    }
+
+    pub(super) fn withdraw(&mut self, dispute: &str) {
+        self.move_disputed(dispute, -1, DISPUTE_FEE, "charge.dispute.funds_withdrawn");
+    }
+
+    pub(super) fn close_dispute(&mut self, id: &str, status: &str) {
+        self.change(id, json!({"status": status}), "charge.dispute.closed");
+        if status == "won" {
+            self.move_disputed(id, 1, 0, "charge.dispute.funds_reinstated");
+        }
+    }
+
+    fn dispute(&mut self, charge: &str) {
         let inquiry = self.chance(0.3);
-        let facts = json!({
-            "payment_id": charge, "currency": self.currency(), "amount": amount, "_transactions": [],
-            "status": if inquiry { "warning_needs_response" } else { "needs_response" },
-        });
-        let id = &self.open("du", "dispute", facts, "charge.dispute.created");
+        let id = &self.open_dispute(
+            charge,
+            if inquiry { "warning_needs_response" } else { "needs_response" },
+        );
         if inquiry && self.chance(0.5) {
-            return self.change(id, json!({"status": "warning_closed"}), "charge.dispute.closed");
+            return self.close_dispute(id, "warning_closed");
         }
         self.change(id, json!({"status": "needs_response"}), "charge.dispute.updated");
-        self.move_disputed(id, charge, -amount, DISPUTE_FEE, "charge.dispute.funds_withdrawn");
+        self.withdraw(id);
         self.change(id, json!({"status": "under_review"}), "charge.dispute.updated");
         if self.chance(0.3) {
             for status in ["appeal_needs_response", "appeal_under_review"] {
@@ -251,15 +268,12 @@ impl Account {
         }
         // Still open, lost, won, or won after it was lost.
         let endings: [&[&str]; 4] = [&[], &["lost"], &["won"], &["lost", "won"]];
-        for status in endings[self.rng.usize(..4)] {
-            self.change(id, json!({"status": status}), "charge.dispute.closed");
-            if *status == "won" {
-                self.move_disputed(id, charge, amount, 0, "charge.dispute.funds_reinstated");
-            }
-        }
+        endings[self.rng.usize(..4)].iter().for_each(|status| self.close_dispute(id, status));
     }
 
-    fn move_disputed(&mut self, id: &str, charge: &str, amount: i64, fee: i64, event_type: &str) {
+    fn move_disputed(&mut self, id: &str, sign: i64, fee: i64, event_type: &str) {
+        let (charge, amount) =
+            (&text(&self.facts[id]["payment_id"]), sign * self.number(id, "amount"));
         let mut transactions =
             self.facts[id]["_transactions"].as_array().cloned().unwrap_or_default();
         let category = if amount < 0 { "dispute" } else { "dispute_reversal" };

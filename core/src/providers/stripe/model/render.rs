@@ -91,12 +91,13 @@ fn subscription(id: &str, facts: &Value, version: Version) -> Value {
         "quantity": plan["quantity"],
         "price": {
             "id": plan["price_id"], "object": "price", "product": plan["product_id"],
-            "unit_amount": facts["_unit_amount"], "currency": "usd",
+            "unit_amount": facts["_unit_amount"], "currency": "usd", "recurring": {"interval": "month", "interval_count": 1},
         },
     });
     let mut subscription = json!({
         "cancel_at_period_end": facts["cancel_at_period_end"] == true && facts["_flexible"] != true,
         "cancel_at": facts["cancel_at"], "trial_end": facts["trial_end"], "ended_at": facts["ended_at"],
+        "cancellation_details": {"comment": null, "feedback": null, "reason": facts["_reason"]},
         "pause_collection": (facts["_collection_paused"] == true).then(|| json!({"behavior": "void"})),
     });
     let holder = if version == Version::Basil { &mut item } else { &mut subscription };
@@ -111,8 +112,10 @@ fn invoice(facts: &Value, version: Version) -> Value {
     let mut invoice = json!({
         "amount_due": facts["amount_due"], "amount_paid": facts["amount_paid"],
         "attempt_count": facts["attempt_count"], "attempted": facts["attempt_count"] != 0,
-        "next_payment_attempt": facts["next_attempt_at"],
+        "next_payment_attempt": facts["next_attempt_at"], "billing_reason": facts["billing_reason"],
     });
+    let lines = facts["_lines"].as_array().into_iter().flatten().map(|facts| line(facts, version));
+    invoice["lines"] = list(lines.collect(), "/v1/invoices/lines".into());
     let link = json!({"subscription": facts["subscription_id"]});
     match version {
         Version::Basil => {
@@ -122,4 +125,22 @@ fn invoice(facts: &Value, version: Version) -> Value {
         _ => merge(&mut invoice, link),
     }
     invoice
+}
+
+fn line(facts: &Value, version: Version) -> Value {
+    let item = &facts["item"];
+    let mut line = json!({
+        "object": "line_item", "amount": facts["amount"], "quantity": item["quantity"], "period": {"start": facts["start"], "end": facts["end"]},
+    });
+    let particulars = match version {
+        Version::Basil => json!({
+            "pricing": {"type": "price_details", "price_details": {"price": item["price_id"], "product": item["product_id"]}},
+            "parent": {"type": "subscription_item_details", "subscription_item_details": {"proration": facts["proration"]}},
+        }),
+        _ => {
+            json!({"type": "subscription", "proration": facts["proration"], "price": {"id": item["price_id"], "product": item["product_id"]}})
+        }
+    };
+    merge(&mut line, particulars);
+    line
 }

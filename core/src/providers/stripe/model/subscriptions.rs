@@ -22,7 +22,7 @@ impl Account {
         let id = &self.open("sub", "subscription", facts, "customer.subscription.created");
         let mut charges = Vec::new();
         if !trial {
-            let invoice = self.bill(id);
+            let invoice = self.bill(id, "subscription_create");
             if self.chance(0.06) {
                 self.fail_to_collect(&invoice);
                 self.change(&invoice, json!({"status": "void"}), "invoice.voided");
@@ -69,7 +69,7 @@ impl Account {
                     self.change(id, json!({"metadata": metadata}), UPDATED)
                 }
                 70..92 => charges.pop().into_iter().for_each(|charge| self.take_back(&charge)),
-                _ => self.cancel(id),
+                _ => self.cancel(id, "cancellation_requested"),
             }
             if self.facts[id]["status"] == "canceled" {
                 break;
@@ -80,7 +80,7 @@ impl Account {
     /// Returns the charge, if one succeeded.
     fn renew(&mut self, id: &str) -> Option<String> {
         if self.facts[id]["cancel_at_period_end"] == true {
-            self.cancel(id);
+            self.cancel(id, "cancellation_requested");
             return None;
         }
         if self.facts[id]["status"] == "trialing" && self.chance(0.2) {
@@ -94,7 +94,7 @@ impl Account {
             "paused": self.facts[id]["_collection_paused"] == true,
         });
         self.change(id, period, UPDATED);
-        let invoice = self.bill(id);
+        let invoice = self.bill(id, "subscription_cycle");
         if self.chance(0.4) {
             self.fail_to_collect(&invoice);
             self.change(id, json!({"status": "past_due"}), UPDATED);
@@ -105,7 +105,7 @@ impl Account {
                 let given_up = json!({"status": "uncollectible", "next_attempt_at": null});
                 self.change(&invoice, given_up, "invoice.marked_uncollectible");
                 match self.chance(0.5) {
-                    true => self.cancel(id),
+                    true => self.cancel(id, "payment_failed"),
                     false => self.change(id, json!({"status": "unpaid"}), UPDATED),
                 }
                 return None;
@@ -116,18 +116,32 @@ impl Account {
         Some(charge)
     }
 
-    fn cancel(&mut self, id: &str) {
+    fn cancel(&mut self, id: &str, reason: &str) {
         let paused = self.facts[id]["_collection_paused"] == true;
-        let ended =
-            json!({"status": "canceled", "ended_at": self.now.timestamp(), "paused": paused});
+        let ended = json!({"status": "canceled", "ended_at": self.now.timestamp(), "paused": paused, "_reason": reason});
         self.change(id, ended, "customer.subscription.deleted");
     }
 
-    fn bill(&mut self, subscription: &str) -> String {
+    /// For the period that it is in.
+    pub(super) fn bill(&mut self, subscription: &str, reason: &str) -> String {
+        let (facts, amount) = (&self.facts[subscription], self.number(subscription, "_monthly"));
+        let line = json!({
+            "item": facts["items"][0], "amount": amount, "start": facts["current_period_start"], "end": facts["current_period_end"], "proration": false,
+        });
+        self.bill_for(subscription, reason, amount, json!([line]))
+    }
+
+    pub(super) fn bill_for(
+        &mut self,
+        subscription: &str,
+        reason: &str,
+        amount: i64,
+        lines: Value,
+    ) -> String {
         let facts = json!({
-            "customer_id": self.customer, "subscription_id": subscription, "status": "draft",
-            "currency": self.currency(), "amount_due": self.number(subscription, "_monthly"), "amount_paid": 0,
-            "attempt_count": 0, "next_attempt_at": null,
+            "customer_id": self.customer, "subscription_id": subscription, "status": "draft", "billing_reason": reason,
+            "currency": self.currency(), "amount_due": amount, "amount_paid": 0, "attempt_count": 0,
+            "next_attempt_at": null, "_lines": lines,
         });
         let id = self.open("in", "invoice", facts, "invoice.created");
         self.change(&id, json!({"status": "open"}), "invoice.finalized");
@@ -139,7 +153,7 @@ impl Account {
         changes
     }
 
-    fn collect(&mut self, invoice: &str) -> String {
+    pub(super) fn collect(&mut self, invoice: &str) -> String {
         let amount = self.number(invoice, "amount_due");
         let charge = self.charge(amount, PaidFor::Invoice(invoice), "succeeded");
         self.set(&charge, json!({"invoice_id": invoice}));
@@ -155,7 +169,7 @@ impl Account {
         charge
     }
 
-    fn fail_to_collect(&mut self, invoice: &str) {
+    pub(super) fn fail_to_collect(&mut self, invoice: &str) {
         self.charge(self.number(invoice, "amount_due"), PaidFor::Invoice(invoice), "failed");
         let retry = json!({"next_attempt_at": self.now.timestamp() + 3 * 86_400});
         self.change(invoice, self.attempted(invoice, retry), "invoice.payment_failed");

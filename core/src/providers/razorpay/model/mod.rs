@@ -1,5 +1,7 @@
 //! Razorpay. One payment recurs in many events, and its copy in a dispute's is out of date.
 
+mod life;
+
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
@@ -13,6 +15,7 @@ pub const MODEL: Model = Model {
         play(&mut story);
         story.history
     },
+    lives: Some(life::TELLER),
     answer: Some(answer),
     salt: 6,
     options: &[("client_id", "rzp_test_sample")],

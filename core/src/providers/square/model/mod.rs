@@ -1,5 +1,7 @@
 //! Square, for a seller in Tokyo with two locations. A subscription's version never rises.
 
+mod life;
+
 use axum::http::StatusCode;
 use chrono::TimeDelta;
 use serde_json::{Value, json};
@@ -14,6 +16,7 @@ pub const MODEL: Model = Model {
         play(&mut story);
         story.history
     },
+    lives: Some(life::TELLER),
     answer: Some(answer),
     salt: 5,
     options: &[("url", "https://shop.example.com/webhooks/square")],
@@ -60,11 +63,17 @@ fn change(
     story.emit(&r#type, body);
 }
 
-fn play(story: &mut Story) {
+/// Returns its id. With this chance it names the user.
+fn open_customer(story: &mut Story, share_named: f64) -> Value {
     let person = story.customer_facts();
-    let facts = json!({"email_address": person["email"], "given_name": person["name"], "reference_id": story.reference(0.9)});
+    let facts = json!({"email_address": person["email"], "given_name": person["name"], "reference_id": story.reference(share_named)});
     let customer = open(story, "customers", facts)["id"].take();
     story.is("customer", &customer, json!({"email": person["email"], "name": person["name"]}));
+    customer
+}
+
+fn play(story: &mut Story) {
+    let customer = open_customer(story, 0.9);
     if story.chance(0.7) {
         return subscribe(story, &customer);
     }
@@ -103,6 +112,11 @@ fn pay(story: &mut Story, mut payment: Value, amount: i64, tip: i64) -> Value {
     payment
 }
 
+fn open_dispute(story: &mut Story, payment: &Value) -> Value {
+    let facts = json!({"state": "EVIDENCE_REQUIRED", "disputed_payment": {"payment_id": payment["id"]}, "amount_money": payment["total_money"]});
+    open(story, "disputes", facts)
+}
+
 /// Returns whether a dispute has the money.
 fn take_back(story: &mut Story, payment: &Value) -> bool {
     let (total, id, mut is_disputed) =
@@ -130,8 +144,7 @@ fn take_back(story: &mut Story, payment: &Value) -> bool {
                 );
             }
             Return::Dispute(verdict) => {
-                let facts = json!({"state": "EVIDENCE_REQUIRED", "disputed_payment": {"payment_id": id}, "amount_money": money(total)});
-                let dispute = &mut open(story, "disputes", facts);
+                let dispute = &mut open_dispute(story, payment);
                 let state = [(Verdict::Won, "WON"), (Verdict::Lost, "LOST")]
                     .into_iter()
                     .find(|(one, _)| *one == verdict);

@@ -1,5 +1,7 @@
 //! PayPal. A subscription's payments are dated months apart, ending yesterday, though its events all come now.
 
+mod life;
+
 use axum::http::StatusCode;
 use chrono::{Months, TimeDelta};
 use serde_json::{Value, json};
@@ -16,6 +18,7 @@ pub const MODEL: Model = Model {
         play(&mut story);
         story.history
     },
+    lives: Some(life::TELLER),
     answer: Some(answer),
     salt: 2,
     options: &[("client_id", "rzp_test_sample")],

@@ -1,15 +1,25 @@
 //! A Paddle account: what happens to one customer, and the events that Paddle raises for it.
 
+mod life;
+
 use chrono::{DateTime, SecondsFormat, TimeDelta};
 use serde_json::{Value, json};
 
+use crate::billing::Purpose;
 use crate::model::Model;
 use crate::model::grants::{ONE_OFFS, Sale};
 use crate::model::story::{MONTH, Story, merge};
 use crate::model::{Event, History, Resource};
 
-pub const MODEL: Model =
-    Model { play, answer: None, salt: 1, options: &[], lists_events: true, signs_the_time: true };
+pub const MODEL: Model = Model {
+    play,
+    lives: Some(life::TELLER),
+    answer: None,
+    salt: 1,
+    options: &[],
+    lists_events: true,
+    signs_the_time: true,
+};
 
 const CHARGEBACK_FEE: i64 = 2000;
 
@@ -18,11 +28,8 @@ struct Account {
     customer: String,
 }
 
-fn play(mut story: Story) -> History {
-    let mut facts = story.customer_facts();
-    merge(&mut facts, json!({"status": "active", "metadata": story.metadata(0.3)}));
-    let mut account = Account { story, customer: String::new() };
-    account.customer = account.open("ctm", "customer", facts);
+fn play(story: Story) -> History {
+    let mut account = Account::new(story, 0.3);
     match account.story.chance(0.75) {
         true => account.subscribe(),
         false => account.buy_once(),
@@ -49,6 +56,15 @@ fn play(mut story: Story) -> History {
 }
 
 impl Account {
+    /// With this chance its customer names the user.
+    fn new(mut story: Story, share_named: f64) -> Self {
+        let mut facts = story.customer_facts();
+        merge(&mut facts, json!({"status": "active", "metadata": story.metadata(share_named)}));
+        let mut account = Self { story, customer: String::new() };
+        account.customer = account.open("ctm", "customer", facts);
+        account
+    }
+
     /// Paddle's ids sort by time.
     fn id(&mut self, prefix: &str) -> String {
         let (micros, count) = (self.story.now.timestamp_micros(), self.story.history.events.len());
@@ -96,7 +112,8 @@ impl Account {
         });
         merge(&mut facts, self.story.plan("pri_", "pro_"));
         let id = &self.open("sub", "subscription", facts);
-        let mut paid = Vec::from_iter((!trial).then(|| self.bill(id, false)).flatten());
+        let mut paid =
+            Vec::from_iter((!trial).then(|| self.bill(id, Purpose::First, false)).flatten());
         for _ in 0..self.story.rng.usize(1..=6) {
             match self.story.rng.u8(..100) {
                 0..30 => {
@@ -105,7 +122,7 @@ impl Account {
                         json!({"current_period_start": start, "current_period_end": start + MONTH});
                     self.change(id, period, "updated");
                     let fails_first = self.story.chance(0.4);
-                    if let Some(transaction) = self.bill(id, fails_first) {
+                    if let Some(transaction) = self.bill(id, Purpose::Renewal, fails_first) {
                         paid.push(transaction);
                         self.change(id, json!({"status": "active"}), "activated");
                     }
@@ -132,35 +149,56 @@ impl Account {
     }
 
     /// Returns the transaction, if it was paid in the end.
-    fn bill(&mut self, subscription: &str, fails_first: bool) -> Option<String> {
-        let total = self.story.number(subscription, "_monthly");
-        let facts = json!({
-            "customer_id": self.customer, "status": "billed", "currency": "usd", "_total": total,
-            "_subscription": subscription, "_payments": [],
-        });
-        let id = self.open("txn", "transaction", facts);
-        let (mut payments, at) = (Vec::new(), time(&json!(self.story.now.timestamp())));
+    fn bill(&mut self, subscription: &str, purpose: Purpose, fails_first: bool) -> Option<String> {
+        let [total, start, end] = ["_monthly", "current_period_start", "current_period_end"]
+            .map(|fact| self.story.number(subscription, fact));
+        let id = self.open_bill(subscription, purpose, total, [start, end]);
         if fails_first {
-            payments.push(json!({"status": "error", "error_code": "declined", "created_at": at}));
-            self.change(
-                &id,
-                json!({"status": "past_due", "_payments": payments}),
-                "payment_failed",
-            );
+            self.decline(&id);
             self.change(subscription, json!({"status": "past_due"}), "past_due");
             if self.story.chance(0.4) {
                 return None;
             }
         }
-        self.collect(&id, payments);
+        self.collect(&id);
         Some(id)
     }
 
-    fn collect(&mut self, id: &str, mut payments: Vec<Value>) {
+    fn open_bill(
+        &mut self,
+        subscription: &str,
+        purpose: Purpose,
+        total: i64,
+        period: [i64; 2],
+    ) -> String {
+        let origin = match purpose {
+            Purpose::First => "web",
+            Purpose::Change => "subscription_update",
+            _ => "subscription_recurring",
+        };
+        let facts = json!({
+            "customer_id": self.customer, "status": "billed", "currency": "usd", "_total": total, "_subscription": subscription,
+            "_payments": [], "_origin": origin, "_period": period, "_item": self.story.facts[subscription]["items"][0],
+        });
+        self.open("txn", "transaction", facts)
+    }
+
+    /// The transaction's attempts, with one more.
+    fn attempts(&self, id: &str, mut attempt: Value) -> Value {
+        attempt["created_at"] = json!(self.story.now);
+        let earlier = self.story.facts[id]["_payments"].as_array().into_iter().flatten().cloned();
+        earlier.chain([attempt]).collect()
+    }
+
+    fn decline(&mut self, id: &str) {
+        let payments = self.attempts(id, json!({"status": "error", "error_code": "declined"}));
+        self.change(id, json!({"status": "past_due", "_payments": payments}), "payment_failed");
+    }
+
+    fn collect(&mut self, id: &str) {
         let at = time(&json!(self.story.now.timestamp()));
-        payments.push(
-            json!({"status": "captured", "error_code": null, "created_at": at, "captured_at": at}),
-        );
+        let payments =
+            self.attempts(id, json!({"status": "captured", "error_code": null, "captured_at": at}));
         self.change(id, json!({"status": "paid", "_payments": payments}), "paid");
         self.story.book(id, "payment", self.story.number(id, "_total"));
         self.change(id, json!({"status": "completed"}), "completed");
@@ -180,7 +218,7 @@ impl Account {
         });
         let id = &self.open("txn", "transaction", facts);
         let paid_at = Some(self.story.now.timestamp());
-        self.collect(id, Vec::new());
+        self.collect(id);
         let (line_id, .., line_amount) = &lines[self.story.rng.usize(..lines.len())];
         if self.story.chance(0.7) {
             self.adjust(id, *line_amount, Some(line_id));
@@ -214,30 +252,56 @@ impl Account {
 
     /// A refund of up to `refundable`, or a chargeback of everything.
     fn adjust(&mut self, transaction: &str, refundable: i64, line: Option<&str>) {
-        let total = self.story.number(transaction, "_total");
-        let customer = self.customer.clone();
-        let adjustment = |action: &str, status: &str, amount: i64| json!({"payment_id": transaction, "_customer": customer, "_action": action, "status": status, "amount": amount, "currency": "usd", "_line": line.filter(|_| action == "refund")});
         if self.story.chance(0.6) {
             let amount = refundable / self.story.rng.i64(1..=3);
-            let id =
-                self.open("adj", "adjustment", adjustment("refund", "pending_approval", amount));
-            let verdict =
-                ["approved", "approved", "rejected", "pending_approval"][self.story.rng.usize(..4)];
-            self.change(&id, json!({"status": verdict}), "updated");
-            return self.story.book(
-                transaction,
-                "refund",
-                if verdict == "approved" { -amount } else { 0 },
-            );
+            let verdict = |story: &mut Story| {
+                ["approved", "approved", "rejected", "pending_approval"][story.rng.usize(..4)]
+            };
+            return self.refund(transaction, amount, line, verdict);
         }
-        let id = self.open("adj", "adjustment", adjustment("chargeback", "approved", total));
-        self.story.book(transaction, "dispute", -total);
-        self.story.book(transaction, "dispute_fee", -CHARGEBACK_FEE);
+        let id = self.charge_back(transaction);
         if self.story.chance(0.5) {
-            self.open("adj", "adjustment", adjustment("chargeback_reverse", "approved", total));
-            self.change(&id, json!({"status": "reversed"}), "updated");
-            self.story.book(transaction, "dispute", total);
+            self.reverse(transaction, &id);
         }
+    }
+
+    /// It is of the whole transaction, unless `facts` say otherwise.
+    fn open_adjustment(&mut self, transaction: &str, action: &str, facts: Value) -> String {
+        let mut adjustment = json!({
+            "payment_id": transaction, "_customer": self.customer, "_action": action, "status": "approved",
+            "amount": self.story.number(transaction, "_total"), "currency": "usd",
+        });
+        merge(&mut adjustment, facts);
+        self.open("adj", "adjustment", adjustment)
+    }
+
+    fn refund(
+        &mut self,
+        transaction: &str,
+        amount: i64,
+        line: Option<&str>,
+        verdict: fn(&mut Story) -> &'static str,
+    ) {
+        let id = self.open_adjustment(
+            transaction,
+            "refund",
+            json!({"status": "pending_approval", "amount": amount, "_line": line}),
+        );
+        let verdict = verdict(&mut self.story);
+        self.change(&id, json!({"status": verdict}), "updated");
+        self.story.book(transaction, "refund", if verdict == "approved" { -amount } else { 0 });
+    }
+
+    fn charge_back(&mut self, transaction: &str) -> String {
+        self.story.book(transaction, "dispute", -self.story.number(transaction, "_total"));
+        self.story.book(transaction, "dispute_fee", -CHARGEBACK_FEE);
+        self.open_adjustment(transaction, "chargeback", json!({}))
+    }
+
+    fn reverse(&mut self, transaction: &str, chargeback: &str) {
+        self.open_adjustment(transaction, "chargeback_reverse", json!({}));
+        self.change(chargeback, json!({"status": "reversed"}), "updated");
+        self.story.book(transaction, "dispute", self.story.number(transaction, "_total"));
     }
 }
 
@@ -255,6 +319,7 @@ fn render(facts: &Value) -> Value {
         Some("customer") => json!({"email": facts["email"], "name": facts["name"], "locale": "en"}),
         Some("subscription") => json!({
             "customer_id": facts["customer_id"], "currency_code": "USD", "canceled_at": time(&facts["ended_at"]),
+            "billing_cycle": {"interval": "month", "frequency": 1},
             "current_billing_period": {
                 "starts_at": time(&facts["current_period_start"]), "ends_at": time(&facts["current_period_end"]),
             },
@@ -271,10 +336,15 @@ fn render(facts: &Value) -> Value {
             let items = lines().map(|line| {
                 json!({"quantity": line[2], "price": {"id": price_id(line), "product_id": line[1], "billing_cycle": null}})
             });
+            let recurring = facts.get("_item").map(|item| json!({
+                "quantity": item["quantity"], "proration": (facts["_origin"] == "subscription_update").then(|| json!({"rate": "0.5"})),
+                "price": {"id": item["price_id"], "product_id": item["product_id"], "billing_cycle": {"interval": "month", "frequency": 1}},
+            }));
             let billed = lines().map(|line| json!({"id": line[0], "price_id": price_id(line), "totals": {"total": line[3].to_string()}}));
             json!({
                 "customer_id": facts["customer_id"], "subscription_id": facts["_subscription"], "currency_code": "USD",
-                "items": Value::from_iter(items), "payments": facts["_payments"],
+                "origin": facts["_origin"], "billing_period": {"starts_at": time(&facts["_period"][0]), "ends_at": time(&facts["_period"][1])},
+                "items": Value::from_iter(items.chain(recurring)), "payments": facts["_payments"],
                 "details": {"totals": {"total": total, "credit": "0", "grand_total": total}, "line_items": Value::from_iter(billed)},
             })
         }

@@ -1,5 +1,7 @@
 //! Lemon Squeezy. Each kind's numbers are other customers' numbers in the other kinds.
 
+mod life;
+
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
@@ -14,6 +16,7 @@ pub const MODEL: Model = Model {
         play(&mut story);
         story.history
     },
+    lives: Some(life::TELLER),
     answer: Some(answer),
     salt: 3,
     options: &[],
@@ -35,23 +38,28 @@ struct Customer<'a> {
 type Resource = (&'static str, Value, Value);
 
 fn play(story: &mut Story) {
-    let (number, person) = (story.seed % (1 << 40) + 1, story.customer_facts());
-    let common = json!({"store_id": STORES[0], "customer_id": number, "user_email": person["email"], "user_name": person["name"], "test_mode": true});
-    story.is("customer", &json!(number), json!({"email": person["email"]}));
-    let attributes = json!({
-        "store_id": STORES[0], "email": person["email"], "name": person["name"], "status": "subscribed", "test_mode": true,
-        "created_at": time(story.unix()), "updated_at": time(story.unix()),
-    });
-    story.shelve(
-        "customers",
-        &json!({"type": "customers", "id": number.to_string(), "attributes": attributes}),
-    );
-    let custom_data = story.metadata(0.9);
-    let mut customer = Customer { story, number, common, custom_data };
+    let mut customer = Customer::new(story, 0.9);
     if customer.story.chance(0.7) { customer.subscribe() } else { customer.buy_once() }
 }
 
-impl Customer<'_> {
+impl<'a> Customer<'a> {
+    /// With this chance its custom data names the user.
+    fn new(story: &'a mut Story, share_named: f64) -> Self {
+        let (number, person) = (story.seed % (1 << 40) + 1, story.customer_facts());
+        let common = json!({"store_id": STORES[0], "customer_id": number, "user_email": person["email"], "user_name": person["name"], "test_mode": true});
+        story.is("customer", &json!(number), json!({"email": person["email"]}));
+        let attributes = json!({
+            "store_id": STORES[0], "email": person["email"], "name": person["name"], "status": "subscribed", "test_mode": true,
+            "created_at": time(story.unix()), "updated_at": time(story.unix()),
+        });
+        story.shelve(
+            "customers",
+            &json!({"type": "customers", "id": number.to_string(), "attributes": attributes}),
+        );
+        let custom_data = story.metadata(share_named);
+        Self { story, number, common, custom_data }
+    }
+
     fn open(
         &mut self,
         collection: &'static str,

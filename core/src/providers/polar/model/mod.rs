@@ -1,5 +1,7 @@
 //! Polar. One change raises several events with the same data, and disputes raise none.
 
+mod life;
+
 use axum::http::StatusCode;
 use chrono::TimeDelta;
 use serde_json::{Value, json};
@@ -14,6 +16,7 @@ pub const MODEL: Model = Model {
         play(&mut story);
         story.history
     },
+    lives: Some(life::TELLER),
     answer: Some(answer),
     salt: 4,
     options: &[("endpoint_id", "endpoint_1")],
@@ -52,12 +55,17 @@ fn raise(story: &mut Story, collection: &'static str, object: &Value, event: &st
     story.emit(&r#type, json!({"type": r#type, "timestamp": story.now, "data": object}));
 }
 
-fn play(story: &mut Story) {
+/// Returns what each of its objects has. With this chance it names the user.
+fn open_customer(story: &mut Story, share_named: f64) -> Value {
     let person = story.customer_facts();
-    let facts = json!({"email": person["email"], "name": person["name"], "external_id": story.reference(0.4), "organization_id": ORGANIZATION});
+    let facts = json!({"email": person["email"], "name": person["name"], "external_id": story.reference(share_named), "organization_id": ORGANIZATION});
     let customer = open(story, "customers", facts, "created");
     story.is("customer", &customer["id"], json!({"email": person["email"]}));
-    let common = json!({"customer_id": customer["id"], "customer": customer, "currency": "usd", "metadata": story.metadata(0.9)});
+    json!({"customer_id": customer["id"], "customer": customer, "currency": "usd", "metadata": story.metadata(0.9)})
+}
+
+fn play(story: &mut Story) {
+    let common = open_customer(story, 0.4);
     if story.chance(0.7) {
         return subscribe(story, &common);
     }
@@ -74,11 +82,22 @@ fn play(story: &mut Story) {
     story.sold(&order["id"], &order["id"], &product_id, paid_at, false);
 }
 
-/// A fifth of `total` is tax. The customer's balance may pay some of a renewal.
-fn bill(story: &mut Story, common: &Value, mut order: Value, total: i64) -> Value {
-    merge(&mut order, common.clone());
+/// The customer's balance may pay some of a renewal.
+fn bill(story: &mut Story, common: &Value, order: Value, total: i64) -> Value {
     let is_renewal = order["billing_reason"] == "subscription_cycle";
     let balance = if is_renewal && story.chance(0.2) { -total / 4 } else { 0 };
+    open_order(story, common, order, total, balance)
+}
+
+/// A fifth of `total` is tax.
+fn open_order(
+    story: &mut Story,
+    common: &Value,
+    mut order: Value,
+    total: i64,
+    balance: i64,
+) -> Value {
+    merge(&mut order, common.clone());
     let amounts = json!({
         "status": "pending", "paid": false, "total_amount": total, "tax_amount": total / 5,
         "net_amount": total - total / 5, "applied_balance_amount": balance, "due_amount": total + balance,
@@ -108,55 +127,53 @@ fn pay(story: &mut Story, order: &mut Value) {
     );
 }
 
+fn refund(story: &mut Story, order: &mut Value, amount: i64, fails: bool) {
+    let total = number(&order["due_amount"]);
+    let mut object =
+        json!({"order_id": order["id"], "customer_id": order["customer_id"], "currency": "usd"});
+    merge(
+        &mut object,
+        json!({"status": "pending", "amount": amount - amount / 5, "tax_amount": amount / 5}),
+    );
+    let refund = &mut open(story, "refunds", object, "created");
+    change(story, "refunds", refund, json!({"status": "succeeded"}), &["updated"]);
+    let totals = |order: &Value, sign: i64| {
+        let [net, tax] = [("refunded_amount", "amount"), ("refunded_tax_amount", "tax_amount")]
+            .map(|(total, part)| number(&order[total]) + sign * number(&refund[part]));
+        let status = if net + tax == total {
+            "refunded"
+        } else if net > 0 {
+            "partially_refunded"
+        } else {
+            "paid"
+        };
+        json!({"status": status, "refunded_amount": net, "refunded_tax_amount": tax})
+    };
+    let (raised, mut lowered) = (totals(order, 1), totals(order, 0));
+    change(story, "orders", order, raised, &["updated", "refunded"]);
+    story.book(&text(&order["id"]), "refund", if fails { 0 } else { -amount });
+    if fails {
+        change(story, "refunds", refund, json!({"status": "failed"}), &["updated"]);
+        change(story, "orders", order, lowered.take(), &["updated"]);
+    }
+    story.is(
+        "refund",
+        &refund["id"],
+        json!({"status": refund["status"], "payment_id": order["id"]}),
+    );
+}
+
 fn take_back(story: &mut Story, order: &mut Value) {
     let total = number(&order["due_amount"]);
     for one in story.returns(total) {
-        let mut object = json!({"order_id": order["id"], "customer_id": order["customer_id"], "currency": "usd"});
         match one {
-            Return::Refund { amount, fails } => {
-                merge(
-                    &mut object,
-                    json!({"status": "pending", "amount": amount - amount / 5, "tax_amount": amount / 5}),
-                );
-                let refund = &mut open(story, "refunds", object, "created");
-                change(story, "refunds", refund, json!({"status": "succeeded"}), &["updated"]);
-                let totals = |order: &Value, sign: i64| {
-                    let [net, tax] =
-                        [("refunded_amount", "amount"), ("refunded_tax_amount", "tax_amount")].map(
-                            |(total, part)| number(&order[total]) + sign * number(&refund[part]),
-                        );
-                    let status = if net + tax == total {
-                        "refunded"
-                    } else if net > 0 {
-                        "partially_refunded"
-                    } else {
-                        "paid"
-                    };
-                    json!({"status": status, "refunded_amount": net, "refunded_tax_amount": tax})
-                };
-                let (raised, mut lowered) = (totals(order, 1), totals(order, 0));
-                change(story, "orders", order, raised, &["updated", "refunded"]);
-                story.book(&text(&order["id"]), "refund", if fails { 0 } else { -amount });
-                if fails {
-                    change(story, "refunds", refund, json!({"status": "failed"}), &["updated"]);
-                    change(story, "orders", order, lowered.take(), &["updated"]);
-                }
-                story.is(
-                    "refund",
-                    &refund["id"],
-                    json!({"status": refund["status"], "payment_id": order["id"]}),
-                );
-            }
+            Return::Refund { amount, fails } => refund(story, order, amount, fails),
             // Only the API tells of it, and one that is won moves nothing.
             Return::Dispute(Verdict::Won) => {
-                merge(
-                    &mut object,
-                    json!({
-                        "id": story.id("0d-"), "status": "won", "amount": total - total / 5, "tax_amount": total / 5,
-                        "customer": order["customer"], "created_at": time(story.unix()), "modified_at": null,
-                    }),
-                );
-                object.as_object_mut().map(|dispute| dispute.remove("customer_id"));
+                let object = json!({
+                    "id": story.id("0d-"), "order_id": order["id"], "status": "won", "currency": "usd", "amount": total - total / 5,
+                    "tax_amount": total / 5, "customer": order["customer"], "created_at": time(story.unix()), "modified_at": null,
+                });
                 story.shelve("disputes", &object);
             }
             Return::Dispute(_) => {}
