@@ -39,11 +39,12 @@ CREATE OR REPLACE FUNCTION tallyhook.noticed_holders(taken tallyhook.notices[]) 
             kind = 'line_items' AND NOT silent AS has_lines, bool_or(became_paid) OVER (PARTITION BY source, kind, id) AS became_paid
         FROM unnest(taken) n WHERE kind <> 'user' ORDER BY source, kind, id, n.silent, number DESC
     ) t, LATERAL (
-        SELECT * FROM tallyhook.holdings h WHERE place = 1 AND h.source || '' = t.source AND holder_kind || '' IN ('subscription', 'checkout', 'invoice') AND (
+        SELECT * FROM tallyhook.holdings h WHERE place + 0 = 1 AND h.source || '' = t.source AND holder_kind || '' IN ('subscription', 'checkout', 'invoice') AND (
             h.holder_id = CASE WHEN t.kind <> 'customer' THEN t.id END AND (holder_kind = 'subscription') = (t.kind = 'subscription')
             OR h.customer_id = CASE t.kind WHEN 'customer' THEN t.id END
             OR h.first_merged IS NOT NULL AND h.former_customer_ids @> CASE t.kind WHEN 'customer' THEN ARRAY[t.id] END
             OR h.invoice_id = CASE t.kind WHEN 'order' THEN t.id END OR h.subscription_id = CASE t.kind WHEN 'subscription' THEN t.id END)
+        OFFSET 0
     ) h, LATERAL (SELECT h.holder_kind <> 'subscription') sort(is_order)
     WINDOW same AS (PARTITION BY h.holder_id, h.source, h.account, h.livemode, is_order)
     ORDER BY 1, 2, 3, 4, 5, t.silent, t.number DESC

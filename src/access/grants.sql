@@ -46,7 +46,7 @@ CREATE OR REPLACE FUNCTION tallyhook.end_of_earlier_passes(
     of_user text, of_customer text, of_source text, of_plan text, of_livemode boolean, start timestamptz, of_id text
 ) RETURNS timestamptz LANGUAGE plpgsql STABLE PARALLEL SAFE COST 10
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_indexscan = off SET enable_bitmapscan = on
-SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+SET jit = off SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN tallyhook.add_up(period_start, pass_length ORDER BY period_start, source, id) FROM (
         SELECT * FROM tallyhook.planned WHERE user_id = of_user
@@ -84,7 +84,7 @@ FROM tallyhook.timed WHERE kind <> 'entitlements';
 CREATE OR REPLACE FUNCTION tallyhook.access(user_id text, at timestamptz DEFAULT now())
 RETURNS SETOF tallyhook.grants LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 2
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_indexscan = off SET enable_bitmapscan = on
-SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+SET jit = off SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     PERFORM tallyhook.check_name('user_id', user_id), CASE WHEN at IS NULL THEN tallyhook.refuse('at must not be null') END;
     RETURN QUERY
@@ -102,7 +102,7 @@ RETURN plan = name OR name = ANY (features) OR name = ANY (sold_as);
 CREATE OR REPLACE FUNCTION tallyhook.can(user_id text, name text, at timestamptz DEFAULT now())
 RETURNS boolean LANGUAGE plpgsql STABLE PARALLEL SAFE
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_indexscan = off SET enable_bitmapscan = on
-SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+SET jit = off SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     is_pass boolean;
 BEGIN
@@ -124,7 +124,7 @@ CREATE OR REPLACE FUNCTION tallyhook.has_access(
     customer_id text, product_id text, source text DEFAULT NULL, livemode boolean DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql STABLE PARALLEL SAFE
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_indexscan = off SET enable_bitmapscan = on
-SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+SET jit = off SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN EXISTS (
         SELECT FROM tallyhook.timed g

@@ -60,7 +60,8 @@ CROSS JOIN LATERAL (
 ) early(may_yet_recur)
 LEFT JOIN tallyhook.user_claims c ON c.key || '' = ANY ((SELECT user_keys || '{link}' FROM tallyhook.stored_policy WHERE only_row)::text[])
     -- Each of these two lets an index find one side from the other.
-    AND c.id = ANY (ARRAY[h.holder_id, h.invoice_id, h.subscription_id, h.customer_id] || h.former_customer_ids)
+    -- While the tables are small, only the bound on the source makes the first look cheaper than the key alone.
+    AND c.id = ANY (ARRAY[h.holder_id, h.invoice_id, h.subscription_id, h.customer_id] || h.former_customer_ids) AND c.source >= h.source || ''
     AND (h.holder_id = CASE WHEN c.kind <> 'customer' THEN c.id END OR h.customer_id = CASE c.kind WHEN 'customer' THEN c.id END
         OR h.invoice_id = CASE c.kind WHEN 'order' THEN c.id END OR h.subscription_id = CASE c.kind WHEN 'subscription' THEN c.id END
         OR h.first_merged IS NOT NULL AND h.former_customer_ids @> CASE c.kind WHEN 'customer' THEN ARRAY[c.id] END)

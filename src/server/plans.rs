@@ -34,10 +34,10 @@ const FILL: &str = "
     FROM generate_series(1, 40000) n;
     INSERT INTO tallyhook.ledger (source, livemode, payment_id, kind, amount, currency, event_id, effective_at)
     SELECT source, livemode, payment_id, 'refund', -1, 'usd', id, now() FROM tallyhook.stored_objects;
-    INSERT INTO tallyhook.user_claims SELECT id, source, 'order', 'reference', '', '', true, id FROM tallyhook.stored_objects
+    INSERT INTO tallyhook.user_claims SELECT id, source, 'order', 'metadata.user_id', '', '', true, id FROM tallyhook.stored_objects
     ON CONFLICT DO NOTHING;
-    INSERT INTO tallyhook.holdings (holder_id, source, holder_kind, account, livemode, place, id, state, reason)
-    SELECT id, source, 'checkout', '', true, 1, id, 'owned', 'bought' FROM tallyhook.stored_objects ON CONFLICT DO NOTHING;
+    INSERT INTO tallyhook.holdings (holder_id, source, holder_kind, account, livemode, place, id, state, reason, amount_returned)
+    SELECT id, source, 'checkout', '', true, 1, id, 'owned', 'bought', 0 FROM tallyhook.stored_objects ON CONFLICT DO NOTHING;
     INSERT INTO tallyhook.ledger_groups VALUES ('hot', 's', '', true, 3, '{}');
     INSERT INTO tallyhook.jobs (destination, handler, message_id, event_row, status)
     SELECT CASE WHEN n % 2 = 0 THEN 'd' END, CASE WHEN n % 2 = 1 THEN 'h' END, 'm' || n, n,
@@ -78,6 +78,8 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
         ("finish jobs", "SELECT tallyhook.finish_jobs('{40001,40003,60001}')", "", String::new()),
         ("replace claims", access::REPLACE_CLAIMS, "(text)", format!("'{}'", json!([with_kind("o7", "order")]))),
         ("gather evidence", access::holdings::GATHER, "", format!("'s', '{leads}', true")),
+        ("announce", "SELECT tallyhook.announce(2) FROM tallyhook.notice('s', 'order', 'o7')", "", String::new()),
+        ("ask", "SELECT tallyhook.can('o7', 'pro'), tallyhook.has_access('c7', 'pro'), tallyhook.access('o7')", "", String::new()),
         ("look for work", pending::LOOK, "", String::new()),
         ("list open objects", sweeps::LIST_OPEN, "", "'s', '', 'o2', 8".into()),
         ("list outdated objects", queries::OUTDATED_IDS, "", "'s', 'o2', 8".into()),
@@ -138,9 +140,20 @@ async fn hot_statements_keep_to_their_indexes() {
         tx.script(sql.into()).await.unwrap();
         tx.commit().await.unwrap();
     };
-    for table in ["events", "processed_events", "stored_objects", "ledger", "jobs", "holdings"] {
+    for table in [
+        "events",
+        "processed_events",
+        "stored_objects",
+        "ledger",
+        "jobs",
+        "holdings",
+        "user_claims",
+    ] {
         run(&format!("ALTER TABLE tallyhook.{table} SET (autovacuum_enabled = off)")).await;
     }
+    run("SELECT tallyhook.define_plan('pro', '{}'), tallyhook.add_queue('q', 'tallyhook.*')").await;
+    // A function keeps the plans that it makes now.
+    check_all(&pool, "empty tables").await;
     run(FILL).await;
     check_all(&pool, "no statistics").await;
     run("ANALYZE").await;

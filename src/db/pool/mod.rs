@@ -33,8 +33,10 @@ const QUIET_MAX: Duration = Duration::from_secs(8);
 
 /// The queue's tables swing between empty and huge faster than their statistics follow, and a
 /// plan made when they were empty would read them whole. So every table is read by an index, and
-/// every join is a loop of look-ups. Such plans are made once, and are too short to compile.
+/// every join is a loop of look-ups. Such plans are made once, and are too short to compile or to
+/// share among processes.
 const INDEX_PLANS: &str = "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off;
+    SET LOCAL max_parallel_workers_per_gather = 0;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;";
 const FRESH_PLANS: &str = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL jit = off;";
