@@ -50,6 +50,9 @@ async fn each_step_continues_a_subscribers_story_and_is_done_when_it_returns() {
             ),
             Err(complaint) => assert_has(&ran.failure(), complaint),
         }
+        if step == "fail-payment" {
+            app.check("SELECT can('42', 'export', now() + '8 days')", "f").await;
+        }
     }
     app.check(
         "SELECT status, attempt_count FROM invoices ORDER BY created_at",

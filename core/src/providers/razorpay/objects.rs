@@ -144,7 +144,9 @@ fn payment(
         fee.into_iter().for_each(|fee| state.facts.note(FEE, [fee]));
     }
     subscription_id.into_iter().for_each(|id| state.facts.note(format!("{SUBSCRIPTION}{id}"), [1]));
-    own.evidence.steps = vec![step(status, PAYMENT_STATUSES)];
+    // A bank can authorise a payment after it has failed.
+    let has_failed = status == Some("failed");
+    own.evidence.steps = vec![step(status, PAYMENT_STATUSES).or(has_failed.then_some(0))];
     own.in_progress = !matches!(status, Some("created" | "captured" | "refunded" | "failed"));
     Ok(())
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::api::VERSION;
 use super::simulated_objects::{Maker, new_id};
+use crate::billing::Timestamp;
 use crate::payload::fields::Fields;
 use crate::payload::hash_id;
 use crate::providers::simulation::{Scene, Simulator, Step};
@@ -124,7 +125,7 @@ impl Story<'_> {
         });
         let mut invoice = match unpaid {
             Some(invoice) => invoice,
-            None => self.begin_period(&mut subscription)?,
+            None => self.begin_period(&mut subscription, succeeds)?,
         };
         self.try_invoice(&mut invoice, succeeds);
         let status = if succeeds { "active" } else { "past_due" };
@@ -139,19 +140,37 @@ impl Story<'_> {
     }
 
     /// Returns the period's invoice.
-    fn begin_period(&mut self, subscription: &mut Value) -> Result<Value> {
+    fn begin_period(&mut self, subscription: &mut Value, is_paid: bool) -> Result<Value> {
         ensure!(
             subscription["cancel_at_period_end"] != true,
             "it is cancelled, so it has no next period; `subscribe` takes that back, and `cancel --now` ends it"
         );
         let mut items = subscription["items"].clone();
         let item = &mut items["data"][0];
-        let start = item.time("current_period_end").context("the subscription has no period")?;
+        let start = match is_paid {
+            true => item.time("current_period_end").context("the subscription has no period")?,
+            false => self.use_up_paid_time(subscription),
+        };
         item["current_period_start"] = start.timestamp().into();
         item["current_period_end"] = (start + Months::new(1)).timestamp().into();
         let fields = json!({"items": items, "latest_invoice": new_id("in")});
         self.change("customer.subscription.updated", subscription, fields);
         Ok(self.raise_invoice(subscription, "subscription_cycle"))
+    }
+
+    /// Grace begins only once nothing is paid for, and the clock does not move. Returns the present.
+    fn use_up_paid_time(&mut self, subscription: &Value) -> Timestamp {
+        let (scene, now) = (self.scene, self.scene.at.timestamp());
+        let is_running = |one: &&Value| {
+            *one.at("parent.subscription_details.subscription") == subscription["id"]
+                && one["lines"]["data"][0]["period"]["end"].as_i64() > Some(now)
+        };
+        for invoice in scene.objects.iter().filter(is_running) {
+            let mut lines = invoice["lines"].clone();
+            lines["data"][0]["period"] = json!({"start": invoice["created"], "end": now});
+            self.change("invoice.updated", &mut invoice.clone(), json!({"lines": lines}));
+        }
+        scene.at
     }
 
     fn raise_invoice(&mut self, subscription: &Value, reason: &str) -> Value {
