@@ -1,7 +1,8 @@
 //! Brings the schema up to date while other replicas go on serving.
 //!
 //! Tables change through `migrations/`, each file once and in a transaction of its own. Views and
-//! functions live beside their features' Rust, and are replaced together when any of them changes.
+//! functions live beside their features' Rust. When any of them changes they are all replaced, in the
+//! transaction of the last migration.
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use sqlx::{AssertSqlSafe, Connection, query, query_scalar, raw_sql};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::lock_order::LockOrder;
 use super::locks::{self, Lock};
 use super::{Error, Plans, Pool, Tx, connect, constants};
 use crate::config::DatabaseUrl;
@@ -25,8 +27,8 @@ macro_rules! files {
 const MIGRATIONS: &[(&str, &str)] = files!("migrations":
     "0001_events", "0002_billing", "0003_effects", "0004_reconciliation",
     "0005_operations", "0006_comments", "0007_formats_and_lanes", "0008_access_and_consumers", "0009_books",
-    "0010_indexes", "0011_console", "0012_email_index", "0013_modes_and_sources", "0014_indexes", "0015_corrections",
-    "0016_handover", "0017_holdings", "0018_access_indexes"
+    "0010_indexes", "0011_console", "0012_email_index", "0013_tables", "0014_columns", "0015_indexes",
+    "0016_handover", "0017_rows", "0018_jobs"
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("src":
@@ -36,8 +38,9 @@ const DEFINITIONS: &[(&str, &str)] = files!("src":
     "access/history", "access/evidence", "access/users", "access/plans", "access/grants", "access/checkouts", "access/upgrade", "access/announcements",
     "messages/second_chances", "books/books", "health/health", "sources/replicas", "sources/sources",
     "health/thresholds", "health/mistakes", "health/alerts", "health/progress", "erasure/erasure", "replica/pending",
-    "console/support", "console/console", "db/retired", "db/roles", "db/comments"
+    "console/support", "console/console", "db/overloads", "db/roles", "db/comments"
 );
+const RETIRED: &str = include_str!("retired.sql");
 /// Rises with each release that changes one of those, so that an older binary leaves newer ones alone.
 const REVISION: i32 = 4;
 
@@ -80,6 +83,8 @@ struct Missing {
     history: bool,
     migrations: Vec<Migration>,
     definitions: bool,
+    /// What is no longer defined has yet to be dropped.
+    retirement: bool,
 }
 
 enum Progress {
@@ -89,8 +94,10 @@ enum Progress {
     NotOurTurn,
 }
 
-fn definitions() -> String {
-    DEFINITIONS.iter().fold(constants::functions(), |all, (_, sql)| all + sql)
+/// What the database records once the definitions are replaced, and once the retired ones are gone too.
+fn checksums_of_definitions() -> [Vec<u8>; 2] {
+    let all = DEFINITIONS.iter().fold(constants::functions(), |all, (_, sql)| all + sql);
+    [checksum(&all), checksum(&(all + RETIRED))]
 }
 
 fn checksum(sql: &str) -> Vec<u8> {
@@ -121,26 +128,29 @@ async fn find_missing(tx: &mut Tx<'_>) -> Result<Missing> {
             None => migrations.push(Migration { version, name, sql }),
         }
     }
-    let outdated = query(
-        "SELECT revision < $1 OR revision = $1 AND checksum <> $2 FROM tallyhook.definitions",
-    );
-    let definitions = !has_table(tx, "definitions").await?
-        || tx.value(outdated.bind(REVISION).bind(checksum(&definitions()))).await?;
-    Ok(Missing { history, migrations, definitions })
+    let recorded: Option<(i32, Vec<u8>)> = match has_table(tx, "definitions").await? {
+        true => tx.rows(query("SELECT revision, checksum FROM tallyhook.definitions")).await?.pop(),
+        false => None,
+    };
+    let ((revision, stored), [replaced, retired]) =
+        (recorded.unwrap_or_default(), checksums_of_definitions());
+    let retirement = revision < REVISION || revision == REVISION && stored != retired;
+    let definitions = retirement && (revision, stored) != (REVISION, replaced);
+    Ok(Missing { history, migrations, definitions, retirement })
 }
 
 /// A change to views and functions alone counts as one.
 pub async fn count_missing(tx: &mut Tx<'_>) -> Result<usize> {
     let missing = find_missing(tx).await?;
-    Ok(missing.migrations.len().max(missing.definitions.into()))
+    Ok(missing.migrations.len().max(missing.retirement.into()))
 }
 
 pub async fn apply(url: &DatabaseUrl) -> Result<()> {
-    let pool = Pool::new(url, 1, TIMEOUT, Plans::Fresh).with_lock_timeout(LOCK_TIMEOUT);
-    let mut warned: Option<Instant> = None;
+    let pool = Pool::new(url, 2, TIMEOUT, Plans::Fresh).with_lock_timeout(LOCK_TIMEOUT);
+    let (order, mut warned) = (LockOrder::default(), None::<Instant>);
     let all_steps = async {
         loop {
-            match step(&pool, url).await {
+            match step(&pool, url, &order).await {
                 Ok(Progress::Done) => return Ok(()),
                 Ok(Progress::Made) => {}
                 Ok(Progress::NotOurTurn) => sleep(TURN_POLL).await,
@@ -159,7 +169,10 @@ pub async fn apply(url: &DatabaseUrl) -> Result<()> {
             }
         }
     };
-    timeout(TIMEOUT, all_steps).await.context("migrating took over an hour")?
+    tokio::select! {
+        ended = timeout(TIMEOUT, all_steps) => ended.context("migrating took over an hour")?,
+        never = order.learn(&pool) => match never {},
+    }
 }
 
 /// Why Postgres would refuse this pool's role the migrations, if it would.
@@ -199,10 +212,10 @@ async fn lock_holders(pool: &Pool) -> Option<Vec<i32>> {
     pool.value(select).await.ok()?
 }
 
-async fn step(pool: &Pool, url: &DatabaseUrl) -> Result<Progress> {
+async fn step(pool: &Pool, url: &DatabaseUrl, order: &LockOrder) -> Result<Progress> {
     let mut tx = pool.begin().await?;
     let progress = match locks::try_take(&mut tx, Lock::Migrate).await? {
-        true => step_in_turn(&mut tx, url).await,
+        true => step_in_turn(&mut tx, url, order).await,
         false => Ok(Progress::NotOurTurn),
     };
     match progress {
@@ -213,8 +226,13 @@ async fn step(pool: &Pool, url: &DatabaseUrl) -> Result<Progress> {
     progress
 }
 
-async fn step_in_turn(tx: &mut Tx<'_>, url: &DatabaseUrl) -> Result<Progress> {
+async fn step_in_turn(tx: &mut Tx<'_>, url: &DatabaseUrl, order: &LockOrder) -> Result<Progress> {
     let missing = find_missing(tx).await?;
+    if missing.migrations.is_empty() && !missing.retirement {
+        return Ok(Progress::Done);
+    }
+    tx.script(order.statements_for(missing.migrations.len() + usize::from(missing.definitions)))
+        .await?;
     if missing.history {
         tx.script(CREATE_HISTORY.into()).await.context("cannot create the schema `tallyhook`")?;
     }
@@ -222,15 +240,19 @@ async fn step_in_turn(tx: &mut Tx<'_>, url: &DatabaseUrl) -> Result<Progress> {
         run(tx, url, migration)
             .await
             .with_context(|| format!("in migration {}", migration.name))?;
-    } else if missing.definitions {
+    }
+    let record =
+        query("UPDATE tallyhook.definitions SET revision = $1, checksum = $2").bind(REVISION);
+    let [replaced, retired] = checksums_of_definitions();
+    if missing.migrations.len() <= 1 && find_missing(tx).await?.definitions {
         tx.script(constants::functions()).await?;
         for (name, sql) in DEFINITIONS {
             tx.script(sql.to_string()).await.with_context(|| format!("in {name}.sql"))?;
         }
-        let update = query("UPDATE tallyhook.definitions SET revision = $1, checksum = $2");
-        tx.execute(update.bind(REVISION).bind(checksum(&definitions()))).await?;
-    } else {
-        return Ok(Progress::Done);
+        tx.execute(record.bind(replaced)).await?;
+    } else if missing.migrations.is_empty() {
+        tx.script(RETIRED.into()).await.context("in retired.sql")?;
+        tx.execute(record.bind(retired)).await?;
     }
     tx.script(APPLY_GRANTS.into()).await?;
     Ok(Progress::Made)
@@ -291,7 +313,7 @@ fn every_file_is_listed_and_numbered_in_order() {
     assert_eq!(list(&root.join("migrations")).count(), MIGRATIONS.len());
     let files = list(&root.join("src")).flat_map(|feature| list(&feature.path()));
     let definitions = files.filter(|file| file.path().extension().is_some_and(|end| end == "sql"));
-    assert_eq!(definitions.count(), DEFINITIONS.len());
+    assert_eq!(definitions.count(), DEFINITIONS.len() + [RETIRED].len());
     for ((name, _), version) in MIGRATIONS.iter().zip(1..) {
         assert!(name.starts_with(&format!("{version:04}_")), "{name}");
     }

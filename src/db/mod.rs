@@ -11,6 +11,7 @@
 mod connect;
 mod constants;
 mod error;
+mod lock_order;
 pub mod locks;
 mod merged;
 pub mod migrate;

@@ -1,5 +1,10 @@
 -- Drops what earlier releases defined, and this one does not. A test compares an upgraded schema with
 -- a fresh one. Whatever a user's own view or function depends on stays.
+--
+-- It has a transaction of its own. A call that waited while its function was replaced goes on with the
+-- old one, which may need these, so it is first given time to end.
+SELECT pg_sleep(1) FROM tallyhook.sources LIMIT 1;
+
 DO $$
 DECLARE
     statement text;
@@ -21,35 +26,6 @@ BEGIN
         BEGIN
             EXECUTE coalesce(statement, '');
         EXCEPTION WHEN dependent_objects_still_exist THEN
-        END;
-    END LOOP;
-END $$;
-
--- Three functions of format 1 have gained arguments, and calls would be ambiguous beside them. Their
--- grants pass to the new ones. If a user's view or function depends on one, it is renamed instead.
-DO $$
-DECLARE
-    as_owner constant text := 'SECURITY DEFINER SET search_path = pg_catalog, pg_temp';
-    retired record;
-    holder regrole;
-BEGIN
-    FOR retired IN
-        SELECT *, to_regprocedure(format('tallyhook.%I(%s)', name, old_arguments)) AS old FROM (VALUES
-            ('add_handler', 'text, text, text', 'text, text, text, boolean, boolean, text', 'SECURITY INVOKER', '$1, $2, $3'),
-            ('replay', 'bigint, text', 'bigint, text, boolean', as_owner, '$1, $2'),
-            ('erase', 'text, text', 'text, text, text, boolean', as_owner, '$1, $2')
-        ) functions(name, old_arguments, new_arguments, security, passed)
-    LOOP
-        CONTINUE WHEN retired.old IS NULL;
-        FOR holder IN SELECT grantee FROM pg_proc, aclexplode(proacl) WHERE oid = retired.old AND grantee <> 0 LOOP
-            EXECUTE format('GRANT EXECUTE ON FUNCTION tallyhook.%I(%s) TO %s', retired.name, retired.new_arguments, holder);
-        END LOOP;
-        BEGIN
-            EXECUTE format('DROP FUNCTION %s', retired.old);
-        EXCEPTION WHEN dependent_objects_still_exist THEN
-            EXECUTE format('COMMENT ON FUNCTION %1$s IS NULL; ALTER FUNCTION %1$s RENAME TO %2$I', retired.old, retired.name || '_format_1');
-            EXECUTE format('CREATE OR REPLACE FUNCTION %s(%s) RETURNS %s LANGUAGE sql %s RETURN tallyhook.%I(%s)', retired.old::regproc,
-                pg_get_function_arguments(retired.old), pg_get_function_result(retired.old), retired.security, retired.name, retired.passed);
         END;
     END LOOP;
 END $$;

@@ -31,6 +31,25 @@ async fn a_migration_that_waits_for_a_reader_holds_up_nobody() {
 }
 
 #[tokio::test]
+async fn readers_that_never_pause_do_not_hold_a_migration_off() {
+    let database = Database::migrated("").await;
+    database.sql("UPDATE definitions SET checksum = ''").await;
+    // The first of these views is replaced after the second.
+    let read =
+        "SELECT FROM policy; SELECT pg_sleep(0.05); SELECT FROM doubts; SELECT FROM due_jobs";
+    let keep_reading = async || {
+        loop {
+            database.sql(read).await;
+        }
+    };
+    let migrated = tokio::select! {
+        migrated = tokio::time::timeout(PATIENCE, database.run(&["migrate"])) => migrated,
+        _ = async { tokio::join!(keep_reading(), keep_reading(), keep_reading()) } => unreachable!(),
+    };
+    assert_has(&migrated.expect("it was held off").success(), "Migrations applied");
+}
+
+#[tokio::test]
 async fn an_index_is_built_while_others_write_and_again_if_it_was_interrupted() {
     let database = Database::migrated("").await;
     drop(database.replica(&[]).await);

@@ -338,7 +338,8 @@ async fn with_the_previous_release_serving_only_those_whose_access_changes_notic
     let database = Database::new("").await;
     let app = App { server: previous_replica(&database).await, database };
     let plans = "SELECT set_policy(test_mode => true), define_plan('pro', '{prod_pro}'), add_queue('app', 'tallyhook.access.*')";
-    app.sql(&format!("{plans}; SELECT give_plan('eve', 'pro')")).await;
+    app.sql(&format!("{plans}; SELECT give_plan('eve', 'pro'), add_queue('idle', 'nothing')"))
+        .await;
     let renewal = |told, what| bill(-10, told, what, json!({}));
     let stories = [
         [paid_month(-10), vec![disputing(-10, -5, "lost", 1000)]].concat(),
@@ -363,7 +364,7 @@ async fn with_the_previous_release_serving_only_those_whose_access_changes_notic
         lines.sort();
         lines
     };
-    app.until("SELECT pending FROM queues", "200").await;
+    app.until("SELECT max(pending) FROM queues", "200").await;
     app.sql("SELECT ack(receipt) FROM claim('app', 1000)").await;
 
     // A connected account's sale would lose its plan, so nothing is changed until that is settled.
@@ -374,10 +375,19 @@ async fn with_the_previous_release_serving_only_those_whose_access_changes_notic
     app.until("SELECT count(*) FROM claim('app', 1000) WHERE ack(receipt)", "1").await;
 
     let refused = "SELECT n FROM generate_series(2, 200) n WHERE NOT can('ada' || n, 'pro') OR NOT can('eve', 'pro')";
+    let (mut failed_claims, mut failed_requests) = (0, 0);
     let keep_asking = async {
         loop {
-            app.check(refused, "").await;
-            assert_has(&app.admin("/v1/users/ada7/access?for=pro").await.1, "reached");
+            let (.., (status, answer)) = tokio::join!(
+                app.check(refused, ""),
+                async {
+                    failed_claims += usize::from(app.try_sql("SELECT claim('idle')").await.is_err())
+                },
+                async { assert_eq!(app.send(&signup(1)).await.status, 200) },
+                app.admin("/v1/users/ada7/access?for=pro")
+            );
+            failed_requests += usize::from(status == 503);
+            assert!(status == 503 || answer.contains("reached"), "{answer}");
         }
     };
     let deploy = async {
@@ -389,9 +399,11 @@ async fn with_the_previous_release_serving_only_those_whose_access_changes_notic
         new
     };
     let _new = tokio::select! {
-        new = deploy => new,
+        new = tokio::time::timeout(3 * PATIENCE, deploy) => new.expect("the readers held it off"),
         () = keep_asking => unreachable!("it asks for ever"),
     };
+    // Postgres fails a call that is under way when its table is renamed, or its result gains a column.
+    assert!(failed_claims <= 1 && failed_requests <= 1, "{failed_claims}, {failed_requests}");
     assert_eq!(told().await, ["tallyhook.access.granted ada1", "tallyhook.access.revoked ada0"]);
     let changes =
         "SELECT user_id, plan, had_access, has_access, reason FROM access_changes ORDER BY 1";

@@ -1,4 +1,4 @@
--- What it takes to check modes, keys and replicas instead of believing them. No table is rewritten.
+-- The new tables of format 3. Nobody waits for this.
 
 -- A connected account's sale will give only the plans that name the account. Nothing has been changed yet,
 -- so the earlier release goes on while its plans are put right. Only format 2 has this view.
@@ -25,14 +25,6 @@ CREATE TABLE tallyhook.went_live (only_row boolean PRIMARY KEY DEFAULT true CHEC
 INSERT INTO tallyhook.went_live SELECT WHERE EXISTS (SELECT FROM tallyhook.stored_objects WHERE livemode) OR EXISTS (
     -- These have events and no objects, and no test mode.
     SELECT FROM tallyhook.sources WHERE provider IN ('gocardless', 'standard_webhooks', 'svix') AND last_received_at IS NOT NULL);
-
--- Format 2 missed the customers in some of Paystack's events. This has workers read them again.
-DO $$ BEGIN
-    IF EXISTS (SELECT FROM tallyhook.sources WHERE provider = 'paystack') THEN
-        UPDATE tallyhook.events SET object_kind = NULL
-        WHERE source IN (SELECT source FROM tallyhook.sources WHERE provider = 'paystack') AND status <> 'pending';
-    END IF;
-END $$;
 
 -- A role that has none of its level's rights only shares its name with one that was dropped. This
 -- comes before the rights are next given out. A new database has no such table yet.
@@ -118,34 +110,77 @@ CREATE TABLE tallyhook.gaps (
     PRIMARY KEY (source, account)
 );
 
-ALTER TABLE tallyhook.handlers ALTER after_commit SET DEFAULT true;
--- Somebody has asked for messages about access or purchases.
-ALTER TABLE tallyhook.stored_policy ADD has_had_listener boolean NOT NULL DEFAULT false;
-UPDATE tallyhook.stored_policy SET has_had_listener = announcing;
+-- Each item of a subscription, each line of an order, each gift, and each of a processor's own lists of features.
+-- `access/holding.rs` in the crate of rules says what the columns mean.
+CREATE TABLE tallyhook.holdings (
+    holder_id text NOT NULL,
+    source text NOT NULL,
+    holder_kind text NOT NULL,
+    account text NOT NULL,
+    livemode boolean NOT NULL,
+    place integer NOT NULL,
+    -- Otherwise it is the transaction whose handlers it is for, and is never committed.
+    draft xid8 NOT NULL DEFAULT '0',
+    id text NOT NULL,
+    created_at timestamptz,
+    invoice_id text,
+    subscription_id text,
+    customer_id text,
+    former_customer_ids text[],
+    first_merged integer,
+    product_id text,
+    price_id text,
+    quantity bigint,
+    state text NOT NULL,
+    reason text NOT NULL,
+    period_start timestamptz,
+    period_end timestamptz,
+    ends_at timestamptz,
+    failing_since timestamptz,
+    paid_until timestamptz,
+    silent_since timestamptz,
+    cut_off_at timestamptz,
+    features text[],
+    payment_ids text[],
+    currency text,
+    amount bigint,
+    amount_returned bigint,
+    is_guess boolean NOT NULL DEFAULT false,
+    lacks_lines boolean NOT NULL DEFAULT false,
+    may_recur boolean NOT NULL DEFAULT false,
+    watched_price text,
+    is_troubled boolean NOT NULL DEFAULT false,
+    is_provisional boolean NOT NULL DEFAULT true,
+    -- When the API was last asked why its subscription is silent.
+    asked_at timestamptz,
+    PRIMARY KEY (holder_id, source, holder_kind, account, livemode, place, draft)
+);
 
-ALTER TABLE tallyhook.announced_access ADD preexisting boolean NOT NULL DEFAULT false;
+-- The holders whose rows a transaction sees as its drafts, each as `source id`.
+CREATE TABLE tallyhook.drafts (transaction xid8 PRIMARY KEY, holders text[] NOT NULL);
 
-ALTER TABLE tallyhook.events
-    -- The mode that its request told outside the body.
-    ADD request_livemode boolean,
-    -- Its mode, if it was ignored for being of the other one.
-    ADD ignored_livemode boolean,
-    -- Set by `resolve`: the handlers that killed it. '' stands for one that is not known.
-    ADD given_up text[];
+-- Prices whose news has yet to reach all the subscriptions, or all the orders, that watch them.
+CREATE TABLE tallyhook.stale_prices (
+    source text NOT NULL,
+    price_id text NOT NULL,
+    for_orders boolean NOT NULL,
+    after_id text NOT NULL DEFAULT '',
+    PRIMARY KEY (source, price_id, for_orders)
+);
 
--- An event that cannot be applied in a batch becomes a job, like a message.
-ALTER TABLE tallyhook.events ADD has_job boolean NOT NULL DEFAULT false;
-ALTER TABLE tallyhook.outbox
-    -- For an event's job, which has no message: the names of the handlers that run in its transaction.
-    ADD handlers jsonb,
-    ALTER message_id DROP NOT NULL,
-    -- It shares no transaction with other jobs.
-    ADD alone boolean NOT NULL DEFAULT false,
-    -- It is out of the claims' way until the job before it ends.
-    ADD is_held boolean NOT NULL DEFAULT false,
-    DROP CONSTRAINT one_recipient,
-    -- Every row met the old constraint, so none need be read.
-    ADD CONSTRAINT one_recipient CHECK (num_nonnulls(destination, handler, queue, handlers) = 1) NOT VALID;
-
--- Its place among its subscription's sightings of the same time.
-ALTER TABLE tallyhook.sightings ADD place integer NOT NULL DEFAULT 0;
+-- Where an upgrade's rules gave another answer than the earlier release had.
+CREATE TABLE tallyhook.changed_answers (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT now(),
+    holder_id text NOT NULL,
+    source text NOT NULL,
+    id text NOT NULL,
+    plan text,
+    product_id text,
+    price_id text,
+    had_access boolean NOT NULL,
+    has_access boolean NOT NULL,
+    previous_until timestamptz,
+    until timestamptz,
+    reason text NOT NULL
+);

@@ -18,3 +18,6 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS jobs_pending ON tallyhook.outbox (
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS events_of_object ON tallyhook.events (object_id, id);
 DROP INDEX CONCURRENTLY IF EXISTS tallyhook.events_by_object;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS holders_unplanned ON tallyhook.announced_holders (upper(unplanned)) WHERE unplanned IS NOT NULL;
+CREATE INDEX CONCURRENTLY IF NOT EXISTS access_by_holder ON tallyhook.announced_access (holder_id) WHERE holder_id IS NOT NULL;

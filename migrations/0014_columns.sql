@@ -1,0 +1,68 @@
+-- The new columns of format 3. It holds up every user of these tables, so it reads no large one.
+
+ALTER TABLE tallyhook.handlers ALTER after_commit SET DEFAULT true;
+-- Somebody has asked for messages about access or purchases.
+ALTER TABLE tallyhook.stored_policy ADD has_had_listener boolean NOT NULL DEFAULT false;
+UPDATE tallyhook.stored_policy SET has_had_listener = announcing;
+
+ALTER TABLE tallyhook.announced_access ADD preexisting boolean NOT NULL DEFAULT false;
+
+ALTER TABLE tallyhook.events
+    -- The mode that its request told outside the body.
+    ADD request_livemode boolean,
+    -- Its mode, if it was ignored for being of the other one.
+    ADD ignored_livemode boolean,
+    -- Set by `resolve`: the handlers that killed it. '' stands for one that is not known.
+    ADD given_up text[];
+
+-- An event that cannot be applied in a batch becomes a job, like a message.
+ALTER TABLE tallyhook.events ADD has_job boolean NOT NULL DEFAULT false;
+ALTER TABLE tallyhook.outbox
+    -- For an event's job, which has no message: the names of the handlers that run in its transaction.
+    ADD handlers jsonb,
+    ALTER message_id DROP NOT NULL,
+    -- It shares no transaction with other jobs.
+    ADD alone boolean NOT NULL DEFAULT false,
+    -- It is out of the claims' way until the job before it ends.
+    ADD is_held boolean NOT NULL DEFAULT false,
+    DROP CONSTRAINT one_recipient,
+    -- Every row met the old constraint, so none need be read.
+    ADD CONSTRAINT one_recipient CHECK (num_nonnulls(destination, handler, queue, handlers) = 1) NOT VALID;
+
+-- Its place among its subscription's sightings of the same time.
+ALTER TABLE tallyhook.sightings ADD place integer NOT NULL DEFAULT 0;
+
+-- Notices from before this one are older than the plan, and so no news of it.
+ALTER TABLE tallyhook.stored_plans ADD first_notice bigint NOT NULL DEFAULT 0;
+ALTER TABLE tallyhook.notices ADD made_at timestamptz NOT NULL DEFAULT now();
+-- Set while it is paid for and gives no plan.
+ALTER TABLE tallyhook.announced_holders ADD unplanned tstzrange;
+ALTER TABLE tallyhook.announced_access
+    -- Null once the user has been told that they lost the plan.
+    ALTER object DROP NOT NULL,
+    -- The holder that gives the plan for longest.
+    ADD holder_id text,
+    -- The user has had a message about this plan.
+    ADD was_told boolean NOT NULL DEFAULT true;
+
+-- A publication of all tables refuses every update and delete in a table that has no key. These are small.
+ALTER TABLE tallyhook.owed_messages ADD number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY;
+ALTER TABLE tallyhook.erasure_checks ADD number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY;
+ALTER TABLE tallyhook.definitions ADD only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row);
+
+-- A gift is a holding of no source, which is linked to its user.
+CREATE FUNCTION tallyhook.hold_gift() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    holder constant text := CASE TG_OP WHEN 'INSERT' THEN json_build_array(NEW.user_id, NEW.plan) ELSE json_build_array(OLD.user_id, OLD.plan) END;
+BEGIN
+    DELETE FROM tallyhook.holdings WHERE holder_id = holder AND source = '';
+    DELETE FROM tallyhook.user_claims WHERE id = holder AND source = '';
+    IF TG_OP <> 'DELETE' THEN
+        INSERT INTO tallyhook.holdings (holder_id, source, holder_kind, account, livemode, place, id, quantity, state, reason, ends_at, is_provisional)
+        VALUES (holder, '', 'gift', '', true, 1, NEW.plan, 1, 'given', 'gift', NEW.until, false);
+        INSERT INTO tallyhook.user_claims VALUES (holder, '', 'gift', 'link', '', '', true, NEW.user_id);
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER hold_gift AFTER INSERT OR UPDATE OR DELETE ON tallyhook.gifts FOR EACH ROW EXECUTE FUNCTION tallyhook.hold_gift();
+UPDATE tallyhook.gifts SET until = until;
