@@ -70,6 +70,12 @@ groups:
         annotations:
           summary: "Nothing has been heard of some subscriptions at {{ $labels.source }} since their period ended"
 
+      - alert: TallyhookPaidTwice
+        expr: max(tallyhook_alert{name="paid_twice"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "An order was paid twice"
+
       - alert: TallyhookLedgerBreak
         expr: max by (source) (tallyhook_alert{name="ledger_break"})
         labels: {severity: ticket}
@@ -136,11 +142,13 @@ groups:
         annotations:
           summary: "A plan names a source that does not exist"
 
+      # A rate needs two scrapes, which are a minute apart by default. Two windows tell an outage from one refusal.
       - alert: TallyhookUnavailable
         expr: >
           min(tallyhook_database_up) == 0
           or absent(tallyhook_database_up)
-          or sum(rate(tallyhook_requests_rejected_total{reason="unavailable"}[1m])) > 0
+          or sum(rate(tallyhook_requests_rejected_total{reason="unavailable"}[3m])) > 0
+            and sum(rate(tallyhook_requests_rejected_total{reason="unavailable"}[3m] offset 2m)) > 0
         for: 2m
         labels: {severity: page}
         annotations:

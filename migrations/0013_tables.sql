@@ -110,7 +110,7 @@ CREATE TABLE tallyhook.gaps (
     PRIMARY KEY (source, account)
 );
 
--- Each item of a subscription, each line of an order, each gift, and each of a processor's own lists of features.
+-- Each item of a subscription, each line of an order, each attempt to pay, each gift, and each of a processor's own lists of features.
 -- `access/holding.rs` in the crate of rules says what the columns mean.
 CREATE TABLE tallyhook.holdings (
     holder_id text NOT NULL,
@@ -145,6 +145,9 @@ CREATE TABLE tallyhook.holdings (
     currency text,
     amount bigint,
     amount_returned bigint,
+    attempt_kind text,
+    amount_disputed bigint,
+    has_fraud_warning boolean NOT NULL DEFAULT false,
     is_guess boolean NOT NULL DEFAULT false,
     lacks_lines boolean NOT NULL DEFAULT false,
     may_recur boolean NOT NULL DEFAULT false,
@@ -184,3 +187,61 @@ CREATE TABLE tallyhook.changed_answers (
     until timestamptz,
     reason text NOT NULL
 );
+
+-- The sources whose objects have yet to be read by the policy's new `order_keys`.
+CREATE TABLE tallyhook.stale_sales (source text PRIMARY KEY, after_id text NOT NULL DEFAULT '');
+
+-- Each of a shop's orders as it was last announced, or silently remembered.
+CREATE TABLE tallyhook.announced_orders (
+    number text NOT NULL,
+    livemode boolean NOT NULL,
+    source text NOT NULL,
+    -- Null once no object has the number.
+    object jsonb,
+    preexisting boolean NOT NULL,
+    was_told boolean NOT NULL,
+    -- The time for which that is an alert.
+    paid_twice tstzrange,
+    PRIMARY KEY (number, livemode)
+);
+CREATE INDEX orders_paid_twice ON tallyhook.announced_orders (upper(paid_twice)) WHERE paid_twice IS NOT NULL;
+
+-- Each time that the processor sent an event which was stored already. These three go with their event's payload.
+CREATE TABLE tallyhook.repeat_arrivals (
+    event_row bigint NOT NULL,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (event_row, number)
+);
+
+-- The first webhook of an event that a sweep had found before it.
+CREATE TABLE tallyhook.late_webhooks (
+    event_row bigint PRIMARY KEY,
+    body bytea NOT NULL,
+    was_offered boolean NOT NULL DEFAULT false
+);
+CREATE INDEX webhooks_to_offer ON tallyhook.late_webhooks (event_row) WHERE NOT was_offered;
+
+CREATE TABLE tallyhook.failed_attempts (
+    event_row bigint NOT NULL,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    job_id bigint NOT NULL,
+    -- Null for an attempt at the event itself.
+    message_id text,
+    recipient text,
+    -- Null if it is the same as the job's last.
+    error text,
+    PRIMARY KEY (event_row, number)
+);
+
+-- The signing secrets that replicas have, each by a few digits of its hash.
+CREATE TABLE tallyhook.secret_uses (
+    source text NOT NULL,
+    fingerprint text NOT NULL,
+    place integer NOT NULL,
+    configured_at timestamptz NOT NULL DEFAULT now(),
+    last_matched_at timestamptz,
+    last_needed_at timestamptz,
+    PRIMARY KEY (source, fingerprint)
+) WITH (fillfactor = 50);

@@ -2,7 +2,8 @@
 
 ALTER TABLE tallyhook.handlers ALTER after_commit SET DEFAULT true;
 -- Somebody has asked for messages about access or purchases.
-ALTER TABLE tallyhook.stored_policy ADD has_had_listener boolean NOT NULL DEFAULT false;
+ALTER TABLE tallyhook.stored_policy ADD has_had_listener boolean NOT NULL DEFAULT false,
+    ADD order_keys text[] NOT NULL DEFAULT '{metadata.order_id}';
 UPDATE tallyhook.stored_policy SET has_had_listener = announcing;
 
 ALTER TABLE tallyhook.announced_access ADD preexisting boolean NOT NULL DEFAULT false;
@@ -13,7 +14,9 @@ ALTER TABLE tallyhook.events
     -- Its mode, if it was ignored for being of the other one.
     ADD ignored_livemode boolean,
     -- Set by `resolve`: the handlers that killed it. '' stands for one that is not known.
-    ADD given_up text[];
+    ADD given_up text[],
+    -- What it did, as `Record` in `state/record.rs`.
+    ADD record json;
 
 -- An event that cannot be applied in a batch becomes a job, like a message.
 ALTER TABLE tallyhook.events ADD has_job boolean NOT NULL DEFAULT false;

@@ -10,6 +10,9 @@ DO $$ BEGIN
     END IF;
 END $$;
 
+-- A customer's own events did not name them.
+UPDATE tallyhook.events SET customer_id = object_id WHERE object_kind = 'customer' AND customer_id IS NULL;
+
 -- A date in the future froze its object. The rebuild applies what these rows turned away.
 UPDATE tallyhook.stored_objects o SET undecided = true, memory = memory || '{"is_misdated": true}', as_of = coalesce((
     SELECT min(received_at) FROM tallyhook.events e
@@ -133,4 +136,6 @@ CREATE INDEX holdings_by_former_customer ON tallyhook.holdings USING gin (former
     WHERE first_merged IS NOT NULL;
 CREATE INDEX holdings_by_price ON tallyhook.holdings (watched_price, (holder_kind <> 'subscription'), holder_id) WHERE watched_price IS NOT NULL;
 CREATE INDEX holdings_by_silence ON tallyhook.holdings (silent_since) WHERE silent_since IS NOT NULL;
+CREATE INDEX holdings_by_payment ON tallyhook.holdings ((payment_ids[1])) WHERE payment_ids[1] IS NOT NULL;
+CREATE INDEX attempts_by_number ON tallyhook.holdings (id) WHERE holder_kind = 'attempt';
 ANALYZE tallyhook.holdings;

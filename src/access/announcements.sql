@@ -37,7 +37,7 @@ CREATE OR REPLACE FUNCTION tallyhook.noticed_holders(taken tallyhook.notices[]) 
     FROM (
         SELECT DISTINCT ON (source, kind, id) source, kind, id, n AS cause, number, silent OR kind = 'line_items' AS silent,
             kind = 'line_items' AND NOT silent AS has_lines, bool_or(became_paid) OVER (PARTITION BY source, kind, id) AS became_paid
-        FROM unnest(taken) n WHERE kind <> 'user' ORDER BY source, kind, id, n.silent, number DESC
+        FROM unnest(taken) n WHERE kind NOT IN ('user', 'shop_order') ORDER BY source, kind, id, n.silent, number DESC
     ) t, LATERAL (
         SELECT * FROM tallyhook.holdings h WHERE place + 0 = 1 AND h.source || '' = t.source AND holder_kind || '' IN ('subscription', 'checkout', 'invoice') AND (
             h.holder_id = CASE WHEN t.kind <> 'customer' THEN t.id END AND (holder_kind = 'subscription') = (t.kind = 'subscription')
@@ -212,10 +212,18 @@ BEGIN
         FROM access ON CONFLICT ON CONSTRAINT announced_access_pkey DO UPDATE SET object = excluded.object, due_at = excluded.due_at,
             source = excluded.source, account = excluded.account, livemode = excluded.livemode, preexisting = excluded.preexisting,
             holder_id = excluded.holder_id, was_told = excluded.was_told
+    ), orders AS MATERIALIZED (
+        SELECT (remembered).*, o.* FROM notices, tallyhook.order_news(causes, moment) o
+    ), remembered_orders AS (
+        INSERT INTO tallyhook.announced_orders SELECT (remembered).* FROM orders ON CONFLICT ON CONSTRAINT announced_orders_pkey DO UPDATE SET
+            source = excluded.source, object = excluded.object, preexisting = excluded.preexisting, was_told = excluded.was_told, paid_twice = excluded.paid_twice
     ), news AS (
         SELECT 1 AS step, type, source, account, livemode, cause, tallyhook.predates(source, created_at) AS preexisting,
             previous_status, user_id, object
         FROM purchases WHERE type IS NOT NULL
+        UNION ALL
+        SELECT 1, type, nullif((cause).source, ''), '', livemode, cause, preexisting, previous_status, object ->> 'user_id', object
+        FROM orders WHERE type IS NOT NULL
         UNION ALL
         -- On a change of plan the old one is revoked first, so that the last message names what the user has.
         SELECT CASE WHEN has_access THEN 3 ELSE 2 END,
@@ -228,7 +236,8 @@ BEGIN
         SELECT tallyhook.compose((cause).occurred_at, jsonb_build_object('type', type, 'source', coalesce(source, (cause).source), 'account', nullif(account, ''),
             'livemode', livemode, 'event_id', (cause).event_id, 'origin', (cause).origin,
             'preexisting', preexisting, 'previous_status', previous_status, 'user_id', user_id, 'object', object,
-            'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted')))
+            'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted')
+                OR type LIKE 'tallyhook.shop_order.%' AND previous_status IS NULL))
         FROM news ORDER BY step, (cause).number, object ->> 'id', object ->> 'plan'
     )
     SELECT count(*) INTO taken_count FROM taken;
@@ -258,10 +267,11 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF EXISTS (SELECT FROM tallyhook.notices WHERE silent AND number = NEW.number) THEN
         PERFORM tallyhook.lock_announcer();
-        DELETE FROM tallyhook.notices WHERE silent AND kind <> 'user';
+        DELETE FROM tallyhook.notices WHERE silent AND kind NOT IN ('user', 'shop_order');
         INSERT INTO tallyhook.notices (silent, source, kind, id)
         SELECT true, source, CASE holder_kind WHEN 'subscription' THEN holder_kind ELSE 'order' END, holder_id FROM tallyhook.holdings
-        WHERE place = 1 AND holder_kind <> 'gift'
+        WHERE place = 1 AND holder_kind NOT IN ('gift', 'attempt')
+        UNION ALL SELECT DISTINCT true, source, 'shop_order', id FROM tallyhook.holdings WHERE holder_kind = 'attempt'
         UNION ALL SELECT DISTINCT true, '', 'user', user_id FROM tallyhook.gifts;
         PERFORM tallyhook.announce(2000);
     END IF;

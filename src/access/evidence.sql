@@ -8,21 +8,22 @@ RETURN EXISTS (SELECT FROM tallyhook.events WHERE source || '' = of_source AND o
 -- `Row` in Rust has the same fields.
 CREATE OR REPLACE VIEW tallyhook.evidence AS
 SELECT source || '' AS source, kind || '' AS kind, id, account, livemode, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id,
-    standing, as_of, state, memory, format < tallyhook.current_format() AS is_outdated
+    standing, as_of, state, memory, format < tallyhook.current_format() AS is_outdated, data IS NULL AS is_erased
 FROM tallyhook.stored_objects;
 
-CREATE OR REPLACE FUNCTION tallyhook.evidence_row(o tallyhook.evidence) RETURNS json LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION tallyhook.evidence_row(o tallyhook.evidence, order_keys text[]) RETURNS json LANGUAGE sql STABLE
 RETURN json_build_array(o.kind, o.id, o.account, o.livemode, o.as_of, o.standing, o.memory -> 'created_at', o.memory -> 'paid_at',
-    o.memory -> 'failures', o.memory ? 'has_unknown_status', o.is_outdated, o.state - 'metadata');
+    o.memory -> 'failures', o.memory ? 'has_unknown_status', o.is_outdated, o.memory -> 'signal', o.memory ? 'was_held',
+    CASE WHEN order_keys IS NOT NULL THEN tallyhook.order_number(order_keys, o.source, o.kind, o.id, o.state, o.is_erased) END, o.state - 'metadata');
 
--- The ids of the subscriptions and orders that these payments and invoices are for.
-CREATE OR REPLACE FUNCTION tallyhook.holders_above(of_source text, payments text[], invoices text[]) RETURNS text[]
+-- The ids of the subscriptions and orders that these payments, invoices and intents are for.
+CREATE OR REPLACE FUNCTION tallyhook.holders_above(of_source text, payments text[], invoices text[], more_intents text[]) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     ids text[];
     intents text[];
 BEGIN
-    IF payments <> '{}' THEN
+    IF payments || more_intents <> '{}' THEN
         SELECT array_agg(DISTINCT subscription_id), invoices || array_agg(DISTINCT invoice_id), array_agg(DISTINCT payment_intent_id)
         INTO ids, invoices, intents FROM (
             SELECT * FROM tallyhook.evidence WHERE id = ANY (payments) AND kind = 'payment'
@@ -30,7 +31,7 @@ BEGIN
         ) near WHERE source = of_source;
         invoices := invoices || ARRAY(
             SELECT CASE WHEN kind IN ('invoice', 'checkout') THEN id ELSE invoice_id END FROM tallyhook.evidence
-            WHERE payment_intent_id = ANY (intents) AND source = of_source);
+            WHERE payment_intent_id = ANY (intents || more_intents) AND source = of_source);
     END IF;
     RETURN array_remove(ids || ARRAY(
         SELECT unnest(ARRAY[CASE WHEN standing IS NOT NULL THEN id END, subscription_id]) FROM (
@@ -81,10 +82,13 @@ CREATE OR REPLACE FUNCTION tallyhook.latest_invoices(s tallyhook.evidence) RETUR
 $$;
 
 -- The rows that these holders have now, and their `Evidence`. It is one statement, and so one moment.
-CREATE OR REPLACE FUNCTION tallyhook.evidence_for(of_source text, ids text[]) RETURNS json LANGUAGE plpgsql STABLE SET timezone = 'UTC' AS $$
+-- With `order_keys`, the sales among them are read for a shop's orders too.
+CREATE OR REPLACE FUNCTION tallyhook.evidence_for(of_source text, ids text[], order_keys text[]) RETURNS json
+LANGUAGE plpgsql STABLE SET timezone = 'UTC' AS $$
 BEGIN RETURN (
     WITH holders AS MATERIALIZED (
-        SELECT * FROM tallyhook.evidence WHERE id = ANY (ids) AND source = of_source AND standing <> '' AND kind <> 'dispute'
+        SELECT * FROM tallyhook.evidence WHERE id = ANY (ids) AND source = of_source
+            AND (standing <> '' AND kind <> 'dispute' OR order_keys IS NOT NULL AND kind = ANY (tallyhook.kinds_of_sale()))
     ), sales AS MATERIALIZED (
         TABLE holders
         UNION ALL SELECT i.* FROM holders s, tallyhook.latest_invoices(s) i WHERE s.kind = 'subscription'
@@ -96,7 +100,8 @@ BEGIN RETURN (
     ), by_intent AS MATERIALIZED (
         TABLE by_invoice
         UNION ALL SELECT * FROM tallyhook.evidence
-        WHERE source = of_source AND kind <> 'checkout' AND payment_intent_id = ANY (ARRAY(SELECT payment_intent_id FROM by_invoice))
+        WHERE source = of_source AND kind <> 'checkout' AND payment_intent_id = ANY (ARRAY(
+            SELECT CASE kind WHEN 'payment_intent' THEN id ELSE payment_intent_id END FROM by_invoice))
     ), payments(id, is_loaded) AS MATERIALIZED (
         SELECT CASE kind WHEN 'payment' THEN id ELSE payment_id END, bool_or(kind = 'payment') FROM by_intent
         WHERE kind = 'payment' OR payment_id IS NOT NULL GROUP BY 1
@@ -105,14 +110,18 @@ BEGIN RETURN (
         SELECT DISTINCT ON (kind, CASE WHEN kind = 'refund' AND NOT state ? 'lines' THEN payment_id ELSE id END, account, livemode) * FROM (
             TABLE by_intent
             UNION ALL SELECT * FROM tallyhook.evidence WHERE id = ANY (ARRAY(SELECT id FROM payments WHERE NOT is_loaded)) AND kind = 'payment'
-            UNION ALL SELECT * FROM tallyhook.evidence WHERE payment_id = ANY (ARRAY(SELECT id FROM payments)) AND (kind = 'dispute' OR state ? 'lines')
+            UNION ALL SELECT * FROM tallyhook.evidence WHERE payment_id = ANY (ARRAY(SELECT id FROM payments))
+                AND (kind = 'dispute' OR state ? 'lines' OR memory ? 'signal')
+            UNION ALL SELECT * FROM tallyhook.evidence WHERE kind IN ('payment_intent', 'dispute') AND id = ANY (ARRAY(
+                SELECT payment_intent_id FROM holders WHERE memory ->> 'signal' = 'awaits_payment'
+                UNION ALL SELECT id FROM payments WHERE order_keys IS NOT NULL))
             UNION ALL SELECT * FROM tallyhook.evidence WHERE (kind = 'line_items' OR state ? 'former_customer_ids') AND id = ANY (ARRAY(
                 SELECT unnest(ARRAY[customer_id, CASE WHEN kind <> 'subscription' THEN tallyhook.lines_id(id) END, tallyhook.lines_id(invoice_id)]) FROM holders))
         ) near WHERE source = of_source
     )
     SELECT json_build_object('ids', ids,
         'stored', ARRAY(SELECT h FROM tallyhook.holdings h WHERE holder_id = ANY (ids) AND source || '' = of_source AND draft = '0'),
-        'evidence', json_build_object('rows', ARRAY(SELECT tallyhook.evidence_row(o) FROM found o), 'refunded', ARRAY(
+        'evidence', json_build_object('rows', ARRAY(SELECT tallyhook.evidence_row(o, order_keys) FROM found o), 'refunded', ARRAY(
             SELECT json_build_array(payment_id, coalesce(account, ''), livemode, currency, least(-sum(amount), 9e18)::bigint) FROM tallyhook.ledger
             WHERE payment_id = ANY (ARRAY(SELECT id FROM payments)) AND source = of_source AND kind = 'refund'
             GROUP BY payment_id, account, livemode, currency))));
@@ -125,17 +134,20 @@ CREATE OR REPLACE FUNCTION tallyhook.gather(of_source text, leads jsonb, is_fina
 #variable_conflict use_column
 DECLARE
     l constant record := (SELECT l FROM jsonb_to_record(leads) l(holders text[], invoices text[], payments text[], plain_payments text[],
-        merged_customers text[], prices text[], recurring text[]));
+        merged_customers text[], prices text[], recurring text[], intents text[], sales text[], keys text[]));
     ids text[];
+    stale text[];
+    keys text[];
+    sales text[];
 BEGIN
     IF is_final THEN
         -- The class spells "talh".
         PERFORM pg_advisory_xact_lock(1952541800, hashtext(of_source));
     END IF;
-    ids := l.holders || tallyhook.holders_above(of_source, l.payments, l.invoices);
+    ids := l.holders || tallyhook.holders_above(of_source, l.payments, l.invoices, l.intents);
     IF l.plain_payments <> '{}' THEN
         ids := ids || ARRAY(
-            SELECT above FROM unnest(tallyhook.holders_above(of_source, l.plain_payments, '{}')) above WHERE (
+            SELECT above FROM unnest(tallyhook.holders_above(of_source, l.plain_payments, '{}', '{}')) above WHERE (
                 SELECT holder_kind = 'subscription' AND NOT is_troubled AND NOT is_provisional FROM tallyhook.holdings
                 WHERE holder_id = above AND source || '' = of_source LIMIT 1) IS NOT TRUE);
     END IF;
@@ -147,14 +159,21 @@ BEGIN
     IF is_final AND (l.prices || l.recurring <> '{}' OR ids = '{}') THEN
         ids := ids || tallyhook.take_stale_holders(of_source, l.prices, l.recurring);
     END IF;
-    RETURN tallyhook.evidence_for(of_source, ARRAY(SELECT DISTINCT unnest(ids)));
+    stale := CASE WHEN is_final AND ids || l.sales = '{}' THEN tallyhook.take_stale_sales(of_source) END;
+    -- Orders cost nothing more than this until some object has a number.
+    SELECT order_keys INTO keys FROM tallyhook.stored_policy WHERE only_row AND (order_keys && l.keys OR stale IS NOT NULL
+        OR (SELECT min(id) FROM tallyhook.holdings WHERE holder_kind = 'attempt') IS NOT NULL);
+    IF FOUND THEN
+        sales := tallyhook.sales_around(of_source, ids || l.sales || stale, keys);
+    END IF;
+    RETURN tallyhook.evidence_for(of_source, ARRAY(SELECT DISTINCT unnest(ids || sales)), CASE WHEN sales IS NOT NULL THEN keys END);
 END $$;
 
 -- `wanted` is `Wanted` in Rust. Of a history, it gives the last 200 sightings that differ from the one before.
 CREATE OR REPLACE FUNCTION tallyhook.more_evidence(of_source text, wanted jsonb) RETURNS json LANGUAGE plpgsql STABLE SET timezone = 'UTC' AS $$
 BEGIN RETURN (
     SELECT json_build_object(
-        'rows', ARRAY(SELECT tallyhook.evidence_row(o) FROM tallyhook.evidence o
+        'rows', ARRAY(SELECT tallyhook.evidence_row(o, NULL) FROM tallyhook.evidence o
             WHERE id = ANY (w.objects) AND source = of_source AND kind IN ('price', 'customer')),
         'histories', ARRAY(
             SELECT json_build_array(id, account, livemode, json_agg(json_build_array(

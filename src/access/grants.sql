@@ -39,7 +39,7 @@ SELECT h.user_id, p.name AS plan, coalesce(p.features, h.features, '{}') AS feat
 FROM tallyhook.claimed h
 LEFT JOIN tallyhook.stored_plans p
     ON p.products && tallyhook.sold_as(h.source, h.account, h.product_id, h.price_id) OR p.name = CASE h.kind WHEN 'gift' THEN h.id END
-WHERE CASE h.kind WHEN 'gift' THEN p.name IS NOT NULL WHEN 'entitlements' THEN h.account = '' ELSE true END;
+WHERE h.holder_kind <> 'attempt' AND CASE h.kind WHEN 'gift' THEN p.name IS NOT NULL WHEN 'entitlements' THEN h.account = '' ELSE true END;
 
 -- When the passes are over that came before one: its user's, or else its customer's.
 CREATE OR REPLACE FUNCTION tallyhook.end_of_earlier_passes(

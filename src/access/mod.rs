@@ -3,6 +3,8 @@
 pub mod announcer;
 pub mod history;
 pub mod holdings;
+mod notices;
+pub mod review;
 
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ CREATE OR REPLACE VIEW tallyhook.plans AS
 SELECT name, products, features, grace, lasts FROM tallyhook.stored_plans;
 
 CREATE OR REPLACE VIEW tallyhook.policy AS
-SELECT user_keys, grace, test_mode FROM tallyhook.stored_policy;
+SELECT user_keys, grace, test_mode, order_keys FROM tallyhook.stored_policy;
 
 -- The entries of plans that begin with the name of no source, so that their buyers get nothing.
 CREATE OR REPLACE VIEW tallyhook.misnamed_products AS
@@ -75,27 +75,34 @@ BEGIN
     PERFORM tallyhook.remember_everything();
 END $$;
 
+-- Places on an object, such as `metadata.user_id`.
+CREATE OR REPLACE FUNCTION tallyhook.checked_keys(argument text, keys text[]) RETURNS text[] LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    keys := tallyhook.checked_names(argument, keys, 20);
+    PERFORM tallyhook.refuse(format('unknown key %s in %s', key, argument), 'A key is reference, or metadata.NAME.')
+    FROM unnest(keys) key WHERE key !~ '^(reference$|metadata\..)';
+    RETURN keys;
+END $$;
+
 CREATE OR REPLACE FUNCTION tallyhook.set_policy(
-    user_keys text[] DEFAULT NULL, grace interval DEFAULT NULL, test_mode boolean DEFAULT NULL
+    user_keys text[] DEFAULT NULL, grace interval DEFAULT NULL, test_mode boolean DEFAULT NULL, order_keys text[] DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    keys constant text[] := CASE WHEN user_keys IS NOT NULL THEN tallyhook.checked_names('user_keys', user_keys, 20) END;
+    -- As JSON, a month differs from 30 days.
+    given constant jsonb := jsonb_strip_nulls(jsonb_build_object('grace', grace, 'test_mode', test_mode,
+        'user_keys', tallyhook.checked_keys('user_keys', user_keys), 'order_keys', tallyhook.checked_keys('order_keys', order_keys)));
 BEGIN
     PERFORM tallyhook.check_interval('grace', grace);
-    PERFORM tallyhook.refuse(format('unknown key %s in user_keys', key), 'A key is reference, or metadata.NAME.')
-    FROM unnest(keys) key WHERE key !~ '^(reference$|metadata\..)';
-    IF NOT EXISTS (
-        SELECT FROM tallyhook.stored_policy p
-        WHERE p.user_keys <> keys OR p.grace::text <> set_policy.grace::text OR p.test_mode <> set_policy.test_mode
-    ) THEN
+    IF (SELECT to_jsonb(p) || given = to_jsonb(p) FROM tallyhook.policy p) THEN
         RETURN;
     END IF;
     PERFORM tallyhook.lock_plans();
-    UPDATE tallyhook.stored_policy p SET user_keys = coalesce(keys, p.user_keys),
-        grace = coalesce(set_policy.grace, p.grace), test_mode = coalesce(set_policy.test_mode, p.test_mode)
+    INSERT INTO tallyhook.stale_sales SELECT source FROM tallyhook.sources, tallyhook.policy p WHERE to_jsonb(p.order_keys) <> given -> 'order_keys'
+    ON CONFLICT (source) DO UPDATE SET after_id = '';
+    UPDATE tallyhook.stored_policy p SET (user_keys, grace, test_mode, order_keys) = (
+        SELECT new.user_keys, new.grace, new.test_mode, new.order_keys FROM jsonb_populate_record(p, given) new)
     WHERE only_row;
-    PERFORM tallyhook.audit('set_policy', NULL, NULL, NULL,
-        jsonb_build_object('user_keys', keys, 'grace', grace, 'test_mode', test_mode));
+    PERFORM tallyhook.audit('set_policy', NULL, NULL, NULL, given);
     PERFORM tallyhook.remember_everything();
 END $$;
 

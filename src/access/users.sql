@@ -33,7 +33,7 @@ RETURN CASE kind
 
 -- `holdings` as this transaction is to see them.
 CREATE OR REPLACE VIEW tallyhook.held AS
-SELECT CASE WHEN holder_kind IN ('subscription', 'gift') THEN holder_kind WHEN holder_kind IN ('checkout', 'invoice') THEN 'purchase'
+SELECT CASE WHEN holder_kind IN ('subscription', 'gift', 'attempt') THEN holder_kind WHEN holder_kind IN ('checkout', 'invoice') THEN 'purchase'
     ELSE 'entitlements' END AS kind, *
 FROM tallyhook.holdings
 WHERE CASE WHEN draft = '0' AND source || ' ' || holder_id = ANY ((
@@ -48,8 +48,8 @@ SELECT c.user_id, h.*, may_yet_recur, h.is_guess OR may_yet_recur OR h.kind <> '
             SELECT * FROM tallyhook.object_columns WHERE id = ANY (h.payment_ids || h.holder_id)
             UNION ALL SELECT * FROM tallyhook.object_columns WHERE payment_id = ANY (h.payment_ids)
         ) near
-        WHERE (near.id <> h.holder_id OR near.kind || '' = h.holder_kind OR near.kind || '' = 'payment' AND h.kind = 'purchase') AND near.uncertain
-            AND (near.source || '', coalesce(near.account, ''), near.livemode IS TRUE) = (h.source, h.account, h.livemode)
+        WHERE (near.id <> h.holder_id OR near.kind || '' = h.holder_kind OR near.kind || '' IN ('payment', h.attempt_kind) AND h.kind <> 'subscription')
+            AND near.uncertain AND (near.source || '', coalesce(near.account, ''), near.livemode IS TRUE) = (h.source, h.account, h.livemode)
     ) AS uncertain
 FROM tallyhook.held h
 CROSS JOIN LATERAL (
@@ -99,7 +99,7 @@ CREATE OR REPLACE FUNCTION tallyhook.find_user(of_source text, of_account text, 
 RETURNS TABLE (user_id text) LANGUAGE sql STABLE ROWS 1
 BEGIN ATOMIC
     -- Sorted by `path`, what an object hangs from comes before it.
-    WITH RECURSIVE chain(path, kind, id, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, metadata) AS (
+    WITH RECURSIVE chain(path, kind, id, customer_id, subscription_id, invoice_id, payment_id, payment_intent_id, own_words) AS (
         SELECT '', NULL::text, NULL::text, NULL::text, NULL::text, NULL::text, NULL::text, NULL::text, NULL::jsonb
         UNION ALL
         SELECT c.path || up.step, up.kind, up.id, o.* FROM chain c CROSS JOIN LATERAL (
@@ -108,8 +108,9 @@ BEGIN ATOMIC
             UNION ALL SELECT '2', * FROM tallyhook.order_of(of_source, c.kind, c.id, c.invoice_id, c.payment_intent_id)
         ) up(step, kind, id) LEFT JOIN LATERAL (
             SELECT customer_id, subscription_id, invoice_id, payment_id, payment_intent_id,
-                -- These kinds are too many to have claims of their own.
-                CASE WHEN standing IS NULL AND kind IN ('invoice', 'payment', 'payment_intent') THEN nullif(state -> 'metadata', '{}') END
+                -- These are too many to have claims of their own.
+                CASE WHEN standing IS NULL AND (kind IN ('invoice', 'payment', 'payment_intent') OR kind = 'checkout' AND subscription_id IS NULL)
+                    AND (state -> 'metadata' <> '{}' OR state ? 'reference') THEN state END
             FROM tallyhook.objects_by_ids WHERE (id, source, kind, account, livemode) = (up.id, of_source, up.kind, of_account, of_livemode)
             LIMIT 1
         ) o ON true
@@ -122,8 +123,8 @@ BEGIN ATOMIC
             FROM tallyhook.user_claims u WHERE u.id = ANY (ARRAY[c.id, c.invoice_id, c.subscription_id, c.customer_id]) AND u.source || '' = of_source
         ) ranked ORDER BY rank, checkout_id LIMIT 1
     ) claim ON claim.rank IS NOT NULL
-    CROSS JOIN LATERAL coalesce(CASE WHEN c.metadata IS NOT NULL AND (claim.key = 'link' OR claim.id = c.id) IS NOT TRUE THEN (
-        SELECT named.user_id FROM tallyhook.stored_policy p, tallyhook.user_ids_in(NULL, c.metadata) named
+    CROSS JOIN LATERAL coalesce(CASE WHEN c.own_words IS NOT NULL AND (claim.key = 'link' OR claim.id = c.id) IS NOT TRUE THEN (
+        SELECT named.user_id FROM tallyhook.stored_policy p, tallyhook.user_ids_in(c.own_words ->> 'reference', c.own_words -> 'metadata') named
         WHERE p.only_row AND named.key = ANY (p.user_keys) ORDER BY array_position(p.user_keys, named.key) LIMIT 1
     ) END, claim.user_id, (
         -- Its customer may have been merged from others.

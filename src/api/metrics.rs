@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use chrono::Utc;
-use prometheus_client::encoding::text::{encode, encode_registry};
+use prometheus_client::encoding::prometheus_text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -35,6 +35,13 @@ pub async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let up = Gauge::<i64>::default();
     up.set(health.is_some().into());
     gauges.register("database_up", "Whether the database answered this scrape", up);
+    let version = |_: &()| vec![("version", env!("CARGO_PKG_VERSION").into())];
+    add(
+        &mut gauges,
+        &[("build_info", "1, with this replica's version", &|()| Some(1.0))],
+        &[()],
+        version,
+    );
     if let Some((sources, recipients, alerts)) = health {
         add_sources(&mut gauges, &admin, &sources);
         add_destinations(
@@ -45,10 +52,10 @@ pub async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
         add_alerts(&mut gauges, &alerts);
     }
     let mut text = String::new();
-    encode_registry(&mut text, &admin.context.metrics.registry)
+    encode(&mut text, &admin.context.metrics.registry)
         .and_then(|()| encode(&mut text, &gauges))
         .expect("a string takes any text");
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
 fn add_sources(registry: &mut Registry, admin: &Admin, rows: &[Health]) {

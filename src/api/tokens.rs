@@ -118,7 +118,7 @@ pub fn by_cookie<'a>(
 
 impl Grant<'_> {
     fn keys(&self) -> Keys {
-        Keys::new(Algorithm::Sha256Hex, vec![self.token.into()])
+        Keys::new(Algorithm::Sha256Hex, [(0, self.token.into())].into_iter())
     }
 
     /// It works on every replica, holds no token, and ends when the token changes.

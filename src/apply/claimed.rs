@@ -83,7 +83,8 @@ impl<'a> Claimed<'a> {
             event_row: self.event.id,
             source: &self.source.name,
             object_kind: self.subject().map_or("", |subject| subject.kind),
-            customer_id,
+            customer_id: customer_id
+                .or(self.subject().filter(Identity::is_customer).map(|own| own.id)),
             described,
             parents,
         }

@@ -1,7 +1,8 @@
 //! All that some events are to do, and the writing of it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use serde_json::json;
 use tracing::{debug, error, instrument};
 
 use crate::access;
@@ -71,14 +72,19 @@ impl Effects<'_> {
             self.follow(&std::mem::take(&mut merged).run(tx).await?)?.run(tx).await?;
             events::clear_thin_twins(tx, &self.after_thin_twin).await?;
         }
+        let stand_ins = self.let_customers_stand_in();
         let described = Vec::from_iter(
             self.heads().filter_map(|head| Some((head.object_key()?, &mut head.object))),
         );
         joined::ask(&mut merged, &described);
         let answer = merged.run(tx).await?;
         joined::fill(&answer, described)?;
-        self.heads()
-            .for_each(|head| head.user_id = head.object["user_id"].as_str().map(String::from));
+        for (head, is_stand_in) in self.heads().zip(stand_ins) {
+            head.user_id = head.object["user_id"].as_str().map(String::from);
+            if is_stand_in {
+                head.object.take();
+            }
+        }
         let mut messages = match self.after_thin_twin.is_empty() {
             true => self.follow(&answer)?,
             false => Merged::default(),
@@ -103,6 +109,24 @@ impl Effects<'_> {
     fn follow(&self, answer: &Answer) -> Result<Merged> {
         events::confirm_finished(answer, &self.finished)?;
         access::history::put_in_order(answer)
+    }
+
+    /// A message that has no object, such as `invoice.upcoming`, names its customer's user. Says which
+    /// of the heads now have that customer for their object.
+    fn let_customers_stand_in(&mut self) -> Vec<bool> {
+        let customers: HashMap<(&str, &str), &str> = (self.finished.iter())
+            .filter_map(|one| {
+                Some(((&*one.event.source, &*one.event.event_id), one.links.as_ref()?.customer_id?))
+            })
+            .collect();
+        let stand_in = |head: &mut Message| {
+            let id = *customers
+                .get(&(&head.source, &head.event_id))
+                .filter(|_| head.object.is_null())?;
+            head.object = json!({"kind": "customer", "id": id});
+            Some(())
+        };
+        self.heads().map(stand_in).map(|done| done.is_some()).collect()
     }
 
     fn heads(&mut self) -> impl Iterator<Item = &mut Message> {

@@ -10,11 +10,14 @@ use super::telling::{About, Audience, TwinTold};
 use crate::billing::{
     self, Applied, Change, Key, Mirror, NoticedEvent, Object, Outcome, Subject, is_preexisting,
 };
+use crate::db::rows::json_text;
+use crate::handlers::call::Call;
 use crate::messages::routes::OwnRecipients;
 use crate::providers::ParsedEvent;
 use crate::sources::accounts::SeenAccount;
 use crate::state::events::Finished;
 use crate::state::load::Loaded;
+use crate::state::record::{Changed, Record};
 use crate::state::{Drift, fetches};
 
 pub struct Plan<'a> {
@@ -59,6 +62,7 @@ impl<'a> Plan<'a> {
             links: None,
             twin_event_id: content.twin.as_ref().and_then(|twin| twin.event_id.as_deref()),
             thin: false,
+            record: None,
         };
         if event.done || parsed.other_mode {
             finished.links = (!event.done).then(|| claimed.links(None));
@@ -89,6 +93,7 @@ impl<'a> Plan<'a> {
         let row = abouts.first().map(|about| &about.object.state);
         finished.links = Some(claimed.links(row));
         finished.thin = content.pointer.is_some() && !twin_came_first;
+        finished.record = Some(record(parsed, &abouts, &draft.calls));
         draft.finished.push(finished);
 
         draft.twins.extend(claimed.twin_id().map(|id| (event.source.as_str(), id)));
@@ -200,4 +205,16 @@ impl<'a> Plan<'a> {
             is_preexisting(&object, self.loaded.since.get(&object.key.source).copied());
         About { object, change, preexisting }
     }
+}
+
+fn record(parsed: &ParsedEvent, abouts: &[About], calls: &[Call]) -> String {
+    let has_news =
+        |(place, about): &(usize, &About)| *place == 0 || about.change != Change::default();
+    let objects = abouts.iter().enumerate().filter(has_news);
+    json_text(&Record {
+        livemode: parsed.livemode,
+        account: &parsed.content.account.id,
+        objects: objects.map(|(_, about)| Changed::new(&about.object, &about.change)).collect(),
+        calls: calls.iter().map(|call| (call.callee.name(), &*call.head.r#type)).collect(),
+    })
 }

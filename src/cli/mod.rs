@@ -26,7 +26,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::config::{Config, FILE_VARIABLE};
+use crate::config::{Config, FILE_VARIABLE, asks_for_json_logs};
 use crate::db::{Plans, Pool, schema};
 use crate::reconcile::Job;
 use crate::replica::logging;
@@ -43,7 +43,8 @@ const REPORT_PATIENCE: Duration = Duration::from_mins(10);
 const BULK_PATIENCE: Duration = Duration::from_hours(2);
 const SETTINGS_HELP: &str = "\
 Without a config file, DATABASE_URL and STRIPE_WEBHOOK_SECRET (and optionally STRIPE_API_KEY) give
-a source named `stripe`. Any setting can come from the environment, as in TALLYHOOK_SERVER__LISTEN.";
+a source named `stripe`. Any setting can come from the environment, as in TALLYHOOK_SERVER__LISTEN,
+or from a file that a variable names, as in DATABASE_URL_FILE.";
 
 /// Receives payment webhooks, and turns them into billing state in Postgres, exactly once
 #[derive(Parser)]
@@ -103,7 +104,7 @@ enum Command {
         #[command(flatten)]
         arguments: resend::Arguments,
         #[command(flatten)]
-        period: resend::Period,
+        past: resend::Past,
     },
     /// Send a handler, queue or destination the present state, as if it were new
     CatchUp(resend::Arguments),
@@ -134,7 +135,7 @@ pub fn main() -> ExitCode {
     runtime.shutdown_background();
     result.map_or_else(
         |error| {
-            eprintln!("error: {}", crate::payload::one_line(&format!("{error:#}")));
+            logging::say_fatal(&format!("{error:#}"), asks_for_json_logs(cli.config.as_deref()));
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,
@@ -180,8 +181,8 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
         Command::Status { json, check } => {
             status::run(&open(file, PATIENCE).await?, json, check).await
         }
-        Command::Rerun { arguments, period } => {
-            resend::run(&open(file, BULK_PATIENCE).await?, arguments, Some(period)).await
+        Command::Rerun { arguments, past } => {
+            resend::run(&open(file, BULK_PATIENCE).await?, arguments, Some(past)).await
         }
         Command::CatchUp(arguments) => {
             resend::run(&open(file, BULK_PATIENCE).await?, arguments, None).await

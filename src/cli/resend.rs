@@ -27,10 +27,13 @@ pub struct Arguments {
 }
 
 #[derive(Args)]
-pub struct Period {
+pub struct Past {
+    /// Only the messages of the event that has this id at its processor
+    #[arg(long, value_name = "ID")]
+    event: Option<String>,
     /// The oldest message to send: an age such as 7d, a date (UTC), or an RFC 3339 time
-    #[arg(long, value_parser = time, value_name = "TIME")]
-    since: Timestamp,
+    #[arg(long, value_parser = time, value_name = "TIME", required_unless_present = "event")]
+    since: Option<Timestamp>,
     /// The newest, if not now
     #[arg(long, value_parser = time, value_name = "TIME")]
     until: Option<Timestamp>,
@@ -49,15 +52,13 @@ fn time(text: &str) -> Result<Timestamp> {
         .context("use 7d, 2026-01-31 or 2026-01-31T12:00:00Z")
 }
 
-/// With no `period` it is a catch-up.
-pub async fn run(pool: &Pool, arguments: Arguments, period: Option<Period>) -> Result<()> {
+/// With no `past` it is a catch-up.
+pub async fn run(pool: &Pool, arguments: Arguments, past: Option<Past>) -> Result<()> {
     let Arguments { ref recipient, ref pattern, dry_run, json } = arguments;
-    let period = period.map(|Period { since, until }| (since, until));
-    let count = operations::resend(
-        pool,
-        Resend { recipient, period, pattern: pattern.as_deref(), dry_run },
-    )
-    .await?;
+    let past = past.map(|Past { since, until, event }| (since, until, event));
+    let count =
+        operations::resend(pool, Resend { recipient, past, pattern: pattern.as_deref(), dry_run })
+            .await?;
     if json {
         return say_json(&json!({"messages": count, "dry_run": dry_run}));
     }

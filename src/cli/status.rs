@@ -38,10 +38,11 @@ async fn show(
     let sources = operations::health(pool).await?;
     let rejections = operations::rejections(pool).await?;
     let warnings = warnings::find(pool).await?;
+    let secrets = operations::signing_secrets(pool).await?;
     if as_json {
         return say_json(&json!({
             "sources": sources, "destinations": destinations, "rejections": rejections, "warnings": warnings,
-            "recipients": recipients, "alerts": alerts,
+            "recipients": recipients, "alerts": alerts, "signing_secrets": secrets,
         }));
     }
     if sources.is_empty() {
@@ -109,6 +110,15 @@ async fn show(
         let rows = (rejections.into_iter())
             .map(|row| [row.source, row.reason, row.count.to_string(), ago(row.last_at)]);
         say_table(["SOURCE", "REJECTED FOR", "REQUESTS", "LAST"], rows);
+    }
+    if secrets.iter().any(|row| row.place > 1) {
+        say("");
+        let rows = secrets.into_iter().map(|row| {
+            let [matched, needed] =
+                [row.last_matched_at, row.last_needed_at].map(|at| or_dash(at.map(ago)));
+            [row.source, format!("{} ({})", row.place, row.fingerprint), matched, needed]
+        });
+        say_table(["SOURCE", "SECRET", "LAST MATCHED", "LAST NEEDED"], rows);
     }
     if !alerts.is_empty() {
         say("");

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::checks::RetryPolicy;
 use super::checks::{WAIT_MAX, check_name, choice, retries};
+use super::headers::Headers;
 use super::settings::{self, Text, span_or};
 use super::source::Source;
 use crate::billing::Origin;
@@ -19,6 +20,7 @@ const CONCURRENCY_MAX: usize = 256;
 pub struct Destination {
     pub name: String,
     pub url: String,
+    pub headers: Headers,
     pub format: Format,
     pub timeout: Duration,
     pub concurrency: usize,
@@ -92,6 +94,7 @@ impl Destination {
             credentials: Credentials { secrets, ..Credentials::default() },
             name: name.into(),
             url: settings.url.0,
+            headers: settings.headers.map(Headers::check).transpose()?.unwrap_or_default(),
             retries: retries(
                 settings.max_attempts.unwrap_or(80),
                 span_or(settings.retry_base, 5),

@@ -3,21 +3,24 @@
 mod checks;
 mod database_url;
 mod destination;
+mod headers;
+mod layers;
+mod listen;
 mod settings;
 mod source;
 mod variables;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use config::{Environment, File, FileFormat};
 
 pub use checks::RetryPolicy;
 use checks::{WAIT_MAX, choice, retries};
 pub use database_url::{DatabaseUrl, Wanted};
 pub use destination::{Destination, Format};
+pub use layers::{Layers, asks_for_json_logs};
 use settings::{Settings, Text, Timeouts, span_or};
 pub use source::{Reconciliation, Source};
 
@@ -40,94 +43,6 @@ pub struct Config {
     pub(crate) retention: Option<Duration>,
     pub(crate) json_logs: bool,
     pub(crate) timeouts: Timeouts,
-}
-
-/// Where settings come from, weakest first.
-#[derive(Clone, Default)]
-pub struct Layers {
-    pub defaults: Vec<(&'static str, String)>,
-    pub file: Option<String>,
-    pub environment: HashMap<String, String>,
-    pub overrides: Vec<(&'static str, String)>,
-}
-
-/// Variables that stand for a setting. Those of a source count only without a file.
-const SHORTHANDS: [(&str, &str); 3] = [
-    ("DATABASE_URL", "database.url"),
-    ("STRIPE_WEBHOOK_SECRET", "sources.stripe.secrets"),
-    ("STRIPE_API_KEY", "sources.stripe.api_key"),
-];
-
-impl Layers {
-    pub fn read(file: Option<&Path>) -> Result<Self> {
-        let read = |path| {
-            std::fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", Path::display(path)))
-        };
-        let mut layers = Self { file: file.map(read).transpose()?, ..Self::default() };
-        for (name, value) in std::env::vars_os() {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy().into_owned());
-            if name.starts_with(variables::PREFIX) && name.contains("__") {
-                layers.environment.insert(name.into(), value);
-            } else if name.starts_with(variables::PREFIX) {
-                variables::check(&name, &value)?;
-            } else if let Some((_, key)) = SHORTHANDS.iter().find(|(known, _)| *known == name) {
-                let applies = match *key {
-                    "database.url" => true,
-                    "sources.stripe.api_key" => file.is_none() && !value.is_empty(),
-                    _ => file.is_none(),
-                };
-                layers.defaults.extend(applies.then_some((*key, value)));
-            }
-        }
-        Ok(layers)
-    }
-
-    /// Whether a default or a variable gives `key`, or anything under it.
-    #[cfg(feature = "sandbox")]
-    pub fn mention(&self, key: &str) -> bool {
-        let variable = format!("TALLYHOOK_{}", key.replace('.', "__").to_uppercase());
-        self.defaults.iter().any(|(known, _)| known.starts_with(key))
-            || self.environment.keys().any(|name| name.starts_with(&variable))
-    }
-
-    pub fn resolve(self) -> Result<Config> {
-        let mut builder = config::Config::builder();
-        for (key, value) in self.defaults {
-            if key.starts_with("sources.stripe.") {
-                builder = builder.set_default("sources.stripe.provider", "stripe")?;
-            }
-            builder = builder.set_default(key, value)?;
-        }
-        for (key, value) in self.overrides {
-            builder = builder.set_override(key, value)?;
-        }
-        let has_file = self.file.is_some();
-        let environment =
-            Environment::with_prefix("TALLYHOOK").prefix_separator("_").separator("__");
-        let merged = builder
-            .add_source(File::from_str(&self.file.unwrap_or_default(), FileFormat::Toml))
-            .add_source(environment.source(Some(self.environment)))
-            .build()
-            .map_err(|error| anyhow!(without_excerpt(&error.to_string())))?;
-        let settings = serde_path_to_error::deserialize(merged).map_err(|error| {
-            let cause = error.inner().to_string();
-            anyhow!(
-                "setting `{}`: {}",
-                error.path(),
-                cause.split(" for key `").next().unwrap_or_default()
-            )
-        })?;
-        Config::check(settings, has_file)
-    }
-}
-
-/// A syntax error quotes its line, which may hold a secret.
-fn without_excerpt(error: &str) -> String {
-    let quoted = |line: &&str| {
-        line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
-    };
-    error.lines().filter(|line| !quoted(line)).collect::<Vec<_>>().join(": ")
 }
 
 impl Config {

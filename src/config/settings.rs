@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use super::listen;
 use crate::billing::Timestamp;
 
 #[derive(Default, Deserialize)]
@@ -35,6 +36,7 @@ pub struct Database {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Server {
+    #[serde(deserialize_with = "listen::public")]
     pub listen: SocketAddr,
     #[serde(with = "humantime_serde")]
     pub drain: Duration,
@@ -44,7 +46,7 @@ pub struct Server {
 impl Default for Server {
     fn default() -> Self {
         Self {
-            listen: ([0, 0, 0, 0], 8080).into(),
+            listen: (listen::PUBLIC_HOST, 8080).into(),
             drain: Duration::from_secs(10),
             max_body_bytes: 4 << 20,
         }
@@ -54,6 +56,7 @@ impl Default for Server {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Admin {
+    #[serde(deserialize_with = "listen::admin")]
     pub listen: SocketAddr,
     pub token: Option<Text>,
     pub read_token: Option<Text>,
@@ -63,7 +66,7 @@ pub struct Admin {
 impl Default for Admin {
     fn default() -> Self {
         Self {
-            listen: ([127, 0, 0, 1], 9090).into(),
+            listen: (listen::ADMIN_HOST, 9090).into(),
             token: None,
             read_token: None,
             app_token: None,
@@ -112,6 +115,7 @@ pub struct Reconcile {
 pub struct Destination {
     pub url: Text,
     pub secrets: Option<List>,
+    pub headers: Option<Table>,
     pub on: Option<List>,
     pub livemode: Option<bool>,
     pub ordered: Option<bool>,
@@ -200,6 +204,13 @@ impl TryFrom<String> for Text {
             text => Ok(Self(text.into())),
         }
     }
+}
+
+/// As an enum, it fails without quoting what it was given.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "must be a table of names, each with text that is not blank")]
+pub enum Table {
+    Entries(BTreeMap<String, Text>),
 }
 
 /// A list that is not empty. The environment gives it as one string: with commas, or as a file has it.

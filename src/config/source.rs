@@ -121,6 +121,10 @@ impl Source {
         self.reader.provider
     }
 
+    pub fn secrets(&self) -> &[String] {
+        &self.credentials.secrets
+    }
+
     pub fn scheme(&self) -> Result<Box<dyn Scheme>> {
         self.provider().scheme(&self.credentials).context("cannot verify with these settings")
     }

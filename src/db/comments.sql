@@ -7,10 +7,11 @@ DECLARE
 BEGIN
     FOR r IN SELECT * FROM (VALUES
         ('events', 'Every verified event, and the queue that workers claim from.'),
+        ('event_results', 'What came of each event: how often it arrived and failed, and which of its messages wait.'),
         ('queue', 'The pending events, and what each is waiting for.'),
         ('processed_events', 'Events that have taken effect. Outlives retention.'),
         ('dead_letters', 'Open failures. Close each with replay() or resolve().'),
-        ('messages', 'Messages that a handler or a destination wanted.'),
+        ('messages', 'Messages that a recipient wanted, and those about access, purchases and orders.'),
         ('deliveries', 'One row per message and destination.'),
         ('waiting_messages', 'Messages that wait for a handler: one that runs after the commit, or is paused.'),
         ('handlers', 'SQL handlers. Change them with add_handler() and its siblings.'),
@@ -19,6 +20,7 @@ BEGIN
         ('destination_health', 'The state of each destination, at a glance.'),
         ('activity', 'Counts per minute, for the last seven days.'),
         ('rejections', 'Requests that were refused, and so not stored.'),
+        ('signing_secrets', 'The secrets that running replicas have for each source, and when each was last used.'),
         ('drift', 'What the object sweep corrected.'),
         ('objects', 'The current state of every object that has an id.'),
         ('customers', 'Customers.'),
@@ -42,6 +44,7 @@ BEGIN
         ('plans', 'What define_plan() has defined.'),
         ('policy', 'What set_policy() has set. It has one row.'),
         ('grants', 'Each subscription item, purchase and gift, with each plan that it is in.'),
+        ('shop_orders', 'A shop''s orders by its own numbers, over all attempts to pay.'),
         ('purchases', 'Each one-off line of a checkout, invoice or transaction.'),
         ('subscription_history', 'Each change of a subscription''s status, items, cancellation or pause. Outlives retention.'),
         ('balance_entries', 'Each change of the processor''s own balance, with its fee.'),
@@ -152,7 +155,7 @@ BEGIN
             ('events.alone', 'Internal: runs in a transaction of its own.'),
             ('events.account', 'Internal: the account whose event list it was recovered from.'),
             ('events.overtaken', 'Internal: it is resolved or thin, and its object has newer state.'),
-            ('events.customer_id', 'The customer that it names, once a worker has read it.'),
+            ('events.customer_id', 'The customer that it names or is about, once a worker has read it.'),
             ('events.fingerprint', 'Internal: a second identity, where the event id is not signed.'),
             ('events.body_hash', 'Internal: finds the raw body, where the payload differs from it.'),
             ('events.handlers', 'Internal: the handlers that it reached when it last failed.'),
@@ -163,6 +166,28 @@ BEGIN
             ('events.ignored_livemode', 'Internal: its mode, if it was ignored for being of the other one.'),
             ('events.given_up', 'The handlers that killed it, and that resolve() then spared it from.'),
             ('events.thin', 'Internal: it names its object without describing it.'),
+            ('events.record', 'Internal: what it changed.'),
+            ('event_results.type', 'The event''s type.'),
+            ('event_results.status', 'The event''s own: pending, processed, dead or resolved.'),
+            ('event_results.customer_id', 'Its customer, or its payment''s.'),
+            ('event_results.arrivals', 'How often the processor sent it. Null where no count is kept.'),
+            ('event_results.failures', 'Failed attempts at it and at its messages, past ones too. Null where no count is kept.'),
+            ('event_results.last_error', 'The last of those errors, even if a retry has passed.'),
+            ('event_results.waiting', 'Its messages that a recipient has yet to take.'),
+            ('event_results.dead', 'Its messages that are dead letters.'),
+            ('signing_secrets.place', 'Where it stands in the source''s secrets, from 1.'),
+            ('signing_secrets.fingerprint', 'The first four hex digits of its SHA-256.'),
+            ('signing_secrets.last_matched_at', 'When a request was last signed with it.'),
+            ('signing_secrets.last_needed_at', 'When a request last came that no other secret would have verified.'),
+            ('shop_orders.number', 'The shop''s own, from the policy''s order_keys.'),
+            ('shop_orders.status', 'pending, authorized, paid, failed, refunded or disputed.'),
+            ('shop_orders.captured', 'What was taken, in minor units.'),
+            ('shop_orders.refunded', 'How much of that was refunded.'),
+            ('shop_orders.disputed', 'How much of that a chargeback has taken.'),
+            ('shop_orders.payments', 'How many payments took money.'),
+            ('shop_orders.fraud_warning', 'Whether a card''s issuer has reported one of them as likely fraud.'),
+            ('shop_orders.uncertain', 'True if one of its objects is uncertain, or money came in a second currency.'),
+            ('shop_orders.paid_twice', 'Whether two payments for it are both kept.'),
             ('queue.id', 'The event''s events.id.'),
             ('queue.state', 'new, in_line (behind an earlier event of its object), ready, leased or backing_off.'),
             ('queue.received_at', 'When it was stored.'),
@@ -233,6 +258,7 @@ BEGIN
             ('plans.grace', 'How long access outlasts a failed payment. Null for the policy''s.'),
             ('plans.lasts', 'How long a one-off purchase gives access. Null is for good.'),
             ('policy.user_keys', 'Where an object names its user, in order: reference, or metadata.NAME.'),
+            ('policy.order_keys', 'Where an object has a shop''s order number, in order: reference, or metadata.NAME.'),
             ('policy.grace', 'How long access outlasts a failed payment.'),
             ('policy.test_mode', 'Whether test data gives access.'),
             ('grants.plan', 'The plan. Null if the product is in none.'),
@@ -298,7 +324,7 @@ COMMENT ON FUNCTION tallyhook.forget_account IS 'Lets a source take a key for an
 COMMENT ON FUNCTION tallyhook.pause_handler IS 'Lets events commit while the handler''s messages wait.';
 COMMENT ON FUNCTION tallyhook.resume_handler IS 'Resumes a handler, and runs its waiting messages.';
 COMMENT ON FUNCTION tallyhook.raw_body IS 'The exact bytes received, by events.id.';
-COMMENT ON FUNCTION tallyhook.timeline IS 'All that happened to a customer or an object, in order.';
+COMMENT ON FUNCTION tallyhook.timeline IS 'All that happened to an event, a customer or an object, in order.';
 COMMENT ON FUNCTION tallyhook.timeline_of IS 'The timeline of the object of this kind, where kinds share an id.';
 COMMENT ON FUNCTION tallyhook.has_access IS 'What can() says, by customer id. With livemode => false it asks about test data.';
 COMMENT ON FUNCTION tallyhook.add_queue IS 'Adds a queue, or changes what it hears.';
@@ -307,7 +333,7 @@ COMMENT ON FUNCTION tallyhook.claim IS 'Leases the next messages of a queue: at 
 COMMENT ON FUNCTION tallyhook.ack IS 'Marks a claimed message as done. False if the lease was lost.';
 COMMENT ON FUNCTION tallyhook.nack IS 'Counts a failed attempt at a claimed message. False if the lease was lost.';
 COMMENT ON FUNCTION tallyhook.retry_recipient IS 'Skips the back-off of a recipient''s failed messages. Returns the count.';
-COMMENT ON FUNCTION tallyhook.rerun IS 'Sends a recipient its stored messages again, under new ids. Returns the count.';
+COMMENT ON FUNCTION tallyhook.rerun IS 'Sends a recipient the messages of a period or of one event, under new ids. Returns the count.';
 COMMENT ON FUNCTION tallyhook.catch_up IS 'Sends a recipient the present state, as if it were new. Returns the count.';
 COMMENT ON FUNCTION tallyhook.set_alert IS 'Changes the parts of an alert''s threshold that are given.';
 COMMENT ON FUNCTION tallyhook.can IS 'Whether a user has a plan, feature or product.';

@@ -3,13 +3,14 @@
 use serde_json::json;
 
 use crate::billing::message::{ANNOUNCEMENTS, Message};
-use crate::billing::{FORMAT, Key, State};
+use crate::billing::{FORMAT, Key, Kind, State};
 
 pub fn functions() -> String {
     let list = |words: &[&str]| format!("'{{{}}}'::text[]", words.join(","));
     let functions = [
         ("current_format() RETURNS integer", FORMAT.to_string()),
         ("personal_fields() RETURNS text[]", list(&State::PERSONAL_FIELDS)),
+        ("kinds_of_sale() RETURNS text[]", list(&Kind::SALES.each_ref().map(Kind::as_str))),
         ("announcement_types() RETURNS text[]", list(&ANNOUNCEMENTS)),
         ("blank_message() RETURNS jsonb", format!("'{}'::jsonb", json!(Message::blank()))),
         ("lines_id(order_id text) RETURNS text", format!("order_id || '{}'", Key::LINES_SUFFIX)),

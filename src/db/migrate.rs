@@ -32,11 +32,11 @@ const MIGRATIONS: &[(&str, &str)] = files!("migrations":
 );
 /// In the order in which they depend on each other.
 const DEFINITIONS: &[(&str, &str)] = files!("src":
-    "db/arguments", "state/identity", "sources/accounts", "state/events", "ingest/intake", "state/views",
+    "db/arguments", "state/identity", "sources/accounts", "state/events", "ingest/intake", "ingest/secrets", "state/views",
     "jobs/jobs", "jobs/order", "jobs/dead_letters", "apply/queue",
     "messages/recipients", "messages/messages", "messages/queues", "handlers/handlers",
-    "access/history", "access/evidence", "access/users", "access/plans", "access/grants", "access/checkouts", "access/upgrade", "access/announcements",
-    "messages/second_chances", "books/books", "health/health", "sources/replicas", "sources/sources",
+    "access/history", "orders/evidence", "access/evidence", "access/users", "access/plans", "access/grants", "access/checkouts", "access/upgrade",
+    "orders/orders", "access/announcements", "messages/past", "messages/second_chances", "books/books", "health/health", "health/timeline", "sources/replicas", "sources/sources",
     "health/thresholds", "health/mistakes", "health/alerts", "health/progress", "erasure/erasure", "replica/pending",
     "console/support", "console/console", "db/overloads", "db/roles", "db/comments"
 );

@@ -35,11 +35,11 @@ BEGIN
                 tallyhook.subscription_items, tallyhook.entitlements, tallyhook.ledger,
                 tallyhook.invoice_payments, tallyhook.plans, tallyhook.policy, tallyhook.grants,
                 tallyhook.purchases, tallyhook.subscription_history, tallyhook.queues,
-                tallyhook.balance_entries, tallyhook.payouts, tallyhook.ledger_breaks TO %1$s;
+                tallyhook.balance_entries, tallyhook.payouts, tallyhook.ledger_breaks, tallyhook.shop_orders TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.has_access, tallyhook.can, tallyhook.access,
                 tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
-            -- `ledger_breaks` calls this.
-            GRANT EXECUTE ON FUNCTION tallyhook.compare_payment TO %1$s
+            -- `ledger_breaks` and `shop_orders` call these.
+            GRANT EXECUTE ON FUNCTION tallyhook.compare_payment, tallyhook.user_of_attempt TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'app';
         EXECUTE format($sql$
@@ -48,7 +48,7 @@ BEGIN
                 tallyhook.waiting_messages, tallyhook.handlers, tallyhook.audit_log, tallyhook.health,
                 tallyhook.destination_health, tallyhook.activity, tallyhook.rejections,
                 tallyhook.drift, tallyhook.queue, tallyhook.recipient_health, tallyhook.alerts,
-                tallyhook.alert_thresholds, tallyhook.access_changes TO %1$s;
+                tallyhook.alert_thresholds, tallyhook.access_changes, tallyhook.event_results, tallyhook.signing_secrets TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of,
                 tallyhook.subject_of_event, tallyhook.find_alerts TO %1$s;
             -- `send --wait` and the SQL behind the console's pages use these.
@@ -69,8 +69,10 @@ BEGIN
                 tallyhook.retry_recipient, tallyhook.rerun, tallyhook.catch_up, tallyhook.set_alert,
                 tallyhook.resolve_break, tallyhook.remove_destination, tallyhook.rename_source, tallyhook.forget_account TO %1$s
         $sql$, holder.role);
-        FOREACH retired IN ARRAY '{tallyhook.replay_format_1,tallyhook.erase_format_1}'::text[] LOOP
-            CONTINUE WHEN to_regproc(retired) IS NULL;
+        FOR retired IN
+            SELECT oid::regprocedure FROM pg_proc
+            WHERE pronamespace = 'tallyhook'::regnamespace AND proname ~ '_as_released$' AND prosecdef
+        LOOP
             EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', retired, holder.role);
         END LOOP;
         CONTINUE WHEN holder.level = 'operator';

@@ -29,7 +29,7 @@ row! {
 
 macro_rules! body_of_delivery {
     () => {
-        "CASE WHEN $2 THEN tallyhook.raw_body(o.event_row)
+        "CASE WHEN $2 THEN coalesce((SELECT body FROM tallyhook.late_webhooks WHERE event_row = o.event_row), tallyhook.raw_body(o.event_row))
              ELSE (SELECT convert_to(payload::text, 'UTF8') FROM tallyhook.events e WHERE e.id = o.event_row) END"
     };
 }

@@ -2,6 +2,7 @@
 //! own limit, so one that is down or hanging delays no other.
 
 pub mod deliveries;
+pub mod late;
 mod slack;
 
 use std::collections::BTreeMap;
@@ -173,7 +174,8 @@ impl Dispatcher {
         let signed = self
             .sign(delivery)
             .map_err(|error| Refused { error: format!("{error:#}"), wait: None })?;
-        let mut request = self.http.post(&self.destination().url).body(signed.body);
+        let Destination { url, headers, .. } = self.destination();
+        let mut request = self.http.post(url).headers(headers.0.clone()).body(signed.body);
         for (name, value) in signed.headers {
             request = request.header(name, value);
         }
@@ -189,7 +191,7 @@ impl Dispatcher {
         let error = match String::from_utf8_lossy(&reply).trim() {
             _ if status.is_redirection() => format!("HTTP {status}: redirects are not followed"),
             "" => format!("HTTP {status}"),
-            reply => format!("HTTP {status}: {reply}"),
+            reply => format!("HTTP {status}: {}", headers.hidden_in(reply)),
         };
         Err(Refused { error, wait: Some(wait.unwrap_or_default().min(RETRY_AFTER_MAX)) })
     }

@@ -29,7 +29,7 @@ fn line(message: &Message) -> String {
             let user = message.user_id.as_ref().map(|id| format!("user {id}"));
             let mode = (!message.livemode).then_some("test mode");
             let facts = [
-                field("id"),
+                field("id").or(field("number")),
                 field("plan"),
                 field("status").or(field("state")),
                 user.as_deref(),

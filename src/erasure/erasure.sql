@@ -7,10 +7,13 @@ DECLARE
     hashes bytea[] := ARRAY(
         SELECT body_hash FROM tallyhook.events WHERE id = ANY (event_rows) AND body_hash IS NOT NULL);
 BEGIN
-    UPDATE tallyhook.events SET payload = NULL, body_hash = NULL
+    UPDATE tallyhook.events SET payload = NULL, body_hash = NULL, record = NULL
     WHERE id = ANY (event_rows) AND (payload IS NOT NULL OR body_hash IS NOT NULL);
     DELETE FROM tallyhook.bodies b WHERE hash = ANY (hashes)
         AND (shared_bodies OR NOT EXISTS (SELECT FROM tallyhook.events e WHERE e.body_hash = b.hash));
+    DELETE FROM tallyhook.repeat_arrivals WHERE event_row = ANY (event_rows);
+    DELETE FROM tallyhook.late_webhooks WHERE event_row = ANY (event_rows);
+    DELETE FROM tallyhook.failed_attempts WHERE event_row = ANY (event_rows);
     -- A statement of its own, so that the next one sees a delivery that was revived meanwhile.
     DELETE FROM tallyhook.jobs WHERE event_row = ANY (event_rows) AND status IN ('delivered', 'resolved');
     DELETE FROM tallyhook.stored_messages m WHERE event_row = ANY (event_rows) AND NOT EXISTS (
@@ -182,6 +185,7 @@ BEGIN
         WHERE m.head ->> 'source' = of_source AND (even_spared OR m.head -> 'object' ? 'metadata' OR EXISTS (
                 SELECT FROM tallyhook.jobs WHERE event_row = m.event_row AND last_error <> '[erased]' AND NOT m.head ? 'user_id'))
             AND (m.object_id ~ '[^0-9]' OR (m.head #>> '{object,kind}', m.object_id) IN (SELECT * FROM unnest(kinds, ids))));
+    event_rows := event_rows || tallyhook.forget_buyer(of_source, ids);
     PERFORM tallyhook.scrub_events(event_rows);
     INSERT INTO tallyhook.erasure_checks (source, id) SELECT of_source, root
     FROM tallyhook.jobs WHERE event_row = ANY (event_rows) AND last_error <> '[erased]' LIMIT 1;

@@ -98,6 +98,10 @@ CROSS JOIN LATERAL (
         AND (livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row))
         AND NOT EXISTS (SELECT FROM tallyhook.erasures x WHERE (x.id, x.source) = (h.holder_id, h.source)) GROUP BY source
     UNION ALL
+    SELECT '', min(lower(paid_twice)), count(*), format('Orders that were paid twice: %s, such as %s', count(*), min(number)), NULL
+    FROM tallyhook.announced_orders WHERE t.name = 'paid_twice' AND paid_twice IS NOT NULL AND upper(paid_twice) > now() AND lower(paid_twice) <= t.cutoff
+        AND (livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row)) HAVING count(*) > 0
+    UNION ALL
     SELECT source, min(fetched_at), count(*), format('Payments whose ledger entries differ from the processor''s balance: %s%s',
         count(*), CASE WHEN count(*) = 1000 THEN ' or more' END), NULL
     FROM (SELECT DISTINCT source FROM tallyhook.balance_periods WHERE t.name = 'ledger_break') s, LATERAL (

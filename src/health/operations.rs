@@ -103,8 +103,8 @@ pub async fn can_read_sources(pool: &Pool) -> Result<bool> {
 /// What `rerun` or `catch_up` is asked.
 pub struct Resend<'a> {
     pub recipient: &'a str,
-    /// `None` for a catch-up.
-    pub period: Option<(Timestamp, Option<Timestamp>)>,
+    /// Since when, until when, and of which event. `None` for a catch-up.
+    pub past: Option<(Option<Timestamp>, Option<Timestamp>, Option<String>)>,
     pub pattern: Option<&'a str>,
     pub dry_run: bool,
 }
@@ -112,20 +112,43 @@ pub struct Resend<'a> {
 /// Returns the number of messages.
 pub async fn resend(
     pool: &Pool,
-    Resend { recipient, period, pattern, dry_run }: Resend<'_>,
+    Resend { recipient, past, pattern, dry_run }: Resend<'_>,
 ) -> Result<i64> {
     let mut tx = pool.begin().await?;
     tx.execute(query("SELECT set_config('tallyhook.via', 'cli', true)")).await?;
-    let call = match period {
-        Some((since, until)) => {
-            query("SELECT tallyhook.rerun($3, $1, coalesce($2, now()), coalesce($4, '*'), $5)")
+    let call = match past {
+        Some((since, until, event_id)) => {
+            query("SELECT tallyhook.rerun($4, $1, coalesce($2, now()), coalesce($5, '*'), $6, $3)")
                 .bind(since)
                 .bind(until)
+                .bind(event_id)
         }
         None => query("SELECT tallyhook.catch_up($1, $2, $3)"),
     };
     let count = tx.value(call.bind(recipient).bind(pattern).bind(dry_run)).await?;
     tx.commit().await.map(|()| count)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SigningSecret {
+    pub source: String,
+    pub place: i64,
+    pub fingerprint: String,
+    pub last_matched_at: Option<Timestamp>,
+    pub last_needed_at: Option<Timestamp>,
+}
+
+/// There are none on a schema that `serve` has yet to migrate.
+pub async fn signing_secrets(pool: &Pool) -> Result<Vec<SigningSecret>> {
+    match pool.value(query("SELECT to_regclass('tallyhook.signing_secrets') IS NOT NULL")).await? {
+        Some(true) => {
+            pool.documents(query(
+                "SELECT to_json(s) FROM tallyhook.signing_secrets s ORDER BY source, place",
+            ))
+            .await
+        }
+        _ => Ok(Vec::new()),
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -18,6 +18,33 @@ BEGIN
 EXCEPTION WHEN transaction_rollback THEN
 END $$;
 
+-- Notes each of these webhooks but those that brought `new_rows`. It locks no event, and so waits for no worker.
+CREATE OR REPLACE FUNCTION tallyhook.note_repeats(
+    sources text[], origins text[], event_ids text[], fingerprints text[], payloads text[], new_rows bigint[]
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    repeats_max constant integer := 1000;
+BEGIN
+    WITH repeats AS MATERIALIZED (
+        SELECT * FROM (
+            SELECT e.*, place, row_number() OVER (PARTITION BY e.id ORDER BY place) AS turn
+            FROM unnest(sources, origins, event_ids, fingerprints) WITH ORDINALITY sent(source, origin, event_id, fingerprint, place), LATERAL (
+                SELECT id, origin, payload IS NOT NULL OR body_hash IS NOT NULL AS is_kept FROM (
+                    SELECT * FROM tallyhook.events WHERE event_id = sent.event_id AND source = sent.source
+                    UNION ALL SELECT * FROM tallyhook.events WHERE fingerprint = sent.fingerprint AND source = sent.source
+                ) known LIMIT 1
+            ) e WHERE sent.origin = 'webhook'
+        ) webhooks WHERE is_kept AND (turn > 1 OR (id = ANY (new_rows)) IS NOT TRUE)
+    ), late AS (
+        INSERT INTO tallyhook.late_webhooks SELECT id, convert_to(payloads[place], 'UTF8') FROM repeats r
+        WHERE origin = 'recovered' AND turn = 1 AND payloads[place] IS NOT NULL
+            AND NOT EXISTS (SELECT FROM tallyhook.late_webhooks WHERE event_row = r.id)
+        ORDER BY id ON CONFLICT DO NOTHING
+    )
+    INSERT INTO tallyhook.repeat_arrivals (event_row)
+    SELECT id FROM repeats r WHERE NOT EXISTS (SELECT FROM tallyhook.repeat_arrivals WHERE event_row = r.id OFFSET repeats_max - 1);
+END $$;
+
 -- Returns the events that were new. The `kept` arrays have an element for each body that a payload
 -- does not keep byte for byte, and the others for each event.
 CREATE OR REPLACE FUNCTION tallyhook.store_events(
@@ -27,6 +54,8 @@ CREATE OR REPLACE FUNCTION tallyhook.store_events(
 ) RETURNS TABLE (new_source text, new_event_id text) LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_hashjoin = off SET enable_mergejoin = off SET lock_timeout = 0 AS $$
+DECLARE
+    added record;
 BEGIN
     PERFORM set_config('lock_timeout', lock_timeout_ms::text, true);
     IF current_setting('synchronous_commit') IN ('off', 'local') THEN
@@ -39,7 +68,7 @@ BEGIN
     -- `ON CONFLICT` alone would wait for a worker that is updating the duplicate, so known events
     -- are left out first. Ids follow the order of arrival. Rows go in by key, so that two replicas
     -- with the same events cannot deadlock.
-    RETURN QUERY WITH stored AS (
+    WITH stored AS (
         INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
             occurred_at, fingerprint, payload, last_error, alone, request_livemode)
         SELECT id, source, origin, account, body_hash, event_id, type, object_id,
@@ -56,17 +85,21 @@ BEGIN
         ) numbered
         ORDER BY coalesce(fingerprint, event_id) COLLATE "C", source COLLATE "C", id
         ON CONFLICT DO NOTHING
-        RETURNING source, event_id, body_hash
+        RETURNING id, source, event_id, body_hash
     ), kept AS (
         INSERT INTO tallyhook.bodies SELECT * FROM unnest(kept_hashes, kept_bodies) body(hash, bytes)
         WHERE hash = ANY (ARRAY(SELECT body_hash FROM stored)) ORDER BY hash ON CONFLICT DO NOTHING
     )
-    SELECT source, event_id FROM stored;
+    SELECT count(*), array_agg(id) AS rows, array_agg(source) AS sources, array_agg(event_id) AS ids INTO added FROM stored;
+    IF added.count < cardinality(event_ids) THEN
+        PERFORM tallyhook.note_repeats(sources, origins, event_ids, fingerprints, payloads, added.rows);
+    END IF;
     -- A known event may come from a commit that no standby ever confirmed. Ours comes after that
     -- one in the log, so to wait for ours is to wait for both.
-    IF NOT FOUND THEN
+    IF added.count = 0 THEN
         PERFORM tallyhook.write_nothing();
     END IF;
+    RETURN QUERY SELECT * FROM unnest(added.sources, added.ids);
 END $$;
 
 -- The previous release acknowledges through this during a deploy.

@@ -4,6 +4,7 @@ mod commit;
 pub mod inbox;
 pub mod intake;
 mod refusal;
+mod secrets;
 mod strays;
 mod verified;
 
@@ -21,6 +22,7 @@ use axum::routing::{MethodRouter, post};
 use chrono::Utc;
 
 use crate::config::Source;
+use crate::db::{Plans, Pool};
 use crate::http::body::Budget;
 use crate::ingest::intake::Intake;
 use crate::replica::context::Context;
@@ -28,6 +30,7 @@ use crate::replica::metrics::UNKNOWN_SOURCE;
 use crate::signature::Scheme;
 use commit::Committer;
 use refusal::Refusal;
+use secrets::Secrets;
 use verified::Verified;
 
 const ROUTE: &str = "/webhooks/{source}";
@@ -35,14 +38,26 @@ const ROUTE: &str = "/webhooks/{source}";
 struct Ingest {
     context: Arc<Context>,
     /// By source.
-    schemes: HashMap<String, Box<dyn Scheme>>,
+    schemes: HashMap<String, (Box<dyn Scheme>, Arc<Secrets>)>,
     budget: Budget,
     committer: Committer,
 }
 
-pub fn router(context: Arc<Context>, intake: Arc<Intake>) -> anyhow::Result<Router> {
-    let scheme = |source: &Source| Ok((source.name.clone(), source.scheme()?));
-    let schemes = context.config.sources.values().map(scheme).collect::<anyhow::Result<_>>()?;
+pub fn router(
+    context: Arc<Context>,
+    intake: Arc<Intake>,
+    database: &Pool,
+) -> anyhow::Result<Router> {
+    let scheme = |source: &Source| {
+        Ok((source.name.clone(), (source.scheme()?, Arc::new(Secrets::of(source)))))
+    };
+    let schemes: HashMap<_, _> =
+        context.config.sources.values().map(scheme).collect::<anyhow::Result<_>>()?;
+    let (pool, secrets) = (
+        database.share(1, context.config.timeouts.statement, Plans::ByIndex),
+        schemes.values().map(|(_, one)| one.clone()),
+    );
+    tokio::spawn(secrets::keep_record(context.clone(), pool, secrets.collect()));
     let budget = Budget::new(context.config.server.max_body_bytes, context.config.timeouts.request);
     let committer = Committer::start(context.clone(), intake);
     let ingest = Arc::new(Ingest { context: context.clone(), schemes, budget, committer });
@@ -100,8 +115,8 @@ impl Ingest {
     ) -> Result<Response, Refusal> {
         let (body, permit) = self.budget.read(body).await.map_err(Refusal::Body)?;
         let started = Instant::now();
-        let (scheme, now) = (&*self.schemes[&source.name], Utc::now().timestamp());
-        let verified = Verified::check(source, scheme, headers, body, now).await;
+        let ((scheme, secrets), now) = (&self.schemes[&source.name], Utc::now().timestamp());
+        let verified = Verified::check(source, &**scheme, headers, body, now).await;
         let verified = verified.map_err(|(rejection, body)| Refusal::Signature {
             rejection,
             is_event: !strays::has_signature(headers)
@@ -110,6 +125,7 @@ impl Ingest {
         if let Some(id) = scheme.transmission_id(headers) {
             self.committer.bind(&source.name, id, verified.body()).await?;
         }
+        secrets.note(&verified.matches);
         let arrival = verified.into_arrival();
 
         // The processor stops resending once it sees a 2xx, so the commit comes first.

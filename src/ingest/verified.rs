@@ -6,7 +6,7 @@ use super::inbox::Arrival;
 use crate::billing::Origin;
 use crate::config::Source;
 use crate::providers;
-use crate::signature::{Rejection, Scheme};
+use crate::signature::{Matches, Rejection, Scheme};
 
 /// A request whose signature holds. Only such a one can become rows.
 pub struct Verified<'a> {
@@ -15,6 +15,7 @@ pub struct Verified<'a> {
     body: Vec<u8>,
     /// Where its headers tell it.
     livemode: Option<bool>,
+    pub matches: Matches,
 }
 
 impl<'a> Verified<'a> {
@@ -28,7 +29,7 @@ impl<'a> Verified<'a> {
         let livemode =
             source.provider().livemode_of_request(headers).filter(|_| !scheme.accepts_simulator());
         match scheme.verify(headers, &body, now_unix).await {
-            Ok(()) => Ok(Self { source, headers, body, livemode }),
+            Ok(matches) => Ok(Self { source, headers, body, livemode, matches }),
             Err(rejection) => Err((rejection, body)),
         }
     }

@@ -91,6 +91,15 @@ BEGIN
     bookmark := jsonb_build_object('time', from_time, 'id', from_id, 'full_scan_at', full_scan_at);
 END $$;
 
+-- An error that a retry clears would otherwise be lost.
+CREATE OR REPLACE FUNCTION tallyhook.note_failure(job tallyhook.jobs, in_handler text, new_error text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tallyhook.failed_attempts (event_row, job_id, message_id, recipient, error)
+    SELECT job.event_row, job.id, job.message_id, coalesce(job.handler, job.queue, job.destination, in_handler), nullif(new_error, (
+        SELECT error FROM tallyhook.failed_attempts WHERE event_row = job.event_row AND job_id = job.id AND error IS NOT NULL ORDER BY number DESC LIMIT 1))
+    WHERE (SELECT payload IS NOT NULL OR body_hash IS NOT NULL FROM tallyhook.events WHERE id = job.event_row) IS NOT FALSE;
+END $$;
+
 -- Counts an attempt at each of these claimed jobs, and keeps others off it for `period`. The caller
 -- commits this first, so that an attempt which kills its process still counts. A job whose last
 -- attempt was never heard of again becomes a dead letter instead.
@@ -102,6 +111,7 @@ DECLARE
         SELECT id FROM tallyhook.jobs WHERE id = ANY (ids) AND lease_id IS NOT NULL AND attempts >= attempts_max
             AND tallyhook.fail_job(id, lease_id, if_lost, NULL));
 BEGIN
+    PERFORM tallyhook.note_failure(j, NULL, if_lost) FROM tallyhook.jobs j WHERE id = ANY (ids) AND lease_id IS NOT NULL;
     RETURN QUERY
     UPDATE tallyhook.jobs SET attempts = attempts + 1, next_attempt_at = clock_timestamp() + period, lease_id = lease,
         last_error = CASE WHEN lease_id IS NULL THEN last_error ELSE if_lost END, is_held = false,
@@ -169,7 +179,7 @@ BEGIN
         -- An event that has failed is passed by those behind it, and so is a message for a handler inside events.
         subject = CASE WHEN handlers IS NULL THEN nullif(subject, tallyhook.subject_of('handler', handler, NULL, false)) END
     WHERE id = job_id;
-    PERFORM tallyhook.release(ARRAY[job.subject]);
+    PERFORM tallyhook.note_failure(job, in_handler, error), tallyhook.release(ARRAY[job.subject]);
     IF job.handlers IS NOT NULL THEN
         UPDATE tallyhook.events SET status = next, has_job = next = 'pending', last_error = error, failed_handler = in_handler,
             handlers = ARRAY(SELECT jsonb_array_elements_text(job.handlers))

@@ -1,14 +1,15 @@
 -- Jobs that wait for an earlier one of their subject: holding them back, releasing them, and what
 -- comes of one that is passed all the same.
 
--- A recipient's messages are in order for each object, for each user's access, and for all alerts
--- together. Those that wait for a handler which runs inside events are in one order, whatever they are about.
+-- A recipient's messages are in order for each object, for each user's access, for each of a shop's orders, and
+-- for all alerts together. Those that wait for a handler which runs inside events are in one order, whatever they are about.
 CREATE OR REPLACE FUNCTION tallyhook.subject_of(recipient_kind text, recipient text, head jsonb, is_ordered boolean) RETURNS uuid
 LANGUAGE sql IMMUTABLE
 RETURN md5(recipient_kind || ' ' || recipient || CASE
     WHEN NOT is_ordered THEN CASE recipient_kind WHEN 'handler' THEN '' END
     WHEN head #>> '{object,kind}' = 'alert' THEN ' alerts'
     WHEN head #>> '{object,kind}' = 'access' THEN ' user ' || (head ->> 'user_id')
+    WHEN head #>> '{object,kind}' = 'shop_order' THEN ' order ' || (head ->> 'livemode') || ' ' || (head #>> '{object,number}')
     ELSE ' ' || (head ->> 'source') || ' ' || (head #>> '{object,id}') END)::uuid;
 
 CREATE OR REPLACE FUNCTION tallyhook.subject_of_event(source text, object_id text) RETURNS uuid LANGUAGE sql IMMUTABLE

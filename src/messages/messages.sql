@@ -34,7 +34,7 @@ CREATE OR REPLACE FUNCTION tallyhook.compose(occurred_at timestamptz, fields jso
 RETURN tallyhook.blank_message() || fields || jsonb_build_object('id', tallyhook.new_message_id(),
     'occurred_at', (to_json(occurred_at AT TIME ZONE 'UTC') #>> '{}') || 'Z');
 
--- Addresses the oldest announcements, and drops those that nobody wants. Every recipient gets them
+-- Addresses the oldest announcements, and drops the alerts that nobody wants. Every recipient gets them
 -- as jobs, and in order. The caller holds `lock_announcer`. `own` is as for `routes`.
 CREATE OR REPLACE FUNCTION tallyhook.send_announcements(count integer, own json, OUT is_full boolean, OUT recipients json)
 LANGUAGE sql
@@ -49,7 +49,7 @@ BEGIN ATOMIC
         WHERE tallyhook.wants(r, '{}', ours, type, head ->> 'source', (head ->> 'livemode')::boolean, NULL)
     ), stored AS (
         INSERT INTO tallyhook.stored_messages (id, event_row, type, head)
-        SELECT id, event_row, type, head FROM taken WHERE event_row = ANY (ARRAY(SELECT event_row FROM addressed))
+        SELECT id, event_row, type, head FROM taken WHERE type NOT LIKE 'tallyhook.alert.%' OR event_row = ANY (ARRAY(SELECT event_row FROM addressed))
     ), queued AS (
         INSERT INTO tallyhook.jobs (message_id, event_row, handler, queue, destination, subject)
         SELECT id, event_row, CASE kind WHEN 'handler' THEN name END, CASE kind WHEN 'queue' THEN name END,
@@ -74,6 +74,9 @@ BEGIN
     ELSIF object ->> 'kind' = 'access' THEN
         RETURN told IS DISTINCT FROM (
             SELECT a.object FROM tallyhook.announced_access a WHERE (a.user_id, a.plan) = (head ->> 'user_id', head #>> '{object,plan}'));
+    ELSIF object ->> 'kind' = 'shop_order' THEN
+        RETURN told IS DISTINCT FROM (
+            SELECT a.object FROM tallyhook.announced_orders a WHERE (a.number, a.livemode) = (told ->> 'number', (told -> 'livemode')::boolean));
     END IF;
     RETURN object ->> 'kind' = 'purchase' AND EXISTS (
         SELECT FROM tallyhook.announced_purchases a WHERE a.id = object ->> 'id' AND a.source = object ->> 'source'
@@ -91,6 +94,11 @@ END;
 -- Joining them as `jsonb` would take the payload apart and build it again, twice.
 CREATE OR REPLACE FUNCTION tallyhook.with_payload(head text, payload text) RETURNS jsonb LANGUAGE sql IMMUTABLE
 RETURN (left(head, -1) || ',"payload":' || coalesce(payload, 'null') || '}')::jsonb;
+
+-- The announcements that were put down to each event. A user's access may name another source than its cause's.
+CREATE OR REPLACE VIEW tallyhook.announcements_of_events AS
+SELECT head ->> 'event_id' AS event_id, CASE WHEN type NOT LIKE 'tallyhook.access.%' THEN head ->> 'source' END AS source, event_row
+FROM tallyhook.stored_messages WHERE event_row < 0;
 
 -- The messages that have no event, and are about these objects or their purchases.
 CREATE OR REPLACE FUNCTION tallyhook.messages_about(ids text[]) RETURNS TABLE (event_row bigint, object_id text, head jsonb)

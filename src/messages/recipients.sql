@@ -74,9 +74,9 @@ CREATE OR REPLACE FUNCTION tallyhook.wants(
     r tallyhook.recipients, patterns text[], ours text[], type text, source text, livemode boolean, event_origin text
 ) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN event_origin IS NULL AND type LIKE 'tallyhook.%' THEN
-        -- A user's access comes from all sources together, and an alert is of neither mode.
+        -- A user's access and a shop's order come from all sources together, and an alert is of neither mode.
         type LIKE ANY (ours) AND (r.livemode = livemode OR type LIKE 'tallyhook.alert.%') IS NOT FALSE
-            AND (source = ANY (r.sources) OR source = '' OR type LIKE 'tallyhook.access.%') IS NOT FALSE
+            AND (source = ANY (r.sources) OR source = '' OR type LIKE ANY ('{tallyhook.access.%,tallyhook.shop_order.%}')) IS NOT FALSE
     ELSE type LIKE ANY (patterns) AND (r.livemode = livemode AND source = ANY (r.sources) AND event_origin = ANY (r.origins)) IS NOT FALSE
     END AND NOT (r.is_relay AND (event_origin IS NULL OR type LIKE ANY ('{changed.%,became.%}')));
 

@@ -65,35 +65,62 @@ BEGIN
     RETURN hurried;
 END $$;
 
+-- An event's rows, and those of the announcements that it caused.
+CREATE OR REPLACE FUNCTION tallyhook.rows_to_rerun(of_event text) RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM tallyhook.events WHERE event_id = of_event) THEN
+        RAISE EXCEPTION 'there is no event with the id %', of_event USING ERRCODE = 'no_data_found';
+    END IF;
+    PERFORM tallyhook.refuse(format('the event %s is %s, and has sent no messages', of_event, min(status)), 'replay tries a dead letter again.')
+    FROM tallyhook.events WHERE event_id = of_event HAVING bool_and(status <> 'processed');
+    PERFORM tallyhook.refuse(format('retention or an erasure has dropped the event %s', of_event), 'catch_up sends the present state.')
+    FROM tallyhook.events WHERE event_id = of_event HAVING bool_and(payload IS NULL);
+    RETURN ARRAY(
+        SELECT id FROM tallyhook.events WHERE event_id = of_event
+        UNION SELECT event_row FROM tallyhook.announcements_of_events WHERE event_id = of_event);
+END $$;
+
 CREATE OR REPLACE FUNCTION tallyhook.rerun(
-    recipient text, since timestamptz, until timestamptz DEFAULT now(), pattern text DEFAULT '*', dry_run boolean DEFAULT false
-) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    recipient text, since timestamptz DEFAULT NULL, until timestamptz DEFAULT now(), pattern text DEFAULT '*', dry_run boolean DEFAULT false,
+    event_id text DEFAULT NULL
+) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET timezone = 'UTC'
+SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     r constant tallyhook.recipients := tallyhook.find_recipient(recipient);
     own constant text[] := tallyhook.like_patterns(r.pattern, false);
     ours constant text[] := tallyhook.like_patterns(r.pattern, true);
     asked constant text[] := tallyhook.like_patterns(pattern, false);
+    period tstzrange;
+    event_rows bigint[];
     total bigint;
 BEGIN
-    IF since IS NULL OR until IS NULL OR dry_run IS NULL THEN
-        PERFORM tallyhook.refuse('since, until and dry_run must not be null');
+    IF until IS NULL OR dry_run IS NULL THEN
+        PERFORM tallyhook.refuse('until and dry_run must not be null');
+    ELSIF since IS NULL AND event_id IS NULL THEN
+        PERFORM tallyhook.refuse('since must not be null, unless there is an event_id');
     ELSIF since > until THEN
         PERFORM tallyhook.refuse('since must not be later than until');
     ELSIF coalesce(btrim(pattern, ', '), '') = '' THEN
         PERFORM tallyhook.refuse('pattern must not be null or blank');
     END IF;
+    period := tstzrange(since, CASE WHEN until < now() THEN until END, '[]');
     -- Keeps retention off their events. `Lock::Prune` in Rust is the same lock.
     PERFORM pg_advisory_xact_lock(1952541808, 0) WHERE NOT dry_run;
     -- No announcement comes between the last that is repeated and its repeat.
     PERFORM tallyhook.lock_announcer() WHERE NOT dry_run AND ours <> '{}';
+    event_rows := CASE WHEN event_id IS NOT NULL THEN tallyhook.rows_to_rerun(btrim(event_id)) END;
     WITH chosen AS MATERIALIZED (
-        SELECT tallyhook.new_message_id() AS id, m.id AS rerun_of, event_row, type, head FROM tallyhook.stored_messages m
-        WHERE created_at >= since AND (created_at <= until OR until >= now()) AND type LIKE ANY (asked)
-            AND NOT head ? 'rerun_of' AND head ->> 'origin' <> 'catch_up'
-            AND tallyhook.wants(r, own, ours, type, head ->> 'source', (head ->> 'livemode')::boolean,
-                CASE WHEN event_row > 0 THEN head ->> 'origin' END)
+        SELECT tallyhook.new_message_id() AS id, * FROM (
+            SELECT m.id AS rerun_of, event_row, type, (head #>> '{object,version}')::bigint AS version, head FROM tallyhook.stored_messages m
+            WHERE (event_rows IS NULL OR event_row = ANY (event_rows)) AND created_at <@ period AND NOT head ? 'rerun_of' AND head ->> 'origin' <> 'catch_up'
+            UNION ALL
+            SELECT NULL, * FROM tallyhook.unmade_messages(ARRAY(
+                SELECT id FROM tallyhook.events WHERE (event_rows IS NULL OR id = ANY (event_rows)) AND processed_at <@ period AND own <> ours), own)
+        ) past
+        WHERE type LIKE ANY (asked) AND tallyhook.wants(r, own, ours, type, head ->> 'source', (head ->> 'livemode')::boolean,
+            CASE WHEN event_row > 0 THEN head ->> 'origin' END)
         -- `created_at` is when a transaction began. One object's versions, and announcements' numbers, give the true order.
-        ORDER BY event_row < 0, CASE WHEN event_row < 0 THEN -event_row ELSE (head #>> '{object,version}')::bigint END,
+        ORDER BY event_row < 0, CASE WHEN event_row < 0 THEN -event_row ELSE version END,
             event_row, type LIKE 'became.%', type LIKE 'changed.%', type LIKE '%.' || (head #>> '{object,status}')
     ), stored AS (
         INSERT INTO tallyhook.stored_messages (id, event_row, type, head)
@@ -106,39 +133,10 @@ BEGIN
         FROM chosen WHERE NOT dry_run
     )
     SELECT count(*) INTO total FROM chosen;
-    PERFORM tallyhook.audit('rerun', NULL, NULL, NULL,
+    PERFORM tallyhook.audit('rerun', (SELECT min(source) FROM tallyhook.events WHERE id = ANY (event_rows)), btrim(event_id), NULL,
         jsonb_build_object(r.kind, r.name, 'since', since, 'until', until, 'pattern', pattern, 'messages', total))
     WHERE NOT dry_run;
     RETURN total;
-END $$;
-
--- A query for each object of a kind as a message describes it, with each type that it would give if it were new.
-CREATE OR REPLACE FUNCTION tallyhook.objects_as_news(of_kind text) RETURNS text LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    own_view constant regclass := (
-        SELECT oid FROM pg_class WHERE oid = to_regclass(format('tallyhook.%I', of_kind || 's')) AND relkind = 'v'
-            AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = oid AND attname = 'as_of') AND relname <> 'objects');
-    shown constant regclass := coalesce(own_view, 'tallyhook.objects');
-BEGIN
-    RETURN format($sql$
-        SELECT t.type, o.source, o.account, o.livemode, o.as_of, t.place,
-            tallyhook.predates(o.source, (o.memory ->> 'created_at')::timestamptz),
-            (SELECT to_jsonb(v) FROM (SELECT %s FROM %s v WHERE v.id = o.id AND (v.source, coalesce(v.account, ''), v.livemode)
-                IS NOT DISTINCT FROM (o.source, o.account, o.livemode) %s) v)
-            || jsonb_build_object('kind', o.kind, 'user_id', (SELECT * FROM tallyhook.find_user(o.source, o.account, o.livemode, o.kind, o.id)))
-            || CASE o.kind WHEN 'subscription' THEN jsonb_build_object('items', coalesce(o.state -> 'items', '[]')) ELSE '{}' END
-        FROM tallyhook.stored_objects o, LATERAL (
-            SELECT 'changed.' || o.kind, 0
-            UNION ALL
-            SELECT 'became.' || o.kind || '.' || status, place
-            FROM jsonb_array_elements_text(coalesce(o.memory -> 'implied_statuses', '[]') || (o.state -> 'status'))
-                WITH ORDINALITY listed(status, place)
-            WHERE NOT o.state ? 'deleted'
-        ) t(type, place)
-        WHERE o.kind = %L AND NOT o.memory ? 'derived_from' $sql$,
-        (SELECT string_agg(format('v.%I', attname), ', ') FROM pg_attribute
-            WHERE attrelid = shown AND attnum > 0 AND attname NOT IN ('source', 'account', 'livemode', 'data')),
-        shown, CASE WHEN own_view IS NULL THEN 'AND v.kind = o.kind' END, of_kind);
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.catch_up(recipient text, pattern text DEFAULT NULL, dry_run boolean DEFAULT false)
@@ -150,6 +148,8 @@ DECLARE
     asked constant text[] := tallyhook.like_patterns(coalesce(pattern, '*'), false);
     wants_purchases constant boolean := 'tallyhook.purchase.paid' LIKE ANY (ours) AND 'tallyhook.purchase.paid' LIKE ANY (asked);
     wants_access constant boolean := 'tallyhook.access.granted' LIKE ANY (ours) AND 'tallyhook.access.granted' LIKE ANY (asked);
+    wants_orders constant boolean := EXISTS (
+        SELECT FROM unnest(tallyhook.announcement_types()) type WHERE type LIKE 'tallyhook.shop_order.%' AND type LIKE ANY (ours));
     parts text[];
     part text;
     sent bigint;
@@ -181,12 +181,18 @@ BEGIN
                 object || jsonb_build_object('user_id', user_id)
             FROM tallyhook.announced_access WHERE object IS NOT NULL $sql$::text;
     END IF;
+    IF wants_orders THEN
+        parts := parts || $sql$
+            SELECT type, source, '', livemode, now(), 0, preexisting, object
+            FROM tallyhook.announced_orders, concat('tallyhook.shop_order.', object ->> 'status') type WHERE object IS NOT NULL AND type LIKE ANY ($3) $sql$::text;
+    END IF;
     -- No announcement comes between what is read here and its message.
-    IF wants_purchases OR wants_access THEN
+    IF wants_purchases OR wants_access OR wants_orders THEN
         PERFORM tallyhook.lock_announcer();
         SET CONSTRAINTS tallyhook.notice_everybody IMMEDIATE;
         WHILE tallyhook.announce(2000) = 2000 LOOP END LOOP;
         UPDATE tallyhook.announced_access SET was_told = true WHERE wants_access AND NOT dry_run AND NOT was_told AND object IS NOT NULL;
+        UPDATE tallyhook.announced_orders SET was_told = true WHERE wants_orders AND NOT dry_run AND NOT was_told AND object IS NOT NULL;
     END IF;
     FOREACH part IN ARRAY parts LOOP
         part := format('(%s) news(type, source, account, livemode, occurred_at, place, preexisting, object)

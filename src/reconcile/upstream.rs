@@ -9,11 +9,11 @@ use tokio::sync::OnceCell;
 use super::lines::MissingLines;
 use super::pages::Pages;
 use super::verdict::Verdict;
-use crate::billing::{BalanceEntry, FetchReason, Kind, NewEvent, Origin, Snapshot, digest};
+use crate::billing::{BalanceEntry, FetchReason, Kind, Origin, Snapshot, digest};
 use crate::config::{Reconciliation, Source};
 use crate::http::api_client::{ApiClient, ApiError, Dated};
 use crate::ingest::inbox::Arrival;
-use crate::payload::{ID_BYTES_MAX, hash_id};
+use crate::payload::ID_BYTES_MAX;
 use crate::providers::{Account, Api, Fetched, Reader};
 
 pub struct Upstream {
@@ -119,15 +119,7 @@ impl Found {
             snapshots.iter().flatten().next().map_or("object", |snapshot| snapshot.kind.as_str());
         let fetched =
             Fetched { reason, account: account.clone(), livemode, as_of, read_by, object };
-        let payload = json!(fetched).to_string();
-        let event = NewEvent {
-            event_id: hash_id(payload.as_bytes()).replace("sha256:", "fetched_")[..40].into(),
-            event_type: format!("fetched.{kind}"),
-            object_id: id,
-            occurred_at: Some(as_of),
-            payload: Some(payload),
-            ..NewEvent::default()
-        };
+        let event = fetched.into_event(format!("fetched.{kind}"), id);
         Arrival {
             source: source.into(),
             origin: Origin::Fetched,

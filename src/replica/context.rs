@@ -26,18 +26,25 @@ pub struct Backlog {
 }
 
 /// Which kinds of work the last poll found. False means that there is none.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize)]
 pub struct Pending {
+    #[serde(skip)]
     pub jobs: bool,
     pub announcements: bool,
-    pub stale_prices: bool,
+    pub stale_holdings: bool,
+    pub late_webhooks: bool,
     pub erasures: bool,
 }
 
 impl Pending {
     /// Every stage has to look for itself.
-    pub const UNKNOWN: Self =
-        Self { jobs: true, announcements: true, stale_prices: true, erasures: true };
+    pub const UNKNOWN: Self = Self {
+        jobs: true,
+        announcements: true,
+        stale_holdings: true,
+        late_webhooks: true,
+        erasures: true,
+    };
 }
 
 pub struct Context {

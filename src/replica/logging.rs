@@ -2,9 +2,12 @@
 
 use std::io::{IsTerminal, stderr};
 
+use chrono::Utc;
+use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
 use crate::config::Config;
+use crate::payload::one_line;
 
 pub const USUAL: &str = "warn,tallyhook=info";
 
@@ -20,11 +23,24 @@ pub fn start_with(config: &Config, filter: &str) {
         .with_target(false)
         .with_writer(stderr);
     let _already_set = match config.json_logs {
-        true => logs.json().flatten_event(true).try_init(),
+        true => (logs.json().flatten_event(true).try_init()).inspect(|()| {
+            std::panic::set_hook(Box::new(|panic| say_fatal(&panic.to_string(), true)))
+        }),
         false => logs.with_ansi(stderr().is_terminal()).try_init(),
     };
     config
         .ignored_parameters()
         .iter()
         .for_each(|sentence| tracing::warn!("In the config, {sentence}"));
+}
+
+/// Says why the process, or one of its tasks, has ended. No filter hides it, and logging need not have started.
+pub fn say_fatal(reason: &str, as_json: bool) {
+    let reason = one_line(reason);
+    match as_json {
+        true => {
+            eprintln!("{}", json!({"timestamp": Utc::now(), "level": "ERROR", "message": reason}))
+        }
+        false => eprintln!("error: {reason}"),
+    }
 }

@@ -21,9 +21,8 @@ pub const LOOK: &str = "SELECT tallyhook.pending_work()";
 struct Found {
     new_events: bool,
     jobs: Vec<Backlog>,
-    announcements: bool,
-    stale_prices: bool,
-    erasures: bool,
+    #[serde(flatten)]
+    others: Pending,
 }
 
 async fn look(pool: &Pool) -> Result<Found> {
@@ -38,9 +37,7 @@ pub async fn poll(context: Arc<Context>, pool: Pool) {
         if started >= paused_until {
             // The stages then meet the same failure, and report it.
             if let Ok(found) = look(&pool).await {
-                let Found { announcements, stale_prices, erasures, .. } = found;
-                pending =
-                    Pending { jobs: !found.jobs.is_empty(), announcements, stale_prices, erasures };
+                pending = Pending { jobs: !found.jobs.is_empty(), ..found.others };
                 (new_events, jobs) = (found.new_events, found.jobs);
                 if started.elapsed() > SLOW {
                     paused_until = Instant::now() + PAUSE_MAX.min(started.elapsed() * 10);

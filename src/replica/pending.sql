@@ -20,7 +20,8 @@ BEGIN
             SELECT d FROM tallyhook.due_recipients d
             WHERE (SELECT paused FROM tallyhook.handlers WHERE name = substring(recipient FROM '^handler:(.*)')) IS NOT TRUE),
         'announcements', (SELECT is_due FROM tallyhook.announcing_due),
-        'stale_prices', EXISTS (SELECT FROM tallyhook.stale_prices),
+        'stale_holdings', EXISTS (SELECT FROM tallyhook.stale_prices) OR EXISTS (SELECT FROM tallyhook.stale_sales),
+        'late_webhooks', (SELECT min(event_row) FROM tallyhook.late_webhooks WHERE NOT was_offered) IS NOT NULL,
         'erasures', EXISTS (SELECT FROM tallyhook.erasure_checks WHERE due_at <= now())
             OR EXISTS (SELECT FROM tallyhook.spared_events) OR EXISTS (SELECT FROM tallyhook.departing_users));
 END $$;

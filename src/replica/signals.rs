@@ -31,6 +31,19 @@ impl Signals {
         Self::Own(shutdown.boxed().fuse())
     }
 
+    /// `systemctl reload`, `logrotate` and a closed terminal send SIGHUP, which would kill a server undrained.
+    pub fn outlast_hangups(&self) -> Result<()> {
+        if let Self::System { .. } = self {
+            let mut hangups = signal(SignalKind::hangup())?;
+            tokio::spawn(async move {
+                while hangups.recv().await.is_some() {
+                    tracing::info!("Ignoring SIGHUP; a new config needs a restart");
+                }
+            });
+        }
+        Ok(())
+    }
+
     pub fn cancel_on_next(mut self, stopping: CancellationToken) {
         tokio::spawn(async move {
             self.next().await;

@@ -56,7 +56,7 @@ enum Chore {
     DropDoubts,
     RepeatErasures,
     Rebuild,
-    SpreadPrices,
+    RefreshStale,
     NotifyQueues,
     ClearTheWay,
     Alerts,
@@ -66,7 +66,7 @@ impl Chore {
     fn may_have_work(self, pending: &Pending) -> bool {
         match self {
             Self::RepeatErasures => pending.erasures,
-            Self::SpreadPrices => pending.stale_prices,
+            Self::RefreshStale => pending.stale_holdings,
             Self::NotifyQueues | Self::ClearTheWay => pending.jobs,
             _ => true,
         }
@@ -89,7 +89,7 @@ impl Chores {
                 (Chore::DropDoubts, DROP_DOUBTS_EVERY),
                 (Chore::RepeatErasures, ERASURES_EVERY),
                 (Chore::Rebuild, REBUILD_EVERY),
-                (Chore::SpreadPrices, POLL_EVERY),
+                (Chore::RefreshStale, POLL_EVERY),
                 (Chore::NotifyQueues, POLL_EVERY),
                 (Chore::ClearTheWay, CLEAR_THE_WAY_EVERY),
                 (Chore::Alerts, ALERTS_EVERY),
@@ -127,7 +127,7 @@ impl Chores {
                 Chore::DropDoubts => self.drop_superseded_doubts().await,
                 Chore::RepeatErasures => self.repeat_erasures().await,
                 Chore::Rebuild => self.rebuild_outdated(&mut is_linked).await,
-                Chore::SpreadPrices => self.spread_prices().await,
+                Chore::RefreshStale => self.refresh_stale().await,
                 Chore::NotifyQueues => notified.notify(&self.pool).await,
                 Chore::ClearTheWay => self.clear_the_way().await,
                 Chore::Alerts => self.announce_alerts().await,
@@ -160,8 +160,8 @@ impl Chores {
         added.inspect_err(|_| self.context.metrics.add_tallies(tallies))
     }
 
-    async fn spread_prices(&self) -> Result<()> {
-        while self.context.is_running() && holdings::spread_prices(&self.pool).await? {}
+    async fn refresh_stale(&self) -> Result<()> {
+        while self.context.is_running() && holdings::refresh_stale(&self.pool).await? {}
         Ok(())
     }
 

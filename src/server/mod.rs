@@ -65,6 +65,7 @@ pub struct Server {
 }
 
 pub async fn serve(config: Config, options: Options, mut signals: Signals) -> Result<()> {
+    signals.outlast_hangups()?;
     tokio::select! {
         server = Server::start(config, options) => server?.run(&mut signals).await,
         _ = signals.next() => Ok(()),
@@ -126,7 +127,7 @@ impl Server {
         let intake = Arc::new(Intake::new(&database, context.config.timeouts.commit));
         let webhooks = match options.role {
             Role::Worker => ingest::closed_router(context.clone()),
-            _ => ingest::router(context.clone(), intake.clone())?,
+            _ => ingest::router(context.clone(), intake.clone(), &pool)?,
         };
         let admin_state = api::Admin::start(&mut tasks, context.clone(), &pool);
         let private = api::router().merge(console::router(admin_state.clone()));

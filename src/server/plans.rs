@@ -58,6 +58,7 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
     let groups = json!([with_kind("hot", "payment"), with_kind("p7", "payment")]);
     let leads = json!({
         "holders": ["o7"], "invoices": ["o9"], "payments": ["p7"], "plain_payments": ["p9"], "merged_customers": [], "prices": [], "recurring": [],
+        "intents": [], "sales": ["p9"], "keys": ["metadata.order_id"],
     });
     vec![
         ("insert", inbox::STORE, "", "'{s,s}', '{webhook,webhook}', '{}', '{}', '{e5,new}', '{t,t}', '{hot,hot}', '{}', '{f,g}', '{1,2}', '{}', '{}', '{}', 0, '{}'".into()),
@@ -72,12 +73,12 @@ fn statements() -> Vec<(&'static str, &'static str, &'static str, String)> {
             format!("'{{s,s}}', '{{hot,o7}}', '{groups}', '{{hot}}', '{{e5}}', '{{e5}}', '{{4}}', '{{refund}}', {FORMAT}, false, false, '[]', true"),
         ),
         ("save", state::SAVE, "", "'{o7}', '{s}', '{refund}', '{\"\"}', '{t}', '{now}', '{2}', '{f}', '{t}', '{\"{}\"}', '{\"{}\"}', '{}', '{2}', '{NULL}', '{NULL}'".into()),
-        ("finish", events::FINISH, "", "'{50002,57}', '{applied,applied}', '{}', '{}', '{f,f}', '{}', '{}'".into()),
+        ("finish", events::FINISH, "", "'{50002,57}', '{applied,applied}', '{}', '{}', '{f,f}', '{}', '{}', '{}'".into()),
         ("lease deliveries", deliveries::LEASE, "(bigint[], boolean, float8, bigint, text, int)", "'{40000,40002}', false, 1, 1, '', 1".into()),
         ("claim a handler's messages", jobs::CLAIM, "", "'handler:h', false, 2, '{s}', NULL, true".into()),
         ("finish jobs", "SELECT tallyhook.finish_jobs('{40001,40003,60001}')", "", String::new()),
         ("replace claims", access::REPLACE_CLAIMS, "(text)", format!("'{}'", json!([with_kind("o7", "order")]))),
-        ("gather evidence", access::holdings::GATHER, "", format!("'s', '{leads}', true")),
+        ("gather evidence", access::review::GATHER, "", format!("'s', '{leads}', true")),
         ("announce", "SELECT tallyhook.announce(2) FROM tallyhook.notice('s', 'order', 'o7')", "", String::new()),
         ("ask", "SELECT tallyhook.can('o7', 'pro'), tallyhook.has_access('c7', 'pro'), tallyhook.access('o7')", "", String::new()),
         ("look for work", pending::LOOK, "", String::new()),

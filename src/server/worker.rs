@@ -11,6 +11,7 @@ use crate::access::announcer;
 use crate::apply::handover::Handlers;
 use crate::apply::{self, Applier, shards};
 use crate::db::{self, Plans, Pool, Tx};
+use crate::destinations::late;
 use crate::handlers::{self, supervisor::Supervisor};
 use crate::jobs::Fate;
 use crate::jobs::fault::Fault;
@@ -54,6 +55,7 @@ pub async fn start(
     let runner = Runner::new(context.clone(), share(runs), work);
     tasks.spawn(ready.clone().cancelled_owned().then(move |()| runner.serve(runs)));
     tasks.spawn(pending::poll(context.clone(), share(1)));
+    tasks.spawn(late::relay(context.clone(), own.clone(), share(1)));
     tasks.spawn(announcer::run(context.clone(), own, share(1), ready));
     Ok(())
 }

@@ -132,6 +132,8 @@ pub struct Finished<'a> {
     pub twin_event_id: Option<&'a str>,
     /// It names an object whose new state we have not seen.
     pub thin: bool,
+    /// A `Record`, as JSON.
+    pub record: Option<String>,
 }
 
 /// The primary key of `processed_events` is the last line of defence against a second effect.
@@ -140,11 +142,11 @@ pub const FINISH: &str = "
         UPDATE tallyhook.events e SET status = 'processed', last_error = NULL, failed_handler = NULL,
             has_job = false, thin = e.thin OR f.thin, ignored_livemode = f.ignored_livemode,
             outcome = coalesce(f.outcome, e.outcome),
-            attempts = greatest(e.attempts, 1),
+            attempts = greatest(e.attempts, 1), record = coalesce(f.record::json, e.record),
             customer_id = coalesce(f.customer_id, e.customer_id), object_kind = coalesce(f.object_kind, e.object_kind),
             processed_at = CASE WHEN f.outcome IS NULL THEN coalesce(e.processed_at, now()) ELSE clock_timestamp() END
-        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::text[], $7::boolean[])
-                AS f(id, outcome, customer_id, twin_event_id, thin, object_kind, ignored_livemode),
+        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::text[], $7::boolean[], $8::text[])
+                AS f(id, outcome, customer_id, twin_event_id, thin, object_kind, ignored_livemode, record),
             LATERAL (SELECT ctid FROM tallyhook.events WHERE id = f.id OFFSET 0) found
         WHERE e.ctid = found.ctid
         RETURNING e.source, e.event_id, e.processed_at, f.outcome, f.twin_event_id
@@ -166,7 +168,8 @@ pub fn finish(merged: &mut Merged, finished: &[Finished<'_>]) {
         .bind(column(finished, |f| f.twin_event_id))
         .bind(column(finished, |f| f.thin))
         .bind(column(finished, |f| f.links.as_ref().map(|links| links.object_kind)))
-        .bind(column(finished, |f| f.ignored_livemode));
+        .bind(column(finished, |f| f.ignored_livemode))
+        .bind(column(finished, |f| f.record.as_deref()));
     merged.select("(SELECT count(*) FROM recorded) AS recorded");
     links::record_others(merged, finished.iter().filter_map(|f| f.links.as_ref()).collect());
 }

@@ -39,6 +39,7 @@ RETURNS TABLE (event_row bigint, is_parent boolean) LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT id, true FROM tallyhook.events
     WHERE source = of_source AND customer_id = of_id AND tallyhook.same_kind(of_id, of_kind, 'customer')
+        AND (object_id || '', object_kind) IS DISTINCT FROM (of_id, 'customer')
     UNION ALL
     SELECT l.event_row, l.is_parent FROM tallyhook.event_links l
     WHERE source = of_source AND id = of_id AND tallyhook.same_kind(of_id, of_kind, kind);

@@ -5,6 +5,7 @@ pub mod fetches;
 pub mod joined;
 pub mod links;
 pub mod load;
+pub mod record;
 
 use std::collections::HashSet;
 

@@ -90,7 +90,11 @@ async fn grace_is_the_plans_or_the_policys_and_ends_to_the_second() {
     app.check(&around(2 * DAY), "t|f").await;
     app.sql("SELECT define_plan('pro', '{prod_1}', grace => '1 hour')").await;
     app.check(&around(3600), "t|f").await;
-    app.check("SELECT * FROM policy", "{metadata.user_id,reference}|2 days|t").await;
+    app.check(
+        "SELECT user_keys, grace, test_mode FROM policy",
+        "{metadata.user_id,reference}|2 days|t",
+    )
+    .await;
 }
 
 #[tokio::test]

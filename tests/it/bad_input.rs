@@ -130,7 +130,11 @@ async fn no_mangled_signature_header_passes_for_another_body() {
         let signed = scheme.sign("id", b"{}".into(), EPOCH).unwrap();
         let name = |name: &str| name.parse::<axum::http::HeaderName>().unwrap();
         let intact = signed.headers.iter().map(|(key, line)| (name(key), line.parse().unwrap()));
-        assert_eq!(scheme.verify(&intact.collect(), b"{}", EPOCH).await, Ok(()), "{provider}");
+        assert_eq!(
+            scheme.verify(&intact.collect(), b"{}", EPOCH).await,
+            Ok([0].into()),
+            "{provider}"
+        );
         for _ in 0..3000 {
             let mut headers = HeaderMap::new();
             for (key, line) in &signed.headers {

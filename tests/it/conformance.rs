@@ -27,6 +27,7 @@ impl Account {
         app.until("SELECT count(last_reconciled_at) FROM health", if has_key { "1" } else { "0" })
             .await;
         audit::prepare_for(processor, &mut app.pool.acquire().await.unwrap()).await.unwrap();
+        audit::prepare_orders(&mut app.pool.acquire().await.unwrap()).await.unwrap();
         let history =
             Generator { start, full_size: false, ..Generator::new(processor) }.play(0..customers);
         Self { app, endpoint, api, history, rng: fastrand::Rng::with_seed(customers), source }
@@ -60,7 +61,7 @@ impl Account {
         }
     }
 
-    /// State, money and access equal the truth. Returns how many rows and grants are `uncertain`.
+    /// State, money, orders and access equal the truth. Returns how many rows and grants are `uncertain`.
     async fn audit(&self) -> (usize, usize) {
         let rows = self.app.audit(self.source, &self.history).await;
         let truth = &self.history.truth;
@@ -75,6 +76,7 @@ impl Account {
             access.uncertain,
             access.rows
         );
+        self.app.audit_orders(&self.history).await;
         let sum = |kind: &str| {
             truth.ledger.iter().filter(|((_, own), _)| own == kind).map(|(_, sum)| sum).sum::<i64>()
         };

@@ -296,7 +296,7 @@ async fn each_level_may_do_its_own_part_and_bad_arguments_are_named() {
         ("claim('mail', 1001)", "max must be between"),
         ("claim('mail', 1, '-1 second')", "lease must be"),
         ("rerun('male', now())", "there is no handler, queue or destination named male"),
-        ("rerun('mail', NULL)", "since, until and dry_run must not be null"),
+        ("rerun('mail', NULL)", "since must not be null, unless there is an event_id"),
         ("rerun('mail', now() + '1 day')", "since must not be later than until"),
         ("catch_up('mail', '')", "pattern must not be blank"),
         ("set_alert('quiet')", "there is no alert named quiet"),

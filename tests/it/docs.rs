@@ -4,7 +4,9 @@ use tallyhook::internal::{ANNOUNCEMENTS, PROVIDERS};
 
 use crate::support::*;
 
-const RECIPES: &str = "docs/how-to/recipes.md";
+pub const RECIPES: &str = "docs/how-to/recipes.md";
+const HAVE_TESTS_OF_THEIR_OWN: [&str; 3] =
+    [RECIPES, "docs/how-to/look-up-an-event.md", "docs/how-to/use-an-orm.md"];
 
 fn read(page: &str) -> String {
     std::fs::read_to_string(project_file(page)).unwrap()
@@ -29,7 +31,7 @@ fn pages() -> Vec<String> {
 }
 
 /// The code blocks of one language on a page.
-fn blocks(page: &str, language: &str) -> Vec<String> {
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = read(page);
     let opening = format!("```{language}\n");
     text.split(&opening).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
@@ -78,7 +80,9 @@ async fn all_the_sql_and_settings_in_the_docs_run() {
     app.apply(&[&signup(1), &subscription_is("e2", 0, "active"), &json!("unreadable")]).await;
     let mut ran = 0;
     for page in pages() {
-        for sql in blocks(&page, "sql").iter().filter(|_| !page.ends_with("recipes.md")) {
+        for sql in
+            blocks(&page, "sql").iter().filter(|_| !HAVE_TESTS_OF_THEIR_OWN.contains(&&*page))
+        {
             app.sql(sql).await;
             ran += 1;
         }
@@ -112,36 +116,81 @@ async fn each_alert_has_a_prometheus_rule_and_a_section_in_the_runbook() {
 }
 
 #[tokio::test]
-async fn an_order_is_fulfilled_once_and_the_rerun_finds_only_what_was_missed() {
-    let app = with_recipes("").await;
-    app.sql("INSERT INTO shop.stock VALUES ('mug', 10); INSERT INTO shop.orders VALUES ('order-1', 'mug', 2)").await;
-    let report = |id, name: &str, order: &str| {
-        event(
-            id,
-            &format!("checkout.session.{name}"),
-            0,
-            paid_checkout(&format!("cs_{order}"), order),
-        )
-    };
-    apply_live(&app, &[&signup(1)]).await;
-    app.apply(&[&report("e0", "completed", "order-1")]).await;
-    app.settle().await;
-    app.check("SELECT units FROM shop.stock", "10").await;
-    apply_live(
-        &app,
-        &[
-            &report("e1", "completed", "order-1"),
-            &report("e2", "async_payment_succeeded", "order-1"),
-            &report("e3", "completed", "order-2"),
-        ],
+async fn the_fulfilment_recipe_keeps_stock_right_at_stripe_and_paypal() {
+    let paypal = Endpoint::open(Processor::named("paypal")).unwrap();
+    let app = with_recipes(
+        &(paypal.settings("paypal") + "sources.stripe.since = '2025-01-01T00:00:00Z'"),
     )
     .await;
-    app.check("SELECT units FROM shop.stock", "8").await;
-    app.sql("INSERT INTO shop.orders VALUES ('order-2', 'mug', 3)").await;
+    let handler = &blocks(RECIPES, "sql")[1];
+    assert!(handler[handler.find("CREATE FUNCTION").unwrap()..].lines().count() <= 15);
+    app.sql("INSERT INTO shop.stock VALUES ('mug', 20);
+        INSERT INTO shop.orders (id, sku, units, total) SELECT unnest('{ada0,ada1,ada2,ada3,ada5,pp1}'::text[]), 'mug', 2, 1000").await;
+    let hear = async |number, events: &[Value], units: &str| {
+        for event in renamed(number, events) {
+            app.apply(&[&live(event)]).await;
+            app.until("SELECT (SELECT count(*) FROM notices) + (SELECT count(*) FROM announcements) + count(*) FROM waiting_messages", "0").await;
+        }
+        assert_eq!(
+            app.sql("SELECT units FROM shop.stock").await,
+            units,
+            "{}",
+            app.sql("TABLE shop_orders").await
+        );
+    };
+    let paid = [adas_order(json!({})), order_charge()];
+    hear(0, &paid, "18").await;
+    hear(0, &[order_refund(1, 300)], "18").await;
+    hear(0, &[order_refund(2, 700)], "20").await;
+    hear(1, &[order_refund(1, 1000), adas_order(json!({})), order_charge()], "20").await;
+    // Too little, the wrong currency, no such order, and test money.
+    hear(2, &[adas_order(json!({"amount_total": 50}))], "20").await;
+    hear(3, &[adas_order(json!({"currency": "jpy"}))], "20").await;
+    hear(4, &paid[..1], "20").await;
+    app.apply(&[&renamed(5, &paid)[0]]).await;
+    app.settle().await;
+    app.check(
+        "SELECT substring(last_error FROM 'ada.') FROM dead_letters ORDER BY 1",
+        "ada2\nada3\nada4",
+    )
+    .await;
+
+    // Only a test source takes what PayPal's stand-in signs.
+    app.sql("SELECT set_policy(test_mode => true)").await;
+    for (status, units) in [("PENDING", "20"), ("COMPLETED", "18"), ("REFUNDED", "20")] {
+        let time = chrono::Utc::now();
+        let capture = json!({
+            "id": "C1", "status": status, "invoice_id": "pp1", "amount": {"value": "10.00", "currency_code": "USD"}, "update_time": time,
+            "supplementary_data": {"related_ids": {"order_id": "O1"}},
+        });
+        let (name, resource) = match status {
+            "REFUNDED" => (
+                "refund",
+                json!({"id": "R1", "status": "COMPLETED", "amount": capture["amount"], "links": [{"rel": "up", "href": "https://api.paypal.com/v2/payments/captures/C1"}]}),
+            ),
+            _ => ("capture", capture),
+        };
+        let body = json!({"id": status, "event_type": format!("PAYMENT.CAPTURE.{status}"), "resource_type": name, "create_time": time, "resource": resource});
+        Sender::to(app.server.public, "paypal")
+            .unwrap()
+            .send(&*paypal.scheme, body.to_string().into())
+            .await;
+        app.settle().await;
+        assert_eq!(
+            app.sql("SELECT units FROM shop.stock").await,
+            units,
+            "{status}: {}",
+            app.sql("TABLE shop_orders").await
+        );
+    }
+
+    app.sql("SELECT set_policy(test_mode => false)").await;
+    app.sql("INSERT INTO shop.orders (id, sku, units, total) VALUES ('ada4', 'mug', 3, 1000)")
+        .await;
     let (rerun, operator) = (blocks(RECIPES, "sql").pop().unwrap(), app.sql("TABLE roles").await);
     app.sql(&format!("SET LOCAL ROLE {operator}; {rerun}")).await;
     app.settle().await;
-    app.check("SELECT units FROM shop.stock", "5").await;
+    app.check("SELECT units FROM shop.stock", "17").await;
     app.check("SELECT DISTINCT actor FROM audit_log WHERE action = 'rerun'", &operator).await;
 }
 

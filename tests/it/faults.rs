@@ -317,6 +317,7 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     );
     database.handler(Inside, "flaky", "became.*", &flaky).await;
     audit::prepare(&mut database.pool.acquire().await.unwrap()).await.unwrap();
+    audit::prepare_orders(&mut database.pool.acquire().await.unwrap()).await.unwrap();
 
     let (mut expected, mut rng) = (Expected::default(), fastrand::Rng::with_seed(seed));
     let waves = (seed << 32..)
@@ -384,10 +385,11 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     assert_ne!(letters, "0", "no failed message was overtaken, so that was not tested");
     database.sql("SELECT resolve(id, 'counted') FROM dead_letters WHERE overtaken").await;
     let (uncertain, rows) = (database.audit("stripe", history).await, history.truth.rows.len());
-    let access = database.audit_access(history).await;
+    let (access, orders) =
+        (database.audit_access(history).await, database.audit_orders(history).await);
     println!(
         "{events} events in {requests} requests, {faults} faults: {rows} rows, none wrong, {uncertain} uncertain; \
-         {} statuses in order, none untold, {letters} overtaken; {access}; {consumed}",
+         {} statuses in order, none untold, {letters} overtaken; {access}; {orders}; {consumed}",
         expected.entries.len()
     );
 }

@@ -83,7 +83,9 @@ async fn migrating_leaves_no_lock_in_a_session_that_a_pooler_keeps() {
     link.keep_sessions();
     database.configure(&format!("database.url = '{}'", link.url));
     database.run(&["migrate"]).await.success();
-    let kept = "SELECT count(DISTINCT pid) > 0, count(mode) FROM pg_stat_activity LEFT JOIN pg_locks USING (pid)
+    // An idle session takes a virtual id for a moment, when it catches up with changes of schema.
+    let kept = "SELECT count(DISTINCT pid) > 0, count(mode) FILTER (WHERE locktype <> 'virtualxid' OR state <> 'idle')
+        FROM pg_stat_activity LEFT JOIN pg_locks USING (pid)
         WHERE datname = current_database() AND application_name = 'tallyhook'";
     database.check(kept, "t|0").await;
 }

@@ -189,19 +189,6 @@ async fn a_browser_does_the_consoles_jobs_on_a_desk_and_on_a_phone() {
 }
 
 #[tokio::test]
-#[ignore = "needs promtool"]
-async fn promtool_accepts_the_alert_rules_and_each_fires() {
-    for arguments in [
-        ["check", "rules", "config/alerts.yml"],
-        ["test", "rules", "tests/outside/alerts.test.yml"],
-    ] {
-        Ran::of(Command::new("promtool").args(arguments).current_dir(project_file("")))
-            .await
-            .success();
-    }
-}
-
-#[tokio::test]
 #[ignore = "needs HAProxy"]
 async fn behind_haproxy_every_replica_is_replaced_and_no_request_fails() {
     let database = Database::new("server.drain = '4s'").await;

@@ -27,7 +27,9 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
         &app.run(&["rebuild", "--dry-run"]).await.success(),
         "0 objects would change, 0 ledger entries",
     );
-    app.witness("*").await;
+    app.settle().await;
+    let messages = app.sql("SELECT count(*) FROM messages").await;
+    app.witness("*, tallyhook.shop_order.*").await;
     app.sql("ALTER TABLE ledger DISABLE TRIGGER never_emptied; TRUNCATE stored_objects, stored_balance, ledger").await;
 
     assert_has(&app.run(&["rebuild", "--dry-run"]).await.failure(), ": missing");
@@ -37,7 +39,12 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
     app.run(&["rebuild"]).await.success();
     assert_same_lines(&app.sql(ROWS).await, &rows);
     assert_same_lines(&app.sql(TOTALS).await, &totals);
-    app.check("SELECT count(*), (SELECT count(*) FROM drift) FROM messages", "0|0").await;
+    app.settle().await;
+    app.check(
+        "SELECT count(*), (SELECT count(*) FROM drift) FROM messages",
+        &format!("{messages}|0"),
+    )
+    .await;
 }
 
 #[tokio::test]

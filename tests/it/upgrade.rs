@@ -48,7 +48,7 @@ async fn released_database(migrations: usize, application: &str, rows_file: &str
 async fn assert_schema_is_as_fresh(upgraded: &Database) {
     let schema = "SET LOCAL search_path = pg_catalog; SELECT what FROM (
         SELECT pronamespace, oid::regprocedure || ' ' || md5(pg_get_functiondef(oid)) FROM pg_proc
-        WHERE prokind <> 'a' AND proname NOT LIKE '%\\_format\\_1' AND pronamespace = 'tallyhook'::regnamespace
+        WHERE prokind <> 'a' AND proname NOT LIKE '%\\_as\\_released' AND pronamespace = 'tallyhook'::regnamespace
         UNION ALL SELECT relnamespace, concat_ws(' ', relname, relkind, md5(pg_get_viewdef(oid)), pg_get_indexdef(oid)) FROM pg_class
         WHERE relnamespace = 'tallyhook'::regnamespace
         UNION ALL SELECT relnamespace, concat_ws(' ', relname, attname, atttypid::regtype, attnotnull)
@@ -156,7 +156,7 @@ async fn a_format_2_database_opens_whole_and_what_that_release_got_wrong_is_mend
         .await;
     let right = "SELECT concat_ws(' ', kind, id, version, as_of, undecided, state - '{bill,periods,ending,interval,interval_count}'::text[], data)
         FROM stored_objects WHERE source = 'stripe' AND id <> 'sub_frozen'
-        UNION ALL SELECT l::text FROM ledger l WHERE source = 'stripe' UNION ALL SELECT m::text FROM stored_messages m
+        UNION ALL SELECT l::text FROM ledger l WHERE source = 'stripe' UNION ALL SELECT m::text FROM stored_messages m WHERE head ->> 'source' = 'stripe'
         UNION ALL SELECT a::text FROM audit_log a UNION ALL SELECT c::text FROM user_claims c WHERE source = 'stripe' ORDER BY 1";
     let before = database.sql(right).await;
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::subscription::Seen;
-use crate::billing::{Key, Kind, Object, Standing, State, Timestamp};
+use crate::billing::{Key, Kind, Object, Signal, Standing, State, Timestamp};
 
 /// What is known of one source.
 #[derive(Default, Deserialize)]
@@ -37,6 +37,10 @@ pub struct Row {
     pub has_unknown_status: bool,
     /// It is due for a rebuild, and may lack what today's release reads.
     pub is_outdated: bool,
+    pub signal: Option<Signal>,
+    pub was_held: bool,
+    /// With the place of its key among the policy's `order_keys`.
+    pub order_number: Option<(usize, String)>,
     pub state: State,
 }
 
@@ -105,6 +109,9 @@ impl From<&Object> for Row {
             failures: memory.failures,
             has_unknown_status: memory.has_unknown_status,
             is_outdated: false,
+            signal: memory.signal,
+            was_held: memory.was_held,
+            order_number: None,
             state: state.clone(),
         }
     }
@@ -176,15 +183,23 @@ pub(super) struct Scope<'a, 'i> {
     pub used: RefCell<Vec<&'a Row>>,
 }
 
-impl<'a> Scope<'a, '_> {
+impl<'a, 'i> Scope<'a, 'i> {
+    pub fn new(index: &'i Index<'a>, holder: &'a Row) -> Self {
+        Self { index, holder, used: RefCell::new(vec![holder]) }
+    }
+
     fn has(&self, account: &str, livemode: bool) -> bool {
         (account, livemode) == (&self.holder.account, self.holder.livemode)
     }
 
     pub fn all(&self, kind: &Kind, by: By, id: Option<&str>) -> Vec<&'a Row> {
+        self.matching(by, id, |row| row.kind == *kind)
+    }
+
+    pub fn matching(&self, by: By, id: Option<&str>, fits: impl Fn(&Row) -> bool) -> Vec<&'a Row> {
         let rows = id.into_iter().flat_map(|id| self.index.rows(by, id));
         let found = Vec::from_iter(
-            rows.copied().filter(|row| row.kind == *kind && self.has(&row.account, row.livemode)),
+            rows.copied().filter(|row| fits(row) && self.has(&row.account, row.livemode)),
         );
         self.used.borrow_mut().extend(&found);
         found

@@ -1,15 +1,24 @@
-//! A row of `holdings`: one item of a subscription, or one line of an order.
+//! A row of `holdings`: one item of a subscription, one line of an order, or one attempt to pay.
 
 use serde::{Deserialize, Serialize};
 
-use crate::billing::{Item, Kind, Timestamp};
+use crate::billing::{Item, Key, Kind, Timestamp};
 
-/// A subscription, an order, or a processor's own list of a customer's features.
+/// A subscription, an order, an attempt to pay, or a processor's own list of a customer's features.
+#[derive(Default)]
 pub struct Holder {
     pub id: String,
     pub holdings: Vec<Holding>,
     /// The ids of the objects that were read to work those out.
     pub evidence: Vec<String>,
+    pub inference: Option<Inference>,
+}
+
+/// The status that a checkout has by its payment, and that its processor will not report.
+pub struct Inference {
+    pub key: Key,
+    pub status: &'static str,
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +30,7 @@ pub struct Holding {
     pub livemode: bool,
     /// Among its holder's, from 1.
     pub place: usize,
+    /// For an attempt, the order's number.
     pub id: String,
     pub created_at: Option<Timestamp>,
     /// A claim on any of these may name its user.
@@ -40,6 +50,10 @@ pub struct Holding {
     pub currency: Option<String>,
     pub amount: Option<i64>,
     pub amount_returned: Option<i64>,
+    /// These three are an attempt's, whose `amount` is what was captured, and whose `amount_returned` is its refunds.
+    pub attempt_kind: Option<Kind>,
+    pub amount_disputed: Option<i64>,
+    pub has_fraud_warning: bool,
     pub is_guess: bool,
     /// The order's lines are not all known.
     pub lacks_lines: bool,
@@ -81,6 +95,8 @@ pub enum GrantState {
     Grace,
     Paused,
     Owned,
+    /// Only an attempt can be.
+    Authorized,
     #[default]
     Pending,
     Ended,

@@ -4,6 +4,7 @@
 //! about the money, the processor's status is believed. Nothing here reads the clock. Users, plans and
 //! grace are joined to the rows when they are read.
 
+mod attempt;
 mod changes;
 mod evidence;
 mod holder;
@@ -16,5 +17,5 @@ mod verdict;
 
 pub use evidence::{Evidence, History, Recurring, Refunded, Row, Wanted};
 pub use holder::holders;
-pub use holding::{Grant, GrantState, Holder, Holding, Reason};
+pub use holding::{Grant, GrantState, Holder, Holding, Inference, Reason};
 pub use subscription::Seen;

@@ -1,6 +1,6 @@
 //! What became of the money that paid for something.
 
-use crate::billing::{Line, Timestamp};
+use crate::billing::{Line, Signal, Timestamp};
 
 #[derive(Clone, Debug, Default)]
 pub struct Payment {
@@ -9,6 +9,7 @@ pub struct Payment {
     pub is_pending: bool,
     /// It was a hold, and was never captured.
     pub has_expired: bool,
+    pub signal: Option<Signal>,
     pub captured: i64,
     /// The part of a hold that its capture left over.
     pub uncaptured: i64,

@@ -106,7 +106,9 @@ fn apply_snapshot<'a>(
 
     // A deletion's stub must not replace the last full object.
     let worth_keeping = |winner: &&Snapshot| {
-        !report.erased && (winner.extent != Extent::Tombstone || before.is_none())
+        !report.erased
+            && !winner.data.is_empty()
+            && (winner.extent != Extent::Tombstone || before.is_none())
     };
     let data = guarded
         .winner
@@ -126,6 +128,7 @@ fn apply_snapshot<'a>(
     let is_new_standing = before.is_none_or(|row| row.guard_state.standing != standing);
     let mut became_paid = standing == Some(Standing::Paid)
         && (is_new_standing && !change.is_past || !change.became.is_empty());
+    let has_new_status = !change.became.is_empty();
     let mut wants_lines = lacks_lines(&key.kind, &after.state, standing) && change.changed;
     let is_announced = key.kind.is_announced() && snapshot.derived_from.is_none();
     if !is_announced {
@@ -169,7 +172,11 @@ fn apply_snapshot<'a>(
     if !(snapshot.is_fetched && rank.is_lt() && snapshot.as_of > after.as_of) {
         applied.writes.sightings.extend(Sighting::of(rules, key, snapshot, report.event_row));
     }
-    let touch = applied.writes.claim(before, &after).map(|touch| Touch { became_paid, ..touch });
+    let touch = applied.writes.claim(before, &after).map(|touch| Touch {
+        became_paid,
+        has_new_status,
+        ..touch
+    });
     match is_silent {
         true => applied.writes.touches.extend(touch),
         false => applied.touches.extend(touch),

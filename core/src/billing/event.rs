@@ -86,6 +86,8 @@ pub enum FetchReason {
     Fetch,
     Sweep,
     Backfill,
+    /// Nothing was read. The object's status follows from its payment's.
+    Inferred,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -9,6 +9,7 @@ use super::dates;
 use super::kind::Kind;
 use super::object::{FORMAT, GuardState, Key, Object};
 use super::rules::Rules;
+use super::signal::Signal;
 use super::snapshot::{Evidence, Extent, Snapshot};
 use super::standing::Standing;
 use super::state::{Money, State};
@@ -162,15 +163,18 @@ fn interpret(rules: &dyn Rules, kind: &Kind, state: &State, guard_state: &mut Gu
         .map(|known| State { status: Some(known.status.clone()), ..state.clone() });
     let implied = rules.implied_statuses(kind, state.status.as_deref().unwrap_or_default());
     guard_state.implied_statuses = implied.iter().map(|status| String::from(*status)).collect();
-    guard_state.standing = rules.standing(kind, as_last_known.as_ref().unwrap_or(state));
+    let known = as_last_known.as_ref().unwrap_or(state);
+    (guard_state.standing, guard_state.signal) =
+        (rules.standing(kind, known), rules.signal(kind, known));
 }
 
-/// Keeps the earliest sight of a refund as failed and of an order as paid, and when payments failed.
+/// Keeps the earliest sight of a refund as failed and of an order as paid, when payments failed, and any hold.
 fn note_times(rules: &dyn Rules, guard_state: &mut GuardState, snapshot: &Snapshot) {
     if let Some(Money::Refund { returned: true, .. }) = snapshot.state.money {
         guard_state.returned_at = guard_state.returned_at.into_iter().chain([snapshot.as_of]).min();
     }
     guard_state.note_failures(snapshot.failed_at);
+    guard_state.was_held |= rules.signal(&snapshot.kind, &snapshot.state) == Some(Signal::Held);
     let is_paid_bill =
         snapshot.state.bill.as_ref().is_some_and(|bill| bill.status == Some(BillStatus::Paid));
     if is_paid_bill || rules.standing(&snapshot.kind, &snapshot.state) == Some(Standing::Paid) {

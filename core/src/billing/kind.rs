@@ -36,6 +36,10 @@ impl Kind {
         Self::Checkout,
     ];
 
+    /// The kinds that may have a shop's order number. Each can stand for those after it.
+    pub const SALES: [Self; 4] =
+        [Self::Checkout, Self::Invoice, Self::PaymentIntent, Self::Payment];
+
     pub fn as_str(&self) -> &str {
         match self {
             Self::Customer => "customer",
@@ -55,6 +59,11 @@ impl Kind {
     /// An order's lines, where they have to be fetched apart from it.
     pub fn lines() -> Self {
         Self::Other("line_items".into())
+    }
+
+    /// The `holder_kind` of an attempt to pay for a shop's order. No object is of this kind.
+    pub fn attempt() -> Self {
+        Self::Other("attempt".into())
     }
 
     /// What links an invoice to a payment, where that is an object of its own.

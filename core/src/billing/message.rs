@@ -8,12 +8,19 @@ use sha2::{Digest, Sha256};
 use super::{Key, Origin, Timestamp};
 
 /// The types of tallyhook's own messages.
-pub const ANNOUNCEMENTS: [&str; 7] = [
+pub const ANNOUNCEMENTS: [&str; 14] = [
     "tallyhook.access.granted",
     "tallyhook.access.changed",
     "tallyhook.access.revoked",
     "tallyhook.purchase.paid",
     "tallyhook.purchase.changed",
+    "tallyhook.shop_order.pending",
+    "tallyhook.shop_order.authorized",
+    "tallyhook.shop_order.paid",
+    "tallyhook.shop_order.failed",
+    "tallyhook.shop_order.refunded",
+    "tallyhook.shop_order.disputed",
+    "tallyhook.shop_order.changed",
     "tallyhook.alert.raised",
     "tallyhook.alert.cleared",
 ];

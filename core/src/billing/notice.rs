@@ -8,7 +8,7 @@ use super::{Origin, Timestamp};
 #[derive(Clone, Debug, Serialize)]
 pub struct Notice {
     pub source: String,
-    /// That of a claim, or `line_items` for an order whose lines have come.
+    /// That of a claim, `line_items` for an order whose lines have come, or `shop_order` with its number.
     pub kind: &'static str,
     pub id: String,
     pub became_paid: bool,

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::kind::Kind;
+use super::signal::Signal;
 use super::snapshot::Evidence;
 use super::standing::Standing;
 use super::state::{State, is_default};
@@ -86,6 +87,11 @@ pub struct GuardState {
     /// What the provider makes of the row's state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standing: Option<Standing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Signal>,
+    /// Some snapshot has shown its money as held.
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_held: bool,
     /// The row's status is not one that its provider lists.
     #[serde(skip_serializing_if = "is_default")]
     pub has_unknown_status: bool,
@@ -139,6 +145,8 @@ impl Default for GuardState {
             failures: None,
             paid_at: None,
             standing: None,
+            signal: None,
+            was_held: false,
             has_unknown_status: false,
             last_known: None,
             implied_statuses: Vec::new(),

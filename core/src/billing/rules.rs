@@ -3,6 +3,7 @@
 use super::balance::BalanceEntry;
 use super::kind::Kind;
 use super::ledger_group::{Payment, Refunds};
+use super::signal::Signal;
 use super::snapshot::Snapshot;
 use super::standing::Standing;
 use super::state::State;
@@ -35,6 +36,11 @@ pub trait Rules: Send + Sync {
 
     /// What the object means for access. `None` if it has no bearing on it.
     fn standing(&self, _kind: &Kind, _state: &State) -> Option<Standing> {
+        None
+    }
+
+    /// What the object says about an attempt to pay, beyond its standing and its money.
+    fn signal(&self, _kind: &Kind, _state: &State) -> Option<Signal> {
         None
     }
 

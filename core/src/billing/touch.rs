@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{FORMAT, Key, Kind, LedgerGroup, NoticedEvent, Object, Target};
+use super::{FORMAT, Key, Kind, LedgerGroup, NoticedEvent, Object, Signal, Target};
 
 /// An object that was just written.
 #[derive(Clone, Debug)]
@@ -15,6 +15,8 @@ pub struct Touch {
     pub claims: Vec<Target>,
     /// It is an order that was seen to become paid.
     pub became_paid: bool,
+    /// It was seen to take a status, which an edit of an old object is not.
+    pub has_new_status: bool,
     /// `None` if what comes of it is only to be remembered.
     pub event: Option<NoticedEvent>,
 }
@@ -28,14 +30,19 @@ pub struct Leads {
     pub payments: BTreeSet<String>,
     /// The others, which bear on a subscription only if it is troubled.
     pub plain_payments: BTreeSet<String>,
+    /// Those whose checkout may be waiting to hear what became of its hold.
+    pub intents: BTreeSet<String>,
     pub merged_customers: BTreeSet<String>,
     /// Those whose own rows have changed, and those that a subscription shows to recur.
     pub prices: BTreeSet<String>,
     pub recurring: BTreeSet<String>,
+    /// Those that may be part of an attempt at a shop's order, and the keys that may have its number.
+    pub sales: BTreeSet<String>,
+    pub keys: BTreeSet<String>,
 }
 
 impl Touch {
-    /// `None` if the row can bear on nobody's access. `group` is its payment's.
+    /// `None` if the row can bear on nobody's access, and on no order. `group` is its payment's.
     pub fn of(
         before: Option<&Object>,
         after: &Object,
@@ -45,6 +52,7 @@ impl Touch {
         let mut leads = Leads::default();
         for row in before.into_iter().chain([after]) {
             leads.follow(row, group);
+            leads.follow_sale(row);
         }
         if after.key.kind == Kind::Price
             && before.is_none_or(|row| {
@@ -58,6 +66,7 @@ impl Touch {
             leads,
             claims,
             became_paid: false,
+            has_new_status: false,
             event: None,
         })
     }
@@ -104,6 +113,9 @@ impl Leads {
                     .insert(id());
                 self.holders.extend(state.subscription_id.clone());
             }
+            Kind::PaymentIntent => self.intents.extend(
+                (guard_state.was_held || guard_state.signal == Some(Signal::Cancelled)).then(id),
+            ),
             Kind::Refund | Kind::Dispute => self.payments.extend(state.payment_id.clone()),
             Kind::Customer => {
                 self.merged_customers.extend((!state.former_customer_ids.is_empty()).then(id))
@@ -118,22 +130,39 @@ impl Leads {
         }
     }
 
+    fn follow_sale(&mut self, Object { key, state, .. }: &Object) {
+        if Kind::SALES.contains(&key.kind) {
+            self.keys.extend(state.reference.as_ref().map(|_| "reference".into()));
+            self.keys.extend(state.metadata.keys().map(|name| format!("metadata.{name}")));
+        }
+        // A dispute that names no payment may have its payment's id.
+        let is_part = Kind::SALES.contains(&key.kind) || key.kind == Kind::Dispute;
+        let links = [&state.payment_id, &state.payment_intent_id, &state.invoice_id];
+        self.sales.extend(links.into_iter().flatten().chain(is_part.then_some(&key.id)).cloned());
+    }
+
     pub fn extend(&mut self, other: &Self) {
         let Self {
             holders,
             invoices,
             payments,
             plain_payments,
+            intents,
             merged_customers,
             prices,
             recurring,
+            sales,
+            keys,
         } = other.clone();
         self.holders.extend(holders);
         self.invoices.extend(invoices);
         self.payments.extend(payments);
         self.plain_payments.extend(plain_payments);
+        self.intents.extend(intents);
         self.merged_customers.extend(merged_customers);
         self.prices.extend(prices);
         self.recurring.extend(recurring);
+        self.sales.extend(sales);
+        self.keys.extend(keys);
     }
 }

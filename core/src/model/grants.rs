@@ -69,7 +69,7 @@ impl Story {
     /// These stories take seconds for a month, so which payment is for which period has no true answer.
     /// Where that decides, another reason may overrule the status. `life.rs` has stories with true dates.
     fn expect_by_status(&mut self, id: &str, mut grant: Value) {
-        let Truth { ledger, rows, access } = &mut self.history.truth;
+        let Truth { ledger, rows, access, .. } = &mut self.history.truth;
         let is_returned = |((payment, kind), sum): (&(String, String), &i64)| {
             *sum < 0
                 && (kind == "dispute"

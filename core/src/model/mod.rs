@@ -7,6 +7,7 @@ mod books;
 mod days;
 pub mod grants;
 pub mod life;
+mod orders;
 pub mod plot;
 pub mod request;
 pub mod story;

@@ -138,5 +138,6 @@ impl Story {
         };
         let (id, paid_at) = (format!("{}:1", text(order)), Some(paid_at));
         self.expect_sale(Sale { id, product_id, quantity: 1, amount, returned, status, paid_at });
+        self.expect_order(&self.order_number(), &text(payment), is_disputed);
     }
 }

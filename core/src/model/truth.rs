@@ -17,6 +17,8 @@ pub struct Truth {
     pub rows: Rows,
     pub ledger: Ledger,
     pub access: super::AccessTruth,
+    /// Some columns of `shop_orders`, by number.
+    pub orders: BTreeMap<String, Value>,
 }
 
 impl Truth {
@@ -24,6 +26,7 @@ impl Truth {
         self.rows.extend(other.rows);
         self.ledger.extend(other.ledger);
         self.access.extend(other.access);
+        self.orders.extend(other.orders);
     }
 
     pub fn compare(&self, rows: &Rows, ledger: &Ledger) -> Audit {

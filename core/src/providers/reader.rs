@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::content::{Account, EventContent, Lineage};
 use super::provider::Provider;
 use crate::billing::{
-    FORMAT, Fetch, FetchReason, Identity, Key, Kind, Label, Mirror, Object, Origin, Report,
-    Snapshot, State, Timestamp, dates, guard,
+    Extent, FORMAT, Fetch, FetchReason, Identity, Key, Kind, Label, Mirror, NewEvent, Object,
+    Origin, Report, Snapshot, State, Timestamp, dates, guard,
 };
-use crate::payload::{ID_BYTES_MAX, Unreadable, json};
+use crate::payload::fields::Fields;
+use crate::payload::{ID_BYTES_MAX, Unreadable, hash_id, json};
 use crate::signature::Options;
 
 const METADATA_WEIGHT_MAX: usize = 4 << 20;
@@ -28,6 +29,21 @@ pub struct Fetched {
     /// The object may show changes made up to this time.
     pub read_by: Timestamp,
     pub object: Value,
+}
+
+impl Fetched {
+    /// The same payload always gets the same id.
+    pub fn into_event(self, event_type: String, object_id: Option<String>) -> NewEvent {
+        let payload = serde_json::json!(self).to_string();
+        NewEvent {
+            event_id: hash_id(payload.as_bytes()).replace("sha256:", "fetched_")[..40].into(),
+            event_type,
+            object_id,
+            occurred_at: Some(self.as_of),
+            payload: Some(payload),
+            ..NewEvent::default()
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -108,7 +124,10 @@ impl Reader {
                 parsed.fetch = Some(Fetch { reason, read_by });
                 EventContent {
                     livemode: Some(livemode),
-                    snapshots: self.read_fetched(object, as_of)?,
+                    snapshots: match reason {
+                        FetchReason::Inferred => vec![read_inferred(&object, as_of)],
+                        _ => self.read_fetched(object, as_of)?,
+                    },
                     ..EventContent::default()
                 }
             }
@@ -190,6 +209,19 @@ impl Reader {
                 );
             }
         }
+    }
+}
+
+/// It tells only the status, and leaves the row's `data` as the processor last showed it.
+fn read_inferred(object: &Value, as_of: Timestamp) -> Snapshot {
+    Snapshot {
+        kind: object.text("kind").unwrap_or_default().into(),
+        id: object.id("id").unwrap_or_default(),
+        as_of,
+        captured_at: Some(as_of),
+        state: State { status: object.text("status"), ..State::default() },
+        extent: Extent::Partial,
+        ..Snapshot::default()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::billing::{Kind, Timestamp};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, customer_of, plain_snapshot, required};
 use crate::signature::{
-    Algorithm, Credentials, Keys, Options, Rejection, Scheme, Signed, check_age, header,
+    Algorithm, Credentials, Keys, Matches, Options, Rejection, Scheme, Signed, check_age, header,
 };
 
 pub const STANDARD_HEADERS: [&str; 3] = ["webhook-id", "webhook-timestamp", "webhook-signature"];
@@ -66,12 +66,15 @@ impl Provider for Vendor {
     }
 
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-        let keys =
-            credentials.secrets.iter().map(|secret| decode_secret(secret)).collect::<Option<_>>();
+        let keys = credentials
+            .secrets
+            .iter()
+            .map(|secret| decode_secret(secret))
+            .collect::<Option<Vec<_>>>();
         let keys = keys.context("a secret is not base64, with or without `whsec_` before it")?;
         Ok(scheme(
             if *self == Self::Svix { SVIX_HEADERS } else { STANDARD_HEADERS },
-            keys,
+            keys.into_iter().enumerate(),
             credentials,
         ))
     }
@@ -136,7 +139,7 @@ pub fn decode_secret(secret: &str) -> Option<Vec<u8>> {
 /// `names` are those of the headers that it signs with.
 pub fn scheme(
     names: [&'static str; 3],
-    keys: Vec<Vec<u8>>,
+    keys: impl Iterator<Item = (usize, Vec<u8>)>,
     credentials: &Credentials,
 ) -> Box<dyn Scheme> {
     let keys = Keys::new(Algorithm::Sha256Base64, keys);
@@ -161,13 +164,14 @@ impl Scheme for StandardScheme {
         headers: &HeaderMap,
         body: &[u8],
         now_unix: i64,
-    ) -> Result<(), Rejection> {
+    ) -> Result<Matches, Rejection> {
         let [id, signed_at, line] = names_in(headers).map(|name| header(headers, name));
         let (line, id, signed_at) = (line?, id?, signed_at?);
         let signatures: Vec<&str> =
             line.split(' ').filter_map(|item| item.strip_prefix("v1,")).collect();
-        self.keys.verify(&[format!("{id}.{signed_at}.").as_bytes(), body], &signatures)?;
-        check_age(signed_at, now_unix, self.tolerance)
+        let matches =
+            self.keys.verify(&[format!("{id}.{signed_at}.").as_bytes(), body], &signatures)?;
+        check_age(signed_at, now_unix, self.tolerance).map(|()| matches)
     }
 
     fn sign(&self, id: &str, body: Vec<u8>, now_unix: i64) -> anyhow::Result<Signed> {

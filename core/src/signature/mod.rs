@@ -2,7 +2,7 @@
 
 pub mod secret;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,6 +26,13 @@ pub struct Credentials {
 /// A source's settings that only its own provider understands, by name.
 pub type Options = BTreeMap<String, String>;
 
+/// The places, among a source's secrets, of those that a request was signed with.
+pub type Matches = BTreeSet<usize>;
+
+pub fn matches(places: impl Iterator<Item = usize>) -> Result<Matches, Rejection> {
+    Some(Matches::from_iter(places)).filter(|places| !places.is_empty()).ok_or(Rejection::Mismatch)
+}
+
 #[async_trait]
 pub trait Scheme: Send + Sync {
     /// It may use the network, as for a certificate, and then must set itself a deadline.
@@ -34,7 +41,7 @@ pub trait Scheme: Send + Sync {
         headers: &HeaderMap,
         body: &[u8],
         now_unix: i64,
-    ) -> Result<(), Rejection>;
+    ) -> Result<Matches, Rejection>;
 
     /// Where a signature could also fit another body, the signed id that only one body may use.
     fn transmission_id<'a>(&self, _headers: &'a HeaderMap) -> Option<&'a str> {
@@ -104,23 +111,27 @@ pub enum Algorithm {
 
 pub struct Keys {
     algorithm: Algorithm,
-    keys: Vec<hmac::Key>,
+    /// Each with the place of its secret, which may give several.
+    keys: Vec<(usize, hmac::Key)>,
 }
 
 impl Keys {
-    pub fn new(algorithm: Algorithm, keys: Vec<Vec<u8>>) -> Self {
+    pub fn new(algorithm: Algorithm, keys: impl Iterator<Item = (usize, Vec<u8>)>) -> Self {
         let hash = match algorithm {
             Algorithm::Sha512Hex => hmac::HMAC_SHA512,
             _ => hmac::HMAC_SHA256,
         };
-        Self { algorithm, keys: keys.iter().map(|key| hmac::Key::new(hash, key)).collect() }
+        Self {
+            algorithm,
+            keys: keys.map(|(place, key)| (place, hmac::Key::new(hash, &key))).collect(),
+        }
     }
 
     /// Keys that are the secrets' own text.
     pub fn text(algorithm: Algorithm, credentials: &Credentials) -> Self {
         Self::new(
             algorithm,
-            credentials.secrets.iter().map(|secret| secret.clone().into()).collect(),
+            credentials.secrets.iter().map(|secret| secret.clone().into()).enumerate(),
         )
     }
 
@@ -130,21 +141,21 @@ impl Keys {
             Algorithm::Sha256Base64 => STANDARD.encode(mac),
             _ => hex::encode(mac),
         };
-        self.keys.iter().map(|key| encode(mac(key, parts))).collect()
+        self.keys.iter().map(|(_, key)| encode(mac(key, parts))).collect()
     }
 
     /// Passes if any of `signatures` was made with any of the keys.
-    pub fn verify(&self, parts: &[&[u8]], signatures: &[&str]) -> Result<(), Rejection> {
+    pub fn verify(&self, parts: &[&[u8]], signatures: &[&str]) -> Result<Matches, Rejection> {
         let decode = |signature: &&str| match self.algorithm {
             Algorithm::Sha256Base64 => STANDARD.decode(signature).ok(),
             _ => hex::decode(signature).ok(),
         };
         let offered: Vec<Vec<u8>> = signatures.iter().filter_map(decode).collect();
-        let made_with = |key| {
+        let made_with = |(_, key): &&(usize, hmac::Key)| {
             let expected = mac(key, parts);
             offered.iter().any(|signature| expected.as_ref().ct_eq(signature).into())
         };
-        if self.keys.iter().any(made_with) { Ok(()) } else { Err(Rejection::Mismatch) }
+        matches(self.keys.iter().filter(made_with).map(|(place, _)| *place))
     }
 }
 
@@ -190,7 +201,7 @@ impl BodyScheme {
 
 #[async_trait]
 impl Scheme for BodyScheme {
-    async fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<(), Rejection> {
+    async fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<Matches, Rejection> {
         self.keys.verify(&[self.prefix.as_bytes(), body], &[header(headers, self.header)?])
     }
 
@@ -221,7 +232,7 @@ impl Scheme for TimedScheme {
         headers: &HeaderMap,
         body: &[u8],
         now_unix: i64,
-    ) -> Result<(), Rejection> {
+    ) -> Result<Matches, Rejection> {
         // Unknown items are skipped, whatever bytes they hold.
         let line =
             String::from_utf8_lossy(headers.get(self.header).ok_or(Rejection::Missing)?.as_bytes());
@@ -234,8 +245,8 @@ impl Scheme for TimedScheme {
         if signatures.is_empty() {
             return Err(Rejection::Malformed);
         }
-        self.keys.verify(&[signed_at.as_bytes(), self.joiner, body], &signatures)?;
-        check_age(signed_at, now_unix, self.tolerance)
+        let matches = self.keys.verify(&[signed_at.as_bytes(), self.joiner, body], &signatures)?;
+        check_age(signed_at, now_unix, self.tolerance).map(|()| matches)
     }
 
     fn sign(&self, _: &str, body: Vec<u8>, now_unix: i64) -> Result<Signed> {

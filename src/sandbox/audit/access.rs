@@ -1,17 +1,14 @@
 //! Compares what each sample user may do with what they should.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use sqlx::types::Json;
 use sqlx::{PgConnection, query_as, query_scalar, raw_sql};
 
+use super::disagreements;
 use crate::sample::{AccessTruth, Audit, Processor, same};
-
-/// How long the messages may take to catch up with the views.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Defines the sample plans, and records what is announced. Call it before any event is sent.
 pub async fn prepare(database: &mut PgConnection) -> sqlx::Result<()> {
@@ -38,16 +35,9 @@ pub async fn access(truth: &AccessTruth, database: &mut PgConnection) -> sqlx::R
     let truth = &AccessTruth { grants: truth.added_up(), ..truth.clone() };
     let doubtful = compare_rows(truth, database, &mut audit).await?;
     compare_answers(truth, database, &doubtful, &mut audit).await?;
-    let started = Instant::now();
-    loop {
-        let select = query_scalar("SELECT what FROM tallyhook_sample.disagreements LIMIT 20");
-        let disagreements: Vec<String> = select.fetch_all(&mut *database).await?;
-        if disagreements.is_empty() || started.elapsed() > PATIENCE {
-            audit.misses.extend(disagreements);
-            return Ok(audit);
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
+    let select = "SELECT what FROM tallyhook_sample.disagreements LIMIT 20";
+    audit.misses.extend(disagreements(select, database).await?);
+    Ok(audit)
 }
 
 /// Returns the users who have a row that is rightly in doubt.

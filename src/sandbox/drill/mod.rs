@@ -46,6 +46,7 @@ pub async fn rehearse(
     // These are played before the handlers are judged, and listed after, where they move no other verdict.
     let access = if processor.sells() { Some(scenes::access(rig).await) } else { None };
     let books = if processor == Processor::STRIPE { Some(scenes::books(rig).await) } else { None };
+    let stock = scenes::stock(rig).await;
     if !scripts.is_empty() {
         judge("handlers", "Do your handlers hold up?", scenes::handlers(rig).await);
     }
@@ -55,5 +56,6 @@ pub async fn rehearse(
     if let Some(finding) = books {
         judge("books", "Does the money add up, though some of it raised no event?", finding);
     }
+    judge("stock", "Is stock taken once for each order that is paid?", stock);
     Ok(verdicts)
 }

@@ -175,7 +175,7 @@ impl Rig {
         let started = Instant::now();
         loop {
             let pending = "SELECT (SELECT count(*) FROM tallyhook.events WHERE status = 'pending')
-                 + (SELECT count(*) FROM tallyhook.notices) + (SELECT count(*) FROM tallyhook.announcements)
+                 + (SELECT count(*) FROM tallyhook.stale_sales) + (SELECT count(*) FROM tallyhook.notices) + (SELECT count(*) FROM tallyhook.announcements)
                  + (SELECT count(*) FROM tallyhook.waiting_messages JOIN tallyhook.handlers ON name = handler WHERE NOT paused)";
             let pending: i64 = query_scalar(pending).fetch_one(&self.database).await?;
             if !self.set_aside_failing_handlers().await? && pending == 0 {

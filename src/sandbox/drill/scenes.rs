@@ -36,11 +36,7 @@ async fn audit(
     let events = &history.events;
     finding.expect("lost", events.len() - rig.count(HANDLED, events).await?, 0);
     finding.expect("handled_twice", rig.count(REPEATED, events).await?, 0);
-    let audit = audit::state(&history.truth, &rig.database, source).await?;
-    finding.count("rows", audit.rows);
-    finding.count("uncertain", audit.uncertain);
-    finding.count("wrong", audit.misses.len());
-    finding.misses.extend(audit.misses.into_iter().take(20));
+    finding.add("rows", audit::state(&history.truth, &rig.database, source).await?);
     Ok(())
 }
 
@@ -215,12 +211,36 @@ pub async fn record(rig: &mut Rig) -> Result<Finding> {
     Ok(finding)
 }
 
-/// Shuffled and repeated events, with a kill halfway.
 pub async fn access(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(60), Finding::default());
     let (first, generator) = (rig.rng.u64(..1 << 60), Generator::new(rig.endpoint.processor));
     (first..first + 25).for_each(|seed| history.extend(generator.life(seed).1));
     audit::prepare_for(rig.endpoint.processor, &mut *rig.database.acquire().await?).await?;
+    deliver_roughly(rig, &mut history).await?;
+    finding.add(
+        "grants",
+        audit::access(&history.truth.access, &mut *rig.database.acquire().await?).await?,
+    );
+    // The user's handlers have now had announcements too.
+    rig.drain().await.map(|()| finding)
+}
+
+pub async fn stock(rig: &mut Rig) -> Result<Finding> {
+    let (mut history, mut finding) = (rig.history(60), Finding::default());
+    audit::prepare_orders(&mut *rig.database.acquire().await?).await?;
+    rig.drain().await?;
+    // Earlier scenes' orders may only now have been found.
+    raw_sql("INSERT INTO tallyhook_stock.earlier SELECT number FROM tallyhook.shop_orders")
+        .execute(&rig.database)
+        .await?;
+    deliver_roughly(rig, &mut history).await?;
+    finding
+        .add("orders", audit::orders(&history.truth, &mut *rig.database.acquire().await?).await?);
+    Ok(finding)
+}
+
+/// Shuffled and repeated, with a kill halfway.
+async fn deliver_roughly(rig: &mut Rig, history: &mut History) -> Result<()> {
     history.events.extend_from_within(..history.events.len() / 5);
     rig.rng.shuffle(&mut history.events);
     let (early, late) = history.events.split_at(history.events.len() / 2);
@@ -229,14 +249,7 @@ pub async fn access(rig: &mut Rig) -> Result<Finding> {
     rig.restart().await?;
     rig.deliver(rig.source, late).await?;
     rig.redeliver(&history.events).await?;
-    rig.drain().await?;
-    let audit = audit::access(&history.truth.access, &mut *rig.database.acquire().await?).await?;
-    finding.count("grants", audit.rows);
-    finding.count("uncertain", audit.uncertain);
-    finding.count("wrong", audit.misses.len());
-    finding.misses.extend(audit.misses.into_iter().take(20));
-    // The user's handlers have now had announcements too.
-    rig.drain().await.map(|()| finding)
+    rig.drain().await
 }
 
 /// Some money events are in no webhook and in no list, so only the balance can tell of them.
@@ -271,7 +284,7 @@ pub async fn books(rig: &mut Rig) -> Result<Finding> {
 pub async fn handlers(rig: &mut Rig) -> Result<Finding> {
     let select = "SELECT count(DISTINCT h.name), count(m.id) FROM tallyhook.handlers h
          LEFT JOIN tallyhook.messages m ON m.type LIKE ANY (tallyhook.like_patterns(h.pattern, m.type LIKE 'tallyhook.%'))
-         WHERE h.name NOT IN ('tallyhook_drill', 'tallyhook_sample')";
+         WHERE h.name NOT IN ('tallyhook_drill', 'tallyhook_sample', 'tallyhook_stock')";
     let (handlers, messages): (i64, i64) = query_as(select).fetch_one(&rig.database).await?;
     let mut finding = Finding::default();
     finding.count("handlers", handlers as usize);

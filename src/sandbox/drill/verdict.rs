@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::sample::Audit;
+
 #[derive(Serialize)]
 pub struct Verdict {
     pub name: &'static str,
@@ -27,6 +29,14 @@ fn as_map<S: serde::Serializer>(
 }
 
 impl Finding {
+    /// `name` says what the audit's rows are.
+    pub fn add(&mut self, name: &'static str, audit: Audit) {
+        self.count(name, audit.rows);
+        self.count("uncertain", audit.uncertain);
+        self.count("wrong", audit.misses.len());
+        self.misses.extend(audit.misses.into_iter().take(20));
+    }
+
     pub fn count(&mut self, name: &'static str, count: usize) {
         self.counts.push((name, count));
     }

@@ -295,6 +295,15 @@ impl Database {
         .await;
     }
 
+    /// How many of tallyhook's rows a query reads, in functions too.
+    pub async fn rows_read(&self, query: &str) -> i64 {
+        let count = "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_xact_user_tables WHERE schemaname = 'tallyhook'";
+        let counts = self.sql(&format!("{count}; {query}; {count}")).await;
+        let [before, after] = [counts.lines().next(), counts.lines().last()]
+            .map(|line| line.unwrap().parse::<i64>().unwrap());
+        after - before
+    }
+
     /// Makes a role with this level, and returns its name.
     pub async fn role(&self, level: &str) -> String {
         let role = format!("{level}_{}", fastrand::u64(..));

@@ -41,6 +41,10 @@ impl Receiver {
         let (mut replies, log) = (reply.subscribe(), received.clone());
         let router =
             axum::Router::new().fallback(move |headers: HeaderMap, body: Bytes| async move {
+                let token = headers
+                    .get("authorization")
+                    .map_or("", |token| token.to_str().unwrap())
+                    .to_owned();
                 let headers =
                     headers.iter().map(|(k, v)| (k.to_string(), v.to_str().unwrap().into()));
                 let body = String::from_utf8(body.into()).unwrap();
@@ -55,7 +59,7 @@ impl Receiver {
                 (
                     StatusCode::from_u16(status).unwrap(),
                     AppendHeaders(headers.iter().copied()),
-                    long_text,
+                    token + &long_text,
                 )
             });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -124,10 +124,18 @@ impl Database {
         format!("{} grants, none wrong, {} uncertain", audit.rows, audit.uncertain)
     }
 
+    /// Orders and stock equal the truth. Returns a summary.
+    pub async fn audit_orders(&self, history: &History) -> String {
+        let audit =
+            audit::orders(&history.truth, &mut self.pool.acquire().await.unwrap()).await.unwrap();
+        assert!(audit.misses.is_empty() && audit.uncertain * 2 < audit.rows, "{audit:#?}");
+        format!("{} orders, none wrong, {} uncertain", audit.rows, audit.uncertain)
+    }
+
     /// Waits until all that has happened is announced, and the handlers have had it.
     pub async fn settle(&self) {
         let work = "SELECT EXISTS (SELECT FROM events WHERE status = 'pending') OR EXISTS (SELECT FROM notices)
-            OR EXISTS (SELECT FROM announcements) OR EXISTS (SELECT FROM waiting_messages)";
+            OR EXISTS (SELECT FROM stale_sales) OR EXISTS (SELECT FROM announcements) OR EXISTS (SELECT FROM waiting_messages)";
         self.until(work, "f").await;
     }
 

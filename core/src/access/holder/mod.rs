@@ -1,10 +1,9 @@
 //! Gathers each holder's evidence into the values that the rules take, and makes rows of their answer.
 
+mod attempts;
 mod orders;
 mod payments;
 mod subscriptions;
-
-use std::cell::RefCell;
 
 use super::evidence::{By, Evidence, Index, Row, Scope, Wanted};
 use super::holding::{Grant, GrantState, Holder, Holding, Reason};
@@ -16,9 +15,9 @@ const FORMER_CUSTOMERS_MAX: usize = 50;
 /// The holders that have these ids. They are right only once nothing more is `Wanted`.
 pub fn holders(source: &str, ids: &[String], evidence: &Evidence) -> (Vec<Holder>, Wanted) {
     let index = Index::new(evidence);
-    let rows = ids.iter().flat_map(|id| index.rows(By::Id, id));
+    let rows = Vec::from_iter(ids.iter().flat_map(|id| index.rows(By::Id, id)).copied());
     let holder = |&row: &&Row| {
-        let scope = Scope { index: &index, holder: row, used: RefCell::new(vec![row]) };
+        let scope = Scope::new(&index, row);
         let holdings = match (&row.kind, row.standing?) {
             (Kind::Subscription, standing) => scope.items(standing),
             (Kind::Checkout | Kind::Invoice, standing) => scope.purchases(standing),
@@ -27,7 +26,8 @@ pub fn holders(source: &str, ids: &[String], evidence: &Evidence) -> (Vec<Holder
         };
         Some(scope.finish(source, holdings))
     };
-    (rows.filter_map(holder).collect(), index.wanted.take())
+    let holders = rows.iter().filter_map(holder).chain(attempts::attempts(source, &index, &rows));
+    (holders.collect(), index.wanted.take())
 }
 
 impl Scope<'_, '_> {
@@ -52,8 +52,10 @@ impl Scope<'_, '_> {
             is_provisional,
             ..holding
         };
+        let inference = self.inference(source);
         Holder {
             id: id.clone(),
+            inference,
             holdings: holdings.into_iter().zip(1..).map(row).collect(),
             evidence: self.used.borrow().iter().map(|row| row.id.clone()).collect(),
         }

@@ -6,9 +6,14 @@ use crate::access::evidence::{By, Row, Scope};
 use crate::access::money::{Funds, Payment};
 use crate::billing::{Kind, Standing};
 
+pub struct Links<'a> {
+    pub intents: BTreeSet<&'a str>,
+    pub payments: BTreeSet<&'a str>,
+}
+
 impl<'a> Scope<'a, '_> {
-    /// The payments of an order or an invoice. A refund can name one that has not arrived.
-    pub(super) fn funds(&self, row: &'a Row, charged: Option<i64>) -> Funds {
+    /// All that leads from an order, an invoice or an intent to its payments. A refund can name one that has not arrived.
+    pub(super) fn links(&self, row: &'a Row) -> Links<'a> {
         let invoice_id = if row.kind == Kind::Invoice {
             Some(&*row.id)
         } else {
@@ -17,10 +22,11 @@ impl<'a> Scope<'a, '_> {
         let mut linked = self.all(&Kind::Payment, By::Invoice, invoice_id);
         linked.extend(self.all(&Kind::invoice_payment(), By::Invoice, invoice_id));
         linked.retain(|link| link.state.status.as_deref() != Some("detached"));
-        let intents = BTreeSet::from_iter(
-            linked.iter().chain([&row]).filter_map(|one| one.state.payment_intent_id.as_deref()),
-        );
-        for intent in intents {
+        let named =
+            linked.iter().chain([&row]).filter_map(|one| one.state.payment_intent_id.as_deref());
+        let intents =
+            BTreeSet::from_iter(named.chain((row.kind == Kind::PaymentIntent).then_some(&*row.id)));
+        for intent in &intents {
             linked.extend(
                 [Kind::Payment, Kind::Refund, Kind::Dispute]
                     .iter()
@@ -30,7 +36,11 @@ impl<'a> Scope<'a, '_> {
         let id_of = |one: &'a Row| {
             if one.kind == Kind::Payment { Some(&*one.id) } else { one.state.payment_id.as_deref() }
         };
-        let ids = BTreeSet::from_iter(linked.into_iter().filter_map(id_of));
+        Links { intents, payments: linked.into_iter().filter_map(id_of).collect() }
+    }
+
+    pub(super) fn funds(&self, row: &'a Row, charged: Option<i64>) -> Funds {
+        let ids = self.links(row).payments;
         let mut payments = Vec::from_iter(
             ids.into_iter().filter_map(|id| self.payment(id, row.state.currency.as_deref())),
         );
@@ -71,6 +81,7 @@ impl<'a> Scope<'a, '_> {
             created_at: row.and_then(|row| row.created_at),
             is_pending: status == Some("pending"),
             has_expired: status == Some("expired"),
+            signal: row.and_then(|row| row.signal),
             captured,
             uncaptured: row
                 .and_then(|row| row.state.amount)

@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::content::{EventContent, Lineage};
 use super::guide::Guide;
 use super::provider::{Envelope, Provider, Request, iso_decimals};
-use crate::billing::{Books, Entries, FormerId, Kind, Object, Rules, Snapshot, State};
+use crate::billing::{Books, Entries, FormerId, Kind, Object, Rules, Signal, Snapshot, State};
 use crate::payload::fields::{Fields, required};
 use crate::payload::{Unreadable, hash_id};
 use crate::signature::{Credentials, Options, Scheme};
@@ -198,7 +198,19 @@ impl Rules for Adyen {
         match kind {
             Kind::Payment => payments::fold_payment(state),
             Kind::Refund => payments::fold_refund(state),
-            _ => disputes::fold(state),
+            Kind::Dispute => disputes::fold(state),
+            _ => {}
+        }
+    }
+
+    fn signal(&self, kind: &Kind, state: &State) -> Option<Signal> {
+        match (kind, state.status.as_deref().unwrap_or_default()) {
+            (Kind::Payment, "authorised") => Some(Signal::Held),
+            (Kind::Payment, "refused" | "capture_failed") => Some(Signal::Declined),
+            (Kind::Payment, "cancelled" | "expired") => Some(Signal::Cancelled),
+            (Kind::Dispute, _) => Some(Signal::MovesMoney),
+            (Kind::Other(_), _) => Some(Signal::FraudWarning),
+            _ => None,
         }
     }
 

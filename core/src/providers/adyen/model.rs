@@ -39,13 +39,13 @@ fn play(story: &mut Story) {
     let (shopper, is_refused) = (story.id("shopper"), story.chance(0.1));
     let authorisation = json!({
         "success": (!is_refused).to_string(), "paymentMethod": if is_at_once { "ideal" } else { "visa" },
-        "additionalData": {"shopperReference": shopper, "shopperEmail": story.customer_facts()["email"], "metadata.cart": "7"},
+        "additionalData": {"shopperReference": shopper, "shopperEmail": story.customer_facts()["email"], "metadata.order_id": story.order_number()},
     });
     raise(story, "AUTHORISATION", &id, amount, authorisation);
     let (status, captured) =
         if is_refused { ("refused", 0) } else { capture(story, &id, amount, is_at_once) };
     story.book(&id, "payment", captured);
-    let columns = json!({"status": status, "amount": amount, "amount_captured": captured, "customer_id": shopper, "metadata": {"cart": "7"}});
+    let columns = json!({"status": status, "amount": amount, "amount_captured": captured, "customer_id": shopper, "metadata": {"order_id": story.order_number()}});
     story.is("payment", &json!(id), columns);
     // It has an amount, and is no payment.
     let other = story.id("ORD");
@@ -56,6 +56,13 @@ fn play(story: &mut Story) {
             Return::Refund { amount, fails } => refund(story, &id, amount, fails),
             Return::Dispute(verdict) => dispute(story, &id, captured, verdict),
         }
+    }
+    let is_disputed =
+        story.history.truth.ledger.get(&(id.clone(), "dispute".into())).is_some_and(|sum| *sum < 0);
+    match status {
+        "captured" => story.expect_order(&story.order_number(), &id, is_disputed),
+        "authorised" => story.expect_unpaid_order(&story.order_number(), "authorized"),
+        _ => story.expect_unpaid_order(&story.order_number(), "failed"),
     }
 }
 

@@ -93,6 +93,7 @@ pub fn read(item: &Value, is_automatic: bool) -> Result<Option<Snapshot>, Unread
         "REFUND" | "REFUND_WITH_DATA" | "REFUND_FAILED" | "REFUNDED_REVERSED" => Kind::Refund,
         VOID if success => Kind::Refund,
         _ if DISPUTE_STAGES.iter().any(|(known, _)| *known == code) => Kind::Dispute,
+        "NOTIFICATION_OF_FRAUD" if item.id("originalReference").is_some() => "fraud_warning".into(),
         _ => return Ok(None),
     };
     let (reference, original) =

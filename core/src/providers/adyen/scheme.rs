@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 
 use crate::payload::fields::Fields;
 use crate::payload::{Raw, extract_fields};
-use crate::signature::{Algorithm, Credentials, Keys, Rejection, Scheme, Signed, header};
+use crate::signature::{Algorithm, Credentials, Keys, Matches, Rejection, Scheme, Signed, header};
 
 pub const ITEMS: &str = "notificationItems";
 pub const ITEM: &str = "NotificationRequestItem";
@@ -18,13 +18,13 @@ pub const ITEM: &str = "NotificationRequestItem";
 pub const BODY_SIGNATURE: &str = "hmacsignature";
 
 pub fn build(credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-    let keys: Result<_, _> = credentials.secrets.iter().map(hex::decode).collect();
+    let keys: Result<Vec<_>, _> = credentials.secrets.iter().map(hex::decode).collect();
     let keys =
         keys.map_err(|_| anyhow!("a secret is not hexadecimal, as Adyen's HMAC keys are"))?;
     let basic_auth = credentials.options.get("basic_auth");
     ensure!(basic_auth.is_none_or(|pair| pair.contains(':')), "`basic_auth` must be user:password");
     Ok(Box::new(AdyenScheme {
-        keys: Keys::new(Algorithm::Sha256Base64, keys),
+        keys: Keys::new(Algorithm::Sha256Base64, keys.into_iter().enumerate()),
         authorization: basic_auth.map(|pair| format!("Basic {}", STANDARD.encode(pair))),
     }))
 }
@@ -69,7 +69,7 @@ struct AdyenScheme {
 
 #[async_trait]
 impl Scheme for AdyenScheme {
-    async fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<(), Rejection> {
+    async fn verify(&self, headers: &HeaderMap, body: &[u8], _: i64) -> Result<Matches, Rejection> {
         if let Some(expected) = &self.authorization {
             let offered = header(headers, "authorization").unwrap_or_default();
             if !bool::from(expected.as_bytes().ct_eq(offered.as_bytes())) {
@@ -91,14 +91,14 @@ impl Scheme for AdyenScheme {
         if items.is_empty() {
             return Err(Rejection::Missing);
         }
-        items.iter().try_for_each(|wrapper| {
+        items.iter().try_fold(Matches::new(), |matches, wrapper| {
             let [item] = extract_fields(wrapper, [ITEM]).map_err(|_| Rejection::Malformed)?;
             let item = item.0.ok_or(Rejection::Missing)?;
             let [signature] = extract_fields(item, ["additionalData.hmacSignature"])
                 .map_err(|_| Rejection::Malformed)?;
             let signature = signature.scalar();
             let signature = signature.as_str().ok_or(Rejection::Missing)?;
-            self.keys.verify(&[signed_string(item)?.as_bytes()], &[signature])
+            Ok(&matches | &self.keys.verify(&[signed_string(item)?.as_bytes()], &[signature])?)
         })
     }
 

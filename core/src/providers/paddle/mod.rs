@@ -15,7 +15,7 @@ use super::content::{EventContent, Lineage};
 use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, RelayRules, Request};
 use crate::billing::{
-    BalanceEntry, Books, Entries, Kind, Object, Rules, Snapshot, Standing, State, Timestamp,
+    BalanceEntry, Books, Entries, Kind, Object, Rules, Signal, Snapshot, Standing, State, Timestamp,
 };
 use crate::payload::fields::{Fields, required};
 use crate::payload::{Raw, Unreadable, extract_fields};
@@ -145,6 +145,13 @@ impl Provider for Paddle {
 }
 
 impl Rules for Paddle {
+    fn signal(&self, kind: &Kind, state: &State) -> Option<Signal> {
+        match (kind, state.status.as_deref()?) {
+            (Kind::Invoice, "canceled") => Some(Signal::Cancelled),
+            _ => None,
+        }
+    }
+
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
         access::standing(kind, state)
     }

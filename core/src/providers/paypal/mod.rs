@@ -26,7 +26,7 @@ use super::content::{EventContent, Lineage};
 use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, Request};
 use crate::billing::{
-    Books, Entries, Extent, Kind, Object, Rules, Snapshot, Standing, State, Timestamp,
+    Books, Entries, Extent, Kind, Object, Rules, Signal, Snapshot, Standing, State, Timestamp,
 };
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, required};
@@ -173,6 +173,15 @@ impl Rules for PayPal {
     fn absorb(&self, snapshot: &Snapshot, state: &mut State) -> bool {
         keep_links(state, &snapshot.state);
         false
+    }
+
+    fn signal(&self, kind: &Kind, state: &State) -> Option<Signal> {
+        match (kind, &*state.status.as_deref().unwrap_or_default().to_lowercase()) {
+            (Kind::Checkout, _) => orders::signal(state),
+            (Kind::Payment, "declined" | "denied" | "failed") => Some(Signal::Declined),
+            (Kind::Payment, "refunded") => Some(Signal::Refunded),
+            _ => None,
+        }
     }
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {

@@ -95,14 +95,25 @@ pub fn payment(
     let state = &mut own.state;
     (state.amount_captured, state.money) = (Some(captured), Some(Money::payment(captured, 0)));
     state.reference = resource.text("custom_id").or(resource.text("custom"));
+    state.metadata = orders::metadata(resource);
     (state.subscription_id, state.payment_intent_id) =
         (resource.id("billing_agreement_id"), order_of(resource));
     own.captured_at = own.created_at;
     add_entry(resource, ["seller_receivable_breakdown.paypal_fee", "transaction_fee"], 1, own);
     Ok(match r#type {
         "sale" => subscriptions::told_by(own).filter(|_| has_come),
-        _ => orders::told_by(own, has_come, &status),
+        _ => orders::told_by_capture(own, has_come, &status),
     })
+}
+
+/// It holds money, and moves none. Returns what it tells its order.
+pub fn authorization(resource: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unreadable> {
+    let state = &mut own.state;
+    (state.amount, state.currency) = amount::read(resource, "amount")?.unzip();
+    (state.reference, state.metadata) = (resource.text("custom_id"), orders::metadata(resource));
+    state.payment_intent_id = order_of(resource);
+    own.evidence.steps = vec![Some((resource["status"] == "VOIDED").into())];
+    Ok(orders::told_by_authorization(own))
 }
 
 /// A reversal is how a lost dispute takes its money.

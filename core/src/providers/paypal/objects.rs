@@ -22,6 +22,7 @@ pub fn type_in(event: &Value) -> &str {
         }
         ("PAYMENT.SALE", _) => "sale",
         ("PAYMENT.CAPTURE", _) => "capture",
+        ("PAYMENT.AUTHORIZATION", _) => "authorization",
         ("PAYMENT.REFUND", _) => "refund",
         ("CUSTOMER.DISPUTE", _) => "dispute",
         ("CHECKOUT.ORDER", _) => "order",
@@ -85,6 +86,7 @@ pub fn read(
     match r#type {
         "subscription" => subscriptions::read(resource, event_type, &mut own),
         "sale" | "capture" => derived.extend(money::payment(r#type, resource, &mut own)?),
+        "authorization" => derived.extend(money::authorization(resource, &mut own)?),
         "refund" => money::taken_back(r#type, resource, &mut own)?,
         "reversal" => {
             money::taken_back(r#type, resource, &mut own)?;

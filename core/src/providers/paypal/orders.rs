@@ -1,9 +1,9 @@
 //! PayPal's orders. One is paid only by a capture's own event, which adds to the same row.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::amount;
-use crate::billing::{Extent, Key, Kind, Line, Snapshot, Standing, State};
+use crate::billing::{Extent, Key, Kind, Line, Signal, Snapshot, Standing, State};
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, step};
 use crate::providers::fetched::lines_snapshot;
@@ -12,6 +12,8 @@ use crate::providers::fetched::lines_snapshot;
 const CAPTURED: &str = "captured";
 /// Before the id of a capture whose money has not come: whether it never will.
 const DECLINED: &str = "declined:";
+/// Before the id of an authorisation: whether it has ended with nothing captured.
+const VOIDED: &str = "voided:";
 const STATUSES: &[&[&str]] = &[&["CREATED"], &["APPROVED"], &["COMPLETED", "VOIDED", "FAILED"]];
 
 /// Returns its lines, if it lists them.
@@ -25,6 +27,8 @@ pub fn read(order: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unrea
         .reduce(|(sum, currency), (amount, _)| (sum.saturating_add(amount), currency));
     (own.state.amount, own.state.currency) = total.unzip();
     own.state.reference = units.iter().find_map(|unit| unit.text("custom_id"));
+    own.state.metadata =
+        units.iter().map(metadata).find(|found| !found.is_empty()).unwrap_or_default();
     (own.state.payment_intent_id, own.state.mode) = (Some(own.id.clone()), Some("payment".into()));
     // Its events can share a second, and a partial snapshot has no other evidence.
     own.sequence = step(own.state.status.as_deref(), STATUSES);
@@ -33,30 +37,62 @@ pub fn read(order: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unrea
     Ok(lines(order).map(|lines| lines_snapshot(id, own.as_of, Some(lines))))
 }
 
-/// What a capture tells its order. `status` is in lower case.
-pub fn told_by(capture: &Snapshot, has_come: bool, status: &str) -> Option<Snapshot> {
-    let State { amount, currency, reference, payment_intent_id, .. } = capture.state.clone();
+/// PayPal has no metadata. A seller's own number for the order is its `invoice_id`.
+pub fn metadata(resource: &Value) -> Map<String, Value> {
+    Map::from_iter(resource.text("invoice_id").map(|id| ("invoice_id".into(), id.into())))
+}
+
+fn told_by(payment: &Snapshot, fact: String, value: bool) -> Option<Snapshot> {
+    let State { amount, currency, reference, metadata, payment_intent_id, .. } =
+        payment.state.clone();
     let (id, mode) = (payment_intent_id.clone()?, Some("payment".into()));
-    let mut state =
-        State { amount, currency, reference, payment_intent_id, mode, ..State::default() };
+    let mut state = State {
+        amount,
+        currency,
+        reference,
+        metadata,
+        payment_intent_id,
+        mode,
+        ..State::default()
+    };
+    state.facts.note(fact, [value.into()]);
+    Some(Snapshot {
+        captured_at: payment.captured_at,
+        ..payment.about_other(Kind::Checkout, id, state)
+    })
+}
+
+/// What a capture tells its order. `status` is in lower case.
+pub fn told_by_capture(capture: &Snapshot, has_come: bool, status: &str) -> Option<Snapshot> {
     let is_declined = matches!(status, "declined" | "denied" | "failed");
     match has_come {
-        true => state.facts.note(CAPTURED, [1]),
-        false => state.facts.note(format!("{DECLINED}{}", capture.id), [is_declined.into()]),
+        true => told_by(capture, CAPTURED.into(), true),
+        false => told_by(capture, format!("{DECLINED}{}", capture.id), is_declined),
     }
-    Some(Snapshot {
-        captured_at: capture.captured_at,
-        ..capture.about_other(Kind::Checkout, id, state)
-    })
+}
+
+pub fn told_by_authorization(authorization: &Snapshot) -> Option<Snapshot> {
+    let status = authorization.state.status.as_deref().filter(|status| *status != "PENDING")?;
+    let is_voided = matches!(status, "VOIDED" | "DENIED" | "EXPIRED");
+    told_by(authorization, format!("{VOIDED}{}", authorization.id), is_voided)
+}
+
+/// Whether it has facts under this prefix, and each is true.
+fn are_all(state: &State, prefix: &str) -> Option<bool> {
+    state.facts.under(prefix).map(|(_, [is_so])| is_so == 1).min()
+}
+
+pub fn signal(state: &State) -> Option<Signal> {
+    (are_all(state, VOIDED) == Some(false)).then_some(Signal::Held)
 }
 
 /// An order stays `COMPLETED` when its pending capture is declined.
 pub fn standing(state: &State) -> Option<Standing> {
-    let all_declined = state.facts.under(DECLINED).map(|(_, [is_declined])| is_declined).min();
+    let all_declined = are_all(state, DECLINED).or(are_all(state, VOIDED));
     let status = state.status.as_deref().unwrap_or("CREATED");
     match (super::guide::GUIDE.standing("checkout", status), all_declined) {
         _ if state.facts.get::<1>(CAPTURED).is_some() => Some(Standing::Paid),
-        (Some(Standing::Failed), _) | (_, Some(1)) => Some(Standing::Failed),
+        (Some(Standing::Failed), _) | (_, Some(true)) => Some(Standing::Failed),
         (_, None) if status == "CREATED" => None,
         _ => Some(Standing::Pending),
     }

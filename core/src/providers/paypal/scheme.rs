@@ -14,7 +14,7 @@ use chrono::{DateTime, SecondsFormat};
 use super::certificates::Certificates;
 use super::stand_in::StandIn;
 use crate::payload::ID_BYTES_MAX;
-use crate::signature::{Credentials, Rejection, Scheme, Signed, header};
+use crate::signature::{Credentials, Matches, Rejection, Scheme, Signed, header, matches};
 
 pub const SIGNATURE_HEADER: &str = "paypal-transmission-sig";
 const HEADERS: [&str; 5] = [
@@ -65,7 +65,7 @@ impl Scheme for PayPalScheme {
         headers: &HeaderMap,
         body: &[u8],
         now_unix: i64,
-    ) -> Result<(), Rejection> {
+    ) -> Result<Matches, Rejection> {
         let [id, time, signature, url, algorithm] = HEADERS.map(|name| header(headers, name));
         let (signature, id, time, url) = (signature?, id?, time?, url?);
         let signature = STANDARD.decode(signature).map_err(|_| Rejection::Malformed)?;
@@ -76,10 +76,10 @@ impl Scheme for PayPalScheme {
         }
         let key = self.certificates.public_key(url, now_unix).await?;
         let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, key);
-        let is_for = |webhook_id: &String| {
+        let is_for = |(_, webhook_id): &(usize, &String)| {
             key.verify(signed_text(id, time, webhook_id, body).as_bytes(), &signature).is_ok()
         };
-        self.webhook_ids.iter().any(is_for).then_some(()).ok_or(Rejection::Mismatch)
+        matches(self.webhook_ids.iter().enumerate().filter(is_for).map(|(place, _)| place))
     }
 
     fn transmission_id<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {

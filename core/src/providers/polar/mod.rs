@@ -14,7 +14,8 @@ use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, Request};
 use super::standard::{self, STANDARD_HEADERS, Vendor};
 use crate::billing::{
-    Books, Entries, Kind, Object, Payment, Refunds, Rules, Snapshot, Standing, State, Timestamp,
+    Books, Entries, Kind, Object, Payment, Refunds, Rules, Signal, Snapshot, Standing, State,
+    Timestamp,
 };
 use crate::payload::Unreadable;
 use crate::payload::fields::{Fields, customer_of};
@@ -37,9 +38,13 @@ impl Provider for Polar {
 
     /// Polar signs with the secret's text, and its SDKs accept the standard key too.
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>> {
-        let keys = (credentials.secrets.iter())
-            .flat_map(|secret| [Some(secret.clone().into()), standard::decode_secret(secret)]);
-        Ok(standard::scheme(STANDARD_HEADERS, keys.flatten().collect(), credentials))
+        let keys = credentials.secrets.iter().enumerate().flat_map(|(place, secret)| {
+            [Some(secret.clone().into()), standard::decode_secret(secret)]
+                .into_iter()
+                .flatten()
+                .map(move |key| (place, key))
+        });
+        Ok(standard::scheme(STANDARD_HEADERS, keys, credentials))
     }
 
     #[cfg(any(test, feature = "sample"))]
@@ -113,6 +118,14 @@ impl Rules for Polar {
         match (kind.as_str(), status) {
             ("order", "refunded" | "partially_refunded") => &["paid"],
             _ => &[],
+        }
+    }
+
+    fn signal(&self, kind: &Kind, state: &State) -> Option<Signal> {
+        match (kind, state.status.as_deref()?) {
+            (Kind::Checkout, "expired" | "failed") => Some(Signal::Cancelled),
+            (Kind::Dispute, "early_warning") => Some(Signal::FraudWarning),
+            _ => None,
         }
     }
 

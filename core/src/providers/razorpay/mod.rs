@@ -13,7 +13,8 @@ use super::content::{EventContent, Lineage};
 use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, Request};
 use crate::billing::{
-    Books, Entries, Kind, Object, Payment, Refunds, Rules, Snapshot, Standing, State, Timestamp,
+    Books, Entries, Kind, Object, Payment, Refunds, Rules, Signal, Snapshot, Standing, State,
+    Timestamp,
 };
 use crate::payload::fields::{Fields, customer_of, step};
 use crate::payload::{ID_BYTES_MAX, Unreadable, hash_id};
@@ -140,6 +141,21 @@ impl Rules for Razorpay {
             Kind::Payment => objects::fold_payment(state),
             Kind::Checkout => objects::fold_checkout(state),
             _ => {}
+        }
+    }
+
+    fn signal(&self, kind: &Kind, state: &State) -> Option<Signal> {
+        match (kind, state.status.as_deref()?) {
+            (Kind::Payment, "authorized") => Some(Signal::Held),
+            (Kind::Payment, "failed") => Some(Signal::Declined),
+            (Kind::Payment, "refunded") if state.amount_captured == Some(0) => {
+                Some(Signal::Cancelled)
+            }
+            (Kind::Invoice, "cancelled" | "expired" | "deleted") => Some(Signal::Cancelled),
+            (Kind::Dispute, _) if state.mode.as_deref() == Some("fraud") => {
+                Some(Signal::FraudWarning)
+            }
+            _ => None,
         }
     }
 

@@ -17,7 +17,7 @@ use super::content::{EventContent, Lineage};
 use super::guide::Guide;
 use super::provider::{Envelope, Need, Provider, Request};
 use crate::billing::{
-    Books, Entries, Extent, Kind, Object, Rules, Snapshot, Standing, State, Timestamp,
+    Books, Entries, Extent, Kind, Object, Rules, Signal, Snapshot, Standing, State, Timestamp,
 };
 use crate::http::client::check_url;
 use crate::payload::Unreadable;
@@ -154,6 +154,17 @@ impl Rules for Square {
             Kind::Checkout => objects::fold_checkout(state),
             Kind::Customer => merges::fold(state),
             _ => {}
+        }
+    }
+
+    fn signal(&self, kind: &Kind, state: &State) -> Option<Signal> {
+        match (kind, state.status.as_deref()?) {
+            (Kind::Payment, "APPROVED") => Some(Signal::Held),
+            (Kind::Payment, "FAILED") => Some(Signal::Declined),
+            (Kind::Payment | Kind::Invoice, "CANCELED") | (Kind::Invoice, "FAILED") => {
+                Some(Signal::Cancelled)
+            }
+            _ => None,
         }
     }
 

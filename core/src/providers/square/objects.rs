@@ -88,6 +88,7 @@ fn payment(object: &Value, own: &mut Snapshot) -> Result<Option<Snapshot>, Unrea
     state.money = state.amount_captured.map(|captured| Money::payment(captured, 0));
     state.payment_intent_id = object.id("order_id");
     state.reference = object.text("reference_id");
+    state.metadata.extend(object.text("note").map(|note| ("note".into(), note.into())));
     state.failure_code =
         object.list("card_details.errors").first().and_then(|error| error.text("code"));
     own.captured_at =

@@ -1,11 +1,12 @@
-//! What Stripe's statuses mean for access, and Stripe's own Entitlements.
+//! What Stripe's statuses mean for access and for an order, and Stripe's own Entitlements.
 
 use serde_json::Value;
 
-use crate::billing::{Kind, Standing, State};
+use crate::billing::{Kind, Money, Signal, Standing, State};
 use crate::payload::fields::Fields;
 
 pub const SUMMARY: &str = "entitlements.active_entitlement_summary";
+pub const FRAUD_WARNING: &str = "radar.early_fraud_warning";
 const SUMMARY_PREFIX: &str = "entitlements:";
 
 /// A summary has no id. There is one for each customer.
@@ -40,4 +41,25 @@ pub fn standing(kind: &Kind, state: &State) -> Option<Standing> {
 /// The oldest checkouts have no `mode`.
 fn sells_once(checkout: &State) -> bool {
     checkout.mode.as_deref().map_or(checkout.subscription_id.is_none(), |mode| mode == "payment")
+}
+
+pub fn signal(kind: &Kind, state: &State) -> Option<Signal> {
+    let is_released = matches!(state.money, Some(Money::Payment { released: 1.., .. }));
+    match (kind.as_str(), state.status.as_deref().unwrap_or_default()) {
+        ("payment", "succeeded") if state.amount_captured == Some(0) => {
+            Some(if is_released { Signal::Cancelled } else { Signal::Held })
+        }
+        ("payment_intent", "requires_capture") => Some(Signal::Held),
+        ("payment_intent", "succeeded") | ("checkout" | "invoice", "paid") => Some(Signal::Paid),
+        ("payment_intent", "requires_payment_method" | "requires_source") => {
+            state.failure_code.as_ref().map(|_| Signal::Declined)
+        }
+        ("payment" | "checkout", "failed") => Some(Signal::Declined),
+        ("payment" | "checkout", "expired")
+        | ("payment_intent", "canceled")
+        | ("invoice", "void" | "uncollectible" | "deleted") => Some(Signal::Cancelled),
+        ("checkout", "processing") => Some(Signal::AwaitsPayment),
+        (FRAUD_WARNING, _) => Some(Signal::FraudWarning),
+        _ => None,
+    }
 }

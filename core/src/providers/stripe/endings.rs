@@ -25,7 +25,7 @@ pub fn status_in(event_type: &str) -> Option<&'static str> {
 /// it. Returns whether it did.
 pub fn keep_ending(kind: &Kind, state: &mut State, other: &State) -> bool {
     let applies = match (kind.as_str(), state.status.as_deref(), other.status.as_deref()) {
-        ("checkout", Some("processing"), Some("failed")) => true,
+        ("checkout", Some("processing"), Some("failed" | "paid")) => true,
         ("payment", Some("succeeded"), Some("expired")) => state.amount_captured == Some(0),
         ("payment_method", None, Some("detached")) => true,
         ("invoice_payment", Some("open" | "paid" | "canceled"), Some("detached")) => true,

@@ -16,7 +16,8 @@ pub const GUIDE: Guide = Guide {
              payment_intent.payment_failed payment_intent.canceled charge.pending \
              charge.succeeded charge.captured charge.updated charge.refunded charge.failed \
              charge.expired charge.dispute.created charge.dispute.updated charge.dispute.closed \
-             charge.dispute.funds_withdrawn charge.dispute.funds_reinstated refund.created \
+             charge.dispute.funds_withdrawn charge.dispute.funds_reinstated \
+             radar.early_fraud_warning.created refund.created \
              refund.updated refund.failed product.created product.updated product.deleted \
              price.created price.updated price.deleted",
     other_events: "charge.refund.updated customer.discount.created customer.discount.deleted \
@@ -29,6 +30,7 @@ pub const GUIDE: Guide = Guide {
                    invoice.overdue invoice.overpaid invoice.payment_action_required \
                    invoice.payment_attempt_required invoice.payment_succeeded invoice.sent \
                    invoice.upcoming invoice.will_be_due payment_intent.partially_funded \
+                   radar.early_fraud_warning.updated \
                    entitlements.active_entitlement_summary.updated",
     secret: "the endpoint's signing secret, which begins with whsec_",
     key: Some(

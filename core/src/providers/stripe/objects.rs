@@ -156,7 +156,20 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             payment_intent_id: object.id("payment_intent"),
             ..common
         },
-        "payment_intent" => State { currency, amount: object.amount("amount")?, ..common },
+        "payment_intent" => State {
+            currency,
+            amount: object.amount("amount")?,
+            amount_captured: object.amount("amount_received")?.filter(|amount| *amount > 0),
+            failure_code: object
+                .text("last_payment_error.code")
+                .or(object.text("last_payment_error.type")),
+            ..common
+        },
+        access::FRAUD_WARNING => State {
+            payment_id: object.id("charge"),
+            payment_intent_id: object.id("payment_intent"),
+            ..common
+        },
         // Only some versions name their customer. Reading it would make two versions disagree.
         "refund" | "dispute" => State {
             payment_id: object.id("charge"),

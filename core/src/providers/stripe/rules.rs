@@ -2,7 +2,7 @@
 
 use super::endings::keep_ending;
 use super::{failed_refunds, release};
-use crate::billing::{Kind, Payment, Refunds, Rules, Snapshot, Standing, State};
+use crate::billing::{Kind, Payment, Refunds, Rules, Signal, Snapshot, Standing, State};
 
 pub struct StripeRules;
 
@@ -27,6 +27,10 @@ impl Rules for StripeRules {
 
     fn standing(&self, kind: &Kind, state: &State) -> Option<Standing> {
         super::access::standing(kind, state)
+    }
+
+    fn signal(&self, kind: &Kind, state: &State) -> Option<Signal> {
+        super::access::signal(kind, state)
     }
 
     fn refunded(&self, payment: &Payment, refunds: &Refunds) -> i64 {

@@ -133,6 +133,7 @@ impl<'a> Customer<'a> {
 
     fn buy_once(&mut self) {
         let ((name, price), paid_at) = (self.story.pick_one_off(), self.story.unix());
+        self.custom_data["order_id"] = json!(self.story.order_number());
         let mut order = self.order(name, price, "one_time");
         let id = order.1.clone();
         self.refund(&id, &mut [&mut order]);

@@ -212,9 +212,11 @@ impl Account {
             lines.push((self.id("txnitm"), format!("pro_{name}"), quantity, price * quantity));
         }
         let total: i64 = lines.iter().map(|(.., amount)| amount).sum();
+        let (order, mut metadata) = (self.story.order_number(), self.story.metadata(0.9));
+        metadata["order_id"] = json!(order);
         let facts = json!({
             "customer_id": self.customer, "status": "ready", "currency": "usd", "_total": total, "_lines": lines,
-            "_payments": [], "metadata": self.story.metadata(0.9),
+            "_payments": [], "metadata": metadata,
         });
         let id = &self.open("txn", "transaction", facts);
         let paid_at = Some(self.story.now.timestamp());
@@ -226,6 +228,7 @@ impl Account {
         let ledger = &self.story.history.truth.ledger;
         let [refunded, disputed] =
             ["refund", "dispute"].map(|kind| -ledger.get(&(id.clone(), kind.into())).unwrap_or(&0));
+        self.story.expect_order(&order, id, disputed > 0);
         for (number, (own_id, product_id, quantity, amount)) in (1..).zip(&lines) {
             let (status, returned) = match own_id == line_id {
                 _ if disputed > 0 => ("disputed", *amount),

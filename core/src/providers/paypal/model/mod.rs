@@ -74,12 +74,12 @@ fn buy_once(story: &mut Story, payer: &Value) {
         json!({"item_total": money(price + discount), "discount": money(discount)});
     let mut order = json!({
         "id": story.id("O"), "status": "APPROVED", "payer": payer, "create_time": time(paid_at),
-        "purchase_units": [{"custom_id": user, "amount": amount, "items": [item]}],
+        "purchase_units": [{"custom_id": user, "invoice_id": story.order_number(), "amount": amount, "items": [item]}],
     });
     raise(story, "CHECKOUT.ORDER.APPROVED", "checkout-order", &order);
     let mut capture = json!({
         "id": story.id("C"), "status": "PENDING", "amount": money(price), "custom_id": user, "create_time": time(paid_at),
-        "update_time": time(paid_at),
+        "update_time": time(paid_at), "invoice_id": story.order_number(),
         "supplementary_data": {"related_ids": {"order_id": order["id"]}},
     });
     order["status"] = json!("COMPLETED");
@@ -110,6 +110,7 @@ fn decline(story: &mut Story, order: &Value, mut capture: Value, product_id: &st
     raise(story, "PAYMENT.CAPTURE.DECLINED", "capture", &capture);
     story.shelve("captures", &capture);
     story.is("payment", &capture["id"], json!({"status": "DECLINED", "amount_captured": 0}));
+    story.expect_unpaid_order(&story.order_number(), "failed");
     // The search has only what moved the balance.
     story.history.only_in_events.push(text(&capture["id"]));
     let (id, status) = (format!("{}:1", text(&order["id"])), "failed");

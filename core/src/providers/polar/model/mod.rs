@@ -65,12 +65,13 @@ fn open_customer(story: &mut Story, share_named: f64) -> Value {
 }
 
 fn play(story: &mut Story) {
-    let common = open_customer(story, 0.4);
+    let mut common = open_customer(story, 0.4);
     if story.chance(0.7) {
         return subscribe(story, &common);
     }
     let ((name, price), paid_at) = (story.pick_one_off(), story.unix());
     let product_id = format!("prod_{name}");
+    common["metadata"]["order_id"] = json!(story.order_number());
     let mut order = bill(
         story,
         &common,

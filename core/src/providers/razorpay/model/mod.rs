@@ -55,7 +55,7 @@ fn play(story: &mut Story) {
     }
     let ((name, price), mut notes) = (story.pick_one_off(), story.metadata(0.9));
     let (product_id, paid_at) = (format!("prod_{name}"), story.unix());
-    notes["product_id"] = json!(product_id);
+    merge(&mut notes, json!({"product_id": product_id, "order_id": story.order_number()}));
     let order =
         make(story, "order_", "order", json!({"status": "paid", "amount": price, "notes": notes}));
     if story.chance(0.2) {

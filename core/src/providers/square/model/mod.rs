@@ -82,7 +82,8 @@ fn play(story: &mut Story) {
     let item =
         json!({"catalog_object_id": product_id, "quantity": "1", "total_money": money(price)});
     story.shelve("orders", &json!({"id": order, "line_items": [item]}));
-    let payment = pay(story, json!({"customer_id": customer, "order_id": order}), price, 0);
+    let facts = json!({"customer_id": customer, "order_id": order, "note": story.order_number()});
+    let payment = pay(story, facts, price, 0);
     let is_disputed = take_back(story, &payment);
     story.sold(&order, &payment["id"], &product_id, paid_at, is_disputed);
 }

@@ -27,7 +27,7 @@ impl Account {
         });
         if self.chance(0.1) {
             self.open("cs_test", "checkout", checkout, "checkout.session.expired");
-            return;
+            return self.expect_unpaid_order(&order, "failed");
         }
         if self.chance(0.1) {
             merge(&mut checkout, json!({"mode": "setup", "status": "saved"}));
@@ -112,6 +112,11 @@ impl Account {
             (_, 1..) => "disputed",
             _ => "paid",
         };
+        let number = text(&facts["metadata"]["order_id"]);
+        match status {
+            "failed" => self.expect_unpaid_order(&number, status),
+            _ => self.expect_order(&number, charge, disputed > 0),
+        }
         let returned = refunded + disputed;
         let paid_at = facts["_paid_at"].as_i64().filter(|_| status != "failed");
         self.expect_sale(Sale {
