@@ -164,6 +164,7 @@ BEGIN
     SELECT order_keys INTO keys FROM tallyhook.stored_policy WHERE only_row AND (order_keys && l.keys OR stale IS NOT NULL
         OR (SELECT min(id) FROM tallyhook.holdings WHERE holder_kind = 'attempt') IS NOT NULL);
     IF FOUND THEN
+        PERFORM set_config('tallyhook.unerased', coalesce(nullif(leads ->> 'unerased', '{}'), ''), true);
         sales := tallyhook.sales_around(of_source, ids || l.sales || stale, keys);
     END IF;
     RETURN tallyhook.evidence_for(of_source, ARRAY(SELECT DISTINCT unnest(ids || sales)), CASE WHEN sales IS NOT NULL THEN keys END);

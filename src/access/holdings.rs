@@ -101,7 +101,7 @@ async fn store(
         false => review(tx, source, &leads, true).await?,
     };
     reviews.retain(|one| occasion != Occasion::Rebuild || !one.must_wait());
-    store_inferences(tx, &reviews).await?;
+    store_inferences(tx, touches, &reviews).await?;
     let settled = reviews.iter().filter(|one| {
         occasion == Occasion::Rebuild && is_provisional(&one.before) && !is_provisional(&one.after)
     });
@@ -133,14 +133,19 @@ fn bind_rows<'m>(merged: &'m mut Merged, source: &str, reviews: &[Review]) -> &'
 }
 
 /// Each becomes an event, and so changes its object and sends its messages as any other would.
-async fn store_inferences(tx: &mut Tx<'_>, reviews: &[Review]) -> Result<()> {
-    for Inference { key, status, at } in reviews.iter().flat_map(|one| &one.inferences) {
+async fn store_inferences(tx: &mut Tx<'_>, touches: &[&Touch], reviews: &[Review]) -> Result<()> {
+    let all = reviews
+        .iter()
+        .flat_map(|one| one.inferences.iter().map(|inference| (&one.evidence, inference)));
+    for (evidence, Inference { key, status, at }) in Vec::from_iter(all) {
         let Key { source, account, livemode, kind, id } = key.clone();
         let (account, object) = (
             Some(account).filter(|id| !id.is_empty()),
             json!({"kind": kind, "id": id, "status": status}),
         );
-        let reason = FetchReason::Inferred;
+        let is_news =
+            touches.iter().any(|touch| touch.event.is_some() && evidence.contains(&touch.key.id));
+        let reason = if is_news { FetchReason::Inferred } else { FetchReason::InferredOfPast };
         let inferred = Fetched {
             reason,
             account: account.clone(),

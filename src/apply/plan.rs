@@ -125,6 +125,13 @@ impl<'a> Plan<'a> {
         draft.writes = writes;
         draft.writes.touches.extend(touches.into_iter().map(|mut touch| {
             let (event_id, occurred_at) = (event.event_id.clone(), event.occurred_at);
+            if let Some(Subject { object, .. }) =
+                subjects.iter().find(|one| parsed.erased && one.object.key == touch.key)
+            {
+                let mut whole = object.clone();
+                parsed.restore(&mut whole);
+                touch.leads.follow_erased(&whole);
+            }
             touch.event = Some(NoticedEvent { origin: *event.origin, event_id, occurred_at });
             touch
         }));

@@ -1,7 +1,7 @@
 -- Finds the objects that have a shop's order number, for `gather` to read.
 
 -- The place of the first of `keys` that the object has, and the number that is there. Erasure drops an object's
--- metadata, and its order goes on under the number that it had.
+-- metadata, and its order goes on under the number that it had. If the erased buy again, `gather` lends what was dropped.
 CREATE OR REPLACE FUNCTION tallyhook.order_number(keys text[], of_source text, of_kind text, of_id text, state jsonb, is_erased boolean)
 RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -9,6 +9,9 @@ DECLARE
 BEGIN
     IF of_kind <> ALL (tallyhook.kinds_of_sale()) THEN
         RETURN NULL;
+    END IF;
+    IF is_erased THEN
+        state := coalesce(nullif(current_setting('tallyhook.unerased', true), '')::jsonb -> of_id, state);
     END IF;
     FOR place IN 1 .. cardinality(keys) LOOP
         value := CASE keys[place] WHEN 'reference' THEN state -> 'reference' ELSE state -> 'metadata' -> substr(keys[place], 10) END;

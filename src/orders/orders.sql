@@ -14,7 +14,10 @@ SELECT h.id AS number, livemode, source, account, attempt_kind AS kind, holder_i
     amount AS captured, amount_returned AS refunded, amount_disputed AS disputed, payment_ids,
     -- A checkout can say that it is paid before its payment is known.
     greatest(cardinality(payment_ids), (amount > 0)::integer) AS payments, has_fraud_warning, is_troubled AS is_paid_twice, uncertain,
-    row_number() OVER best AS rank, first_value(currency) OVER best AS main_currency
+    row_number() OVER best AS rank, first_value(currency) OVER best AS main_currency,
+    -- Until an invoice is tied to its payment, it may be reporting another attempt's money.
+    attempt_kind = 'invoice' AND amount > 0 AND payment_ids = '{}'
+        AND bool_or(attempt_kind <> 'invoice' AND amount > 0) OVER (PARTITION BY h.id, livemode) AS is_echo
 FROM tallyhook.claimed h WHERE holder_kind = 'attempt'
 WINDOW best AS (
     PARTITION BY h.id, livemode
@@ -23,17 +26,17 @@ WINDOW best AS (
 CREATE OR REPLACE VIEW tallyhook.shop_orders AS
 SELECT number, livemode, min(status) FILTER (WHERE rank = 1) AS status, min(main_currency) AS currency,
     sum(captured * is_counted::integer)::bigint AS captured, sum(refunded * is_counted::integer)::bigint AS refunded,
-    sum(disputed * is_counted::integer)::bigint AS disputed, sum(payments)::integer AS payments, bool_or(has_fraud_warning) AS fraud_warning,
+    sum(disputed * is_counted::integer)::bigint AS disputed, sum(payments * (NOT is_echo)::integer)::integer AS payments, bool_or(has_fraud_warning) AS fraud_warning,
     (array_remove(array_agg(tallyhook.user_of_attempt(source, account, livemode, kind, id) ORDER BY rank), NULL))[1] AS user_id,
     bool_or(uncertain OR captured > 0 AND NOT is_counted) AS uncertain,
-    count(*) FILTER (WHERE status = 'paid' AND captured > 0) > 1 OR bool_or(is_paid_twice) AS paid_twice
-FROM tallyhook.order_attempts, LATERAL (SELECT currency IS NOT DISTINCT FROM main_currency) main(is_counted)
+    count(*) FILTER (WHERE status = 'paid' AND captured > 0 AND NOT is_echo) > 1 OR bool_or(is_paid_twice) AS paid_twice
+FROM tallyhook.order_attempts, LATERAL (SELECT currency IS NOT DISTINCT FROM main_currency AND NOT is_echo) main(is_counted)
 GROUP BY number, livemode;
 
 -- Each order that some notices bear on, with its notice that counts. A link or a claim may have changed an order's user.
 CREATE OR REPLACE FUNCTION tallyhook.noticed_orders(taken tallyhook.notices[])
 RETURNS TABLE (number text, cause tallyhook.notices, has_new_status boolean) LANGUAGE sql STABLE AS $$
-    SELECT DISTINCT ON (named.number) named.number, n, bool_or(n.became_paid) OVER (PARTITION BY named.number)
+    SELECT DISTINCT ON (named.number) named.number, n, bool_or(n.became_paid AND NOT n.silent) OVER (PARTITION BY named.number)
     FROM unnest(taken) n, LATERAL (
         SELECT n.id WHERE n.kind = 'shop_order'
         UNION ALL
@@ -46,21 +49,36 @@ RETURNS TABLE (number text, cause tallyhook.notices, has_new_status boolean) LAN
     ORDER BY named.number, n.silent, n.kind <> 'shop_order', n.number DESC
 $$;
 
--- Each of those that differs from what was last remembered, and the `type` of its message, if it is news.
--- A silent change is news only for an order that has had a message.
+-- What to say of an order that is `now` so, and was last remembered as `before`. A silent change is news only for an
+-- order that has had a message. An old one that has had none is not paid again by an edit or a partial refund.
+CREATE OR REPLACE FUNCTION tallyhook.order_verb(now jsonb, before jsonb, was_told boolean, is_old boolean, is_silent boolean, has_new_status boolean)
+RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE
+    WHEN now IS NULL OR is_silent AND NOT was_told THEN NULL
+    WHEN now -> 'status' <> before -> 'status' OR before IS NULL AND (NOT is_old OR now ->> 'status' IN ('refunded', 'disputed')) THEN now ->> 'status'
+    WHEN was_told OR NOT now @> '{"refunded": 0, "disputed": 0, "fraud_warning": false}' THEN CASE WHEN now IS DISTINCT FROM before THEN 'changed' END
+    WHEN has_new_status THEN now ->> 'status' END;
+
+-- Each noticed order that is news or differs from what was last remembered, and the `type` of its message, if any.
 CREATE OR REPLACE FUNCTION tallyhook.order_news(taken tallyhook.notices[], moment timestamptz)
 RETURNS TABLE (remembered tallyhook.announced_orders, cause tallyhook.notices, previous_status text, type text) LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_column
+DECLARE
+    -- Those whose earlier orders have not all been found yet, after an upgrade or a change of keys.
+    searched text[];
 BEGIN
     IF NOT EXISTS (SELECT FROM unnest(taken) WHERE kind = 'shop_order') AND (SELECT min(number) FROM tallyhook.announced_orders) IS NULL THEN
         RETURN;
     END IF;
+    searched := ARRAY(
+        SELECT source FROM tallyhook.stale_sales UNION ALL SELECT source FROM tallyhook.sources s
+        WHERE EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.source = s.source AND o.format < 3));
     RETURN QUERY
     SELECT (n.number, mode, coalesce(tried.source, before.source), now.object, tried.preexisting IS TRUE,
             now.object IS NOT NULL AND (before.was_told IS TRUE OR verb IS NOT NULL),
-            CASE WHEN now.paid_twice AND tried.last_at + interval '30 days' > moment
+            CASE WHEN found.paid_twice AND tried.last_at + interval '30 days' > moment
                 THEN tstzrange(least(lower(before.paid_twice), moment), tried.last_at + interval '30 days') END)::tallyhook.announced_orders,
-        n.cause, before.object ->> 'status', 'tallyhook.shop_order.' || verb
+        n.cause, nullif(before.object ->> 'status', verb), 'tallyhook.shop_order.' || verb
     FROM tallyhook.noticed_orders(taken) n CROSS JOIN unnest('{true,false}'::boolean[]) mode
     LEFT JOIN tallyhook.announced_orders before ON (before.number, before.livemode) = (n.number, mode)
     CROSS JOIN LATERAL (
@@ -68,16 +86,15 @@ BEGIN
         FROM tallyhook.holdings WHERE id = n.number AND holder_kind = 'attempt' AND livemode IS NOT DISTINCT FROM mode
     ) tried
     LEFT JOIN LATERAL (
-        SELECT o.*, to_jsonb(o) || '{"kind": "shop_order"}' AS object FROM tallyhook.shop_orders o
+        SELECT o.paid_twice, to_jsonb(o) || '{"kind": "shop_order"}' AS object FROM tallyhook.shop_orders o
         WHERE tried.source IS NOT NULL AND o.number = n.number AND o.livemode IS NOT DISTINCT FROM mode OFFSET 0
-    ) now ON true
-    CROSS JOIN LATERAL (SELECT CASE
-        WHEN now.object IS NULL OR (n.cause).silent AND before.was_told IS NOT TRUE THEN NULL
-        -- An edit to last year's payment does not pay for its order again.
-        WHEN before.object IS NULL AND tried.preexisting AND NOT n.has_new_status AND now.status NOT IN ('refunded', 'disputed')
-            THEN CASE WHEN now.refunded + now.disputed > 0 THEN 'changed' END
-        WHEN now.status = before.object ->> 'status' THEN 'changed' ELSE now.status END) news(verb)
-    WHERE now.object IS DISTINCT FROM before.object;
+    ) found ON true
+    -- Its payment may have been given another number.
+    CROSS JOIN LATERAL (SELECT coalesce(found.object, CASE WHEN before.was_told AND NOT (n.cause).silent THEN before.object || '{"status": "failed",
+        "captured": 0, "refunded": 0, "disputed": 0, "payments": 0, "fraud_warning": false, "user_id": null, "uncertain": false, "paid_twice": false}' END)) now(object)
+    CROSS JOIN tallyhook.order_verb(now.object, before.object, before.was_told IS TRUE,
+        tried.preexisting OR tried.source = ANY (searched) AND NOT n.has_new_status, (n.cause).silent, n.has_new_status) verb
+    WHERE verb IS NOT NULL OR now.object IS DISTINCT FROM before.object;
 END $$;
 
 -- For an erasure of these objects: has their orders looked at again, and gives the orders' messages.

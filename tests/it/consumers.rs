@@ -203,7 +203,7 @@ async fn a_consumer_is_woken_and_many_waiting_messages_block_nobody() {
     let mut listener = PgListener::connect(&app.url).await.unwrap();
     listener.listen("tallyhook_mail").await.unwrap();
     app.apply(&[&change(1, 0)]).await;
-    tokio::time::timeout(PATIENCE, listener.recv()).await.unwrap().unwrap();
+    tokio::time::timeout(patience(), listener.recv()).await.unwrap().unwrap();
 
     // More than a claim looks at, all behind one that is leased.
     let receipt = app.sql("SELECT receipt FROM claim('mail', lease => '1 hour')").await;

@@ -155,6 +155,11 @@ async fn the_fulfilment_recipe_keeps_stock_right_at_stripe_and_paypal() {
     )
     .await;
 
+    // Money that has gone back pays for nothing.
+    let fifty = adas_order(json!({"id": "cs_2", "payment_intent": "pi_2", "amount_total": 50}));
+    hear(0, &[fifty], "20").await;
+    app.check("SELECT count(*) FROM dead_letters WHERE last_error LIKE '%ada0%'", "1").await;
+
     // Only a test source takes what PayPal's stand-in signs.
     app.sql("SELECT set_policy(test_mode => true)").await;
     for (status, units) in [("PENDING", "20"), ("COMPLETED", "18"), ("REFUNDED", "20")] {

@@ -37,7 +37,7 @@ async fn a_thousand_slow_or_oversized_requests_leave_room_for_honest_ones() {
         send_all(&app.server, "stripe", encode((0..200).map(signup))).await;
     };
     let (replies, ()) =
-        tokio::time::timeout(PATIENCE, async { tokio::join!(attack, honest) }).await.unwrap();
+        tokio::time::timeout(patience(), async { tokio::join!(attack, honest) }).await.unwrap();
     replies.iter().skip(1).step_by(4).for_each(|reply| assert_has(reply, "413"));
     // It is dropped to make room, or else its time runs out.
     let is_ended = |reply: &String| reply.contains(" 503 ") || reply.contains(" 408 ");

@@ -43,7 +43,7 @@ async fn readers_that_never_pause_do_not_hold_a_migration_off() {
         }
     };
     let migrated = tokio::select! {
-        migrated = tokio::time::timeout(PATIENCE, database.run(&["migrate"])) => migrated,
+        migrated = tokio::time::timeout(patience(), database.run(&["migrate"])) => migrated,
         _ = async { tokio::join!(keep_reading(), keep_reading(), keep_reading()) } => unreachable!(),
     };
     assert_has(&migrated.expect("it was held off").success(), "Migrations applied");

@@ -211,6 +211,133 @@ async fn an_erased_buyers_order_keeps_its_money_and_loses_its_user() {
 }
 
 #[tokio::test]
+async fn an_erased_buyer_can_order_again() {
+    let app = start().await;
+    app.apply(&[&signup(1)]).await;
+    app.sql("SELECT erase('stripe', 'cus_1')").await;
+    app.apply(&[
+        &adas_order(with(numbered(), json!({"customer": "cus_1"}))),
+        &charged(1, "succeeded", 1000),
+    ])
+    .await;
+    assert_eq!(app.news("number,captured").await, "shop_order.paid|NULL|ada 1000");
+    app.check("SELECT metadata FROM checkouts", "{}").await;
+}
+
+#[tokio::test]
+async fn an_order_from_before_since_is_news_when_it_is_paid_and_not_when_it_is_edited() {
+    let app = App::start("sources.stripe.since = '2026-01-01T00:00:01Z'").await;
+    app.witness("tallyhook.shop_order.*").await;
+    let edit = after(
+        json!({"description": null}),
+        event(
+            "evt_ch",
+            "charge.updated",
+            5,
+            charge(with(numbered(), json!({"payment_intent": "pi_1"}))),
+        ),
+    );
+    app.apply(&[&edit]).await;
+    assert_eq!(app.news("number").await, "");
+    app.apply(&[&intent(6, "succeeded", "succeeded", json!({}))]).await;
+    app.until(
+        "SELECT message ->> 'type', message ->> 'previous_status' FROM seen",
+        "tallyhook.shop_order.paid|NULL",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn while_old_orders_are_being_found_a_refund_does_not_pay_for_one_again() {
+    let app = start().await;
+    app.apply(&[&adas_order(json!({})), &order_charge()]).await;
+    app.settle().await;
+    app.sql("UPDATE stored_policy SET order_keys = '{reference}'").await;
+    // The search waits for nobody, so a row that is locked stays.
+    let mut search = None;
+    while search.is_none() {
+        app.sql("INSERT INTO stale_sales VALUES ('stripe', 'zzz') ON CONFLICT DO NOTHING").await;
+        let mut held = app.hold("SELECT").await;
+        let locked = sqlx::query("SELECT FROM tallyhook.stale_sales FOR UPDATE")
+            .fetch_optional(&mut *held)
+            .await
+            .unwrap();
+        search = locked.map(|_| held);
+    }
+    app.apply(&[&renamed(2, &[checkout()])[0], &order_refund(1, 300)]).await;
+    let heard = "SELECT message #>> '{object,number}', message ->> 'type' FROM seen ORDER BY 1";
+    app.until(heard, "ada|tallyhook.shop_order.changed\nada2|tallyhook.shop_order.paid").await;
+}
+
+#[tokio::test]
+async fn a_payment_that_is_given_another_number_fails_its_first_order() {
+    let app = start().await;
+    let payment = |second, name, number| {
+        event(
+            &format!("evt_{second}"),
+            name,
+            second,
+            charge(json!({"metadata": {"order_id": number}})),
+        )
+    };
+    app.apply(&[&payment(0, "charge.succeeded", "1042")]).await;
+    app.settle().await;
+    app.apply(&[&payment(1, "charge.updated", "1043")]).await;
+    app.until("SELECT string_agg(concat(message #>> '{object,number}', ' ', message #>> '{object,status}'), ', ' ORDER BY message #>> '{object,number}', n) FROM seen",
+        "1042 paid, 1042 failed, 1043 paid").await;
+}
+
+#[tokio::test]
+async fn an_invoice_that_is_not_yet_tied_to_its_payment_is_not_a_second_one() {
+    let app = start().await;
+    let invoice = json!({"object": "invoice", "id": "in_1", "status": "paid", "amount_due": 1000, "amount_paid": 1000, "currency": "usd", "created": EPOCH});
+    app.apply(&[
+        &intent(1, "succeeded", "succeeded", numbered()),
+        &event("evt_in", "invoice.paid", 2, with(invoice, numbered())),
+    ])
+    .await;
+    let row = "SELECT captured, payments, paid_twice, uncertain FROM shop_orders";
+    app.check(row, "1000|1|f|t").await;
+    app.apply(&[&adas_order(json!({"invoice": "in_1"}))]).await;
+    app.check(row, "1000|1|f|f").await;
+}
+
+#[tokio::test]
+async fn a_rebuild_mends_an_old_captured_checkout_and_tells_nobody() {
+    let app = start().await;
+    app.apply(&[&unpaid_checkout(), &hold(), &charged(2, "captured", 1000)]).await;
+    app.until("SELECT status FROM checkouts", "paid").await;
+    app.settle().await;
+    // As the previous release left it.
+    app.sql("DELETE FROM processed_events WHERE event_id LIKE 'fetched%'; DELETE FROM events WHERE type = 'inferred.checkout';
+        DELETE FROM stored_objects WHERE kind = 'checkout'; SELECT add_queue('old', 'became.*, changed.*, tallyhook.purchase.*')").await;
+    app.run(&["rebuild"]).await.success();
+    app.drain().await;
+    app.until("SELECT status FROM checkouts", "paid").await;
+    app.settle().await;
+    assert_eq!(app.consume("old").await, [json!(0); 0]);
+}
+
+#[tokio::test]
+async fn each_unit_of_a_paypal_order_pays_for_its_own_number() {
+    let shop = Seller::start(Processor::named("paypal"), "").await;
+    shop.sql("SELECT set_policy(order_keys => '{metadata.invoice_id}')").await;
+    for (number, value) in [("1042", "10.00"), ("1043", "5.00")] {
+        let capture = json!({
+            "id": format!("C{number}"), "status": "COMPLETED", "invoice_id": number, "amount": {"value": value, "currency_code": "USD"},
+            "supplementary_data": {"related_ids": {"order_id": "O1"}},
+        });
+        let time = chrono::Utc::now();
+        shop.hear(&[&json!({"id": number, "event_type": "PAYMENT.CAPTURE.COMPLETED", "resource_type": "capture", "create_time": time, "resource": capture})]).await;
+    }
+    shop.check(
+        "SELECT number, status, captured FROM shop_orders ORDER BY 1",
+        "1042|paid|1000\n1043|paid|500",
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn an_order_by_its_number_and_a_purchase_by_its_payment_read_few_rows() {
     let app = start().await;
     send_all(

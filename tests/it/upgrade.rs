@@ -399,7 +399,7 @@ async fn with_the_previous_release_serving_only_those_whose_access_changes_notic
         new
     };
     let _new = tokio::select! {
-        new = tokio::time::timeout(3 * PATIENCE, deploy) => new.expect("the readers held it off"),
+        new = tokio::time::timeout(3 * patience(), deploy) => new.expect("the readers held it off"),
         () = keep_asking => unreachable!("it asks for ever"),
     };
     // Postgres fails a call that is under way when its table is renamed, or its result gains a column.

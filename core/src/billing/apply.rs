@@ -162,6 +162,9 @@ fn apply_snapshot<'a>(
     if is_fetched_order && key.kind == Kind::Checkout && is_preexisting(&after, report.since) {
         (is_silent, became_paid) = (true, false);
     }
+    if report.fetch.is_some_and(|fetch| fetch.reason == FetchReason::InferredOfPast) {
+        (is_silent, change, became_paid) = (true, Change::default(), false);
+    }
     applied.wanted_lines.extend(wants_lines.then(|| key.of_lines()));
     debug_assert!(after.version > 0, "a row's first version is 1");
     applied.refetches.extend(refetch(report, snapshot, rank, &after));
@@ -174,7 +177,7 @@ fn apply_snapshot<'a>(
     }
     let touch = applied.writes.claim(before, &after).map(|touch| Touch {
         became_paid,
-        has_new_status,
+        has_new_status: has_new_status && !is_silent,
         ..touch
     });
     match is_silent {

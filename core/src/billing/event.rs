@@ -88,6 +88,8 @@ pub enum FetchReason {
     Backfill,
     /// Nothing was read. The object's status follows from its payment's.
     Inferred,
+    /// The same, found by an import or a rebuild, and so no news.
+    InferredOfPast,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,8 +1,9 @@
 //! Which holders a change of an object may bear on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{FORMAT, Key, Kind, LedgerGroup, NoticedEvent, Object, Signal, Target};
 
@@ -39,6 +40,8 @@ pub struct Leads {
     /// Those that may be part of an attempt at a shop's order, and the keys that may have its number.
     pub sales: BTreeSet<String>,
     pub keys: BTreeSet<String>,
+    /// By id, where an erased buyer's sales may have their numbers, which their rows do not keep.
+    pub unerased: BTreeMap<String, Value>,
 }
 
 impl Touch {
@@ -141,6 +144,15 @@ impl Leads {
         self.sales.extend(links.into_iter().flatten().chain(is_part.then_some(&key.id)).cloned());
     }
 
+    /// `whole` is as it was before the erasure.
+    pub fn follow_erased(&mut self, whole @ Object { key, state, .. }: &Object) {
+        self.follow_sale(whole);
+        self.unerased.insert(
+            key.id.clone(),
+            json!({"reference": state.reference, "metadata": state.metadata}),
+        );
+    }
+
     pub fn extend(&mut self, other: &Self) {
         let Self {
             holders,
@@ -153,6 +165,7 @@ impl Leads {
             recurring,
             sales,
             keys,
+            unerased,
         } = other.clone();
         self.holders.extend(holders);
         self.invoices.extend(invoices);
@@ -164,5 +177,6 @@ impl Leads {
         self.recurring.extend(recurring);
         self.sales.extend(sales);
         self.keys.extend(keys);
+        self.unerased.extend(unerased);
     }
 }

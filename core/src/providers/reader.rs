@@ -125,7 +125,9 @@ impl Reader {
                 EventContent {
                     livemode: Some(livemode),
                     snapshots: match reason {
-                        FetchReason::Inferred => vec![read_inferred(&object, as_of)],
+                        FetchReason::Inferred | FetchReason::InferredOfPast => {
+                            vec![read_inferred(&object, as_of)]
+                        }
                         _ => self.read_fetched(object, as_of)?,
                     },
                     ..EventContent::default()

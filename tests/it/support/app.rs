@@ -239,7 +239,7 @@ impl Database {
             if found.as_deref() == Ok(expected) {
                 return;
             }
-            assert!(started.elapsed() < PATIENCE, "{sql} gives {found:?}, not {expected:?}");
+            assert!(started.elapsed() < patience(), "{sql} gives {found:?}, not {expected:?}");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
@@ -261,7 +261,7 @@ impl Database {
                 self.try_sql("SELECT count(*) FROM events WHERE status = 'pending'").await;
             match pending.as_deref().map(|count| count.parse().unwrap()) {
                 Ok(count) if count < fewest => (fewest, since) = (count, Instant::now()),
-                _ => assert!(since.elapsed() < PATIENCE, "{pending:?} events stay pending"),
+                _ => assert!(since.elapsed() < patience(), "{pending:?} events stay pending"),
             }
             tokio::time::sleep(Duration::from_millis(fewest.min(20))).await;
         }

@@ -35,19 +35,22 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_tallyhook");
 /// For tests that would otherwise wait the real ones out.
 pub const SHORT_TIMEOUTS: &str =
     "test_timeouts = { commit = '1s', statement = '2s', lease = '500ms' }\n";
+
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("PATIENCE_SECONDS").map_or(90, |text| text.parse().unwrap()))
+}
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let started = Instant::now();
     while !holds().await {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < patience(), "gave up waiting until {what}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
 
 pub fn http() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(patience());
     builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
 }
 

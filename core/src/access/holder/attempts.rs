@@ -22,6 +22,9 @@ pub fn attempts<'a>(source: &str, index: &Index<'a>, rows: &[&'a Row]) -> Vec<Ho
             }
             let scope = Scope::new(index, row);
             let (members, payment_ids) = scope.members();
+            if *kind == Kind::Checkout && pays_for_several(&members) {
+                continue;
+            }
             counted.extend(members.iter().copied().map(key));
             holders.extend(scope.attempt(source, &members, &payment_ids));
         }
@@ -141,9 +144,10 @@ impl<'a> Scope<'a, '_> {
         let Row { kind, id, account, livemode, signal, .. } = self.holder;
         signal.filter(|signal| *signal == Signal::AwaitsPayment)?;
         let (members, _) = self.members();
+        let was_held = members.iter().any(|row| row.was_held);
         let is_captured = |row: &&&Row| {
             let has_money = row.state.amount_captured > Some(0) && row.signal.is_none();
-            row.was_held && (has_money || row.signal == Some(Signal::Paid))
+            was_held && (has_money || row.signal == Some(Signal::Paid))
         };
         let is_cancelled = |row: &&&Row| row.signal == Some(Signal::Cancelled);
         let captured = members.iter().find(is_captured).map(|row| ("paid", row.as_of));
@@ -180,4 +184,13 @@ fn is_renewal(top: &Row, member: &Row) -> bool {
         && member.state.subscription_id.is_some()
         && !is_first
         && top.state.mode.as_deref() != Some("subscription")
+}
+
+/// One PayPal order can have a payment for each of several numbers. Each is then an attempt of its own.
+fn pays_for_several(members: &[&Row]) -> bool {
+    let Some((place, number)) = &members[0].order_number else { return false };
+    let payments = members.iter().filter(|row| row.kind == Kind::Payment);
+    payments
+        .filter_map(|row| row.order_number.as_ref())
+        .any(|other| other.0 == *place && other.1 != *number)
 }
