@@ -142,6 +142,12 @@ groups:
         annotations:
           summary: "A plan names a source that does not exist"
 
+      - alert: TallyhookMissingPlan
+        expr: max(tallyhook_alert{name="missing_plan"})
+        labels: {severity: page}
+        annotations:
+          summary: "The default plan does not exist"
+
       # A rate needs two scrapes, which are a minute apart by default. Two windows tell an outage from one refusal.
       - alert: TallyhookUnavailable
         expr: >

@@ -140,6 +140,7 @@ CREATE TABLE tallyhook.holdings (
     paid_until timestamptz,
     silent_since timestamptz,
     cut_off_at timestamptz,
+    was_paid boolean NOT NULL DEFAULT false,
     features text[],
     payment_ids text[],
     currency text,
@@ -245,3 +246,70 @@ CREATE TABLE tallyhook.secret_uses (
     last_needed_at timestamptz,
     PRIMARY KEY (source, fingerprint)
 ) WITH (fillfactor = 50);
+
+CREATE TABLE tallyhook.team_members (
+    team_id text NOT NULL,
+    user_id text NOT NULL,
+    -- In order of joining, from 1 and with no gaps.
+    place integer NOT NULL,
+    joined_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (user_id, team_id)
+);
+CREATE INDEX members_by_team ON tallyhook.team_members (team_id, place);
+
+-- A row for each id that has had `credits` of its own or been in a `team`. `lock_user` says what it is for.
+CREATE TABLE tallyhook.user_locks (
+    user_id text NOT NULL,
+    purpose text NOT NULL,
+    transaction xid8 NOT NULL,
+    PRIMARY KEY (user_id, purpose)
+) WITH (fillfactor = 70);
+
+-- What each plan's packs have held, from the first time that it had any.
+CREATE TABLE tallyhook.pack_versions (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    plan text NOT NULL,
+    products text[] NOT NULL,
+    credits jsonb NOT NULL,
+    lasts interval,
+    since timestamptz NOT NULL,
+    until timestamptz NOT NULL DEFAULT 'infinity'
+);
+CREATE INDEX packs_by_product ON tallyhook.pack_versions USING gin (products) WITH (fastupdate = off);
+
+-- How much has been taken from each grant of credits. It belongs to the grant and not to its user, so that
+-- giving a purchase to somebody else does not fill it again.
+CREATE TABLE tallyhook.credit_uses (
+    -- A subscription or an order. For what no payment gives, it is the hash of the user's id, and the source is ''.
+    holder_id text NOT NULL,
+    name text NOT NULL,
+    -- When an allowance's cycle is over, or a gift expires. Otherwise it is 'infinity'.
+    ends_at timestamptz NOT NULL,
+    source text NOT NULL,
+    -- `allowance`, `pack`, `gift` or `overdraft`.
+    kind text NOT NULL,
+    -- Tells a holder's grants of one kind apart.
+    part text NOT NULL,
+    used bigint NOT NULL,
+    number bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
+    -- A gift is derived from nothing, so it is stored here too.
+    given bigint NOT NULL DEFAULT 0,
+    given_at timestamptz,
+    note text,
+    PRIMARY KEY (holder_id, name, ends_at, source, kind, part)
+) WITH (fillfactor = 70);
+
+CREATE TABLE tallyhook.spends (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- These two are null after an erasure.
+    user_id text,
+    key text,
+    name text NOT NULL,
+    at timestamptz NOT NULL,
+    amount bigint NOT NULL,
+    -- Before any adjustment.
+    first_amount bigint NOT NULL,
+    -- In the order taken: pairs of a number in `credit_uses` and an amount.
+    draws bigint[] NOT NULL,
+    UNIQUE (user_id, key)
+);

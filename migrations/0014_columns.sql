@@ -3,7 +3,11 @@
 ALTER TABLE tallyhook.handlers ALTER after_commit SET DEFAULT true;
 -- Somebody has asked for messages about access or purchases.
 ALTER TABLE tallyhook.stored_policy ADD has_had_listener boolean NOT NULL DEFAULT false,
-    ADD order_keys text[] NOT NULL DEFAULT '{metadata.order_id}';
+    ADD order_keys text[] NOT NULL DEFAULT '{metadata.order_id}',
+    ADD default_plan text,
+    ADD user_claim text NOT NULL DEFAULT 'sub',
+    -- Views pass this to a function that everybody may call, and that must answer only them.
+    ADD seal uuid NOT NULL DEFAULT gen_random_uuid();
 UPDATE tallyhook.stored_policy SET has_had_listener = announcing;
 
 ALTER TABLE tallyhook.announced_access ADD preexisting boolean NOT NULL DEFAULT false;
@@ -37,6 +41,9 @@ ALTER TABLE tallyhook.sightings ADD place integer NOT NULL DEFAULT 0;
 
 -- Notices from before this one are older than the plan, and so no news of it.
 ALTER TABLE tallyhook.stored_plans ADD first_notice bigint NOT NULL DEFAULT 0;
+ALTER TABLE tallyhook.stored_plans ADD limits jsonb NOT NULL DEFAULT '{}', ADD allowance jsonb NOT NULL DEFAULT '{}',
+    ADD every interval NOT NULL DEFAULT '1 month', ADD credits jsonb NOT NULL DEFAULT '{}', ADD per_seat boolean NOT NULL DEFAULT false;
+ALTER TABLE tallyhook.gifts ADD given_at timestamptz NOT NULL DEFAULT now();
 ALTER TABLE tallyhook.notices ADD made_at timestamptz NOT NULL DEFAULT now();
 -- Set while it is paid for and gives no plan.
 ALTER TABLE tallyhook.announced_holders ADD unplanned tstzrange;
@@ -61,11 +68,12 @@ BEGIN
     DELETE FROM tallyhook.holdings WHERE holder_id = holder AND source = '';
     DELETE FROM tallyhook.user_claims WHERE id = holder AND source = '';
     IF TG_OP <> 'DELETE' THEN
-        INSERT INTO tallyhook.holdings (holder_id, source, holder_kind, account, livemode, place, id, quantity, state, reason, ends_at, is_provisional)
-        VALUES (holder, '', 'gift', '', true, 1, NEW.plan, 1, 'given', 'gift', NEW.until, false);
+        INSERT INTO tallyhook.holdings (holder_id, source, holder_kind, account, livemode, place, id, quantity, state, reason, period_start, ends_at, is_provisional)
+        VALUES (holder, '', 'gift', '', true, 1, NEW.plan, 1, 'given', 'gift', NEW.given_at, NEW.until, false);
         INSERT INTO tallyhook.user_claims VALUES (holder, '', 'gift', 'link', '', '', true, NEW.user_id);
     END IF;
     RETURN NULL;
 END $$;
 CREATE TRIGGER hold_gift AFTER INSERT OR UPDATE OR DELETE ON tallyhook.gifts FOR EACH ROW EXECUTE FUNCTION tallyhook.hold_gift();
-UPDATE tallyhook.gifts SET until = until;
+UPDATE tallyhook.gifts g SET given_at = least(now(), (
+    SELECT max(at) FROM tallyhook.audit_log WHERE action = 'give_plan' AND (details ->> 'user_id', details ->> 'plan') = (g.user_id, g.plan)));

@@ -24,3 +24,5 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS access_by_holder ON tallyhook.announced_
 CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_event ON tallyhook.stored_messages ((head ->> 'event_id')) WHERE event_row < 0;
 CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_number ON tallyhook.stored_messages ((head #>> '{object,number}'))
     WHERE event_row < 0 AND head #>> '{object,number}' IS NOT NULL;
+
+CREATE INDEX CONCURRENTLY IF NOT EXISTS credits_given_by_user ON tallyhook.audit_log ((details ->> 'user_id')) WHERE action = 'give_credits';

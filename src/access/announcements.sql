@@ -20,8 +20,8 @@ CREATE FUNCTION tallyhook.plans_of(of_user text, at timestamptz) RETURNS TABLE (
             'state', CASE WHEN gives OR g.state IN ('paused', 'pending', 'refunded', 'disputed') THEN g.state ELSE 'ended' END),
         min(least(g.ends_at, g.cut_off_at)) FILTER (WHERE gives) OVER same_plan, nullif(g.source, ''), nullif(g.account, ''), g.livemode,
         tallyhook.predates(g.source, g.created_at), CASE WHEN g.kind <> 'gift' THEN g.holder_id END
-    FROM tallyhook.timed_by_user g, LATERAL (SELECT tallyhook.gives_access(g.state, least(g.ends_at, g.cut_off_at), at)) now(gives)
-    WHERE g.user_id = of_user AND g.plan IS NOT NULL AND g.is_counted
+    FROM tallyhook.grants_of_user(of_user, at) g, LATERAL (SELECT tallyhook.gives_access(g.state, least(g.ends_at, g.cut_off_at), at)) now(gives)
+    WHERE g.plan IS NOT NULL
     WINDOW same_plan AS (PARTITION BY g.plan)
     ORDER BY g.plan, gives DESC, g.ends_at DESC,
         array_position('{owned,active,given,trial,leaving,grace,disputed,refunded,paused,ended}', g.state), g.source, g.id
@@ -191,7 +191,7 @@ BEGIN
             status = excluded.status, amount_returned = excluded.amount_returned, sold = excluded.sold, paid_was_sent = excluded.paid_was_sent
         WHERE a IS DISTINCT FROM excluded
     ), users AS (
-        SELECT DISTINCT ON (user_id) * FROM (
+        SELECT DISTINCT ON (user_id) user_id, silent, cause FROM (
             SELECT unnest(ARRAY[user_id, former_user_id]), silent, cause FROM holders WHERE NOT is_order
             UNION ALL SELECT unnest(ARRAY[user_id, former_user_id]), silent, cause FROM purchases WHERE bears_on_access
             UNION ALL SELECT (cause).id, (cause).silent, cause FROM taken WHERE (cause).kind = 'user'
@@ -199,7 +199,7 @@ BEGIN
                 SELECT cause FROM taken WHERE ((cause).id, (cause).source) = (id, source) ORDER BY (cause).silent LIMIT 1) own
             -- Somebody may have been told on the strength of a holder that was theirs only between its notices.
             UNION ALL SELECT a.user_id, silent, cause FROM holders h JOIN tallyhook.announced_access a USING (holder_id)
-        ) named(user_id, silent, cause)
+        ) named(payer, silent, cause), LATERAL (SELECT payer UNION ALL SELECT user_id FROM tallyhook.team_members WHERE team_id = payer) with_members(user_id)
         WHERE user_id IS NOT NULL AND policy.has_had_listener
             AND (EXISTS (SELECT FROM tallyhook.stored_plans) OR EXISTS (SELECT FROM tallyhook.announced_access))
         ORDER BY user_id, silent, (cause).number DESC

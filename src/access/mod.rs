@@ -103,6 +103,11 @@ pub async fn missing_parts(tx: &mut Tx<'_>, keys: &[&Key]) -> Result<Vec<Missing
     tx.rows(select.bind(Json(keys))).await
 }
 
+/// What is wrong with the plans, the policy or the roles, each with its subject.
+pub async fn mistakes(pool: &Pool) -> Result<Vec<(String, String)>> {
+    pool.rows(query("SELECT subject, finding FROM tallyhook.access_mistakes ORDER BY 1, 2")).await
+}
+
 /// Each plan, product and source, where a plan names a source that the database does not have.
 pub async fn misnamed_products(pool: &Pool) -> Result<Vec<(String, String, String)>> {
     pool.rows(query("SELECT plan, product, source FROM tallyhook.misnamed_products ORDER BY 1, 2"))

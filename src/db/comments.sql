@@ -44,6 +44,9 @@ BEGIN
         ('plans', 'What define_plan() has defined.'),
         ('policy', 'What set_policy() has set. It has one row.'),
         ('grants', 'Each subscription item, purchase and gift, with each plan that it is in.'),
+        ('members', 'Who is in each team.'),
+        ('credit_grants', 'Where each balance comes from. Ask for one user_id at a time.'),
+        ('credit_spends', 'Where credits went.'),
         ('shop_orders', 'A shop''s orders by its own numbers, over all attempts to pay.'),
         ('purchases', 'Each one-off line of a checkout, invoice or transaction.'),
         ('subscription_history', 'Each change of a subscription''s status, items, cancellation or pause. Outlives retention.'),
@@ -257,6 +260,33 @@ BEGIN
             ('plans.products', 'The ids of its products or prices, each optionally as source:id, or for a connected account source:account:id.'),
             ('plans.grace', 'How long access outlasts a failed payment. Null for the policy''s.'),
             ('plans.lasts', 'How long a one-off purchase gives access. Null is for good.'),
+            ('plans.limits', 'By name: a number, "unlimited", or {"each": number} for an add-on.'),
+            ('plans.allowance', 'Credits that renew, by name: a number, or {"each": number} for each seat.'),
+            ('plans.every', 'How often the allowance renews.'),
+            ('plans.credits', 'Credits that are given once for each unit bought, by name.'),
+            ('plans.per_seat', 'Whether only as many members of a team have it as were paid for.'),
+            ('members.team_id', 'The user id that pays.'),
+            ('members.joined_at', 'When they were added.'),
+            ('members.place', 'In order of joining, from 1.'),
+            ('members.seated', 'False if the team has no plan, or its seats are taken by earlier members.'),
+            ('credit_grants.name', 'The name of the credits.'),
+            ('credit_grants.kind', 'allowance, pack, gift or overdraft.'),
+            ('credit_grants.plan', 'The plan that gives them, if one does.'),
+            ('credit_grants.amount', 'What it gives, less what refunds and chargebacks took back.'),
+            ('credit_grants.used', 'What has been taken from it.'),
+            ('credit_grants.remaining', 'What it adds to the balance. A debt is negative.'),
+            ('credit_grants.starts_at', 'When it was bought or given, or its cycle began.'),
+            ('credit_grants.expires_at', 'When what remains is lost. Null is never.'),
+            ('credit_grants.id', 'The subscription or the order, if one gives it.'),
+            ('credit_grants.note', 'What was said with a gift.'),
+            ('credit_spends.name', 'The name of the credits.'),
+            ('credit_spends.amount', 'What it took, after any adjustment.'),
+            ('credit_spends.key', 'Your own key for the spend.'),
+            ('credit_spends.at', 'When it was made.'),
+            ('credit_spends.first_amount', 'What it took at first.'),
+            ('credit_spends.taken_from', 'Each grant''s kind, source and id, and the amount that came from it.'),
+            ('policy.default_plan', 'The plan that everybody has, if any.'),
+            ('policy.user_claim', 'The claim of a browser''s token that has the user id.'),
             ('policy.user_keys', 'Where an object names its user, in order: reference, or metadata.NAME.'),
             ('policy.order_keys', 'Where an object has a shop''s order number, in order: reference, or metadata.NAME.'),
             ('policy.grace', 'How long access outlasts a failed payment.'),
@@ -338,6 +368,18 @@ COMMENT ON FUNCTION tallyhook.catch_up IS 'Sends a recipient the present state, 
 COMMENT ON FUNCTION tallyhook.set_alert IS 'Changes the parts of an alert''s threshold that are given.';
 COMMENT ON FUNCTION tallyhook.can IS 'Whether a user has a plan, feature or product.';
 COMMENT ON FUNCTION tallyhook.access IS 'The grants that give a user access.';
+COMMENT ON FUNCTION tallyhook.limit_of IS 'The greatest of a user''s limits of this name, plus their add-ons. Infinity if unlimited.';
+COMMENT ON FUNCTION tallyhook.credits IS 'A user''s balance.';
+COMMENT ON FUNCTION tallyhook.spend IS 'Takes the whole amount and is true, or takes nothing. The same key again takes no more.';
+COMMENT ON FUNCTION tallyhook.adjust_spend IS 'Sets a spend to its real cost, which may overdraw. 0 undoes it.';
+COMMENT ON FUNCTION tallyhook.give_credits IS 'Gives a user credits with no payment.';
+COMMENT ON FUNCTION tallyhook.add_member IS 'Gives a user the features and limits of a team.';
+COMMENT ON FUNCTION tallyhook.remove_member IS 'Takes a user out of a team.';
+COMMENT ON FUNCTION tallyhook.forget_user IS 'Erases a user who has no customer or order: their id on spends, their teams and their given plans.';
+COMMENT ON FUNCTION tallyhook.i_can IS 'What can() says of the user in the request''s token.';
+COMMENT ON FUNCTION tallyhook.my_limit IS 'What limit_of() says of the user in the request''s token.';
+COMMENT ON FUNCTION tallyhook.my_credits IS 'What credits() says of the user in the request''s token.';
+COMMENT ON FUNCTION tallyhook.my_access IS 'What access() says of the user in the request''s token, without the processor''s ids.';
 COMMENT ON FUNCTION tallyhook.define_plan IS 'Adds or replaces a plan.';
 COMMENT ON FUNCTION tallyhook.remove_plan IS 'Removes a plan.';
 COMMENT ON FUNCTION tallyhook.set_policy IS 'Changes the parts of the policy that are given.';
@@ -346,4 +388,4 @@ COMMENT ON FUNCTION tallyhook.unlink_user IS 'Takes back a link.';
 COMMENT ON FUNCTION tallyhook.give_plan IS 'Gives a user a plan with no payment. It never shortens an earlier gift.';
 COMMENT ON FUNCTION tallyhook.take_plan IS 'Takes back a gift.';
 COMMENT ON FUNCTION tallyhook.erase IS 'Erases a customer, or a guest''s object. Returns the number of objects, which is all that dry_run does.';
-COMMENT ON FUNCTION tallyhook.grant_access IS 'Gives a role one level: app, support, operator, server or none.';
+COMMENT ON FUNCTION tallyhook.grant_access IS 'Gives a role one level: self, app, support, operator, server or none.';

@@ -1,11 +1,12 @@
 -- What each database role may do.
 
 -- Levels are kept by name, so that they survive a dump. A role cannot be dropped while it has rights,
--- and every level may read the ledger. So a role that may not is a new one with an old name.
+-- and every level may read the ledger or call `i_can`. So a role that may not is a new one with an old name.
 CREATE OR REPLACE FUNCTION tallyhook.forget_dropped_roles() RETURNS void LANGUAGE sql
 BEGIN ATOMIC
     DELETE FROM tallyhook.role_levels WHERE role NOT IN (
-        SELECT pg_get_userbyid(grantee) FROM pg_class, aclexplode(relacl) WHERE oid = 'tallyhook.ledger'::regclass);
+        SELECT pg_get_userbyid(grantee) FROM pg_class, aclexplode(relacl) WHERE oid = 'tallyhook.ledger'::regclass
+        UNION ALL SELECT pg_get_userbyid(grantee) FROM pg_proc, aclexplode(proacl) WHERE oid = 'tallyhook.i_can'::regproc);
 END;
 
 -- Makes the schema's privileges match `role_levels`. It runs after every migration.
@@ -29,17 +30,23 @@ BEGIN
         CONTINUE WHEN holder.level = 'none';
         EXECUTE format($sql$
             GRANT USAGE ON SCHEMA tallyhook TO %1$s;
+            GRANT EXECUTE ON FUNCTION tallyhook.i_can, tallyhook.my_limit, tallyhook.my_credits, tallyhook.my_access TO %1$s
+        $sql$, holder.role);
+        CONTINUE WHEN holder.level = 'self';
+        EXECUTE format($sql$
             GRANT SELECT ON tallyhook.objects, tallyhook.customers, tallyhook.products,
                 tallyhook.prices, tallyhook.subscriptions, tallyhook.invoices, tallyhook.payments,
                 tallyhook.payment_intents, tallyhook.refunds, tallyhook.disputes, tallyhook.checkouts,
                 tallyhook.subscription_items, tallyhook.entitlements, tallyhook.ledger,
                 tallyhook.invoice_payments, tallyhook.plans, tallyhook.policy, tallyhook.grants,
                 tallyhook.purchases, tallyhook.subscription_history, tallyhook.queues,
-                tallyhook.balance_entries, tallyhook.payouts, tallyhook.ledger_breaks, tallyhook.shop_orders TO %1$s;
-            GRANT EXECUTE ON FUNCTION tallyhook.has_access, tallyhook.can, tallyhook.access,
+                tallyhook.balance_entries, tallyhook.payouts, tallyhook.ledger_breaks, tallyhook.shop_orders,
+                tallyhook.members, tallyhook.credit_grants, tallyhook.credit_spends TO %1$s;
+            GRANT EXECUTE ON FUNCTION tallyhook.has_access, tallyhook.can, tallyhook.access, tallyhook.limit_of,
+                tallyhook.credits, tallyhook.spend, tallyhook.adjust_spend, tallyhook.add_member, tallyhook.remove_member,
                 tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
-            -- `ledger_breaks` and `shop_orders` call these.
-            GRANT EXECUTE ON FUNCTION tallyhook.compare_payment, tallyhook.user_of_attempt TO %1$s
+            -- Those views call these.
+            GRANT EXECUTE ON FUNCTION tallyhook.compare_payment, tallyhook.user_of_attempt, tallyhook.seats_of_team, tallyhook.credit_grants_of TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'app';
         EXECUTE format($sql$
@@ -65,7 +72,7 @@ BEGIN
             GRANT EXECUTE ON FUNCTION tallyhook.replay, tallyhook.resolve, tallyhook.retry_now,
                 tallyhook.redeliver, tallyhook.pause_handler, tallyhook.resume_handler,
                 tallyhook.erase, tallyhook.define_plan, tallyhook.remove_plan, tallyhook.set_policy,
-                tallyhook.give_plan, tallyhook.take_plan, tallyhook.add_queue, tallyhook.remove_queue,
+                tallyhook.give_plan, tallyhook.take_plan, tallyhook.give_credits, tallyhook.forget_user, tallyhook.add_queue, tallyhook.remove_queue,
                 tallyhook.retry_recipient, tallyhook.rerun, tallyhook.catch_up, tallyhook.set_alert,
                 tallyhook.resolve_break, tallyhook.remove_destination, tallyhook.rename_source, tallyhook.forget_account TO %1$s
         $sql$, holder.role);
@@ -92,8 +99,8 @@ END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.grant_access(role text, level text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF level IS NULL OR level NOT IN ('none', 'app', 'support', 'operator', 'server') THEN
-        RAISE EXCEPTION 'unknown level %; use app, support, operator, server or none', level;
+    IF level IS NULL OR level NOT IN ('none', 'self', 'app', 'support', 'operator', 'server') THEN
+        RAISE EXCEPTION 'unknown level %; use self, app, support, operator, server or none', level;
     END IF;
     IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = role) THEN
         RAISE EXCEPTION 'role % does not exist', role USING ERRCODE = 'undefined_object';
@@ -101,6 +108,8 @@ BEGIN
     IF role = (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'tallyhook.role_levels'::regclass) THEN
         RAISE EXCEPTION 'role % owns tallyhook''s tables, and already has every right', role;
     END IF;
+    PERFORM tallyhook.refuse(format('the level %s would let any visitor in the role %s read about every customer', level, name), 'Give it the level self.')
+    FROM tallyhook.browser_roles r WHERE level NOT IN ('none', 'self') AND pg_has_role(r.oid, role, 'MEMBER');
     EXECUTE format('GRANT SELECT ON tallyhook.ledger TO %I', role);
     INSERT INTO tallyhook.role_levels VALUES (role, level)
     ON CONFLICT ON CONSTRAINT role_levels_pkey DO UPDATE SET level = excluded.level;

@@ -63,6 +63,35 @@ BEGIN ATOMIC
     RETURNING x.source, x.id;
 END;
 
+-- Takes these users' ids off their spends. Those who are surely meant lose their given plans and their teams too. What each
+-- grant of credits has left does not change.
+CREATE OR REPLACE FUNCTION tallyhook.depart(users text[], surely_meant text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM tallyhook.lock_user(user_id, purpose) FROM (SELECT * FROM tallyhook.user_locks WHERE user_id = ANY (users) ORDER BY 1, 2) held;
+    UPDATE tallyhook.spends SET user_id = NULL, key = NULL WHERE user_id = ANY (users);
+    UPDATE tallyhook.credit_uses SET note = NULL WHERE holder_id = ANY (ARRAY(SELECT md5(unnest(users)))) AND note IS NOT NULL;
+    PERFORM tallyhook.remove_member(team_id, user_id) FROM (
+        SELECT * FROM tallyhook.team_members WHERE user_id = ANY (surely_meant) OR team_id = ANY (surely_meant) ORDER BY team_id, place DESC) leaving;
+    DELETE FROM tallyhook.user_locks WHERE user_id = ANY (users);
+    PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(surely_meant) user_id;
+    DELETE FROM tallyhook.gifts WHERE user_id = ANY (surely_meant);
+    PERFORM tallyhook.redact_audit(array_agg(id), 'user_id') FROM tallyhook.audit_log
+    WHERE action IN ('give_plan', 'take_plan') AND details ->> 'user_id' = ANY (surely_meant) OR action = 'give_credits' AND details ->> 'user_id' = ANY (users);
+    INSERT INTO tallyhook.departing_users SELECT unnest(users), now() ON CONFLICT (user_id) DO UPDATE SET erased_at = excluded.erased_at;
+END $$;
+
+-- For a user who has no customer to erase.
+CREATE OR REPLACE FUNCTION tallyhook.forget_user(user_id text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM tallyhook.check_name('user_id', user_id);
+    PERFORM tallyhook.refuse(format('the %s %s at %s names this user', c.kind, c.id, c.source), 'Erase their customers and orders first.')
+    FROM tallyhook.user_claims c, tallyhook.stored_policy p
+    WHERE c.user_id = forget_user.user_id AND c.key || '' = ANY (p.user_keys || '{link}') AND c.kind <> 'gift';
+    PERFORM tallyhook.depart(ARRAY[user_id], ARRAY[user_id]);
+    PERFORM tallyhook.audit('forget_user', NULL, NULL, NULL, '{}');
+END $$;
+
 -- Drops what says whose these objects are, and so ends the access that they gave. A link may be made
 -- again after an erasure, so only `erase` itself drops links, and not its repeats.
 CREATE OR REPLACE FUNCTION tallyhook.disown(of_source text, kinds text[], ids text[], links_too boolean) RETURNS void
@@ -94,12 +123,7 @@ BEGIN
         gifted := ARRAY(
             SELECT user_id FROM unnest(dropped) d, tallyhook.stored_policy p
             WHERE d.kind = 'customer' AND d.key = ANY (p.user_keys || '{link}') AND user_id = ANY (departing));
-        PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(gifted) user_id;
-        DELETE FROM tallyhook.gifts WHERE user_id = ANY (gifted);
-        PERFORM tallyhook.redact_audit(array_agg(id), 'user_id') FROM tallyhook.audit_log
-        WHERE action IN ('give_plan', 'take_plan') AND details ->> 'user_id' = ANY (gifted);
-        INSERT INTO tallyhook.departing_users SELECT unnest(departing), now()
-        ON CONFLICT (user_id) DO UPDATE SET erased_at = excluded.erased_at;
+        PERFORM tallyhook.depart(departing, gifted);
     END IF;
 END $$;
 

@@ -56,4 +56,15 @@ UNION ALL
 SELECT 'misnamed_product', '', coalesce((SELECT max(at) FROM tallyhook.audit_log WHERE action = 'define_plan' AND at <= now()), now()),
     count(*), format('Plans name a source that does not exist, so nobody gets them by these '
     'products: %s. Define them again.', left(string_agg(format('%s in %s', product, plan), ', ' ORDER BY plan, product), 1000)), NULL
-FROM tallyhook.misnamed_products WHERE EXISTS (SELECT FROM tallyhook.sources) HAVING count(*) > 0;
+FROM tallyhook.misnamed_products WHERE EXISTS (SELECT FROM tallyhook.sources) HAVING count(*) > 0
+UNION ALL
+SELECT 'missing_plan', '', (SELECT max(at) FROM tallyhook.audit_log WHERE action IN ('set_policy', 'remove_plan') AND at <= now()), NULL,
+    format('There is no plan named %s, so nobody has the default plan. Define it, or change the policy.', name), NULL
+FROM tallyhook.missing_default_plan;
+
+-- What `check` fails for.
+CREATE OR REPLACE VIEW tallyhook.access_mistakes(subject, finding) AS
+SELECT 'policy', format('the default plan `%s` does not exist', name) FROM tallyhook.missing_default_plan
+UNION ALL
+SELECT 'role ' || name, 'any visitor in this role can read about other customers. Give it the level `self`, and revoke whatever else it has in the schema'
+FROM tallyhook.overreaching_roles;

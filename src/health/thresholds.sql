@@ -26,7 +26,8 @@ FROM (VALUES
     ('refusing', 5, '0'),
     ('misdirected', 5, '0'),
     ('unattended', NULL, '1 minute'),
-    ('misnamed_product', 1, '0')
+    ('misnamed_product', 1, '0'),
+    ('missing_plan', NULL, '1 minute')
 ) d(name, at_least, duration) LEFT JOIN tallyhook.changed_thresholds c USING (name);
 
 CREATE OR REPLACE FUNCTION tallyhook.set_alert(

@@ -69,6 +69,8 @@ BEGIN
     WHERE source = new_name;
     UPDATE tallyhook.stored_objects SET format = least(format, 2)
     WHERE source = old_name AND id IN (SELECT payment_id FROM tallyhook.ledger WHERE source = new_name);
+    UPDATE tallyhook.credit_uses n SET used = n.used + o.used FROM tallyhook.credit_uses o
+    WHERE n.source = new_name AND (o.holder_id, o.name, o.ends_at, o.source, o.kind, o.part) = (n.holder_id, n.name, n.ends_at, old_name, n.kind, n.part);
     DELETE FROM tallyhook.ledger_groups WHERE source IN (old_name, new_name);
 
     INSERT INTO tallyhook.erasure_checks (source, id) SELECT new_name, id FROM tallyhook.erasures WHERE source IN (old_name, new_name);
@@ -142,11 +144,15 @@ BEGIN
     UPDATE tallyhook.jobs j SET subject = tallyhook.subject_of_event(e.source, e.object_id)
     FROM tallyhook.events e WHERE e.id = j.event_row AND j.handlers IS NOT NULL AND j.subject IS NOT NULL;
     UPDATE tallyhook.registered_recipients SET sources = array_replace(sources, old_name, new_name) WHERE old_name = ANY (sources);
-    UPDATE tallyhook.stored_plans SET products = tallyhook.checked_names('products', ARRAY(
-        SELECT regexp_replace(product, format('^%s:', old_name), new_name || ':') FROM unnest(products) product), 1000);
+    UPDATE tallyhook.stored_plans SET products = tallyhook.renamed_products(products, old_name, new_name);
+    UPDATE tallyhook.pack_versions SET products = tallyhook.renamed_products(products, old_name, new_name);
     INSERT INTO tallyhook.former_names VALUES (old_name, new_name);
     PERFORM tallyhook.audit('rename_source', new_name, NULL, NULL, jsonb_build_object('old', old_name));
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.with_source(head jsonb, source text) RETURNS jsonb LANGUAGE sql IMMUTABLE
 RETURN jsonb_set(jsonb_set(head, '{source}', to_jsonb(source)), '{object,source}', to_jsonb(source), false);
+
+CREATE OR REPLACE FUNCTION tallyhook.renamed_products(products text[], old_name text, new_name text) RETURNS text[] LANGUAGE sql STABLE
+RETURN tallyhook.checked_names('products', ARRAY(
+    SELECT regexp_replace(product, format('^%s:', old_name), new_name || ':') FROM unnest(products) product), 1000);

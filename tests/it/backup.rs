@@ -7,12 +7,13 @@ use crate::support::*;
 #[tokio::test]
 async fn a_restored_dump_keeps_access_and_money_and_still_knows_its_duplicates() {
     let app = App::start("").await;
-    app.sql("SELECT define_plan('pro', '{prod_pro}'), set_policy(test_mode => true)").await;
+    app.sql(r#"SELECT define_plan('pro', '{prod_pro}', allowance => '{"tokens": 100}'), set_policy(test_mode => true)"#).await;
     app.witness("became.invoice.paid").await;
     let reader = app.role("app").await;
     let step = |step| ["simulate", step, "--user", "42", "--product", "prod_pro"];
     app.run_against_server(&step("subscribe")).await.success();
     app.apply(&[&signup(1)]).await;
+    app.sql("SELECT give_credits('42', 'tokens', 5), spend('42', 'tokens', 30, key => 'job'), add_member('42', '43')").await;
 
     let (file, restored) = (tempfile::NamedTempFile::new().unwrap(), Database::new("").await);
     let program = |name| Command::new(app.postgres.program(name));
@@ -28,6 +29,8 @@ async fn a_restored_dump_keeps_access_and_money_and_still_knows_its_duplicates()
 
     let restored = restored.serve().await;
     assert_has(&restored.send(&signup(1)).await.text, "duplicate");
+    let spend = "SELECT spend('42', 'tokens', 30, key => 'job'), spend('42', 'tokens', 1); SELECT credits('42', 'tokens'), can('43', 'pro')";
+    restored.check(&format!("SET LOCAL ROLE {reader}; {spend}"), "t|t\n74|t").await;
     restored.run_against_server(&step("renew")).await.success();
     restored.check("SELECT count(*) FROM seen", "2").await;
     restored

@@ -5,8 +5,12 @@ use tallyhook::internal::{ANNOUNCEMENTS, PROVIDERS};
 use crate::support::*;
 
 pub const RECIPES: &str = "docs/how-to/recipes.md";
-const HAVE_TESTS_OF_THEIR_OWN: [&str; 3] =
-    [RECIPES, "docs/how-to/look-up-an-event.md", "docs/how-to/use-an-orm.md"];
+const HAVE_TESTS_OF_THEIR_OWN: [&str; 4] = [
+    RECIPES,
+    "docs/how-to/row-level-security.md",
+    "docs/how-to/look-up-an-event.md",
+    "docs/how-to/use-an-orm.md",
+];
 
 fn read(page: &str) -> String {
     std::fs::read_to_string(project_file(page)).unwrap()

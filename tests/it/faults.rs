@@ -198,6 +198,24 @@ async fn consume_and_die(url: &str, seed: u64, kills: &Cell<usize>) {
     }
 }
 
+/// Spends a credit for each of its user's jobs, and tries a job again until it knows that it has committed.
+async fn spend_and_retry(url: &str, jobs: &Cell<usize>) {
+    let session = async || -> sqlx::Result<()> {
+        let mut connection = PgConnection::connect(url).await?;
+        loop {
+            let job = jobs.get();
+            let work = "INSERT INTO rendered SELECT $1 WHERE tallyhook.spend('spender', 'tokens', 1, $1::text) ON CONFLICT DO NOTHING";
+            sqlx::query(work).bind(job as i64).execute(&mut connection).await?;
+            jobs.set(jobs.get().max(job + 1));
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    loop {
+        session().await.ok();
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
 async fn migrated() -> Database {
     let database = Database::alone("").await;
     database.run(&["migrate"]).await.success();
@@ -334,7 +352,8 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     );
     database.sql("CREATE TABLE owed (id text)").await;
     database.handler(Inside, "owe", DELIVERED, "INSERT INTO owed VALUES (message ->> 'id')").await;
-    let kills = Cell::new(0);
+    database.sql("CREATE TABLE rendered (job bigint PRIMARY KEY); SELECT give_credits('spender', 'tokens', 1e9)").await;
+    let (kills, jobs) = (Cell::new(0), Cell::new(0));
     let play = async {
         storm(&database, cluster, seed, waves.flatten(), wanted, faults, &destination).await;
         database.configure(&destination);
@@ -355,7 +374,12 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
     let _announcer = tokio::select! {
         replica = play => replica,
         _ = consumers => unreachable!("they start again for ever"),
+        _ = join_all([(); 2].map(|()| spend_and_retry(&database.url, &jobs))) => unreachable!("so do these"),
     };
+    let spent = "SELECT count(*) FILTER (WHERE job < JOBS), count(*) = 1e9 - credits('spender', 'tokens') FROM rendered";
+    database
+        .check(&spent.replace("JOBS", &jobs.get().to_string()), &format!("{}|t", jobs.get()))
+        .await;
     let lists = "SELECT object_id, array_agg(id ORDER BY n) FROM TABLE_NAME GROUP BY 1";
     let [produced, consumed] =
         ["produced", "consumed"].map(|table| lists.replace("TABLE_NAME", table));
@@ -389,8 +413,9 @@ async fn fault_run(database: Database, cluster: Option<&mut Cluster>) {
         (database.audit_access(history).await, database.audit_orders(history).await);
     println!(
         "{events} events in {requests} requests, {faults} faults: {rows} rows, none wrong, {uncertain} uncertain; \
-         {} statuses in order, none untold, {letters} overtaken; {access}; {orders}; {consumed}",
-        expected.entries.len()
+         {} statuses in order, none untold, {letters} overtaken; {access}; {orders}; {consumed}; {} spends, each taken once",
+        expected.entries.len(),
+        jobs.get()
     );
 }
 

@@ -43,6 +43,8 @@ pub struct Holding {
     pub first_merged: Option<usize>,
     #[serde(flatten)]
     pub grant: Grant,
+    /// A subscription's item has been paid for at some time, whether or not it still is.
+    pub was_paid: bool,
     /// Of a processor's own list.
     pub features: Option<Vec<String>>,
     /// The newest first.

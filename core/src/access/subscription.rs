@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::money::Funds;
+use super::periods::SAME_DAY;
 use crate::billing::{BillStatus, Ending, Item, Length, Period, Purpose, Standing, Timestamp};
 
 pub struct Subscription {
@@ -76,6 +77,26 @@ impl Subscription {
         let is_amiss =
             |one: &Invoice| !one.is_paid() || one.funds.returned() > 0 || one.funds.is_disputed();
         self.invoices.iter().any(is_amiss)
+    }
+
+    /// Whether it has got past any trial, and its first payment has not failed.
+    pub fn was_paid(&self) -> bool {
+        let has_paid = |one: &Invoice| one.is_paid() && one.funds.taken() > 0;
+        let mut standings =
+            self.history.iter().flat_map(|seen| [seen.standing, seen.previous_standing]);
+        let was_active =
+            self.standing == Standing::Active || standings.any(|one| one == Some(Standing::Active));
+        // A trial's end makes it active a little before its payment is tried.
+        let trials = self.history.iter().filter(|seen| seen.standing == Some(Standing::Trial));
+        let trial_end = trials.filter_map(|seen| seen.period_end).max();
+        let has_failed_since = self.history.iter().any(|seen| {
+            seen.standing == Some(Standing::Failing)
+                && trial_end.is_some_and(|end| seen.at < end + SAME_DAY)
+        });
+        let is_unpaid =
+            has_failed_since && self.standing != Standing::Active && self.recovered_at().is_none();
+        self.invoices.iter().any(has_paid)
+            || was_active && !is_unpaid && self.first_failure().is_none()
     }
 
     /// Whether its history could tell the rules nothing.

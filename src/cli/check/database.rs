@@ -64,6 +64,9 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<Vec<Liste
             findings.add(Verdict::Failure, &format!("plan {plan}"), finding);
         }
     }
+    for (subject, finding) in access::mistakes(&pool).await? {
+        findings.add(Verdict::Failure, &subject, finding);
+    }
     for alert in alerts::list(&pool).await? {
         findings.add(Verdict::Warning, &format!("alert {}", alert.name), alert.detail);
     }

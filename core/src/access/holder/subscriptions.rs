@@ -1,7 +1,7 @@
 //! A subscription's rows, from its own state and its invoices.
 
 use crate::access::evidence::{By, Row, Scope};
-use crate::access::holding::{Grant, Holding};
+use crate::access::holding::{Grant, GrantState, Holding};
 use crate::access::money::Funds;
 use crate::access::subscription::{Invoice, Span, Subscription};
 use crate::billing::{BillStatus, Ending, Kind, Purpose, Standing, State};
@@ -28,6 +28,7 @@ impl<'a> Scope<'a, '_> {
         let watched_price = first
             .filter(|_| price_id.is_some() || state.invoice_id.is_some())
             .and_then(|item| item.price_id.clone());
+        let was_paid = subscription.was_paid();
         let row = |mut grant: Grant| {
             let Grant { item, .. } = &mut grant;
             if item.product_id.is_none() {
@@ -39,6 +40,7 @@ impl<'a> Scope<'a, '_> {
             }
             Holding {
                 id: id.clone(),
+                was_paid: was_paid && grant.state != GrantState::Pending,
                 grant,
                 is_guess,
                 is_troubled,
