@@ -76,6 +76,12 @@ groups:
         annotations:
           summary: "An order was paid twice"
 
+      - alert: TallyhookDuplicateSubscription
+        expr: max(tallyhook_alert{name="duplicate_subscription"})
+        labels: {severity: ticket}
+        annotations:
+          summary: "A user has two subscriptions to one plan"
+
       - alert: TallyhookLedgerBreak
         expr: max by (source) (tallyhook_alert{name="ledger_break"})
         labels: {severity: ticket}

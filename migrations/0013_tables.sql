@@ -313,3 +313,41 @@ CREATE TABLE tallyhook.spends (
     draws bigint[] NOT NULL,
     UNIQUE (user_id, key)
 );
+
+-- Who is making a checkout for each user now. Others wait until it is done, or has not been renewed.
+CREATE TABLE tallyhook.checkout_turns (user_id text PRIMARY KEY, holder text NOT NULL, until timestamptz NOT NULL);
+
+-- These two get their rows before the processor is called, so that a call whose reply is lost is repeated as the same attempt.
+CREATE TABLE tallyhook.made_customers (
+    user_id text NOT NULL,
+    source text NOT NULL,
+    livemode boolean NOT NULL,
+    attempt uuid NOT NULL DEFAULT gen_random_uuid(),
+    -- Only until the customer is made.
+    email text,
+    customer_id text,
+    PRIMARY KEY (user_id, source, livemode)
+);
+CREATE INDEX made_customers_by_id ON tallyhook.made_customers (customer_id);
+
+CREATE TABLE tallyhook.checkout_links (
+    attempt uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+    user_id text NOT NULL,
+    source text NOT NULL,
+    livemode boolean NOT NULL,
+    -- A hash of all that was asked for.
+    request text NOT NULL,
+    -- The plans that it subscribes to, and how many subscriptions to them the user had had.
+    plans text[] NOT NULL,
+    subscriptions_before bigint NOT NULL,
+    id text,
+    url text,
+    -- When it was last known to be open.
+    open_at timestamptz,
+    expires_at timestamptz NOT NULL
+);
+CREATE INDEX links_by_user ON tallyhook.checkout_links (user_id);
+CREATE INDEX links_by_expiry ON tallyhook.checkout_links (expires_at);
+
+-- The time for which a user has two subscriptions that are to renew one plan.
+CREATE TABLE tallyhook.announced_duplicates (user_id text, plan text, during tstzrange NOT NULL, PRIMARY KEY (user_id, plan));

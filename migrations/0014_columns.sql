@@ -47,6 +47,8 @@ ALTER TABLE tallyhook.gifts ADD given_at timestamptz NOT NULL DEFAULT now();
 ALTER TABLE tallyhook.notices ADD made_at timestamptz NOT NULL DEFAULT now();
 -- Set while it is paid for and gives no plan.
 ALTER TABLE tallyhook.announced_holders ADD unplanned tstzrange;
+-- Set from when a subscription's payment fails until it is in good order again.
+ALTER TABLE tallyhook.announced_holders ADD failure jsonb;
 ALTER TABLE tallyhook.announced_access
     -- Null once the user has been told that they lost the plan.
     ALTER object DROP NOT NULL,

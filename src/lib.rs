@@ -11,6 +11,7 @@ mod access;
 mod api;
 mod apply;
 mod books;
+mod checkout;
 mod cli;
 mod config;
 mod console;
@@ -28,6 +29,7 @@ mod replica;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod server;
+mod simulate;
 mod sources;
 mod state;
 

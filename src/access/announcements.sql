@@ -65,7 +65,8 @@ END $$;
 -- to nobody. It is `unplanned` while it is a subscription in no plan, or for a month if it sold an unknown product.
 CREATE OR REPLACE FUNCTION tallyhook.holder_news(taken tallyhook.notices[], moment timestamptz) RETURNS TABLE (
     id text, source text, account text, livemode boolean, is_order boolean, holder_id text, created_at timestamptz, cause tallyhook.notices,
-    former_user_id text, user_id text, became_paid boolean, silent boolean, awaits_lines boolean, unclaimed tstzrange, unplanned tstzrange
+    former_user_id text, user_id text, became_paid boolean, silent boolean, awaits_lines boolean, unclaimed tstzrange, unplanned tstzrange,
+    former_failure jsonb, failure jsonb
 ) LANGUAGE sql STABLE AS $$
     SELECT id, source, account, livemode, is_order, r.holder_id, r.created_at, cause, before.user_id, present.user_id, owed.became_paid,
         -- Lines are fetched for imported orders too. They are news if their order was.
@@ -74,13 +75,20 @@ CREATE OR REPLACE FUNCTION tallyhook.holder_news(taken tallyhook.notices[], mome
             SELECT bool_or(may_yet_recur) FROM tallyhook.claimed h WHERE h.holder_id = r.holder_id AND h.source || '' = r.source)),
         CASE WHEN present.user_id IS NULL AND planned_until > moment THEN tstzrange(least(lower(before.unclaimed), moment), planned_until) END,
         CASE WHEN account = '' AND planned_until IS NULL AND unplanned_until > moment
-            THEN tstzrange(least(lower(before.unplanned), CASE WHEN is_order THEN paid_at END, moment), unplanned_until) END
+            THEN tstzrange(least(lower(before.unplanned), CASE WHEN is_order THEN paid_at END, moment), unplanned_until) END,
+        before.failure,
+        CASE WHEN is_failing THEN jsonb_build_object('since', failing_since, 'plan', present.plan, 'grace_until', grace_until,
+                'invoice_id', coalesce(tallyhook.unpaid_invoice(source, r.holder_id), before.failure ->> 'invoice_id'))
+            -- One that has ended unpaid may yet be paid.
+            WHEN is_in_order IS NOT TRUE THEN before.failure END
     FROM tallyhook.noticed_holders(taken) r
     LEFT JOIN tallyhook.announced_holders before USING (id, source, account, livemode, is_order),
     LATERAL (SELECT r.any_paid OR before.became_paid IS TRUE) owed(became_paid), LATERAL (
         SELECT min(g.user_id) AS user_id, min(period_start) AS paid_at, max(gives_until) FILTER (WHERE plan IS NOT NULL) AS planned_until,
             max(CASE WHEN NOT is_order THEN CASE WHEN state <> 'trial' THEN gives_until END
-                WHEN is_guess AND product_id IS NULL AND gives_until IS NOT NULL THEN period_start + interval '30 days' END) AS unplanned_until
+                WHEN is_guess AND product_id IS NULL AND gives_until IS NOT NULL THEN period_start + interval '30 days' END) AS unplanned_until,
+            bool_or(state = 'grace') AS is_failing, bool_or(reason IN ('trial', 'renews', 'cancelled')) AS is_in_order, min(failing_since) AS failing_since,
+            min(plan) FILTER (WHERE state = 'grace') AS plan, max(until) FILTER (WHERE state = 'grace') AS grace_until
         FROM tallyhook.planned g, LATERAL (
             SELECT CASE WHEN is_counted AND tallyhook.gives_access(state, until, '-infinity')
                 THEN least(until, cut_off_at, tallyhook.add_time(NULL, period_start, pass_length), 'infinity') END) giving(gives_until)
@@ -152,6 +160,7 @@ DECLARE
     moment constant timestamptz := clock_timestamp();
     policy constant tallyhook.stored_policy := (SELECT p FROM tallyhook.stored_policy p WHERE only_row);
     taken_count integer;
+    subscribers text[];
 BEGIN
     WITH ran_out AS (
         UPDATE tallyhook.announced_access SET due_at = NULL WHERE due_at <= moment RETURNING user_id
@@ -170,9 +179,11 @@ BEGIN
         SELECT h.* FROM notices, tallyhook.holder_news(causes, moment) h
     ), remembered_holders AS (
         INSERT INTO tallyhook.announced_holders AS a
-        SELECT id, source, account, livemode, is_order, user_id, became_paid, CASE WHEN awaits_lines THEN moment + interval '5 seconds' END, unclaimed, unplanned
+        SELECT id, source, account, livemode, is_order, user_id, became_paid, CASE WHEN awaits_lines THEN moment + interval '5 seconds' END,
+            unclaimed, unplanned, failure
         FROM holders ON CONFLICT ON CONSTRAINT announced_holders_pkey DO UPDATE SET user_id = excluded.user_id,
-            became_paid = excluded.became_paid, due_at = excluded.due_at, unclaimed = excluded.unclaimed, unplanned = excluded.unplanned
+            became_paid = excluded.became_paid, due_at = excluded.due_at, unclaimed = excluded.unclaimed, unplanned = excluded.unplanned,
+            failure = excluded.failure
         WHERE a IS DISTINCT FROM excluded
     ), vanished AS (
         -- An order may turn out to be a subscription's.
@@ -225,6 +236,10 @@ BEGIN
         SELECT 1, type, nullif((cause).source, ''), '', livemode, cause, preexisting, previous_status, object ->> 'user_id', object
         FROM orders WHERE type IS NOT NULL
         UNION ALL
+        SELECT 1, type, source, account, livemode, cause, tallyhook.predates(source, created_at), NULL, user_id, object || jsonb_build_object('user_id', user_id)
+        FROM (SELECT * FROM holders WHERE failure IS DISTINCT FROM former_failure AND NOT silent OFFSET 0) changed,
+            tallyhook.payment_news(source, id, former_failure, failure)
+        UNION ALL
         -- On a change of plan the old one is revoked first, so that the last message names what the user has.
         SELECT CASE WHEN has_access THEN 3 ELSE 2 END,
             'tallyhook.access.' || CASE WHEN NOT has_access THEN 'revoked' WHEN before IS NULL THEN 'granted' ELSE 'changed' END,
@@ -236,11 +251,12 @@ BEGIN
         SELECT tallyhook.compose((cause).occurred_at, jsonb_build_object('type', type, 'source', coalesce(source, (cause).source), 'account', nullif(account, ''),
             'livemode', livemode, 'event_id', (cause).event_id, 'origin', (cause).origin,
             'preexisting', preexisting, 'previous_status', previous_status, 'user_id', user_id, 'object', object,
-            'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted')
+            'first_time', type IN ('tallyhook.purchase.paid', 'tallyhook.access.granted', 'tallyhook.payment.failed')
                 OR type LIKE 'tallyhook.shop_order.%' AND previous_status IS NULL))
         FROM news ORDER BY step, (cause).number, object ->> 'id', object ->> 'plan'
     )
-    SELECT count(*) INTO taken_count FROM taken;
+    SELECT count(*), ARRAY(SELECT DISTINCT unnest(ARRAY[user_id, former_user_id]) FROM holders WHERE NOT is_order) INTO taken_count, subscribers FROM taken;
+    PERFORM tallyhook.note_duplicates(subscribers, moment);
     RETURN taken_count;
 END $$;
 

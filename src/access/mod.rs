@@ -5,15 +5,15 @@ pub mod history;
 pub mod holdings;
 mod notices;
 pub mod review;
+pub mod summary;
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use sqlx::query;
 use sqlx::types::Json;
 
 use crate::billing::{Claims, Key, Writes};
 use crate::db::rows::{json_text, row};
-use crate::db::{Merged, Pool, Query, Result, Tx};
+use crate::db::{Merged, Pool, Result, Tx};
 
 /// Counting the old claims has them deleted before the new ones go in.
 pub const REPLACE_CLAIMS: &str = "
@@ -51,34 +51,6 @@ pub fn save(merged: &mut Merged, writes: &Writes) {
         merged.select("(SELECT count(*) FROM claimed)");
     }
     history::save(merged, sightings);
-}
-
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-pub struct Question {
-    pub user_id: String,
-    /// A plan, feature or product.
-    pub name: Option<String>,
-}
-
-row! {
-    #[derive(Clone)]
-    pub struct Answer {
-        /// The rows of `tallyhook.access`.
-        pub access: Json<Value>,
-        /// `None` if the question has no name.
-        pub can: Option<bool>,
-    }
-}
-
-/// Gives an `Answer` for each question, in their order.
-pub fn ask(questions: &[Question]) -> Query<'static> {
-    let select = query(
-        "SELECT to_json(ARRAY(SELECT a FROM tallyhook.access(user_id) a)) AS access,
-             CASE WHEN name IS NOT NULL THEN tallyhook.can(user_id, name) END AS can
-         FROM ROWS FROM (jsonb_to_recordset($1) AS (user_id text, name text)) WITH ORDINALITY q(user_id, name, place)
-         ORDER BY place",
-    );
-    select.bind(Json(questions))
 }
 
 row! {

@@ -186,7 +186,8 @@ BEGIN
     ON CONFLICT ON CONSTRAINT user_claims_pkey DO UPDATE SET user_id = excluded.user_id
     WHERE c.user_id <> excluded.user_id;
     IF FOUND THEN
-        PERFORM tallyhook.notice(source, linked_kind, id);
+        PERFORM tallyhook.notice(source, linked_kind, id),
+            tallyhook.audit('link_user', source, NULL, NULL, jsonb_build_object('user_id', user_id, 'kind', linked_kind, 'id', id));
     END IF;
 END $$;
 
@@ -194,11 +195,13 @@ CREATE OR REPLACE FUNCTION tallyhook.unlink_user(source text, id text, kind text
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     linked_kind constant text := tallyhook.checked_link_kind(source, id, kind);
+    former_user text;
 BEGIN
     DELETE FROM tallyhook.user_claims c
-    WHERE (c.id, c.source, c.kind, c.key) = (unlink_user.id, unlink_user.source, linked_kind, 'link');
+    WHERE (c.id, c.source, c.kind, c.key) = (unlink_user.id, unlink_user.source, linked_kind, 'link') RETURNING user_id INTO former_user;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'the % % has no link', linked_kind, id USING ERRCODE = 'no_data_found';
     END IF;
-    PERFORM tallyhook.notice(source, linked_kind, id);
+    PERFORM tallyhook.notice(source, linked_kind, id),
+        tallyhook.audit('unlink_user', source, NULL, NULL, jsonb_build_object('user_id', former_user, 'kind', linked_kind, 'id', id));
 END $$;

@@ -1,32 +1,47 @@
-//! `GET /v1/objects/{source}/{id}`: answers once an object reaches a status.
+//! Answers once an object reaches a status.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
-use axum::http::HeaderMap;
-use axum::response::Response;
-use serde::Deserialize;
-use serde_json::json;
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
+use utoipa::{IntoParams, ToSchema};
 
+use super::Admin;
 use super::follower::{Follower, Wanted};
-use super::waiting::{self, Refusal};
+use super::refusal::Refusal;
+use super::request::{Asked, Ids, check_names, check_wait};
 use super::watcher::{Seen, TIMEOUT};
-use super::{Admin, tokens};
 use crate::access::MissingPart;
 use crate::billing::Kind;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct Parameters {
     /// Statuses, with commas between. Without any, it is enough that the object exists.
     #[serde(default)]
+    #[param(required = false)]
     until: String,
+    /// Holds the answer until it is reached, for at most 60s.
     #[serde(default, with = "humantime_serde")]
+    #[param(value_type = Option<String>, example = "1s")]
     wait: Duration,
+    /// Needed where ids are plain numbers.
     kind: Option<String>,
+    /// A connected account.
     account: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ObjectStatus {
+    /// `reached`, `pending`, or `unknown` if it is not stored.
+    result: &'static str,
+    /// As in a message.
+    #[schema(value_type = Option<std::collections::BTreeMap<String, Value>>)]
+    object: Option<Value>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,21 +73,24 @@ impl Parameters {
     }
 }
 
-pub async fn wait(
+/// An object, now or once it has a status
+#[utoipa::path(
+    get, path = "/v1/objects/{source}/{id}",
+    params(("source" = String, Path), ("id" = String, Path), Parameters),
+    responses((status = 200, description = "What is known of it.", body = ObjectStatus)),
+)]
+pub async fn get_object(
     State(admin): State<Arc<Admin>>,
-    Path((source, id)): Path<(String, String)>,
-    headers: HeaderMap,
-    parameters: Result<Query<Parameters>, QueryRejection>,
-) -> Result<Response, Refusal> {
-    tokens::for_application(&admin.context.config, &headers).map_err(Refusal::Denied)?;
-    let source = waiting::source(&admin.context.config, &source)?;
-    let Query(asked) = parameters.map_err(|error| Refusal::BadRequest(error.body_text()))?;
-    waiting::check_wait(asked.wait)?;
+    Ids((source, id)): Ids<(String, String)>,
+    Asked(asked): Asked<Parameters>,
+) -> Result<Json<ObjectStatus>, Refusal> {
+    let source = admin.context.config.sources.get(&source).ok_or_else(Refusal::unknown_source)?;
+    check_wait(asked.wait)?;
+    check_names([
+        ("kind", &asked.kind),
+        ("account", &asked.account.clone().filter(|id| !id.is_empty())),
+    ])?;
     let (kind, account) = (asked.kind.as_deref(), asked.account.as_deref());
-    if ![Some(&*id), kind, account].into_iter().flatten().all(waiting::is_storable) {
-        let message = "an id, a kind or an account is at most 255 bytes, with no NUL";
-        return Err(Refusal::BadRequest(message.into()));
-    }
 
     let started = Instant::now();
     let mut follower = Follower::new(&admin.watcher, Wanted { source, id: &id, kind, account });
@@ -86,11 +104,11 @@ pub async fn wait(
             () = admin.context.stopping.cancelled() => break,
         }
     }
-    let seen = follower.seen.ok_or(Refusal::Unavailable)?.into_iter().max_by_key(progress);
+    let seen = follower.seen.ok_or_else(Refusal::unavailable)?.into_iter().max_by_key(progress);
     let result = match seen.as_ref().map(progress) {
         None => "unknown",
         Some(Progress::Pending) => "pending",
         Some(Progress::Nearly | Progress::Reached) => "reached",
     };
-    Ok(waiting::answer(json!({"result": result, "object": seen.map(|seen| seen.description)})))
+    Ok(Json(ObjectStatus { result, object: seen.map(|seen| seen.description) }))
 }

@@ -26,6 +26,7 @@ pub enum Denied {
     /// No token is configured.
     Off,
     Unknown,
+    ReadOnly,
 }
 
 impl IntoResponse for Denied {
@@ -34,8 +35,11 @@ impl IntoResponse for Denied {
             Self::Off => {
                 refusal(StatusCode::NOT_FOUND, "admin_off", "set `admin.token` to use this")
             }
+            Self::ReadOnly => {
+                refusal(StatusCode::FORBIDDEN, "read_only", "`admin.read_token` may only read")
+            }
             Self::Unknown => {
-                let message = "send `Authorization: Bearer` with the admin token";
+                let message = "send `Authorization: Bearer` with a token";
                 let challenge = [(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))];
                 (challenge, refusal(StatusCode::UNAUTHORIZED, "unauthorized", message))
                     .into_response()
@@ -75,12 +79,17 @@ pub fn by_bearer<'a>(config: &'a Config, headers: &HeaderMap) -> Result<Grant<'a
 }
 
 /// The application's routes take `admin.app_token` too, which opens nothing else.
-pub fn for_application(config: &Config, headers: &HeaderMap) -> Result<(), Denied> {
-    match &config.admin.app_token {
-        Some(token) if is_same(&token.0, bearer(headers)) => Ok(()),
-        Some(_) => by_bearer(config, headers).map(drop).map_err(|_| Denied::Unknown),
-        None => by_bearer(config, headers).map(drop),
-    }
+pub fn for_application(
+    config: &Config,
+    headers: &HeaderMap,
+    is_reading: bool,
+) -> Result<(), Denied> {
+    let grant = match &config.admin.app_token {
+        Some(token) if is_same(&token.0, bearer(headers)) => return Ok(()),
+        Some(_) => by_bearer(config, headers).map_err(|_| Denied::Unknown)?,
+        None => by_bearer(config, headers)?,
+    };
+    if grant.may_act || is_reading { Ok(()) } else { Err(Denied::ReadOnly) }
 }
 
 /// One sign-in.

@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
+use sqlx::types::Json;
 use tokio::sync::{Notify, watch};
 
 use super::Admin;
-use crate::access::{self, Answer, MissingPart, Question};
+use crate::access::summary::{self, Question, Summary};
+use crate::access::{self, MissingPart};
 use crate::billing::{Kind, Object};
 use crate::db::{self, Merged, Plans, Pool, Tx};
 use crate::replica::context::POLL_EVERY;
@@ -54,7 +56,7 @@ impl<K: Clone + Eq + Hash, T> Watchlist<K, T> {
 pub struct Watcher {
     pool: Pool,
     objects: Watchlist<String, Vec<Seen>>,
-    users: Watchlist<Question, Answer>,
+    users: Watchlist<Question, Summary>,
     fetches: Mutex<Vec<fetches::Request>>,
     asked: Notify,
 }
@@ -77,13 +79,15 @@ impl Watcher {
         watched
     }
 
-    pub fn watch_user(&self, question: Question) -> Watched<Answer> {
+    pub fn watch_user(&self, question: Question) -> Watched<Summary> {
         self.users.add(question)
     }
 
     /// Unlike a look that is already under way, this sees all that was committed before it.
-    pub async fn ask(&self, question: &Question) -> db::Result<Answer> {
-        Ok(self.pool.call(access::ask(std::slice::from_ref(question))).await?.swap_remove(0))
+    pub async fn ask(&self, question: &Question) -> Option<Summary> {
+        let (Json(summary),) =
+            self.pool.call(summary::ask(std::slice::from_ref(question))).await.ok()?.pop()?;
+        Some(summary)
     }
 
     pub fn fetch(&self, request: fetches::Request) {
@@ -102,14 +106,14 @@ impl Watcher {
         let mut found = find(&mut tx, &ids).await?;
         let answers = match questions.is_empty() {
             true => Vec::new(),
-            false => tx.rows(access::ask(&questions)).await?,
+            false => tx.rows(summary::ask(&questions)).await?,
         };
         tx.commit().await?;
         ids.iter().for_each(|id| self.objects.tell(id, found.remove(id).unwrap_or_default()));
         questions
             .iter()
             .zip(answers)
-            .for_each(|(question, answer)| self.users.tell(question, answer));
+            .for_each(|(question, (Json(answer),))| self.users.tell(question, answer));
         Ok(())
     }
 }

@@ -6,8 +6,6 @@ mod dead_letters;
 mod drill;
 mod init;
 mod output;
-mod posting;
-mod progress;
 mod rebuild;
 mod reconcile;
 mod report;
@@ -153,7 +151,7 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
             logging::start(&config);
             server::serve(
                 config,
-                Options { role, no_migrate, handlers: Vec::new() },
+                Options { role, no_migrate, ..Options::default() },
                 Signals::listen()?,
             )
             .await
@@ -175,7 +173,10 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
             send::run(&config, pool.as_ref(), arguments).await
         }
         Command::Simulate(arguments) => {
-            let config = config_or_dev(file)?;
+            #[cfg(feature = "sandbox")]
+            let config = running_dev::config_to_simulate(file, &arguments.target)?;
+            #[cfg(not(feature = "sandbox"))]
+            let config = Config::load(file)?;
             simulate::run(&config, &connect(&config, PATIENCE).await?, arguments).await
         }
         Command::Status { json, check } => {

@@ -7,10 +7,23 @@ use anyhow::Result;
 
 use crate::config::{Config, Layers};
 use crate::sandbox::home;
+use crate::simulate::posting::Target;
 
 /// A running `dev` fills the gaps in the config, unless that names another database.
 pub fn config_or_dev(file: Option<&Path>) -> Result<Config> {
+    with_dev(Layers::read(file)?, file)
+}
+
+/// An application's tests have a `DATABASE_URL` of their own, which is not where `dev` keeps its data.
+pub fn config_to_simulate(file: Option<&Path>, target: &Target) -> Result<Config> {
     let mut layers = Layers::read(file)?;
+    if home::running().is_some() && !target.is_elsewhere() {
+        layers.defaults.retain(|(key, _)| *key != "database.url");
+    }
+    with_dev(layers, file)
+}
+
+fn with_dev(mut layers: Layers, file: Option<&Path>) -> Result<Config> {
     let own = layers.clone().resolve();
     let has_database = own.as_ref().is_ok_and(|config| config.database().is_ok());
     let is_named = |saved: &BTreeMap<String, String>| {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::output::say;
-use super::posting::{Poster, Target, require_answer};
 use crate::config::{BODY_BYTES_CEILING, Config};
 use crate::db::Pool;
 use crate::payload::one_line;
+use crate::simulate::posting::{Poster, Target, require_answer};
 
 #[derive(clap::Args)]
 pub struct Arguments {

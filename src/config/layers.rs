@@ -25,10 +25,11 @@ pub struct Layers {
 }
 
 /// Variables that stand for a setting. Those of a source count only without a file.
-const SHORTHANDS: [(&str, &str); 3] = [
+const SHORTHANDS: [(&str, &str); 4] = [
     ("DATABASE_URL", "database.url"),
     ("STRIPE_WEBHOOK_SECRET", "sources.stripe.secrets"),
     ("STRIPE_API_KEY", "sources.stripe.api_key"),
+    ("STRIPE_WRITE_KEY", "sources.stripe.write_key"),
 ];
 
 impl Layers {
@@ -67,7 +68,9 @@ impl Layers {
             } else if let Some((_, key)) = SHORTHANDS.iter().find(|(known, _)| *known == name) {
                 let applies = match *key {
                     "database.url" => true,
-                    "sources.stripe.api_key" => file.is_none() && !value.is_empty(),
+                    "sources.stripe.api_key" | "sources.stripe.write_key" => {
+                        file.is_none() && !value.is_empty()
+                    }
                     _ => file.is_none(),
                 };
                 if applies {

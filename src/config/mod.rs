@@ -80,6 +80,10 @@ impl Config {
                 );
             }
         }
+        ensure!(
+            !server.api || tokens.iter().any(|(_, token)| token.is_some()),
+            "setting `server.api`: needs `admin.app_token`"
+        );
         let mut sources = BTreeMap::new();
         for (name, source) in settings.sources {
             let source =

@@ -41,6 +41,7 @@ pub struct Server {
     #[serde(with = "humantime_serde")]
     pub drain: Duration,
     pub max_body_bytes: usize,
+    pub api: bool,
 }
 
 impl Default for Server {
@@ -49,6 +50,7 @@ impl Default for Server {
             listen: (listen::PUBLIC_HOST, 8080).into(),
             drain: Duration::from_secs(10),
             max_body_bytes: 4 << 20,
+            api: false,
         }
     }
 }
@@ -90,6 +92,7 @@ pub struct Source {
     pub tolerance: Option<Span>,
     pub livemode: Option<bool>,
     pub api_key: Option<Text>,
+    pub write_key: Option<Text>,
     pub api_url: Option<Text>,
     pub since: Option<Timestamp>,
     pub account: Option<String>,

@@ -9,6 +9,7 @@ use super::checks::{check_name, choice};
 use super::settings::{self, SPAN_MAX, Text, span_or};
 use crate::billing::{Entries, Timestamp};
 use crate::http::client::check_url;
+use crate::providers::checkout::CheckoutSpec;
 use crate::providers::{self, ApiSpec, PROVIDERS, Provider, Reader};
 use crate::signature::{Credentials, Options, Scheme};
 
@@ -23,9 +24,17 @@ pub struct Source {
     pub account: Option<String>,
     /// Present with an API key.
     pub reconciliation: Option<Reconciliation>,
+    /// Present with a `write_key`.
+    pub writing: Option<Writing>,
     /// Neither its settings, its key nor its events say whether it is live.
     assumes_live: bool,
     credentials: Credentials,
+}
+
+pub struct Writing {
+    pub spec: &'static CheckoutSpec,
+    pub url: String,
+    pub key: String,
 }
 
 pub struct Reconciliation {
@@ -64,20 +73,40 @@ impl Source {
             "`client_id` is missing: it is the id that goes with the secret in `api_key`"
         );
         let api_url = settings.api_url.as_ref().map(|url| url.0.trim_end_matches('/'));
-        let key_livemode = api.as_ref().and_then(|(spec, key)| {
+        let write_key = settings.write_key.map(|key| key.0);
+        let (mut livemode, mut told_by) = (settings.livemode, "livemode");
+        for (name, key) in
+            [("api_key", api.as_ref().map(|(_, key)| key)), ("write_key", write_key.as_ref())]
+        {
+            let Some((spec, key)) = provider.api().zip(key) else { continue };
+            ensure!(
+                key.bytes().all(|byte| byte.is_ascii_graphic()),
+                "`{name}` holds a space or an odd character"
+            );
             let is_sandbox = api_url == Some(spec.test_url) && spec.test_url != spec.live_url;
-            (spec.livemode_of_key)(client_id.unwrap_or(key)).or(is_sandbox.then_some(false))
-        });
-        let modes = settings.livemode.zip(key_livemode);
-        ensure!(
-            modes.is_none_or(|(set, of_key)| set == of_key),
-            "`api_key` is of the other mode than `livemode`"
-        );
-        let default_livemode = settings.livemode.or(key_livemode).unwrap_or(true);
+            match (
+                livemode,
+                (spec.livemode_of_key)(client_id.unwrap_or(key)).or(is_sandbox.then_some(false)),
+            ) {
+                (None, of_key) => (livemode, told_by) = (of_key, name),
+                (known, of_key) => ensure!(
+                    of_key.is_none() || of_key == known,
+                    "`{name}` is of the other mode than `{told_by}`"
+                ),
+            }
+        }
+        let default_livemode = livemode.unwrap_or(true);
+        api_url.map_or(Ok(()), |url| check_url("api_url", url))?;
+        let usual_url =
+            provider.api().map(|spec| if default_livemode { spec.live_url } else { spec.test_url });
+        let url = api_url.or(usual_url).unwrap_or_default();
         let reconciliation = api.map(|(spec, key)| {
-            let usual_url = if default_livemode { spec.live_url } else { spec.test_url };
-            let url = settings.api_url.map_or(usual_url.into(), |url| url.0);
-            Reconciliation::check(spec, url, key, settings.reconcile.unwrap_or_default())
+            Reconciliation::check(spec, url.into(), key, settings.reconcile.unwrap_or_default())
+        });
+        let writing = provider.checkout().zip(write_key).map(|(spec, key)| Writing {
+            spec,
+            url: url.into(),
+            key,
         });
         if let Some(account) = &settings.account {
             ensure!(provider_name == "stripe", "`account` is a setting for Stripe only");
@@ -94,8 +123,7 @@ impl Source {
         let source = Self {
             name: name.into(),
             provider_name,
-            assumes_live: settings.livemode.or(key_livemode).is_none()
-                && provider.guide().has_silent_sandbox,
+            assumes_live: livemode.is_none() && provider.guide().has_silent_sandbox,
             credentials: Credentials {
                 secrets: settings.secrets.0,
                 tolerance,
@@ -112,6 +140,7 @@ impl Source {
             since: settings.since,
             account: settings.account,
             reconciliation: reconciliation.transpose()?,
+            writing,
         };
         source.scheme()?;
         Ok(source)
@@ -146,12 +175,19 @@ fn options(settings: &settings::Source, provider: &dyn Provider, name: &str) -> 
     let common = [
         settings.tolerance.map(|_| "tolerance"),
         settings.api_key.as_ref().map(|_| "api_key"),
+        settings.write_key.as_ref().map(|_| "write_key"),
         settings.api_url.as_ref().map(|_| "api_url"),
         settings.reconcile.as_ref().map(|_| "reconcile"),
     ];
     let of_api = if provider.api().is_some() { &API_SETTINGS[..] } else { &[] };
-    let known =
-        [&["provider", "secrets", "livemode", "since"], provider.settings(), of_api].concat();
+    let of_checkout = provider.checkout().map(|_| "write_key");
+    let known = [
+        &["provider", "secrets", "livemode", "since"],
+        provider.settings(),
+        of_api,
+        of_checkout.as_slice(),
+    ]
+    .concat();
     for key in common.into_iter().flatten().chain(settings.options.keys().map(String::as_str)) {
         ensure!(
             known.contains(&key),
@@ -173,11 +209,6 @@ impl Reconciliation {
         key: String,
         settings: settings::Reconcile,
     ) -> Result<Self> {
-        ensure!(
-            key.bytes().all(|byte| byte.is_ascii_graphic()),
-            "`api_key` holds a space or an odd character"
-        );
-        check_url("api_url", &url)?;
         let requests_per_second = settings.requests_per_second.unwrap_or(spec.requests_per_second);
         ensure!(
             (0.01..=1e6).contains(&requests_per_second),

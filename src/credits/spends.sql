@@ -81,6 +81,14 @@ BEGIN
     RETURN tallyhook.spend_at(user_id, name, amount::bigint, key, now());
 END $$;
 
+-- For the HTTP route, which must not go on waiting after its caller has been told that it failed.
+CREATE OR REPLACE FUNCTION tallyhook.spend_and_count(of_user text, of_name text, amount numeric, of_key text, OUT spent boolean, OUT balance bigint)
+LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+BEGIN
+    spent := tallyhook.spend(of_user, of_name, amount, of_key);
+    balance := tallyhook.credits(of_user, of_name);
+END $$;
+
 -- What was taken last is given back first.
 CREATE OR REPLACE FUNCTION tallyhook.adjust_spend_at(of_user text, of_key text, cost bigint, moment timestamptz) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

@@ -45,6 +45,12 @@ fn describe(error: &sqlx::Error) -> String {
 }
 
 impl Error {
+    /// What the statement itself raised.
+    pub fn message(&self) -> Option<&str> {
+        let Self::Sql(error) = self else { return None };
+        Some(error.as_database_error()?.message())
+    }
+
     /// Whether the SQLSTATE begins with one of these.
     pub fn is(&self, states: &[&str]) -> bool {
         let (Self::Sql(error) | Self::Connect(error)) = self else { return false };

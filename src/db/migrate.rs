@@ -36,7 +36,8 @@ const DEFINITIONS: &[(&str, &str)] = files!("src":
     "jobs/jobs", "jobs/order", "jobs/dead_letters", "apply/queue",
     "messages/recipients", "messages/messages", "messages/queues", "handlers/handlers",
     "access/history", "orders/evidence", "access/evidence", "access/users", "access/terms", "access/plans", "access/grants",
-    "access/teams", "access/questions", "credits/cycles", "credits/balances", "credits/spends", "access/browser", "access/checkouts", "access/upgrade",
+    "access/teams", "access/questions", "credits/cycles", "credits/balances", "credits/spends", "access/summary", "access/browser",
+    "access/subscribers", "checkout/customers", "checkout/links", "access/checkouts", "access/upgrade",
     "orders/orders", "access/announcements", "messages/past", "messages/second_chances", "books/books", "health/health", "health/timeline", "sources/replicas", "sources/sources",
     "health/thresholds", "health/mistakes", "health/alerts", "health/progress", "erasure/erasure", "replica/pending",
     "console/support", "console/console", "db/overloads", "db/roles", "db/comments"

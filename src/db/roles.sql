@@ -41,7 +41,7 @@ BEGIN
                 tallyhook.invoice_payments, tallyhook.plans, tallyhook.policy, tallyhook.grants,
                 tallyhook.purchases, tallyhook.subscription_history, tallyhook.queues,
                 tallyhook.balance_entries, tallyhook.payouts, tallyhook.ledger_breaks, tallyhook.shop_orders,
-                tallyhook.members, tallyhook.credit_grants, tallyhook.credit_spends TO %1$s;
+                tallyhook.members, tallyhook.user_customers, tallyhook.duplicate_subscriptions, tallyhook.credit_grants, tallyhook.credit_spends TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.has_access, tallyhook.can, tallyhook.access, tallyhook.limit_of,
                 tallyhook.credits, tallyhook.spend, tallyhook.adjust_spend, tallyhook.add_member, tallyhook.remove_member,
                 tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
@@ -59,7 +59,7 @@ BEGIN
             GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of,
                 tallyhook.subject_of_event, tallyhook.find_alerts TO %1$s;
             -- `send --wait` and the SQL behind the console's pages use these.
-            GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.person_access,
+            GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.person_access, tallyhook.access_summary,
                 tallyhook.ledger_of, tallyhook.failures_of, tallyhook.error_pattern TO %1$s;
             GRANT SELECT ON tallyhook.letters, tallyhook.actions, tallyhook.summaries, tallyhook.uncertain_objects,
                 tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.unplanned, tallyhook.gifts, tallyhook.recipients, tallyhook.misnamed_products TO %1$s;

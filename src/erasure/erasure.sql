@@ -73,10 +73,13 @@ BEGIN
     PERFORM tallyhook.remove_member(team_id, user_id) FROM (
         SELECT * FROM tallyhook.team_members WHERE user_id = ANY (surely_meant) OR team_id = ANY (surely_meant) ORDER BY team_id, place DESC) leaving;
     DELETE FROM tallyhook.user_locks WHERE user_id = ANY (users);
+    DELETE FROM tallyhook.made_customers WHERE user_id = ANY (users);
+    DELETE FROM tallyhook.checkout_links WHERE user_id = ANY (users);
     PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(surely_meant) user_id;
     DELETE FROM tallyhook.gifts WHERE user_id = ANY (surely_meant);
     PERFORM tallyhook.redact_audit(array_agg(id), 'user_id') FROM tallyhook.audit_log
-    WHERE action IN ('give_plan', 'take_plan') AND details ->> 'user_id' = ANY (surely_meant) OR action = 'give_credits' AND details ->> 'user_id' = ANY (users);
+    WHERE action IN ('give_plan', 'take_plan') AND details ->> 'user_id' = ANY (surely_meant)
+        OR action IN ('give_credits', 'link_user', 'unlink_user') AND details ->> 'user_id' = ANY (users);
     INSERT INTO tallyhook.departing_users SELECT unnest(users), now() ON CONFLICT (user_id) DO UPDATE SET erased_at = excluded.erased_at;
 END $$;
 
@@ -113,6 +116,9 @@ BEGIN
     )
     SELECT array_agg(c) INTO dropped FROM gone;
     PERFORM tallyhook.notice(of_source, kind, id) FROM (SELECT DISTINCT kind, id FROM unnest(dropped)) objects;
+    DELETE FROM tallyhook.made_customers WHERE source = of_source AND customer_id = ANY (ARRAY(SELECT id FROM unnest(dropped) WHERE kind = 'customer' AND key = 'link'));
+    PERFORM tallyhook.redact_audit(array_agg(a.id), 'user_id') FROM unnest(dropped) d, tallyhook.audit_log a
+    WHERE d.key = 'link' AND action IN ('link_user', 'unlink_user') AND details ->> 'user_id' = d.user_id AND details ->> 'id' = d.id HAVING count(*) > 0;
     -- Somebody who is still another customer has not left.
     departing := ARRAY(
         SELECT DISTINCT d.user_id FROM unnest(dropped) d, tallyhook.stored_policy p

@@ -102,6 +102,10 @@ CROSS JOIN LATERAL (
     FROM tallyhook.announced_orders WHERE t.name = 'paid_twice' AND paid_twice IS NOT NULL AND upper(paid_twice) > now() AND lower(paid_twice) <= t.cutoff
         AND (livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row)) HAVING count(*) > 0
     UNION ALL
+    SELECT '', min(since), count(DISTINCT user_id), format('Users who have two subscriptions to one plan: %s. '
+        'The view tallyhook.duplicate_subscriptions lists them.', count(DISTINCT user_id)), NULL
+    FROM tallyhook.duplicate_subscriptions WHERE t.name = 'duplicate_subscription' AND since <= t.cutoff HAVING count(*) > 0
+    UNION ALL
     SELECT source, min(fetched_at), count(*), format('Payments whose ledger entries differ from the processor''s balance: %s%s',
         count(*), CASE WHEN count(*) = 1000 THEN ' or more' END), NULL
     FROM (SELECT DISTINCT source FROM tallyhook.balance_periods WHERE t.name = 'ledger_break') s, LATERAL (

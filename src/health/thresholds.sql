@@ -16,6 +16,7 @@ FROM (VALUES
     ('unplanned', 1, '10 minutes'),
     ('overdue', 1, '3 days'),
     ('paid_twice', 1, '0'),
+    ('duplicate_subscription', 1, '0'),
     ('ledger_break', 1, '0'),
     ('wrong_account', NULL, '0'),
     ('same_account', NULL, '0'),

@@ -74,6 +74,9 @@ BEGIN
     ELSIF object ->> 'kind' = 'access' THEN
         RETURN told IS DISTINCT FROM (
             SELECT a.object FROM tallyhook.announced_access a WHERE (a.user_id, a.plan) = (head ->> 'user_id', head #>> '{object,plan}'));
+    ELSIF object ->> 'kind' = 'payment_failure' THEN
+        RETURN (head ->> 'type' = 'tallyhook.payment.failed') <> EXISTS (
+            SELECT FROM tallyhook.announced_holders a WHERE (a.id, a.source) = (told ->> 'id', head ->> 'source') AND failure IS NOT NULL);
     ELSIF object ->> 'kind' = 'shop_order' THEN
         RETURN told IS DISTINCT FROM (
             SELECT a.object FROM tallyhook.announced_orders a WHERE (a.number, a.livemode) = (told ->> 'number', (told -> 'livemode')::boolean));

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use crate::checkout::{Checkouts, Seller};
 use crate::config::Config;
 use crate::db::{Plans, Pool, schema};
 use crate::http::listener;
@@ -50,6 +51,8 @@ pub struct Options {
     pub role: Role,
     pub no_migrate: bool,
     pub handlers: Vec<Box<dyn Handler>>,
+    /// They stand in for processors, under `dev`.
+    pub simulated: Vec<Seller>,
 }
 
 #[cfg_attr(
@@ -125,12 +128,17 @@ impl Server {
         }
         let chores = Chores::start(&mut tasks, context.clone(), &pool, is_worker);
         let intake = Arc::new(Intake::new(&database, context.config.timeouts.commit));
-        let webhooks = match options.role {
+        let mut webhooks = match options.role {
             Role::Worker => ingest::closed_router(context.clone()),
             _ => ingest::router(context.clone(), intake.clone(), &pool)?,
         };
-        let admin_state = api::Admin::start(&mut tasks, context.clone(), &pool);
-        let private = api::router().merge(console::router(admin_state.clone()));
+        let checkouts = Checkouts::new(context.clone(), &pool, options.simulated)?;
+        let admin_state = api::Admin::start(&mut tasks, context.clone(), &pool, checkouts);
+        if context.config.server.api {
+            webhooks = webhooks
+                .merge(api::application_routes(&admin_state).with_state(admin_state.clone()));
+        }
+        let private = api::router(&admin_state).merge(console::router(admin_state.clone()));
         let private = private.fallback(console::not_found).with_state(admin_state);
         let probes = api::probes(context.clone(), intake);
         for (socket, router) in [(public_listener, webhooks), (admin_listener, private)] {

@@ -19,16 +19,22 @@ fn subscription_checkout() -> Value {
 #[tokio::test]
 async fn the_route_lists_access_and_waits_for_it() {
     let app = shop("").await;
-    assert_eq!(ask(&app, "/v1/users/a%2Fb/access").await, json!({"access": []}));
+    assert_eq!(
+        ask(&app, "/v1/users/a%2Fb/access").await,
+        json!({"access": [], "limits": {}, "credits": {}})
+    );
     assert_eq!(
         ask(&app, "/v1/users/ada/access?for=pro&wait=200ms").await,
-        json!({"access": [], "result": "pending"})
+        json!({"access": [], "limits": {}, "credits": {}, "allowed": false, "result": "pending"})
     );
     let event = adas(0, "active", json!({}));
     let (answer, _) =
         tokio::join!(ask(&app, "/v1/users/ada/access?for=export&wait=60s"), app.send(&event));
     let rows = parse(&app.sql("SELECT json_agg(a) FROM access('ada') a").await);
-    assert_eq!(answer, json!({"access": rows, "result": "reached"}));
+    assert_eq!(
+        answer,
+        json!({"access": rows, "limits": {}, "credits": {}, "allowed": true, "result": "reached"})
+    );
 
     for (query, expected) in [
         ("%20/access", "`user_id` must be"),
@@ -47,16 +53,107 @@ async fn the_route_lists_access_and_waits_for_it() {
 }
 
 #[tokio::test]
-async fn the_app_token_opens_the_two_routes_and_nothing_else() {
-    let app = App::start(&format!("admin.app_token = '{APP_TOKEN}'\n")).await;
-    let status = async |path: &str, token: &str| {
-        answer(http().get(format!("http://{}{path}", app.server.admin)).bearer_auth(token)).await.0
+async fn each_token_opens_only_its_own_routes_on_either_listener() {
+    let tokens = format!("admin.app_token = '{APP_TOKEN}'\nadmin.read_token = 'reader'\n");
+    let mut app = App::start(&tokens).await;
+    let status = async |address, request: &str, token: &str| {
+        let (method, path) = request.split_once(' ').unwrap();
+        answer(
+            http()
+                .request(method.parse().unwrap(), format!("http://{address}{path}"))
+                .bearer_auth(token),
+        )
+        .await
+        .0
     };
-    for path in ["/v1/users/ada/access", "/v1/objects/stripe/cs_1"] {
-        assert_eq!([status(path, APP_TOKEN).await, status(path, "wrong").await], [200, 401]);
+    assert_eq!(status(app.server.public, "GET /v1/users/ada/access", APP_TOKEN).await, 404);
+    assert_eq!(
+        [
+            status(app.server.admin, "GET /events", TOKEN).await,
+            status(app.server.admin, "GET /events", APP_TOKEN).await
+        ],
+        [200, 303]
+    );
+    app.restart(&(tokens + "server.api = true")).await;
+    for address in [app.server.public, app.server.admin] {
+        for (request, expected) in [
+            ("GET /v1/users/ada/access", [200, 200, 401]),
+            ("GET /v1/objects/stripe/cs_1", [200, 200, 401]),
+            ("GET /v1/openapi.json", [200, 200, 200]),
+            ("PUT /v1/users/team/members/ada", [200, 403, 401]),
+            ("POST /v1/users/ada/portal", [400, 403, 401]),
+        ] {
+            assert_eq!(
+                join_all(
+                    [APP_TOKEN, "reader", "wrong"].map(|token| status(address, request, token))
+                )
+                .await,
+                expected,
+                "{request}"
+            );
+        }
     }
-    assert_eq!(status("/events", TOKEN).await, 200);
-    assert_ne!(status("/events", APP_TOKEN).await, 200);
+    for request in ["GET /", "GET /events", "GET /metrics", "GET /sign-in"] {
+        assert_eq!(status(app.server.public, request, TOKEN).await, 404);
+    }
+    app.apply(&[&signup(1)]).await;
+}
+
+#[tokio::test]
+async fn limits_credits_members_and_links_need_no_database() {
+    let app = App::start("").await;
+    app.sql(r#"SELECT define_plan('free', '{}', limits => '{"projects": 3}', allowance => '{"tokens": 100}'), set_policy(default_plan => 'free', test_mode => true),
+        define_plan('pro', '{prod_1}', limits => '{"projects": "unlimited", "gigabytes": 2.5}', per_seat => true)"#).await;
+    app.apply(&[&subscription_is("evt_1", 0, "active")]).await;
+    let spend = |amount: Value, key| json!({"name": "tokens", "amount": amount, "key": key});
+    for (request, body, status, expected) in [
+        (
+            "GET ada/access",
+            json!({}),
+            200,
+            json!({"limits": {"projects": 3, "gigabytes": 0}, "credits": {"tokens": 100}}),
+        ),
+        ("POST ada/spend", spend(json!(30), "job"), 200, json!({"spent": true, "balance": 70})),
+        ("POST ada/spend", spend(json!(30), "job"), 200, json!({"spent": true, "balance": 70})),
+        ("POST ada/spend", spend(json!(71), "big"), 200, json!({"spent": false, "balance": 70})),
+        ("POST ada/spend", spend(json!(31), "job"), 400, json!({"error": "bad_request"})),
+        (
+            "POST ada/spend",
+            spend(json!(1.5), "half"),
+            400,
+            json!({"message": "amount must be a whole number from 1 to 10^15, and is 1.5"}),
+        ),
+        ("POST ada/spend", json!(["tokens", 1, null]), 400, json!({"error": "bad_request"})),
+        ("POST ada/spend", json!({"name": "x".repeat(20_000)}), 413, json!({"error": "too_large"})),
+        ("GET ada/spend", json!({}), 405, json!({"error": "wrong_method"})),
+        ("PUT ada/spends/job", json!({"amount": 130}), 200, json!({"balance": -30})),
+        ("PUT bob/spends/job", json!({"amount": 0}), 404, json!({"error": "not_found"})),
+        ("PUT team/links/stripe/cus_1", json!({}), 200, json!({})),
+        (
+            "GET team/customers",
+            json!({}),
+            200,
+            json!({"customers": [{"source": "stripe", "account": null, "livemode": null, "customer_id": "cus_1", "linked": true}]}),
+        ),
+        ("PUT team/members/ada", json!({}), 200, json!({"seated": true})),
+        ("PUT team/members/bob", json!({}), 200, json!({"seated": false})),
+        ("PUT ada/members/eve", json!({}), 400, json!({"error": "bad_request"})),
+        (
+            "GET ada/access?for=pro",
+            json!({}),
+            200,
+            json!({"allowed": true, "limits": {"projects": "unlimited", "gigabytes": 2.5}}),
+        ),
+        ("DELETE team/members/ada", json!({}), 200, json!({})),
+        ("GET bob/access?for=pro", json!({}), 200, json!({"allowed": true})),
+        ("DELETE bob/links/stripe/cus_1", json!({}), 404, json!({"error": "not_found"})),
+        ("DELETE team/links/stripe/cus_1", json!({}), 200, json!({})),
+        ("GET bob/access?for=pro", json!({}), 200, json!({"allowed": false})),
+    ] {
+        let answer = call(&app.server, request, body).await;
+        assert_eq!(answer, (status, with(answer.1.clone(), expected)), "{request}");
+    }
+    app.check("SELECT action, actor LIKE '% via api', details ->> 'user_id' FROM audit_log WHERE action LIKE '%link%'", "link_user|t|team\nunlink_user|t|team").await;
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! The promises, tested through HTTP and SQL against the built binary and real Postgres.
 
+mod subscribers;
 mod support;
 
 mod access;
@@ -13,6 +14,7 @@ mod balance;
 mod breaks;
 mod browser_roles;
 mod check;
+mod checkout;
 mod clocks;
 mod commands;
 mod conformance;

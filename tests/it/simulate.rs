@@ -94,9 +94,41 @@ async fn it_refuses_a_live_only_source_and_warns_where_test_data_gives_no_access
     assert_has(&simulate(&app, "buy", "1", "p").await.failure(), "takes live events only");
     assert_has(
         &simulate(&app, "buy --source paddle", "1", "p").await.failure(),
-        "only a source of stripe",
+        "cannot be simulated",
     );
     app.check("SELECT count(*) FROM events", "0").await;
     app.restart("").await;
     assert_has(&simulate(&app, "buy", "1", "p").await.err, "set_policy(test_mode => true)");
+}
+
+#[tokio::test]
+async fn seats_trials_years_changes_partial_refunds_and_disputes_take_effect() {
+    let app = start("test_mode => true").await;
+    app.sql(r#"SELECT define_plan('team', '{prod_team}'), define_plan('pack', '{price_pack}', credits => '{"tokens": 100}')"#).await;
+    let story = "SELECT string_agg(concat_ws(' ', plan, quantity, state, (period_end::date - period_start::date) / 28), ', '), credits('42', 'tokens'),
+        (SELECT coalesce(sum(amount), 0) FROM ledger WHERE kind <> 'dispute_fee') FROM access('42') WHERE kind = 'subscription'";
+    for (step, product, expected) in [
+        ("decline", "prod_pro", "NULL|0|0"),
+        ("subscribe --seats 3 --trial-days 14", "prod_pro", "pro 3 trial 0|0|0"),
+        ("renew", "prod_pro", "pro 3 active 1|0|3000"),
+        ("change --quantity 5", "prod_pro", "pro 5 active 1|0|5000"),
+        ("change --yearly --amount 9000 --seats 1", "prod_team", "team 1 active 13|0|14000"),
+        ("buy --quantity 2", "price_pack", "team 1 active 13|200|16000"),
+        ("refund --amount 500", "price_pack", "team 1 active 13|150|15500"),
+        ("dispute", "price_pack", "team 1 active 13|0|14000"),
+        ("win-dispute", "price_pack", "team 1 active 13|150|15500"),
+        ("dispute", "prod_team", "NULL|150|6500"),
+        ("lose-dispute", "prod_team", "NULL|150|6500"),
+    ] {
+        simulate(&app, step, "42", product).await.success();
+        assert_eq!(app.sql(story).await, expected, "{step}");
+    }
+    for (step, complaint) in [
+        ("refund --amount 1501", "only 1500 is left"),
+        ("win-dispute", "no open dispute"),
+        ("buy --yearly", "--yearly does not go"),
+    ] {
+        assert_has(&simulate(&app, step, "42", "price_pack").await.failure(), complaint);
+    }
+    app.check("SELECT count(*) FROM objects WHERE uncertain", "0").await;
 }

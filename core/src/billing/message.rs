@@ -8,10 +8,12 @@ use sha2::{Digest, Sha256};
 use super::{Key, Origin, Timestamp};
 
 /// The types of tallyhook's own messages.
-pub const ANNOUNCEMENTS: [&str; 14] = [
+pub const ANNOUNCEMENTS: [&str; 16] = [
     "tallyhook.access.granted",
     "tallyhook.access.changed",
     "tallyhook.access.revoked",
+    "tallyhook.payment.failed",
+    "tallyhook.payment.recovered",
     "tallyhook.purchase.paid",
     "tallyhook.purchase.changed",
     "tallyhook.shop_order.pending",

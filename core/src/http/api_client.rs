@@ -1,4 +1,4 @@
-//! Calls a processor's read API: paced, retried, bounded, and only ever at the configured URL.
+//! Calls a processor's API: paced, retried, bounded, and only ever at the configured URL.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -22,6 +22,9 @@ const REPLY_WEIGHT_MAX: usize = 48 << 20;
 const ERROR_BYTES_MAX: usize = 64 << 10;
 /// The waits between the tries of one request.
 const WAITS_MS: [u64; 5] = [400, 800, 1600, 3200, 6400];
+/// Where a buyer is waiting, a request is tried again once, after this long.
+const URGENT_WAIT: Duration = Duration::from_millis(200);
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// Above the minute for which some processors block a client.
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(90);
 /// Our clock drifts from the processor's, so an old reading of theirs is not carried forward.
@@ -90,6 +93,14 @@ impl ApiError {
         matches!(self, Self::BadKey { .. }) || is_connected && self.is_lasting()
     }
 
+    /// The request itself was found wrong, so the key was accepted.
+    pub fn is_malformed(&self) -> bool {
+        matches!(
+            self,
+            Self::Status { status: StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY, .. }
+        )
+    }
+
     /// It is about the id that was asked for, and asking again cannot help.
     pub fn is_hopeless(&self) -> bool {
         matches!(self, Self::AccountGone | Self::Status { status: StatusCode::BAD_REQUEST, .. })
@@ -97,6 +108,16 @@ impl ApiError {
 }
 
 impl ApiRequest {
+    pub fn post(mut self, content_type: &str, body: impl ToString) -> Self {
+        self.headers.retain(|(name, _)| *name != "content-type");
+        self.headers.push(("content-type", content_type.into()));
+        Self { method: Method::POST, body: Some(body.to_string()), ..self }
+    }
+
+    fn is_safe_to_repeat(&self) -> bool {
+        self.method == Method::GET || self.headers.iter().any(|(name, _)| *name == IDEMPOTENCY_KEY)
+    }
+
     fn name(&self) -> String {
         format!("{} {}", self.method, self.path.split('?').next().unwrap_or_default())
     }
@@ -153,6 +174,7 @@ pub struct ApiClient {
     /// Kept out of errors, which may quote it.
     key: String,
     spacing: Duration,
+    is_urgent: bool,
     next_slot: Mutex<Instant>,
     /// At that instant, the processor's clock showed at least that time.
     clock: Mutex<Option<(Instant, Timestamp)>>,
@@ -166,10 +188,16 @@ impl ApiClient {
             url: url.trim_end_matches('/').into(),
             key: key.into(),
             spacing: Duration::from_secs_f64(1.0 / requests_per_second),
+            is_urgent: false,
             next_slot: Mutex::new(Instant::now()),
             clock: Mutex::new(None),
             reads: Mutex::default(),
         })
+    }
+
+    /// For calls that a buyer waits for. They are not paced, and none that might make a second object is repeated.
+    pub fn urgent(url: &str, key: &str) -> anyhow::Result<Self> {
+        Ok(Self { is_urgent: true, ..Self::new(url, key, f64::INFINITY)? })
     }
 
     pub fn key(&self) -> &str {
@@ -194,10 +222,15 @@ impl ApiClient {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            match retry_after.zip(WAITS_MS.get(attempts - 1).map(|ms| Duration::from_millis(*ms))) {
-                Some((asked, ours)) => sleep(asked.min(RETRY_AFTER_MAX).max(ours)).await,
-                None => return Err(error),
-            }
+            let wait = retry_after.and_then(|asked| match self.is_urgent {
+                true => (attempts == 1 && request.is_safe_to_repeat()).then_some(URGENT_WAIT),
+                false => Some(
+                    asked
+                        .min(RETRY_AFTER_MAX)
+                        .max(Duration::from_millis(*WAITS_MS.get(attempts - 1)?)),
+                ),
+            });
+            sleep(wait.ok_or(error)?).await;
         }
     }
 
@@ -288,8 +321,7 @@ impl ApiClient {
         diagnosis: Diagnosis,
     ) -> Failure {
         let account_gone = request.for_connected_account && diagnosis.account_gone;
-        let detail =
-            one_line(&diagnosis.detail.unwrap_or_default().replace(&self.key, "[api_key]"));
+        let detail = one_line(&diagnosis.detail.unwrap_or_default().replace(&self.key, "[key]"));
         let request = request.name();
         let error = match status {
             _ if account_gone => ApiError::AccountGone,
@@ -361,7 +393,7 @@ mod tests {
         };
         assert_eq!(client.call(&request("secret"), diagnose).await.unwrap().value, "[1]");
         let error = client.call(&request("wrong"), diagnose).await.err().unwrap();
-        assert_eq!(error.to_string(), "POST /search answered 502 Bad Gateway: not [api_key]");
+        assert_eq!(error.to_string(), "POST /search answered 502 Bad Gateway: not [key]");
         assert_eq!(client.take_reads().own, 2);
     }
 }

@@ -3,6 +3,7 @@
 //! A vendor is one file or folder that implements [`Provider`], and its line in [`PROVIDERS`].
 
 mod api;
+pub mod checkout;
 mod content;
 mod fetched;
 mod guide;

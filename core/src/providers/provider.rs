@@ -6,6 +6,7 @@ use axum::http::HeaderMap;
 use serde_json::Value;
 
 use super::api::ApiSpec;
+use super::checkout::CheckoutSpec;
 use super::content::{EventContent, Lineage};
 use super::guide::Guide;
 use super::simulation::Simulator;
@@ -107,6 +108,16 @@ pub trait Provider: Send + Sync {
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {
+        None
+    }
+
+    /// `None` if tallyhook cannot make its checkouts. It is called at the URLs of `api`.
+    fn checkout(&self) -> Option<&'static CheckoutSpec> {
+        None
+    }
+
+    /// The path, in an unpaid invoice, of the page at which to pay it.
+    fn payment_url(&self) -> Option<&'static str> {
         None
     }
 }

@@ -7,12 +7,14 @@ use chrono::Utc;
 
 use super::endpoints;
 use super::findings::{Findings, Verdict};
+use crate::checkout::Seller;
 use crate::config::Source;
 use crate::db::Pool;
 use crate::http::api_client::ApiError;
 use crate::messages::recipients::Listener;
 use crate::providers::{Account, Api};
 use crate::reconcile::{self, Upstream};
+use crate::sources::keys;
 
 pub async fn check(
     source: &Source,
@@ -23,6 +25,31 @@ pub async fn check(
     let (subject, provider) = (&format!("source {}", source.name), source.provider());
     if let Some(advice) = provider.advice(&source.reader.options) {
         findings.add(Verdict::Warning, subject, advice);
+    }
+    if let Some(seller) = Seller::of(source)? {
+        let proved = match pool {
+            Some(pool) => {
+                keys::load(pool, &source.name).await.ok().flatten().filter(|key| key.is_proved)
+            }
+            None => None,
+        };
+        // No such price exists, but to be told so proves the key.
+        let tried = async {
+            seller
+                .api
+                .offer("0")
+                .await
+                .or_else(|error| if error.is_malformed() { Ok(None) } else { Err(error) })?;
+            seller.require_account(proved.and_then(|key| key.owner).as_deref()).await
+        };
+        match tried.await {
+            Ok(()) => findings.add(Verdict::Ok, subject, "`write_key` reads prices"),
+            Err(error) => findings.add(
+                Verdict::Failure,
+                subject,
+                format!("with `write_key`: {}", error.to_string().replace("api_key", "write_key")),
+            ),
+        }
     }
     let Some(settings) = &source.reconciliation else {
         match provider.api() {

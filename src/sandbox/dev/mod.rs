@@ -1,6 +1,8 @@
 //! `tallyhook dev`: a server on loopback, with a private Postgres that is kept between runs.
 
 mod demo;
+mod pages;
+mod processor;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -55,7 +57,10 @@ pub async fn run(
         config.sources.values_mut().for_each(|source| source.reconciliation = None);
     }
 
-    let server = Server::start(config, Options::default()).await?;
+    let stand_in = pages::StandIn::listen()?;
+    let simulated = stand_in.sellers(&config);
+    let server = Server::start(config, Options { simulated, ..Options::default() }).await?;
+    stand_in.serve(&server)?;
     // Unless its user has decided otherwise.
     let allow_test_data = "SELECT tallyhook.set_policy(test_mode => true) WHERE NOT EXISTS (
         SELECT FROM tallyhook.audit_log WHERE action = 'set_policy' AND details ? 'test_mode')";

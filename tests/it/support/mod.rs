@@ -8,6 +8,7 @@ mod pooler;
 mod receiver;
 mod seller;
 mod shop;
+mod storefront;
 
 pub use std::time::{Duration, Instant};
 
@@ -24,6 +25,7 @@ pub use receiver::{Receiver, Reply};
 pub use seller::Seller;
 pub use serde_json::{Value, json};
 pub use shop::*;
+pub use storefront::*;
 pub use tallyhook::internal::replica::Replica;
 pub use tallyhook::internal::sender::{self, Sender};
 pub use tallyhook::internal::{
@@ -60,6 +62,15 @@ pub async fn answer(request: reqwest::RequestBuilder) -> (u16, String) {
         Ok(response) => (response.status().as_u16(), response.text().await.unwrap()),
         Err(error) => (0, error.to_string()),
     }
+}
+
+/// `request` is a method and what follows `/v1/users/`. The status is zero if there was no answer.
+pub async fn call(server: &Replica, request: &str, body: Value) -> (u16, Value) {
+    let (method, path) = request.split_once(' ').unwrap();
+    let request =
+        http().request(method.parse().unwrap(), format!("http://{}/v1/users/{path}", server.admin));
+    let (status, text) = answer(request.bearer_auth(TOKEN).body(body.to_string())).await;
+    (status, if status == 0 { json!(text) } else { parse(&text) })
 }
 
 pub async fn get(address: std::net::SocketAddr, path: &str) -> (u16, String) {

@@ -3,7 +3,7 @@
 use crate::access::evidence::{By, Row, Scope};
 use crate::access::holding::Holding;
 use crate::access::order::{Order, Purchase};
-use crate::billing::{Kind, Length, Line, Standing, State};
+use crate::billing::{Item, Kind, Length, Line, Standing, State};
 
 impl<'a> Scope<'a, '_> {
     pub(super) fn purchases(&self, mut standing: Standing) -> Vec<Holding> {
@@ -82,14 +82,13 @@ impl<'a> Scope<'a, '_> {
             }
             Some(State { lines, more_lines, .. }) => (lines.clone(), *more_lines),
             None => {
-                let (product_id, amount) = (state.product_id.clone(), state.amount);
+                let product_id = state.product_id.clone();
+                let one_unit =
+                    Item { quantity: product_id.as_ref().map(|_| 1), product_id, price_id: None };
+                let Item { price_id, product_id, quantity } =
+                    state.items.first().cloned().unwrap_or(one_unit);
                 (
-                    vec![Line {
-                        quantity: product_id.as_ref().map(|_| 1),
-                        product_id,
-                        amount,
-                        ..Line::default()
-                    }],
+                    vec![Line { product_id, price_id, quantity, amount: state.amount, id: None }],
                     true,
                 )
             }

@@ -16,6 +16,7 @@ use crate::payload::fields::Fields;
 use crate::providers::api::{Api, ApiSpec, Listing, Page, WebhookEndpoint};
 use crate::providers::content::{Account, Pointer};
 use crate::providers::fetched::{asked_for, labelled, no_lines};
+use crate::signature::Options;
 
 pub const SPEC: ApiSpec = ApiSpec {
     live_url: "https://api.lemonsqueezy.com",
@@ -24,25 +25,22 @@ pub const SPEC: ApiSpec = ApiSpec {
     requests_per_second: 2.0,
     needs_client_id: false,
     livemode_of_key: |_| None,
-    connect: |client, options, _| {
-        let store_id = options.get("store_id").and_then(|id| escaped(id));
-        Box::new(LemonApi { client, store_id, categories: Mutex::default() })
-    },
+    connect: |client, options, _| Box::new(LemonApi::new(client, options)),
 };
 
 /// Subscriptions come before orders, so that the orders which started them are never taken for purchases.
 const LISTS: [&str; 4] = ["customers", "subscriptions", "orders", "subscription-invoices"];
-const MEDIA_TYPE: &str = "application/vnd.api+json";
+pub(super) const MEDIA_TYPE: &str = "application/vnd.api+json";
 const CATEGORIES_MAX: usize = 10_000;
 
-struct LemonApi {
-    client: Arc<ApiClient>,
+pub(super) struct LemonApi {
+    pub(super) client: Arc<ApiClient>,
     store_id: Option<String>,
     /// By price. A price never changes, and a store has few.
     categories: Mutex<HashMap<String, Value>>,
 }
 
-fn diagnose(reply: &ErrorReply) -> Diagnosis {
+pub(super) fn diagnose(reply: &ErrorReply) -> Diagnosis {
     let detail = reply.body.list("errors").first().and_then(|error| error.text("detail"));
     Diagnosis { detail, ..Diagnosis::default() }
 }
@@ -55,7 +53,12 @@ fn without_secrets(resource: &Value) -> Value {
 }
 
 impl LemonApi {
-    fn get(&self, path: String) -> ApiRequest {
+    pub(super) fn new(client: Arc<ApiClient>, options: &Options) -> Self {
+        let store_id = options.get("store_id").and_then(|id| escaped(id));
+        Self { client, store_id, categories: Mutex::default() }
+    }
+
+    pub(super) fn get(&self, path: String) -> ApiRequest {
         let headers = vec![
             ("authorization", format!("Bearer {}", self.client.key())),
             ("accept", MEDIA_TYPE.into()),
@@ -64,7 +67,11 @@ impl LemonApi {
         ApiRequest { path, headers, ..ApiRequest::default() }
     }
 
-    async fn resource(&self, list: &str, id: &str) -> Result<Option<Dated<Value>>, ApiError> {
+    pub(super) async fn resource(
+        &self,
+        list: &str,
+        id: &str,
+    ) -> Result<Option<Dated<Value>>, ApiError> {
         let Some(escaped) = escaped(id) else { return Ok(None) };
         let request = self.get(format!("/v1/{list}/{escaped}"));
         let Some(reply) = self.client.retrieve(&request, diagnose).await? else { return Ok(None) };

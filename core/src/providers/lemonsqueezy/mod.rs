@@ -1,6 +1,7 @@
 //! Lemon Squeezy. Its events have no id and no time of their own. It is a merchant of record.
 
 mod api;
+mod checkout;
 mod guide;
 #[cfg(any(test, feature = "sample"))]
 mod model;
@@ -114,6 +115,10 @@ impl Provider for LemonSqueezy {
     /// Its amounts are hundredths, even in a currency that has none.
     fn decimals(&self, _: &str) -> u16 {
         2
+    }
+
+    fn checkout(&self) -> Option<&'static super::checkout::CheckoutSpec> {
+        Some(&checkout::SPEC)
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {

@@ -47,10 +47,10 @@ pub fn entity_of(id: &str) -> Option<&'static str> {
     RESOURCES.iter().find(|(_, prefix, _)| id.starts_with(prefix)).map(|(entity, ..)| *entity)
 }
 
-struct PaddleApi(Arc<ApiClient>);
+pub(super) struct PaddleApi(pub(super) Arc<ApiClient>);
 
 impl PaddleApi {
-    fn get(&self, path: String) -> ApiRequest {
+    pub(super) fn get(&self, path: String) -> ApiRequest {
         let headers = vec![
             ("authorization", format!("Bearer {}", self.0.key())),
             ("paddle-version", "1".into()),
@@ -59,7 +59,7 @@ impl PaddleApi {
     }
 }
 
-fn diagnose(reply: &ErrorReply) -> Diagnosis {
+pub(super) fn diagnose(reply: &ErrorReply) -> Diagnosis {
     Diagnosis { detail: reply.body.text("error.detail"), ..Diagnosis::default() }
 }
 

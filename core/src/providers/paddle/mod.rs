@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod balance;
+mod checkout;
 mod guide;
 #[cfg(any(test, feature = "sample"))]
 mod model;
@@ -137,6 +138,14 @@ impl Provider for Paddle {
     fn relay(&self) -> Option<RelayRules> {
         // The SDK for Node checks only the last `h1`, and the one for Go refuses a second.
         Some(RelayRules { takes_many_signatures: false, as_webhook: with_notification_id })
+    }
+
+    fn checkout(&self) -> Option<&'static super::checkout::CheckoutSpec> {
+        Some(&checkout::SPEC)
+    }
+
+    fn payment_url(&self) -> Option<&'static str> {
+        Some("checkout.url")
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {

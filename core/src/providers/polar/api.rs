@@ -34,22 +34,24 @@ pub const SPEC: ApiSpec = ApiSpec {
 /// No list can be asked what has changed, so each sweep reads them whole.
 const KINDS: [&str; 5] = ["customer", "subscription", "refund", "order", "dispute"];
 
-struct PolarApi {
-    client: Arc<ApiClient>,
+pub(super) struct PolarApi {
+    pub(super) client: Arc<ApiClient>,
     /// The webhook endpoint whose deliveries are this source's events.
-    endpoint_id: Option<String>,
+    pub(super) endpoint_id: Option<String>,
 }
 
-fn diagnose(reply: &ErrorReply) -> Diagnosis {
+pub(super) fn diagnose(reply: &ErrorReply) -> Diagnosis {
+    // A request that fails validation gets a list.
+    let first_fault = reply.body.list("detail").first().and_then(|fault| fault.text("msg"));
     Diagnosis {
-        detail: reply.body.text("detail").or(reply.body.text("error")),
+        detail: first_fault.or(reply.body.text("detail")).or(reply.body.text("error")),
         ..Diagnosis::default()
     }
 }
 
 impl PolarApi {
     /// It names no version, since Polar removes each one after nine months.
-    fn get(&self, path: String) -> ApiRequest {
+    pub(super) fn get(&self, path: String) -> ApiRequest {
         let headers = vec![("authorization", format!("Bearer {}", self.client.key()))];
         ApiRequest { path, headers, ..ApiRequest::default() }
     }

@@ -1,6 +1,7 @@
 //! Polar, which signs as Standard Webhooks do. It is a merchant of record.
 
 mod api;
+mod checkout;
 mod guide;
 #[cfg(any(test, feature = "sample"))]
 mod model;
@@ -106,6 +107,10 @@ impl Provider for Polar {
     fn decimals(&self, currency: &str) -> u16 {
         const WHOLE: &str = "bif clp djf gnf jpy kmf krw mga pyg rwf vnd vuv xaf xof xpf";
         if WHOLE.split(' ').any(|one| one == currency) { 0 } else { 2 }
+    }
+
+    fn checkout(&self) -> Option<&'static super::checkout::CheckoutSpec> {
+        Some(&checkout::SPEC)
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {

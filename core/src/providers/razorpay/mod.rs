@@ -126,6 +126,10 @@ impl Provider for Razorpay {
         Some(Books { entries: Entries::Ledger, keeps_tax: false, has_payouts: false })
     }
 
+    fn payment_url(&self) -> Option<&'static str> {
+        Some("short_url")
+    }
+
     fn api(&self) -> Option<&'static ApiSpec> {
         Some(&api::SPEC)
     }

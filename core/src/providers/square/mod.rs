@@ -138,6 +138,10 @@ impl Provider for Square {
         Some(Books { entries: Entries::Objects, keeps_tax: false, has_payouts: false })
     }
 
+    fn payment_url(&self) -> Option<&'static str> {
+        Some("public_url")
+    }
+
     fn api(&self) -> Option<&'static ApiSpec> {
         Some(&api::SPEC)
     }

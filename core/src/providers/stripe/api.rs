@@ -31,9 +31,7 @@ pub const SPEC: ApiSpec = ApiSpec {
         key.split('_').find_map(|part| matches!(part, "live" | "test").then_some(part == "live"))
     },
     needs_client_id: false,
-    connect: |client, _, own| {
-        Box::new(StripeApi { client, own: own.map(String::from), key_owner: OnceCell::new() })
-    },
+    connect: |client, _, own| Box::new(StripeApi::new(client, own)),
 };
 
 const PAGES: IdPages =
@@ -79,13 +77,17 @@ fn account_refused_on(refusal: &str) -> Option<String> {
 }
 
 pub(super) struct StripeApi {
-    client: Arc<ApiClient>,
+    pub(super) client: Arc<ApiClient>,
     /// The setting `account`.
     own: Option<String>,
     key_owner: OnceCell<Option<String>>,
 }
 
 impl StripeApi {
+    pub(super) fn new(client: Arc<ApiClient>, own: Option<&str>) -> Self {
+        Self { client, own: own.map(String::from), key_owner: OnceCell::new() }
+    }
+
     fn has_organization_key(&self) -> bool {
         self.client.key().split('_').nth(1) == Some("org")
     }
@@ -222,7 +224,7 @@ impl StripeApi {
     }
 }
 
-fn diagnose(reply: &ErrorReply) -> Diagnosis {
+pub(super) fn diagnose(reply: &ErrorReply) -> Diagnosis {
     let code = reply.body.at("error.code");
     let advice = reply.headers.get("stripe-should-retry").map(|advice| advice == "true");
     Diagnosis {

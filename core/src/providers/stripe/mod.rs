@@ -5,6 +5,7 @@ mod api;
 mod balance;
 mod balance_api;
 mod bills;
+mod checkout;
 mod endings;
 mod evidence;
 mod failed_refunds;
@@ -17,7 +18,6 @@ mod objects;
 mod occasion;
 mod release;
 mod rules;
-mod simulated_objects;
 mod simulation;
 
 use serde_json::Value;
@@ -188,6 +188,14 @@ impl Provider for Stripe {
 
     fn simulator(&self) -> Option<&'static dyn Simulator> {
         Some(&simulation::StripeSimulator)
+    }
+
+    fn checkout(&self) -> Option<&'static super::checkout::CheckoutSpec> {
+        Some(&checkout::SPEC)
+    }
+
+    fn payment_url(&self) -> Option<&'static str> {
+        Some("hosted_invoice_url")
     }
 
     fn api(&self) -> Option<&'static ApiSpec> {

@@ -189,6 +189,7 @@ fn state(kind: &str, object: &Value, event_type: &str) -> Result<State, Unreadab
             currency,
             reference: object.text("client_reference_id"),
             product_id: object.id("metadata.product_id"),
+            items: Vec::from_iter(super::checkout::described_sale(object)),
             ..common
         },
         "balance_transaction" => balance::state(object)?,

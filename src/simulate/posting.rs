@@ -38,6 +38,17 @@ pub struct Poster<'a> {
     timeout: Duration,
 }
 
+#[cfg(feature = "sandbox")]
+impl Target {
+    pub fn at(url: String) -> Self {
+        Self { source: None, url: Some(url), timeout: Duration::from_secs(30) }
+    }
+
+    pub fn is_elsewhere(&self) -> bool {
+        self.url.is_some()
+    }
+}
+
 impl<'a> Poster<'a> {
     pub fn new(config: &Config, source: &'a Source, target: &Target) -> Result<Self> {
         ensure!(target.timeout <= TIMEOUT_MAX, "--timeout must be at most 1h");

@@ -53,7 +53,9 @@ pub async fn test_objects(
 ) -> Result<Vec<(Json<Value>, Timestamp)>> {
     let select = query(
         "SELECT data, as_of FROM tallyhook.objects
-         WHERE source = $1 AND (customer_id = $2 OR id = $2) AND NOT livemode AND data IS NOT NULL ORDER BY created_at",
+         WHERE source = $1 AND NOT livemode AND data IS NOT NULL AND (customer_id = $2 OR id = ANY ($2 || ARRAY(
+             SELECT d.id FROM tallyhook.payments p JOIN tallyhook.disputes d ON d.payment_id = p.id WHERE p.customer_id = $2)))
+         ORDER BY created_at",
     );
     pool.rows(select.bind(source).bind(customer_id)).await
 }
