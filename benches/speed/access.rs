@@ -7,6 +7,8 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tallyhook::internal::{Generator, Processor};
 
 use crate::client::quantile;
+use crate::credits::LIMITS_AND_CREDITS;
+use crate::interfaces::time_requests;
 use crate::rates::PLANS;
 use crate::stand::Stand;
 use crate::{Bench, ROUNDS};
@@ -56,6 +58,7 @@ impl Bench {
             stand.end_to_end(&self.purchases_of("collector")).await;
             stand.servers.clear();
             stand.run(PLANS).await;
+            stand.run(LIMITS_AND_CREDITS).await;
             stand.run("VACUUM ANALYZE").await;
             stand.run("CHECKPOINT").await;
             stands.push((stand, users));
@@ -63,7 +66,19 @@ impl Bench {
         for _ in 0..ROUNDS {
             for (stand, users) in &stands {
                 self.time_look_ups(stand, *users).await;
+                self.time_spends(stand, *users).await;
             }
+        }
+        for (stand, users) in &mut stands {
+            stand.serve("ingest").await;
+            for _ in 0..ROUNDS {
+                let pick = "SELECT '/v1/users/' || user_id || '/access?for=pro' FROM users ORDER BY random() LIMIT 20000";
+                let paths: Vec<String> = sqlx::query_scalar(pick).fetch_all(&mut stand.database).await.unwrap();
+                let (rate, slowest) = time_requests(stand, paths.into_iter()).await;
+                self.report.add(&format!("`GET /access` with {users} users, requests/s"), rate);
+                self.report.add(&format!("`GET /access` with {users} users, p99, ms"), slowest);
+            }
+            stand.servers.clear();
         }
     }
 
@@ -86,6 +101,8 @@ impl Bench {
         for (name, sql, column, count) in [
             ("`SELECT 1`", "SELECT length($1)", "user_id", LOOK_UPS),
             ("`can`", "SELECT tallyhook.can($1, 'pro')", "user_id", LOOK_UPS),
+            ("`limit_of`", "SELECT tallyhook.limit_of($1, 'projects')", "user_id", LOOK_UPS),
+            ("`credits`", "SELECT tallyhook.credits($1, 'tokens')", "user_id", LOOK_UPS),
             (
                 "`has_access`",
                 "SELECT tallyhook.has_access($1, 'prod_pro')",

@@ -34,7 +34,7 @@ pub async fn send(
             }
             stream.write_all(request.as_ref()).await.unwrap();
             reply.clear();
-            while !reply.ends_with(b"}") {
+            while !is_whole(&reply) {
                 assert!(stream.read_buf(&mut reply).await.unwrap() > 0, "the server hung up");
             }
             assert!(reply.starts_with(b"HTTP/1.1 200"), "{}", String::from_utf8_lossy(&reply));
@@ -42,6 +42,12 @@ pub async fn send(
         }
     };
     join_all(addresses.iter().copied().cycle().take(connections).map(converse)).await.concat()
+}
+
+/// Each reply is JSON, whose strings hold no braces.
+fn is_whole(reply: &[u8]) -> bool {
+    let count = |brace| reply.iter().filter(|byte| **byte == brace).count();
+    reply.ends_with(b"}") && count(b'{') == count(b'}')
 }
 
 pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {

@@ -28,7 +28,7 @@ const PAGES: [&str; 17] = [
     "/audit",
     "/metrics",
 ];
-const REQUESTS: usize = 5000;
+const REQUESTS: usize = 20_000;
 const ERASED: usize = 30;
 
 impl Bench {
@@ -55,9 +55,11 @@ impl Bench {
             let people: Vec<(String, String)> =
                 sqlx::query_as(pick).fetch_all(&mut stand.database).await.unwrap();
             let access = people.iter().map(|(user, _)| format!("/v1/users/{user}/access?for=pro"));
-            add("`GET /access`, N, requests/s", requests_a_second(&stand, access).await);
+            let (rate, slowest) = time_requests(&stand, access).await;
+            add("`GET /access`, N, requests/s", rate);
+            add("`GET /access`, N, p99, ms", slowest);
             let objects = people.iter().map(|(_, id)| format!("/v1/objects/stripe/{id}"));
-            add("`GET /objects`, N, requests/s", requests_a_second(&stand, objects).await);
+            add("`GET /objects`, N, requests/s", time_requests(&stand, objects).await.0);
             for page in PAGES {
                 let path = page.replace("CUSTOMER", &people[0].1).replace("USER", &people[0].0);
                 stand.page_milliseconds(&path).await;
@@ -91,11 +93,12 @@ impl Bench {
     }
 }
 
-async fn requests_a_second(stand: &Stand, paths: impl Iterator<Item = String> + Clone) -> f64 {
+/// Requests a second, and the 99th percentile of their milliseconds.
+pub async fn time_requests(stand: &Stand, paths: impl Iterator<Item = String> + Clone) -> (f64, f64) {
     let get = |path| {
         format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {TOKEN}\r\n\r\n")
     };
     let (requests, started) = (paths.cycle().take(REQUESTS).map(get), Instant::now());
-    client::send(&[stand.servers[0].admin], CONNECTIONS, None, requests).await;
-    REQUESTS as f64 / started.elapsed().as_secs_f64()
+    let times = client::send(&[stand.servers[0].admin], CONNECTIONS, None, requests).await;
+    (REQUESTS as f64 / started.elapsed().as_secs_f64(), quantile(times, 0.99))
 }

@@ -5,6 +5,7 @@ mod books;
 mod ceiling;
 mod client;
 mod consumers;
+mod credits;
 mod distance;
 mod interfaces;
 mod rates;

@@ -1,30 +1,84 @@
-"""A small shop. It has no webhook handler, and never sees a Stripe customer's id."""
+"""A small shop. It has no webhook handler, no processor's library, and no table of what people have paid for."""
 
 import os
 from pathlib import Path
 from typing import Any
 
+import httpx
 import psycopg
-import requests
-import stripe
-from flask import Flask, abort, g, redirect, render_template, request, session, url_for
+from flask import Flask, abort, flash, g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-
-import billing
-
-QUANTITY_MAX = 100
 
 app = Flask(__name__)
 app.config.update(SECRET_KEY=os.environ["SECRET_KEY"], SESSION_COOKIE_SAMESITE="Lax")
-stripe.api_key = os.environ["STRIPE_SECRET_KEY"]
+
+TOKEN = {"Authorization": "Bearer " + os.environ["TALLYHOOK_APP_TOKEN"]}
+tallyhook = httpx.Client(base_url=os.environ["TALLYHOOK_URL"] + "/v1/users", headers=TOKEN, timeout=15)
+
+
+@app.post("/billing/<any(checkout, portal):page>")
+def billing(page: str) -> ResponseReturnValue:
+    back, price = url_for("home", _external=True), request.form.get("price")
+    order = {"price": price, "quantity": request.form.get("seats", 1, int), "success_url": f"{back}?bought={price}"}
+    link = tallyhook.post(f"/{user_id()}/{page}", json=order if page == "checkout" else {"return_url": back}).json()
+    return redirect(link["url"], 303) if "url" in link else tell(link["message"])
+
+
+@app.get("/")
+def home() -> ResponseReturnValue:
+    if "user_id" not in session:
+        return render_template("sign_in.html")
+    bought = request.args.get("bought")
+    has = tallyhook.get(f"/{user_id()}/access", params={"for": bought, "wait": "10s"} if bought else {}).json()
+    projects = value("SELECT projects FROM users WHERE id = %s", user_id())
+    return render_template("home.html", has=has, projects=projects)
+
+
+@app.post("/projects")
+def add_project() -> ResponseReturnValue:
+    has_room = "projects < tallyhook.limit_of(id::text, 'projects')"
+    added = value(f"UPDATE users SET projects = projects + 1 WHERE id = %s AND {has_room} RETURNING true", user_id())
+    return tell("The project was added." if added else "You have reached your limit.")
+
+
+@app.post("/renders")
+def add_render() -> ResponseReturnValue:
+    # The credit and the work commit together, or neither does.
+    is_paid = "(SELECT tallyhook.spend(%s, 'renders', 1))"
+    update = f"UPDATE users SET renders = renders + 1 WHERE id = %s AND {is_paid} RETURNING true"
+    return tell("Rendered, for one credit." if value(update, user_id(), user_id()) else "You have no credits left.")
+
+
+@app.post("/members")
+def add_member() -> ResponseReturnValue:
+    value("SELECT tallyhook.add_member(%s, %s)", user_id(), find_or_add_user(request.form["name"]))
+    return tell("They are in your team.")
+
+
+@app.post("/sign-in")
+def sign_in() -> ResponseReturnValue:
+    """Anybody may be anybody here. Put your own sign-in in its place."""
+    session["user_id"] = find_or_add_user(request.form["name"])
+    return redirect(url_for("home"))
 
 
 @app.cli.command()
 def setup() -> None:
-    """Makes the tables and defines the plan. It can be run again."""
+    """Makes the table and defines the plans. It can be run again."""
     with psycopg.connect(os.environ["DATABASE_URL"]) as database:
         for name in ["schema.sql", "billing.sql"]:
             database.execute((Path(__file__).parent / name).read_bytes())
+
+
+@app.errorhandler(psycopg.DataError)
+def refused(error: psycopg.DataError) -> ResponseReturnValue:
+    return tell(str(error.diag.message_primary))
+
+
+@app.teardown_appcontext
+def close_database(_error: BaseException | None) -> None:
+    if "database" in g:
+        g.database.close()
 
 
 def value(sql: str, *parameters: object) -> Any:
@@ -34,80 +88,15 @@ def value(sql: str, *parameters: object) -> Any:
     return row and row[0]
 
 
-@app.teardown_appcontext
-def close_database(_error: BaseException | None) -> None:
-    if "database" in g:
-        g.database.close()
+def find_or_add_user(name: str) -> str:
+    insert = "INSERT INTO users (name) VALUES (%s) ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING id"
+    return str(value(insert, name))
 
 
 def user_id() -> str:
     return str(session.get("user_id") or abort(redirect(url_for("home"))))
 
 
-def page(text: str) -> str:
-    return render_template("message.html", text=text)
-
-
-@app.post("/sign-in")
-def sign_in() -> ResponseReturnValue:
-    """Anybody may be anybody here. Put your own sign-in in its place."""
-    session["user_id"] = value(
-        "INSERT INTO users (name) VALUES (%s)"
-        " ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING id",
-        request.form["name"],
-    )
-    return redirect(url_for("home"))
-
-
-@app.get("/")
-def home() -> ResponseReturnValue:
-    if "user_id" not in session:
-        return render_template("sign_in.html")
-    spent = value("SELECT credits_spent FROM users WHERE id = %s", user_id())
-    return render_template(
-        "home.html",
-        offers=billing.PRICES,
-        seats=value(billing.SEATS, user_id()),
-        credits=value(billing.CREDITS, user_id()) - spent,
-    )
-
-
-@app.post("/buy/<offer>")
-def buy(offer: str) -> ResponseReturnValue:
-    quantity = request.form.get("quantity", 1, type=int)
-    if offer not in billing.PRICES or not 1 <= quantity <= QUANTITY_MAX:
-        abort(400)
-    thanks_url = url_for("thanks", _external=True)
-    return redirect(billing.checkout_url(user_id(), offer, quantity, thanks_url), 303)
-
-
-@app.get("/thanks")
-def thanks() -> ResponseReturnValue:
-    try:
-        status = billing.checkout_status(user_id(), request.args["checkout"])
-    except requests.RequestException:
-        status = None
-    # Whoever is not sure to have failed must never be asked to pay again.
-    if status is None:
-        return page("Your payment is being confirmed.")
-    return page(
-        "Thank you. It is yours." if status == "paid" else "The payment did not go through."
-    )
-
-
-@app.get("/reports")
-def reports() -> ResponseReturnValue:
-    if not value(billing.CAN, user_id(), "reports"):
-        return page("Reports need the Pro plan."), 402
-    return page("Here are your reports.")
-
-
-@app.post("/render")
-def render() -> ResponseReturnValue:
-    spend = (
-        "UPDATE users SET credits_spent = credits_spent + 1"
-        f" WHERE id = %s AND credits_spent < ({billing.CREDITS}) RETURNING true"
-    )
-    if not value(spend, user_id(), user_id()):
-        return page("You have no credits left."), 402
-    return page("Rendered, for one credit.")
+def tell(text: str) -> ResponseReturnValue:
+    flash(text)
+    return redirect(url_for("home"), 303)

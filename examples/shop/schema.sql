@@ -1,5 +1,6 @@
 CREATE TABLE IF NOT EXISTS users (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name text NOT NULL UNIQUE,
-    credits_spent bigint NOT NULL DEFAULT 0
+    projects integer NOT NULL DEFAULT 0,
+    renders integer NOT NULL DEFAULT 0
 );

@@ -1,104 +1,93 @@
-import uuid
+import os
 from pathlib import Path
 
-import pytest
+import psycopg
+from playwright.sync_api import expect
+
+expect.set_options(timeout=30_000)
 
 
-def sign_in(shop):
-    client = shop.test_client()
-    client.post("/sign-in", data={"name": str(uuid.uuid4())})
-    return client
+def shows(page, text):
+    expect(page.locator("body")).to_contain_text(text)
 
 
-@pytest.fixture
-def user(shop):
-    return sign_in(shop)
+def click(page, button, and_see):
+    page.get_by_role("button", name=button, exact=True).click()
+    shows(page, and_see)
 
 
-def start_checkout(user, offer, quantity=1):
-    """Returns the checkout's id, and the page to which Stripe sends the buyer afterwards."""
-    thanks = user.post(f"/buy/{offer}", data={"quantity": quantity}).location
-    return thanks.rpartition("=")[2], thanks
+def row(sql, name):
+    with psycopg.connect(os.environ["DATABASE_URL"]) as database:
+        (user_id,) = database.execute("SELECT id::text FROM users WHERE name = %s", [name]).fetchone()
+        return database.execute(sql, {"user": user_id}).fetchone()
 
 
-def buy(user, processor, offer, quantity=1):
-    checkout_id, thanks = start_checkout(user, offer, quantity)
-    checkout = processor.pay(checkout_id)
-    processor.send("checkout.session.completed", checkout)
-    assert "It is yours" in user.get(thanks).text
-    return checkout
+def test_a_new_user_hits_the_limit_double_clicks_upgrade_pays_once_and_cancels(shop, sign_in):
+    page = sign_in("ada")
+    for count in [1, 2, 3]:
+        click(page, "Add a project", f"Projects: {count} of 3.")
+    click(page, "Add a project", "You have reached your limit.")
+    click(page, "Manage billing", "no customer")
+
+    page.get_by_role("button", name="Upgrade").dblclick(delay=5)
+    shows(page, "This is a simulation")
+    other_tab = page.request.post(f"{shop}/billing/checkout", form={"price": "price_monthly"})
+    assert other_tab.url == page.url
+    click(page, "Be declined", "Your card was declined.")
+    click(page, "Pay", "Thank you. It is yours.")
+    shows(page, "Projects: 3 of 50. Credits: 100.")
+    click(page, "Add a project", "Projects: 4 of 50.")
+    click(page, "Pay for a year", "already")
+    made = """SELECT count(DISTINCT customer_id), count(DISTINCT s.id), sum(amount) FROM tallyhook.user_customers
+        JOIN tallyhook.subscriptions s USING (customer_id) JOIN tallyhook.payments p USING (customer_id)
+        WHERE user_id = %(user)s AND p.status = 'succeeded'"""
+    assert row(made, "ada") == (1, 1, 1000)
+
+    click(page, "Manage billing", "Portal for user")
+    click(page, "Cancel", "It is cancelled")
+    page.get_by_role("link", name="Return").click()
+    shows(page, "pro: leaving")
+    click(page, "Manage billing", "Portal for user")
+    click(page, "End now", "It has ended.")
+    page.get_by_role("link", name="Return").click()
+    shows(page, "Projects: 4 of 3.")
 
 
-def take_back(processor, checkout, kind, status, amount):
-    intent = checkout["payment_intent"]
-    paid_by = {"payment_intent": intent, "charge": intent.replace("pi_", "ch_")}
-    object = processor.add(kind, kind, status=status, amount=amount, currency="usd", **paid_by)
-    processor.send(f"{kind}.created", object)
-    return object
+def test_an_allowance_runs_out_and_a_refund_takes_a_pack_back(sign_in, tallyhook):
+    page = sign_in("bob")
+    for left in [4, 3, 2, 1, 0]:
+        click(page, "Render, for one credit", f"Credits: {left}.")
+    click(page, "Render, for one credit", "You have no credits left.")
+    click(page, "Buy 500 credits", "once")
+    click(page, "Pay", "Credits: 500.")
+    click(page, "Render, for one credit", "Credits: 499.")
+
+    (user_id, renders) = row("SELECT id::text, renders FROM users WHERE id::text = %(user)s", "bob")
+    assert renders == 6
+    _, run = tallyhook
+    run("simulate", "refund", "--user", user_id, "--product", "price_pack")
+    page.reload()
+    shows(page, "Credits: -1.")
 
 
-@pytest.mark.parametrize("offer", ["monthly", "yearly"])
-def test_a_subscription_opens_the_page_with_its_seats_until_it_ends(shop, user, processor, offer):
-    assert user.get("/reports").status_code == 402
-    subscription = processor.objects[buy(user, processor, offer, 5)["subscription"]]
-    assert user.get("/reports").status_code == 200
-    assert "Seats: 5." in user.get("/").text
-    assert sign_in(shop).get("/reports").status_code == 402
-
-    processor.send("customer.subscription.updated", subscription | {"status": "past_due"})
-    assert user.get("/reports").status_code == 200
-    processor.send("customer.subscription.deleted", subscription | {"status": "canceled"})
-    assert user.get("/reports").status_code == 402
-
-
-def test_a_lifetime_deal_lasts_until_it_is_refunded_in_full(user, processor):
-    checkout = buy(user, processor, "lifetime")
-    take_back(processor, checkout, "refund", "succeeded", 900)
-    assert user.get("/reports").status_code == 200
-    take_back(processor, checkout, "refund", "succeeded", 19000)
-    assert user.get("/reports").status_code == 402
+def test_a_team_has_as_many_seats_as_were_paid_for(sign_in):
+    owner = sign_in("cy")
+    owner.get_by_label("Seats").fill("2")
+    click(owner, "Pay for a year", "200.00 USD a year")
+    click(owner, "Pay", "It is yours.")
+    for name, limit in [("di", 50), ("ed", 50), ("flo", 3)]:
+        owner.get_by_label("Name").fill(name)
+        with owner.expect_navigation():
+            click(owner, "Add to my team", "They are in your team.")
+        shows(member := sign_in(name), f"Projects: 0 of {limit}.")
+    member.get_by_label("Name").fill("gus")
+    click(member, "Add to my team", "nest")
 
 
-def test_credits_are_spent_and_clawed_back(user, processor):
-    assert user.post("/render").status_code == 402
-    checkout = buy(user, processor, "credits", 2)
-    assert user.post("/render").status_code == 200
-    assert "Seats: 0. Credits: 199." in user.get("/").text
-
-    take_back(processor, checkout, "refund", "succeeded", 500)
-    assert "Credits: 149." in user.get("/").text
-    dispute = take_back(processor, checkout, "dispute", "needs_response", 1500)
-    assert "Credits: -1." in user.get("/").text
-    assert user.post("/render").status_code == 402
-    processor.send("charge.dispute.closed", dispute | {"status": "won"})
-    assert "Credits: 149." in user.get("/").text
-
-
-@pytest.mark.parametrize("offer", ["monthly", "lifetime"])
-def test_the_success_page_is_right_though_no_webhook_comes(shop, user, processor, offer):
-    checkout_id, thanks = start_checkout(user, offer)
-    processor.pay(checkout_id)
-    assert "It is yours" in user.get(thanks).text
-    assert user.get("/reports").status_code == 200
-    assert "being confirmed" in sign_in(shop).get(thanks).text
-
-
-def test_the_success_page_does_not_thank_for_a_payment_that_has_not_come(user, processor):
-    checkout_id, thanks = start_checkout(user, "lifetime")
-    checkout = processor.pay(checkout_id)
-    checkout["payment_status"] = "unpaid"
-    assert "being confirmed" in user.get(thanks).text
-    processor.send("checkout.session.async_payment_failed", checkout)
-    assert "did not go through" in user.get(thanks).text
-    assert user.get("/reports").status_code == 402
-
-
-def test_the_billing_code_has_at_most_25_lines():
+def test_the_billing_code_has_at_most_15_lines():
     folder = Path(__file__).parent
-    python = (folder / "billing.py").read_text()
-    lines = (python + (folder / "billing.sql").read_text()).splitlines()
-    not_code = ("#", "--", '"""', "import ", "from ")
-    assert (
-        len([line for line in lines if line.strip() and not line.strip().startswith(not_code)])
-        <= 25
-    )
+    python = (folder / "app.py").read_text()
+    own_part = python[python.index("TOKEN = ") : python.index('@app.get("/")')]
+    elsewhere = [line for line in python.replace(own_part, "").splitlines() if "tallyhook" in line]
+    lines = own_part.splitlines() + elsewhere + (folder / "billing.sql").read_text().splitlines()
+    assert len([line for line in lines if line and not line.startswith("--")]) <= 15

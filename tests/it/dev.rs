@@ -55,6 +55,9 @@ async fn dev_keeps_its_data_through_a_stop_and_a_kill_and_takes_its_postgres_wit
             status,
         );
         assert_has(&Ran::of(&mut command(&["check"])).await.success(), "durable");
+        let mut simulate = command(&["simulate", "buy", "--user", "42", "--product", "prod_1"]);
+        let applications_own = simulate.env("DATABASE_URL", "postgres://127.0.0.1:1/shop");
+        assert_has(&Ran::of(applications_own).await.success(), "checkout.session.completed");
         assert_has(&Ran::of(&mut command(&["dev"])).await.failure(), "another `tallyhook dev`");
         if run == 1 {
             dev.kill().await;

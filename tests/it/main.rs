@@ -29,6 +29,7 @@ mod data_care;
 mod defaults;
 mod deploys;
 mod depth;
+mod descriptions;
 mod destinations;
 mod dev;
 mod docs;

@@ -315,7 +315,7 @@ async fn a_rebuild_mends_an_old_captured_checkout_and_tells_nobody() {
     app.drain().await;
     app.until("SELECT status FROM checkouts", "paid").await;
     app.settle().await;
-    assert_eq!(app.consume("old").await, [json!(0); 0]);
+    assert_eq!(app.consume("old").await, Vec::<Value>::new());
 }
 
 #[tokio::test]

@@ -67,6 +67,9 @@ fn config(name: &str, provider: &dyn Provider) -> String {
             "# Heals lost webhooks. Fill it in, or set {variable}__API_KEY.\n#api_key = \"\"\n"
         );
     }
+    if let Some(checkout) = provider.checkout() {
+        text += &format!("# Makes checkouts and portals, if you want that. It is {}.\n#write_key = \"\"\n", checkout.key);
+    }
     text + guide.settings
 }
 
