@@ -73,7 +73,8 @@ impl Bench {
             stand.serve("ingest").await;
             for _ in 0..ROUNDS {
                 let pick = "SELECT '/v1/users/' || user_id || '/access?for=pro' FROM users ORDER BY random() LIMIT 20000";
-                let paths: Vec<String> = sqlx::query_scalar(pick).fetch_all(&mut stand.database).await.unwrap();
+                let paths: Vec<String> =
+                    sqlx::query_scalar(pick).fetch_all(&mut stand.database).await.unwrap();
                 let (rate, slowest) = time_requests(stand, paths.into_iter()).await;
                 self.report.add(&format!("`GET /access` with {users} users, requests/s"), rate);
                 self.report.add(&format!("`GET /access` with {users} users, p99, ms"), slowest);

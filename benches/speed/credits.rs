@@ -35,16 +35,26 @@ impl Bench {
             ("`spend` for one user", &[SPEND], Some("novice")),
             ("`spend` for one with a million past spends", &[SPEND], Some("veteran")),
         ] {
-            let pick = sqlx::query_scalar("SELECT coalesce($1, user_id) FROM users ORDER BY random() LIMIT $2");
-            let ids: Vec<String> = pick.bind(user).bind(SPENDS as i64).fetch_all(&mut connection).await.unwrap();
+            let pick = sqlx::query_scalar(
+                "SELECT coalesce($1, user_id) FROM users ORDER BY random() LIMIT $2",
+            );
+            let ids: Vec<String> =
+                pick.bind(user).bind(SPENDS as i64).fetch_all(&mut connection).await.unwrap();
             let started = Instant::now();
             for id in &ids {
                 for sql in statements {
-                    let query = if sql.contains('$') { sqlx::query(*sql).bind(id) } else { sqlx::query(*sql) };
+                    let query = if sql.contains('$') {
+                        sqlx::query(*sql).bind(id)
+                    } else {
+                        sqlx::query(*sql)
+                    };
                     query.execute(&mut connection).await.unwrap();
                 }
             }
-            self.report.add(&format!("{name}, {users} users, a second"), SPENDS as f64 / started.elapsed().as_secs_f64());
+            self.report.add(
+                &format!("{name}, {users} users, a second"),
+                SPENDS as f64 / started.elapsed().as_secs_f64(),
+            );
         }
     }
 }

@@ -94,7 +94,10 @@ impl Bench {
 }
 
 /// Requests a second, and the 99th percentile of their milliseconds.
-pub async fn time_requests(stand: &Stand, paths: impl Iterator<Item = String> + Clone) -> (f64, f64) {
+pub async fn time_requests(
+    stand: &Stand,
+    paths: impl Iterator<Item = String> + Clone,
+) -> (f64, f64) {
     let get = |path| {
         format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {TOKEN}\r\n\r\n")
     };

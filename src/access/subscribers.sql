@@ -37,7 +37,7 @@ CREATE OR REPLACE FUNCTION tallyhook.unpaid_invoice(of_source text, of_subscript
 BEGIN
     RETURN (
         SELECT id FROM (SELECT * FROM tallyhook.objects_by_ids WHERE subscription_id = of_subscription OFFSET 0) o
-        WHERE source = of_source AND kind = 'invoice' AND state #>> '{bill,status}' = 'open' ORDER BY created_at DESC, id LIMIT 1);
+        WHERE source = of_source AND kind = 'invoice' AND state #>> '{bill,status}' = 'open' ORDER BY (memory ->> 'created_at')::timestamptz DESC, id LIMIT 1);
 END $$;
 
 -- The message, if any, for a subscription whose `failure` has changed. One that began a day later is another run,

@@ -5,7 +5,7 @@ CREATE OR REPLACE VIEW tallyhook.own_customers AS
 SELECT c.user_id, c.source, nullif(coalesce(o.account, c.account), '') AS account,
     coalesce(o.livemode, CASE WHEN c.key <> 'link' THEN c.livemode END,
         (SELECT livemode FROM tallyhook.made_customers m WHERE (m.customer_id, m.source) = (c.id, c.source) LIMIT 1)) AS livemode,
-    c.id AS customer_id, c.key = 'link' AS linked, o.state ? 'deleted' IS TRUE AS deleted, o.created_at
+    c.id AS customer_id, c.key = 'link' AS linked, o.state ? 'deleted' IS TRUE AS deleted, (o.memory ->> 'created_at')::timestamptz AS created_at
 FROM tallyhook.user_claims c LEFT JOIN LATERAL (
     SELECT * FROM tallyhook.stored_objects o
     WHERE o.id = c.id AND o.source || '' = c.source AND o.kind || '' = 'customer' AND (c.key = 'link' OR (o.account || '', o.livemode IS TRUE) = (c.account, c.livemode))

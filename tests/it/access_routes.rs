@@ -72,7 +72,7 @@ async fn each_token_opens_only_its_own_routes_on_either_listener() {
             status(app.server.admin, "GET /events", TOKEN).await,
             status(app.server.admin, "GET /events", APP_TOKEN).await
         ],
-        [200, 303]
+        [200, 401]
     );
     app.restart(&(tokens + "server.api = true")).await;
     for address in [app.server.public, app.server.admin] {

@@ -28,7 +28,8 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
         "0 objects would change, 0 ledger entries",
     );
     app.settle().await;
-    let messages = app.sql("SELECT count(*) FROM messages").await;
+    let told = "SELECT type, event_id, origin FROM messages ORDER BY 1, 2, 3";
+    let messages = app.sql(told).await;
     app.witness("*, tallyhook.shop_order.*").await;
     app.sql("ALTER TABLE ledger DISABLE TRIGGER never_emptied; TRUNCATE stored_objects, stored_balance, ledger").await;
 
@@ -40,11 +41,8 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
     assert_same_lines(&app.sql(ROWS).await, &rows);
     assert_same_lines(&app.sql(TOTALS).await, &totals);
     app.settle().await;
-    app.check(
-        "SELECT count(*), (SELECT count(*) FROM drift) FROM messages",
-        &format!("{messages}|0"),
-    )
-    .await;
+    assert_same_lines(&app.sql(told).await, &messages);
+    app.check("SELECT count(*) FROM drift", "0").await;
 }
 
 #[tokio::test]

@@ -84,6 +84,7 @@ async fn a_second_source_on_one_account_is_loud_and_a_merge_takes_back_what_it_d
     let found =
         "SELECT (SELECT sum(quantity) FROM access('1')), can('2', 'pro'), sum(amount) FROM ledger";
     app.check(found, "2|t|1900").await;
+    app.sql("SELECT set_alert('duplicate_subscription', duration => '1 day')").await;
     app.await_alerts("same_account").await;
 
     app.sql("SELECT rename_source('stripe', 'shop')").await;

@@ -117,8 +117,8 @@ async fn seats_trials_years_changes_partial_refunds_and_disputes_take_effect() {
         ("refund --amount 500", "price_pack", "team 1 active 13|150|15500"),
         ("dispute", "price_pack", "team 1 active 13|0|14000"),
         ("win-dispute", "price_pack", "team 1 active 13|150|15500"),
-        ("dispute", "prod_team", "NULL|150|6500"),
-        ("lose-dispute", "prod_team", "NULL|150|6500"),
+        ("dispute", "prod_team", "pro 5 leaving 13|150|6500"),
+        ("lose-dispute", "prod_team", "pro 5 leaving 13|150|6500"),
     ] {
         simulate(&app, step, "42", product).await.success();
         assert_eq!(app.sql(story).await, expected, "{step}");

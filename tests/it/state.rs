@@ -225,7 +225,7 @@ async fn every_public_relation_and_column_has_a_comment() {
     let app = App::start("").await;
     let public = "FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND attnum > 0 AND NOT attisdropped
         WHERE relnamespace = 'tallyhook'::regnamespace AND obj_description(c.oid) IS NOT NULL";
-    app.check(&format!("SELECT count(DISTINCT relname) {public}"), "45").await;
+    app.check(&format!("SELECT count(DISTINCT relname) {public}"), "50").await;
     app.check(
         &format!("SELECT relname, attname {public} AND col_description(c.oid, attnum) IS NULL"),
         "",

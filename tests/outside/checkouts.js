@@ -7,6 +7,7 @@ import Stripe from "stripe";
 
 /** @type {object[]} */
 const requests = [];
+/** @param {RequestInfo | URL} input @param {RequestInit} [options] */
 globalThis.fetch = async (input, options) => {
   const request = new Request(input, options);
   const text = await request.text();

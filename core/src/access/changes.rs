@@ -1,8 +1,7 @@
 //! Payments that failed, and changes of plan or seats that were not paid for.
 
 use super::money::{Fate, fate};
-use super::periods::{SAME_DAY, SAME_MOMENT};
-use super::subscription::{Invoice, Seen, Subscription};
+use super::subscription::{SAME_DAY, SAME_MOMENT, Invoice, Seen, Subscription};
 use crate::billing::{BillStatus, Item, Period, Purpose, Standing, Timestamp};
 
 /// A change of a subscription's items.
@@ -161,7 +160,7 @@ impl Subscription {
     /// While it `renews`, a refund is a courtesy.
     pub fn items_before_returns(&self, renews: bool) -> Option<Vec<Item>> {
         let is_of_period = |one: &&Invoice| {
-            self.span.start.is_none_or(|start| one.created_at > start + SAME_MOMENT)
+            self.span.start.is_none_or(|start| one.created_at + SAME_MOMENT > start)
         };
         let changes = self
             .invoices

@@ -3,13 +3,9 @@
 use chrono::TimeDelta;
 
 use super::money::{Fate, fate};
-use super::subscription::{Invoice, Span, Subscription};
+use super::subscription::{Invoice, SAME_DAY, SAME_MOMENT, Span, Subscription};
 use crate::billing::{Item, Length, Period, Purpose, Standing, Timestamp};
 
-/// Processors bill at an hour of their own, so times within this of each other are of one renewal.
-pub const SAME_DAY: TimeDelta = TimeDelta::hours(20);
-/// An invoice and the change that it is for are this close.
-pub const SAME_MOMENT: TimeDelta = TimeDelta::minutes(5);
 /// Months differ in length by less than this.
 const MONTH_SLACK: TimeDelta = TimeDelta::days(4);
 

@@ -1,10 +1,15 @@
 //! A subscription with its invoices and its history, as the rules take it.
 
+use chrono::TimeDelta;
 use serde::Deserialize;
 
 use super::money::Funds;
-use super::periods::SAME_DAY;
 use crate::billing::{BillStatus, Ending, Item, Length, Period, Purpose, Standing, Timestamp};
+
+/// Processors bill at an hour of their own, so times within this of each other are of one renewal.
+pub const SAME_DAY: TimeDelta = TimeDelta::hours(20);
+/// An invoice and the change that it is for are this close.
+pub const SAME_MOMENT: TimeDelta = TimeDelta::minutes(5);
 
 pub struct Subscription {
     pub standing: Standing,

@@ -5,8 +5,8 @@ use chrono::TimeDelta;
 use super::changes::Undone;
 use super::holding::{Grant, GrantState, Reason};
 use super::money::Fate;
-use super::periods::{Held, Paid, SAME_DAY, SAME_MOMENT};
-use super::subscription::{Invoice, Span, Subscription};
+use super::periods::{Held, Paid};
+use super::subscription::{Invoice, SAME_DAY, SAME_MOMENT, Span, Subscription};
 use crate::billing::{BillStatus, Ending, Item, Length, Purpose, Standing, Timestamp};
 
 /// How late a renewal's news may be. The alert `overdue` waits as long.

@@ -68,7 +68,10 @@ fn config(name: &str, provider: &dyn Provider) -> String {
         );
     }
     if let Some(checkout) = provider.checkout() {
-        text += &format!("# Makes checkouts and portals, if you want that. It is {}.\n#write_key = \"\"\n", checkout.key);
+        text += &format!(
+            "# Makes checkouts and portals, if you want that. It is {}.\n#write_key = \"\"\n",
+            checkout.key
+        );
     }
     text + guide.settings
 }
