@@ -175,7 +175,11 @@ async fn a_wrong_key_and_wrong_replies_are_loud_and_lose_nothing(processor: Proc
     );
     app.configure(&(endpoint.settings(source) + &api_settings(source, &stranger)));
     assert_has(&app.run(&["backfill"]).await.failure(), "Nothing is read with it");
-    app.check("SELECT name FROM alerts WHERE name NOT IN ('unclaimed', 'duplicate_subscription')", "wrong_account").await;
+    app.check(
+        "SELECT name FROM alerts WHERE name NOT IN ('unclaimed', 'duplicate_subscription')",
+        "wrong_account",
+    )
+    .await;
 
     app.configure(&(endpoint.settings(source) + &api_settings(source, api)));
     let is_read = |call: &Call| !call.path.ends_with("/token");

@@ -28,7 +28,7 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
         "0 objects would change, 0 ledger entries",
     );
     app.settle().await;
-    let told = "SELECT type, event_id, origin FROM messages ORDER BY 1, 2, 3";
+    let told = "SELECT type, event_id, message ->> 'origin' FROM messages ORDER BY 1, 2, 3";
     let messages = app.sql(told).await;
     app.witness("*, tallyhook.shop_order.*").await;
     app.sql("ALTER TABLE ledger DISABLE TRIGGER never_emptied; TRUNCATE stored_objects, stored_balance, ledger").await;

@@ -1,7 +1,7 @@
 //! Payments that failed, and changes of plan or seats that were not paid for.
 
 use super::money::{Fate, fate};
-use super::subscription::{SAME_DAY, SAME_MOMENT, Invoice, Seen, Subscription};
+use super::subscription::{Invoice, SAME_DAY, SAME_MOMENT, Seen, Subscription};
 use crate::billing::{BillStatus, Item, Period, Purpose, Standing, Timestamp};
 
 /// A change of a subscription's items.
