@@ -128,6 +128,8 @@ CREATE TABLE tallyhook.holdings (
     customer_id text,
     former_customer_ids text[],
     first_merged integer,
+    passed_through text[],
+    entitlement_ids text[],
     product_id text,
     price_id text,
     quantity bigint,
@@ -313,6 +315,9 @@ CREATE TABLE tallyhook.spends (
     draws bigint[] NOT NULL,
     UNIQUE (user_id, key)
 );
+
+-- The UUIDs by which an app store knows users whose own ids are not UUIDs.
+CREATE TABLE tallyhook.account_tokens (token text PRIMARY KEY, user_id text NOT NULL UNIQUE);
 
 -- Who is making a checkout for each user now. Others wait until it is done, or has not been renewed.
 CREATE TABLE tallyhook.checkout_turns (user_id text PRIMARY KEY, holder text NOT NULL, until timestamptz NOT NULL);

@@ -6,6 +6,9 @@ ALTER TABLE tallyhook.stored_policy ADD has_had_listener boolean NOT NULL DEFAUL
     ADD order_keys text[] NOT NULL DEFAULT '{metadata.order_id}',
     ADD default_plan text,
     ADD user_claim text NOT NULL DEFAULT 'sub',
+    ADD test_users text[] NOT NULL DEFAULT '{}',
+    -- The keys of the claims that count, the strongest first. The last is an app store's word.
+    ADD claim_keys text[] NOT NULL GENERATED ALWAYS AS ('{link}' || user_keys || '{app_user}') STORED,
     -- Views pass this to a function that everybody may call, and that must answer only them.
     ADD seal uuid NOT NULL DEFAULT gen_random_uuid();
 UPDATE tallyhook.stored_policy SET has_had_listener = announcing;

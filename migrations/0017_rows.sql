@@ -134,6 +134,7 @@ CREATE INDEX holdings_by_subscription ON tallyhook.holdings (subscription_id) WH
 -- Postgres expects an array to match in one row of 200, and the condition tells it how few have one.
 CREATE INDEX holdings_by_former_customer ON tallyhook.holdings USING gin (former_customer_ids) WITH (fastupdate = off)
     WHERE first_merged IS NOT NULL;
+CREATE INDEX holdings_by_passage ON tallyhook.holdings USING gin (passed_through) WITH (fastupdate = off) WHERE passed_through IS NOT NULL;
 CREATE INDEX holdings_by_price ON tallyhook.holdings (watched_price, (holder_kind <> 'subscription'), holder_id) WHERE watched_price IS NOT NULL;
 CREATE INDEX holdings_by_silence ON tallyhook.holdings (silent_since) WHERE silent_since IS NOT NULL;
 CREATE INDEX holdings_by_payment ON tallyhook.holdings ((payment_ids[1])) WHERE payment_ids[1] IS NOT NULL;

@@ -87,7 +87,8 @@ CREATE OR REPLACE FUNCTION tallyhook.holder_news(taken tallyhook.notices[], mome
         SELECT min(g.user_id) AS user_id, min(period_start) AS paid_at, max(gives_until) FILTER (WHERE plan IS NOT NULL) AS planned_until,
             max(CASE WHEN NOT is_order THEN CASE WHEN state <> 'trial' THEN gives_until END
                 WHEN is_guess AND product_id IS NULL AND gives_until IS NOT NULL THEN period_start + interval '30 days' END) AS unplanned_until,
-            bool_or(state = 'grace') AS is_failing, bool_or(reason IN ('trial', 'renews', 'cancelled')) AS is_in_order, min(failing_since) AS failing_since,
+            bool_or(state = 'grace') AS is_failing, bool_or(reason IN ('trial', 'renews', 'cancelled')) AS is_in_order,
+            min(coalesce(failing_since, CASE reason WHEN 'payment_failed' THEN least(period_end, until) END)) AS failing_since,
             min(plan) FILTER (WHERE state = 'grace') AS plan, max(until) FILTER (WHERE state = 'grace') AS grace_until
         FROM tallyhook.planned g, LATERAL (
             SELECT CASE WHEN is_counted AND tallyhook.gives_access(state, until, '-infinity')
@@ -105,7 +106,8 @@ CREATE OR REPLACE FUNCTION tallyhook.purchase_news(
 ) LANGUAGE sql STABLE AS $$
     SELECT p.id, p.status, p.amount_returned, line.sold,
         line.sold <> before.sold OR EXISTS (
-            SELECT FROM tallyhook.stored_plans WHERE products && tallyhook.sold_as(of_source, of_account, p.product_id, p.price_id)),
+            SELECT FROM tallyhook.stored_plans WHERE products && tallyhook.sold_as(of_source, of_account, p.product_id, p.price_id))
+            OR EXISTS (SELECT FROM tallyhook.holdings WHERE holder_id = of_order AND entitlement_ids IS NOT NULL),
         before.status, before.paid_was_sent IS TRUE, to_jsonb(p) || '{"kind": "purchase"}',
         CASE WHEN became_paid AND before.paid_was_sent IS NOT TRUE THEN
                 CASE WHEN is_sold AND NOT awaits_lines AND NOT silent THEN 'tallyhook.purchase.paid' END

@@ -154,7 +154,8 @@ BEGIN
     IF l.merged_customers <> '{}' THEN
         ids := ids || ARRAY(
             SELECT holder_id FROM tallyhook.holdings
-            WHERE (customer_id = ANY (l.merged_customers) OR first_merged IS NOT NULL AND former_customer_ids && l.merged_customers) AND source || '' = of_source);
+            WHERE (customer_id = ANY (l.merged_customers) OR first_merged IS NOT NULL AND former_customer_ids && l.merged_customers
+                OR passed_through && l.merged_customers) AND source || '' = of_source);
     END IF;
     IF is_final AND (l.prices || l.recurring <> '{}' OR ids = '{}') THEN
         ids := ids || tallyhook.take_stale_holders(of_source, l.prices, l.recurring);

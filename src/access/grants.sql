@@ -13,6 +13,12 @@ RETURN CASE account WHEN '' THEN ARRAY[product_id, price_id, source || ':' || pr
     ELSE ARRAY[source || ':' || account || ':' || product_id, source || ':' || account || ':' || price_id,
         source || ':*:' || product_id, source || ':*:' || price_id] END;
 
+-- The same for the entitlements that an app store's sale gives.
+CREATE OR REPLACE FUNCTION tallyhook.entitled_as(source text, ids text[]) RETURNS text[] LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 1 AS $$
+BEGIN
+    RETURN ids || ARRAY(SELECT source || ':' || unnest(ids));
+END $$;
+
 -- When some time ends that begins at `start`, or once what ends at `earlier_end` is over. Days and months are UTC's.
 CREATE OR REPLACE FUNCTION tallyhook.add_time(earlier_end timestamptz, start timestamptz, length interval) RETURNS timestamptz
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -34,13 +40,15 @@ SELECT h.user_id, p.name AS plan, coalesce(p.features, h.features, '{}') AS feat
     CASE WHEN h.cut_off_at <= now() THEN 'silent' WHEN h.account <> '' AND p.name IS NULL THEN 'other_account' ELSE h.reason END AS reason,
     h.holder_id, h.holder_kind, h.place, h.created_at, h.is_guess, p.lasts,
     CASE h.state WHEN 'owned' THEN p.lasts * least(greatest(h.quantity, 1), 1000) END AS pass_length,
-    tallyhook.sold_as(h.source, h.account, h.product_id, h.price_id) AS sold_as,
-    h.livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row) AS is_counted,
+    tallyhook.sold_as(h.source, h.account, h.product_id, h.price_id) || tallyhook.entitled_as(h.source, h.entitlement_ids) AS sold_as,
+    h.livemode OR (SELECT test_mode FROM tallyhook.stored_policy WHERE only_row)
+        OR (h.user_id = ANY ((SELECT test_users FROM tallyhook.stored_policy WHERE only_row)::text[])) IS TRUE AS is_counted,
     p.limits, p.allowance, p.every, p.per_seat, h.invoice_id, h.amount, h.amount_returned, h.failing_since, h.paid_until,
     CASE WHEN h.was_paid THEN least(h.created_at, h.period_start, now()) WHEN h.kind = 'purchase' THEN h.period_start END AS paid_at
 FROM tallyhook.claimed h
 LEFT JOIN tallyhook.stored_plans p
-    ON p.products && tallyhook.sold_as(h.source, h.account, h.product_id, h.price_id) OR p.name = CASE h.kind WHEN 'gift' THEN h.id END
+    ON p.products && (tallyhook.sold_as(h.source, h.account, h.product_id, h.price_id) || tallyhook.entitled_as(h.source, h.entitlement_ids))
+        OR p.name = CASE h.kind WHEN 'gift' THEN h.id END
 WHERE h.holder_kind <> 'attempt' AND CASE h.kind WHEN 'gift' THEN p.name IS NOT NULL WHEN 'entitlements' THEN h.account = '' ELSE true END;
 
 -- When the passes are over that came before one: its user's, or else its customer's. Only a view knows the seal.

@@ -32,7 +32,10 @@ pub const REPLACE_CLAIMS: &str = "
         INSERT INTO tallyhook.user_claims
         SELECT t.id, o.source, t.kind, c.key, t.checkout_id, o.account, o.livemode, c.user_id
         FROM json_to_recordset($1::text::json) AS o(source text, account text, livemode boolean, claims jsonb),
-            tallyhook.user_ids_in(claims ->> 'reference', claims -> 'metadata') c,
+            LATERAL (
+                SELECT * FROM tallyhook.user_ids_in(claims ->> 'reference', claims -> 'metadata')
+                UNION ALL SELECT 'app_user', tallyhook.user_with_token(claims ->> 'user_id') WHERE tallyhook.fault_in_name(claims ->> 'user_id') IS NULL
+            ) c,
             jsonb_to_recordset(claims -> 'targets') AS t(id text, kind text, checkout_id text)
         WHERE (SELECT count(*) FROM unclaimed) >= 0
         ON CONFLICT DO NOTHING RETURNING 1

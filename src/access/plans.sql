@@ -5,7 +5,7 @@ CREATE OR REPLACE VIEW tallyhook.plans AS
 SELECT name, products, features, grace, lasts, limits, allowance, every, credits, per_seat FROM tallyhook.stored_plans;
 
 CREATE OR REPLACE VIEW tallyhook.policy AS
-SELECT user_keys, grace, test_mode, order_keys, default_plan, user_claim FROM tallyhook.stored_policy;
+SELECT user_keys, grace, test_mode, order_keys, default_plan, user_claim, test_users FROM tallyhook.stored_policy;
 
 -- The entries of plans that begin with the name of no source, so that their buyers get nothing.
 CREATE OR REPLACE VIEW tallyhook.misnamed_products AS
@@ -13,7 +13,10 @@ SELECT p.name AS plan, product, named AS source
 FROM tallyhook.stored_plans p, unnest(p.products) product, split_part(product, ':', 1) named
 WHERE named <> product AND NOT EXISTS (SELECT FROM tallyhook.sources s WHERE s.source = named)
     -- A seller may have put a colon in an id.
-    AND NOT EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.id = product);
+    AND NOT EXISTS (SELECT FROM tallyhook.stored_objects o WHERE o.id = product)
+    -- So does an app store, between a subscription and its base plan.
+    AND NOT (named ~ '^[a-z0-9][a-z0-9_.]*$' AND product ~ '^[^:]*:[a-z0-9][a-z0-9-]*$'
+        AND EXISTS (SELECT FROM tallyhook.sources s WHERE s.provider = ANY (tallyhook.app_stores())));
 
 CREATE OR REPLACE VIEW tallyhook.missing_default_plan AS
 SELECT default_plan AS name FROM tallyhook.stored_policy
@@ -107,13 +110,13 @@ END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.set_policy(
     user_keys text[] DEFAULT NULL, grace interval DEFAULT NULL, test_mode boolean DEFAULT NULL, order_keys text[] DEFAULT NULL,
-    default_plan text DEFAULT NULL, user_claim text DEFAULT NULL
+    default_plan text DEFAULT NULL, user_claim text DEFAULT NULL, test_users text[] DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- As JSON, a month differs from 30 days.
     given constant jsonb := jsonb_strip_nulls(jsonb_build_object('grace', grace, 'test_mode', test_mode,
         'user_keys', tallyhook.checked_keys('user_keys', user_keys), 'order_keys', tallyhook.checked_keys('order_keys', order_keys),
-        'user_claim', btrim(user_claim)))
+        'user_claim', btrim(user_claim), 'test_users', CASE WHEN test_users IS NOT NULL THEN tallyhook.checked_names('test_users', test_users, 1000) END))
         || CASE WHEN default_plan IS NULL THEN '{}' ELSE jsonb_build_object('default_plan', nullif(btrim(default_plan), '')) END;
 BEGIN
     PERFORM tallyhook.check_interval('grace', grace);
@@ -127,8 +130,8 @@ BEGIN
     PERFORM tallyhook.lock_plans();
     INSERT INTO tallyhook.stale_sales SELECT source FROM tallyhook.sources, tallyhook.policy p WHERE to_jsonb(p.order_keys) <> given -> 'order_keys'
     ON CONFLICT (source) DO UPDATE SET after_id = '';
-    UPDATE tallyhook.stored_policy p SET (user_keys, grace, test_mode, order_keys, default_plan, user_claim) = (
-        SELECT new.user_keys, new.grace, new.test_mode, new.order_keys, new.default_plan, new.user_claim FROM jsonb_populate_record(p, given) new)
+    UPDATE tallyhook.stored_policy p SET (user_keys, grace, test_mode, order_keys, default_plan, user_claim, test_users) = (
+        SELECT new.user_keys, new.grace, new.test_mode, new.order_keys, new.default_plan, new.user_claim, new.test_users FROM jsonb_populate_record(p, given) new)
     WHERE only_row;
     PERFORM tallyhook.audit('set_policy', NULL, NULL, NULL, given);
     -- Not an error, since a script may define its plans next.

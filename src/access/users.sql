@@ -20,7 +20,7 @@ END;
 -- The lowest is the claim that counts, and null is none. Links come before keys, and an object before those
 -- that it hangs from. Former customers come last, and those that were merged are all level.
 CREATE OR REPLACE FUNCTION tallyhook.claim_rank(
-    kind text, id text, key text, checkout_id text, is_of_its_account boolean, user_keys text[], of_kind text,
+    kind text, id text, key text, checkout_id text, is_of_its_account boolean, keys text[], of_kind text,
     own_id text, invoice_id text, subscription_id text, customer_id text, former_customer_ids text[], first_merged integer
 ) RETURNS integer LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE kind
@@ -29,7 +29,7 @@ RETURN CASE kind
         WHEN 'order' THEN CASE WHEN id = own_id AND of_kind = ANY ('{checkout,invoice}') THEN 1000 WHEN id = invoice_id THEN 2000 END
         ELSE CASE WHEN id = own_id AND of_kind = kind THEN 1000 WHEN id = subscription_id AND kind = 'subscription' THEN 3000 END END
     + CASE WHEN key = 'link' THEN 0
-        WHEN is_of_its_account THEN CASE checkout_id WHEN '' THEN 1000000 ELSE 1000100 END + array_position(user_keys, key) END;
+        WHEN is_of_its_account THEN CASE checkout_id WHEN '' THEN 1000000 ELSE 1000100 END + array_position(keys, key) END;
 
 -- `holdings` as this transaction is to see them.
 CREATE OR REPLACE VIEW tallyhook.held AS
@@ -58,7 +58,7 @@ CROSS JOIN LATERAL (
         SELECT min(processed_at) > now() - interval '4 minutes' FROM tallyhook.events
         WHERE object_id = h.holder_id AND source || '' = h.source AND object_kind || '' = 'order') IS TRUE
 ) early(may_yet_recur)
-LEFT JOIN tallyhook.user_claims c ON c.key || '' = ANY ((SELECT user_keys || '{link}' FROM tallyhook.stored_policy WHERE only_row)::text[])
+LEFT JOIN tallyhook.user_claims c ON c.key || '' = ANY ((SELECT claim_keys FROM tallyhook.stored_policy WHERE only_row)::text[])
     -- Each of these two lets an index find one side from the other.
     -- While the tables are small, only the bound on the source makes the first look cheaper than the key alone.
     AND c.id = ANY (ARRAY[h.holder_id, h.invoice_id, h.subscription_id, h.customer_id] || h.former_customer_ids) AND c.source >= h.source || ''
@@ -70,10 +70,10 @@ LEFT JOIN tallyhook.user_claims c ON c.key || '' = ANY ((SELECT user_keys || '{l
         WHERE b.id = ANY (ARRAY[h.holder_id, h.invoice_id, h.subscription_id, h.customer_id] || h.former_customer_ids) AND b.source || '' = h.source
             -- This also finds `c` itself, if it is no claim on the holding.
             AND (coalesce(tallyhook.claim_rank(b.kind, b.id, b.key, b.checkout_id, b.account = h.account AND b.livemode = h.livemode,
-                (SELECT user_keys FROM tallyhook.stored_policy WHERE only_row), h.holder_kind, h.holder_id, h.invoice_id, h.subscription_id,
+                (SELECT claim_keys FROM tallyhook.stored_policy WHERE only_row), h.holder_kind, h.holder_id, h.invoice_id, h.subscription_id,
                 h.customer_id, h.former_customer_ids, h.first_merged), 9999999), b.checkout_id, b.user_id = c.user_id, b.id)
             < (coalesce(tallyhook.claim_rank(c.kind, c.id, c.key, c.checkout_id, c.account = h.account AND c.livemode = h.livemode,
-                (SELECT user_keys FROM tallyhook.stored_policy WHERE only_row), h.holder_kind, h.holder_id, h.invoice_id, h.subscription_id,
+                (SELECT claim_keys FROM tallyhook.stored_policy WHERE only_row), h.holder_kind, h.holder_id, h.invoice_id, h.subscription_id,
                 h.customer_id, h.former_customer_ids, h.first_merged), 99999999), c.checkout_id, true, c.id)) END;
 
 -- The checkout or invoice whose user a payment, or an invoice, has.
@@ -119,7 +119,7 @@ BEGIN ATOMIC
     LEFT JOIN LATERAL (
         SELECT * FROM (
             SELECT u.*, tallyhook.claim_rank(u.kind, u.id, u.key, u.checkout_id, u.account = of_account AND u.livemode = of_livemode,
-                (SELECT user_keys FROM tallyhook.stored_policy WHERE only_row), c.kind, c.id, c.invoice_id, c.subscription_id, c.customer_id, NULL, NULL) AS rank
+                (SELECT claim_keys FROM tallyhook.stored_policy WHERE only_row), c.kind, c.id, c.invoice_id, c.subscription_id, c.customer_id, NULL, NULL) AS rank
             FROM tallyhook.user_claims u WHERE u.id = ANY (ARRAY[c.id, c.invoice_id, c.subscription_id, c.customer_id]) AND u.source || '' = of_source
         ) ranked ORDER BY rank, checkout_id LIMIT 1
     ) claim ON claim.rank IS NOT NULL

@@ -1,6 +1,7 @@
 //! Probes, metrics and the application's routes.
 
 mod access;
+mod account_tokens;
 mod checkout;
 mod credits;
 mod follower;

@@ -16,12 +16,13 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::refusal::Refusal;
-use super::{Admin, access, checkout, credits, links, members, objects, tokens};
+use super::{Admin, access, account_tokens, checkout, credits, links, members, objects, tokens};
 use crate::http::refusal;
 
 pub fn application_routes(admin: &Arc<Admin>) -> Router<Arc<Admin>> {
     let (router, description) = OpenApiRouter::new()
         .routes(routes!(access::get_access))
+        .routes(routes!(account_tokens::get_account_token))
         .routes(routes!(credits::spend))
         .routes(routes!(credits::adjust_spend))
         .routes(routes!(checkout::create_checkout))

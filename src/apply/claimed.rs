@@ -120,19 +120,18 @@ impl<'a> Claimed<'a> {
     }
 
     pub fn note_erasure(&mut self, loaded: &Loaded) {
-        let is_erased = |object| loaded.is_erased(&self.source.name, object);
+        let is_erased = |object: Identity| loaded.is_erased(&self.source.name, object);
         let first = self.parsed.objects().take(1);
         let subject_erased =
             first.chain(self.subject()).chain(self.parsed.parents()).any(is_erased);
-        let erased = self.mentioned().any(is_erased);
         self.subject_erased = subject_erased;
-        if erased {
-            self.parsed.erase();
-        }
+        self.parsed.erase_if(is_erased);
     }
 
     fn erased_objects(&self) -> Vec<Identity<'_>> {
-        if !self.subject_erased {
+        if self.source.provider().is_app_store() {
+            return Vec::new();
+        } else if !self.subject_erased {
             return self.parsed.objects().skip(1).collect();
         }
         let references = self.parsed.parents().filter(|parent| parent.kind == PAYMENT_REFERENCE);

@@ -201,9 +201,7 @@ async fn read_tied<'a>(
     let read = |event: events::Event| {
         let reader = &config.sources.get(&event.source)?.reader;
         let mut parsed = reader.read(event.label(), event.payload.as_ref()?).ok()?;
-        if parsed.mentioned().any(|object| loaded.is_erased(&event.source, object)) {
-            parsed.erase();
-        }
+        parsed.erase_if(|object| loaded.is_erased(&event.source, object));
         Some((event.id, parsed))
     };
     Ok(events::read_fitting(tx, &ids, TIED_BYTES_MAX).await?.into_iter().filter_map(read).collect())

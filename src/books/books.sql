@@ -180,5 +180,11 @@ SELECT source, provider, books, since,
         OR reading IS NOT NULL AND reading IS DISTINCT FROM rebuilt_reading AS is_rebuilding
 FROM tallyhook.sources s;
 
+-- An app store's payments of which no event has stated the amount. They are not in the ledger.
+CREATE OR REPLACE VIEW tallyhook.unpriced_payments AS
+SELECT source, livemode, (memory ->> 'created_at')::timestamptz AS created_at FROM tallyhook.stored_objects
+WHERE kind = 'payment' AND NOT state ? 'amount' AND source IN (SELECT source FROM tallyhook.sources WHERE provider = ANY (tallyhook.app_stores()))
+    AND EXISTS (SELECT FROM tallyhook.sources WHERE provider = ANY (tallyhook.app_stores()));
+
 CREATE OR REPLACE VIEW tallyhook.book_accounts AS
 SELECT source, '' AS account FROM tallyhook.sources UNION ALL SELECT source, account FROM tallyhook.accounts;

@@ -51,11 +51,18 @@ row! {
         pub since: Timestamp,
         pub unapplied_events: i64,
         pub is_rebuilding: bool,
+        /// Of the month.
+        pub unpriced_payments: i64,
     }
 }
 
-pub async fn sources(pool: &Pool) -> Result<Vec<Source>> {
-    pool.rows(query("SELECT * FROM tallyhook.book_sources ORDER BY source")).await
+pub async fn sources(pool: &Pool, month: &Month, livemode: bool) -> Result<Vec<Source>> {
+    let select = query(
+        "SELECT s.*, coalesce(count, 0) AS unpriced_payments FROM tallyhook.book_sources s LEFT JOIN (
+             SELECT source, count(*) FROM tallyhook.unpriced_payments WHERE created_at >= $1 AND created_at < $2 AND livemode = $3 GROUP BY source
+         ) unpriced USING (source) ORDER BY source",
+    );
+    pool.rows(select.bind(month.from).bind(month.to).bind(livemode)).await
 }
 
 row! {

@@ -11,8 +11,8 @@ FROM tallyhook.user_claims c LEFT JOIN LATERAL (
     WHERE o.id = c.id AND o.source || '' = c.source AND o.kind || '' = 'customer' AND (c.key = 'link' OR (o.account || '', o.livemode IS TRUE) = (c.account, c.livemode))
     OFFSET 0
 ) o ON true
-WHERE c.kind = 'customer' AND c.key || '' = ANY ((SELECT '{link}' || user_keys FROM tallyhook.stored_policy WHERE only_row)::text[]) AND NOT EXISTS (
-    SELECT FROM tallyhook.user_claims b, (SELECT '{link}' || user_keys FROM tallyhook.stored_policy WHERE only_row) policy(keys)
+WHERE c.kind = 'customer' AND c.key || '' = ANY ((SELECT claim_keys FROM tallyhook.stored_policy WHERE only_row)::text[]) AND NOT EXISTS (
+    SELECT FROM tallyhook.user_claims b, (SELECT claim_keys FROM tallyhook.stored_policy WHERE only_row) policy(keys)
     WHERE (b.id, b.source, b.kind) = (c.id, c.source, c.kind) AND (b.key = 'link' OR (b.account, b.livemode) = (c.account, c.livemode))
         AND array_position(keys, b.key) < array_position(keys, c.key)
     OFFSET 0);

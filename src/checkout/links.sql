@@ -50,7 +50,7 @@ BEGIN
     -- A subscription whose payment fails, or that is paused, will be billed again.
     SELECT plan, source INTO found_row FROM tallyhook.bought_by(of_user, of_livemode) g
     WHERE plan = ANY (once_plans) AND CASE kind WHEN 'purchase' THEN reason = 'bought' AND pass_length IS NULL
-        ELSE reason NOT IN ('paid_period', 'silent') AND CASE WHEN state IN ('trial', 'active', 'leaving') THEN (until <= now()) IS NOT TRUE
+        ELSE reason NOT IN ('paid_period', 'replaced', 'silent') AND CASE WHEN state IN ('trial', 'active', 'leaving') THEN (until <= now()) IS NOT TRUE
             WHEN state IN ('grace', 'paused', 'disputed') THEN NOT EXISTS (
                 SELECT FROM tallyhook.objects_by_ids o WHERE (o.id, o.source, o.standing) = (g.holder_id, g.source, 'ended')) END END LIMIT 1;
     IF FOUND THEN

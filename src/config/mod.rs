@@ -90,7 +90,7 @@ impl Config {
                 Source::check(&name, source).with_context(|| format!("in `sources.{name}`"))?;
             sources.insert(name, source);
         }
-        source::require_known_modes(&sources)?;
+        source::check_together(&sources)?;
         let destinations = settings.destinations.into_iter().map(|(name, destination)| {
             Destination::check(&name, destination, &sources)
                 .with_context(|| format!("in `destinations.{name}`"))

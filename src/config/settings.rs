@@ -88,7 +88,7 @@ pub struct Worker {
 #[derive(Deserialize)]
 pub struct Source {
     pub provider: Text,
-    pub secrets: List,
+    pub secrets: Option<List>,
     pub tolerance: Option<Span>,
     pub livemode: Option<bool>,
     pub api_key: Option<Text>,

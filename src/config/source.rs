@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::checks::{check_name, choice};
-use super::settings::{self, SPAN_MAX, Text, span_or};
+use super::settings::{self, List, SPAN_MAX, Text, span_or};
 use crate::billing::{Entries, Timestamp};
 use crate::http::client::check_url;
 use crate::providers::checkout::CheckoutSpec;
@@ -55,7 +55,12 @@ impl Source {
         let names: Vec<_> = PROVIDERS.iter().map(|(name, _)| *name).collect();
         let provider_name = choice("provider", Some(settings.provider.clone()), &names)?;
         let provider = providers::named(provider_name).context("the provider is not registered")?;
-        let options = options(&settings, provider, provider_name)?;
+        let (options, secret) =
+            (options(&settings, provider, provider_name)?, provider.guide().secret);
+        ensure!(
+            settings.secrets.is_some() || secret.is_empty(),
+            "`secrets` is missing: it is {secret}"
+        );
 
         if settings.reconcile.as_ref().is_some_and(|reconcile| reconcile.balance == Some(true)) {
             ensure!(
@@ -79,10 +84,9 @@ impl Source {
             [("api_key", api.as_ref().map(|(_, key)| key)), ("write_key", write_key.as_ref())]
         {
             let Some((spec, key)) = provider.api().zip(key) else { continue };
-            ensure!(
-                key.bytes().all(|byte| byte.is_ascii_graphic()),
-                "`{name}` holds a space or an odd character"
-            );
+            provider
+                .check_key(key, &options)
+                .with_context(|| format!("`{name}` cannot be used"))?;
             let is_sandbox = api_url == Some(spec.test_url) && spec.test_url != spec.live_url;
             match (
                 livemode,
@@ -125,9 +129,9 @@ impl Source {
             provider_name,
             assumes_live: livemode.is_none() && provider.guide().has_silent_sandbox,
             credentials: Credentials {
-                secrets: settings.secrets.0,
+                secrets: settings.secrets.map(|list| list.0).unwrap_or_default(),
                 tolerance,
-                is_test: settings.livemode == Some(false),
+                livemode: settings.livemode,
                 options: options.clone(),
             },
             reader: Reader {
@@ -159,8 +163,14 @@ impl Source {
     }
 }
 
-/// Of two sources at one processor, one is likely a sandbox, whose payments must not pass for real.
-pub fn require_known_modes(sources: &BTreeMap<String, Source>) -> Result<()> {
+pub fn check_together(sources: &BTreeMap<String, Source>) -> Result<()> {
+    for (source, other) in
+        sources.values().flat_map(|one| sources.values().map(move |other| (one, other)))
+    {
+        let checked = source.provider().check_beside(other.provider_name, &source.reader.options);
+        checked.with_context(|| format!("in `sources.{}`", source.name))?;
+    }
+    // Of two sources at one processor, one is likely a sandbox, whose payments must not pass for real.
     for Source { name, provider_name, .. } in sources.values().filter(|one| one.assumes_live) {
         ensure!(
             sources.values().filter(|other| other.provider_name == *provider_name).count() == 1,
@@ -173,6 +183,7 @@ pub fn require_known_modes(sources: &BTreeMap<String, Source>) -> Result<()> {
 /// Refuses each setting that the provider cannot honour, and returns those that are its own.
 fn options(settings: &settings::Source, provider: &dyn Provider, name: &str) -> Result<Options> {
     let common = [
+        settings.secrets.as_ref().map(|_| "secrets"),
         settings.tolerance.map(|_| "tolerance"),
         settings.api_key.as_ref().map(|_| "api_key"),
         settings.write_key.as_ref().map(|_| "write_key"),
@@ -181,8 +192,11 @@ fn options(settings: &settings::Source, provider: &dyn Provider, name: &str) -> 
     ];
     let of_api = if provider.api().is_some() { &API_SETTINGS[..] } else { &[] };
     let of_checkout = provider.checkout().map(|_| "write_key");
+    let of_scheme = (!provider.guide().secret.is_empty()).then_some("secrets");
     let known = [
-        &["provider", "secrets", "livemode", "since"],
+        &["provider"],
+        of_scheme.as_slice(),
+        &["livemode", "since"],
         provider.settings(),
         of_api,
         of_checkout.as_slice(),
@@ -196,7 +210,11 @@ fn options(settings: &settings::Source, provider: &dyn Provider, name: &str) -> 
         );
     }
     let text = |(key, value): (&String, &config::Value)| {
-        let text = value.clone().into_string().ok().and_then(|text| Text::try_from(text).ok());
+        let text = match value.clone().into_string() {
+            Ok(text) if !text.trim_start().starts_with('[') => Some(text),
+            _ => value.clone().try_deserialize().ok().map(|List(entries)| entries.join(",")),
+        };
+        let text = text.and_then(|text| Text::try_from(text).ok());
         Ok((key.clone(), text.ok_or_else(|| anyhow!("`{key}` must be text, and not blank"))?.0))
     };
     settings.options.iter().map(text).collect()

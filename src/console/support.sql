@@ -40,7 +40,7 @@ BEGIN
         FROM tallyhook.user_claims c LEFT JOIN tallyhook.objects_by_ids o
             ON o.id = coalesce(nullif(c.checkout_id, ''), c.id) AND o.source = c.source
                 AND (o.kind = c.kind OR o.kind IN ('checkout', 'invoice') AND (c.kind = 'order' OR c.checkout_id <> ''))
-        WHERE c.kind <> 'gift' AND c.key || '' = ANY (ARRAY(SELECT unnest(user_keys || '{link}') FROM tallyhook.stored_policy WHERE only_row))
+        WHERE c.kind <> 'gift' AND c.key || '' = ANY (ARRAY(SELECT unnest(claim_keys) FROM tallyhook.stored_policy WHERE only_row))
             AND c.user_id = who
         UNION SELECT 1, NULL, NULL, NULL, NULL FROM tallyhook.gifts WHERE user_id = who
         UNION SELECT CASE WHEN tallyhook.fold_case(who) IN (SELECT tallyhook.own_emails(data::jsonb)) THEN 2 ELSE 5 END,

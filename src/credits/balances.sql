@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION tallyhook.planned_credits(of_user text, of_name text,
             FROM tallyhook.cycle_at(at, every, CASE g.kind WHEN 'subscription' THEN created_at END, g.starts_at,
                 CASE WHEN pass_length IS NULL THEN period_end ELSE g.ends_at END, state = 'trial',
                 tallyhook.unpaid_from(state, period_start, period_end, g.ends_at, failing_since, paid_until)) cycle
-            WHERE allowance ? of_name AND tallyhook.gives_access(state, least(g.ends_at, was_cut_off_at), at) AND reason <> 'first_payment_failed'
+            WHERE allowance ? of_name AND tallyhook.gives_access(state, least(g.ends_at, was_cut_off_at), at) AND reason NOT IN ('first_payment_failed', 'replaced')
                 AND (pass_length IS NULL OR g.starts_at <= greatest(period_start, at))
             UNION ALL
             SELECT 'pack', v.plan, v.plan, CASE WHEN state IN ('refunded', 'disputed') THEN 0 ELSE greatest(0, div(
@@ -98,6 +98,6 @@ END $$;
 
 CREATE OR REPLACE VIEW tallyhook.credit_grants AS
 SELECT user_id, g.* FROM (
-    SELECT user_id FROM tallyhook.user_claims WHERE key || '' = ANY ((SELECT user_keys || '{link}' FROM tallyhook.stored_policy WHERE only_row)::text[])
+    SELECT user_id FROM tallyhook.user_claims WHERE key || '' = ANY ((SELECT claim_keys FROM tallyhook.stored_policy WHERE only_row)::text[])
     UNION SELECT user_id FROM tallyhook.user_locks
 ) users, tallyhook.credit_grants_of(user_id) g;

@@ -296,6 +296,7 @@ BEGIN
             ('policy.order_keys', 'Where an object has a shop''s order number, in order: reference, or metadata.NAME.'),
             ('policy.grace', 'How long access outlasts a failed payment.'),
             ('policy.test_mode', 'Whether test data gives access.'),
+            ('policy.test_users', 'Users to whom test data gives access even so.'),
             ('grants.plan', 'The plan. Null if the product is in none.'),
             ('grants.state', 'trial, active, leaving, grace, paused, owned, given, pending, ended, refunded or disputed.'),
             ('grants.until', 'When access ends by itself, if it does.'),
@@ -378,6 +379,7 @@ COMMENT ON FUNCTION tallyhook.credits IS 'A user''s balance.';
 COMMENT ON FUNCTION tallyhook.spend IS 'Takes the whole amount and is true, or takes nothing. The same key again takes no more.';
 COMMENT ON FUNCTION tallyhook.adjust_spend IS 'Sets a spend to its real cost, which may overdraw. 0 undoes it.';
 COMMENT ON FUNCTION tallyhook.give_credits IS 'Gives a user credits with no payment.';
+COMMENT ON FUNCTION tallyhook.account_token IS 'The UUID that stands for a user in an app store''s purchases.';
 COMMENT ON FUNCTION tallyhook.add_member IS 'Gives a user the features and limits of a team.';
 COMMENT ON FUNCTION tallyhook.remove_member IS 'Takes a user out of a team.';
 COMMENT ON FUNCTION tallyhook.forget_user IS 'Erases a user who has no customer or order: their id on spends, their teams and their given plans.';

@@ -10,7 +10,11 @@ pub fn functions() -> String {
     let list = |words: &[&str]| format!("'{{{}}}'::text[]", words.join(","));
     let payment_urls =
         PROVIDERS.iter().filter_map(|(name, provider)| Some((*name, provider.payment_url()?)));
+    let stores = Vec::from_iter(
+        PROVIDERS.iter().filter(|(_, provider)| provider.is_app_store()).map(|(name, _)| *name),
+    );
     let functions = [
+        ("app_stores() RETURNS text[]", list(&stores)),
         ("current_format() RETURNS integer", FORMAT.to_string()),
         ("personal_fields() RETURNS text[]", list(&State::PERSONAL_FIELDS)),
         ("kinds_of_sale() RETURNS text[]", list(&Kind::SALES.each_ref().map(Kind::as_str))),

@@ -35,7 +35,7 @@ const DEFINITIONS: &[(&str, &str)] = files!("src":
     "db/arguments", "state/identity", "sources/accounts", "state/events", "ingest/intake", "ingest/secrets", "state/views",
     "jobs/jobs", "jobs/order", "jobs/dead_letters", "apply/queue",
     "messages/recipients", "messages/messages", "messages/queues", "handlers/handlers",
-    "access/history", "orders/evidence", "access/evidence", "access/users", "access/terms", "access/plans", "access/grants",
+    "access/history", "orders/evidence", "access/evidence", "access/users", "access/tokens", "access/terms", "access/plans", "access/grants",
     "access/teams", "access/questions", "credits/cycles", "credits/balances", "credits/spends", "access/summary", "access/browser",
     "access/subscribers", "checkout/customers", "checkout/links", "access/checkouts", "access/upgrade",
     "orders/orders", "access/announcements", "messages/past", "messages/second_chances", "books/books", "health/health", "health/timeline", "sources/replicas", "sources/sources",

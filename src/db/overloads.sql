@@ -11,7 +11,7 @@ BEGIN
             ('add_handler', 'text, text, text', 'text, text, text, boolean, boolean, text', 'SECURITY INVOKER', '$1, $2, $3'),
             ('replay', 'bigint, text', 'bigint, text, boolean', as_owner, '$1, $2'),
             ('erase', 'text, text', 'text, text, text, boolean', as_owner, '$1, $2'),
-            ('set_policy', 'text[], interval, boolean', 'text[], interval, boolean, text[], text, text', as_owner, '$1, $2, $3'),
+            ('set_policy', 'text[], interval, boolean', 'text[], interval, boolean, text[], text, text, text[]', as_owner, '$1, $2, $3'),
             ('define_plan', 'text, text[], text[], interval, interval', 'text, text[], text[], interval, interval, jsonb, jsonb, interval, jsonb, boolean',
                 as_owner, '$1, $2, $3, $4, $5'),
             ('rerun', 'text, timestamptz, timestamptz, text, boolean', 'text, timestamptz, timestamptz, text, boolean, text', as_owner, '$1, $2, $3, $4, $5')

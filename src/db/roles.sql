@@ -44,7 +44,7 @@ BEGIN
                 tallyhook.members, tallyhook.user_customers, tallyhook.duplicate_subscriptions, tallyhook.credit_grants, tallyhook.credit_spends TO %1$s;
             GRANT EXECUTE ON FUNCTION tallyhook.has_access, tallyhook.can, tallyhook.access, tallyhook.limit_of,
                 tallyhook.credits, tallyhook.spend, tallyhook.adjust_spend, tallyhook.add_member, tallyhook.remove_member,
-                tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
+                tallyhook.account_token, tallyhook.link_user, tallyhook.unlink_user, tallyhook.claim, tallyhook.ack, tallyhook.nack TO %1$s;
             -- Those views call these.
             GRANT EXECUTE ON FUNCTION tallyhook.compare_payment, tallyhook.user_of_attempt, tallyhook.seats_of_team, tallyhook.credit_grants_of TO %1$s
         $sql$, holder.role);
@@ -65,7 +65,7 @@ BEGIN
                 tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.unplanned, tallyhook.gifts, tallyhook.recipients, tallyhook.misnamed_products TO %1$s;
             -- `tallyhook report` reads these.
             GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
-                tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
+                tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.unpriced_payments, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'support';
         EXECUTE format($sql$
@@ -94,7 +94,7 @@ BEGIN
     END LOOP;
     -- A view's reader needs the right to its functions. To call one by name also takes the right to the schema.
     GRANT EXECUTE ON FUNCTION tallyhook.claim_rank, tallyhook.gives_access, tallyhook.sold_as(text, text, text, text),
-        tallyhook.add_time, tallyhook.end_of_earlier_passes TO PUBLIC;
+        tallyhook.entitled_as, tallyhook.add_time, tallyhook.end_of_earlier_passes TO PUBLIC;
 END $$;
 
 CREATE OR REPLACE FUNCTION tallyhook.grant_access(role text, level text) RETURNS void LANGUAGE plpgsql AS $$

@@ -74,6 +74,7 @@ BEGIN
         SELECT * FROM tallyhook.team_members WHERE user_id = ANY (surely_meant) OR team_id = ANY (surely_meant) ORDER BY team_id, place DESC) leaving;
     DELETE FROM tallyhook.user_locks WHERE user_id = ANY (users);
     DELETE FROM tallyhook.made_customers WHERE user_id = ANY (users);
+    DELETE FROM tallyhook.account_tokens WHERE user_id = ANY (users);
     DELETE FROM tallyhook.checkout_links WHERE user_id = ANY (users);
     PERFORM tallyhook.notice('', 'user', user_id) FROM unnest(surely_meant) user_id;
     DELETE FROM tallyhook.gifts WHERE user_id = ANY (surely_meant);
@@ -90,7 +91,7 @@ BEGIN
     PERFORM tallyhook.check_name('user_id', user_id);
     PERFORM tallyhook.refuse(format('the %s %s at %s names this user', c.kind, c.id, c.source), 'Erase their customers and orders first.')
     FROM tallyhook.user_claims c, tallyhook.stored_policy p
-    WHERE c.user_id = forget_user.user_id AND c.key || '' = ANY (p.user_keys || '{link}') AND c.kind <> 'gift';
+    WHERE c.user_id = forget_user.user_id AND c.key || '' = ANY (p.claim_keys) AND c.kind <> 'gift';
     PERFORM tallyhook.depart(ARRAY[user_id], ARRAY[user_id]);
     PERFORM tallyhook.audit('forget_user', NULL, NULL, NULL, '{}');
 END $$;
@@ -122,13 +123,13 @@ BEGIN
     -- Somebody who is still another customer has not left.
     departing := ARRAY(
         SELECT DISTINCT d.user_id FROM unnest(dropped) d, tallyhook.stored_policy p
-        WHERE d.key = ANY (p.user_keys || '{link}') AND NOT EXISTS (
-            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.kind <> 'gift' AND c.key || '' = ANY (p.user_keys || '{link}')));
+        WHERE d.key = ANY (p.claim_keys) AND NOT EXISTS (
+            SELECT FROM tallyhook.user_claims c WHERE c.user_id = d.user_id AND c.kind <> 'gift' AND c.key || '' = ANY (p.claim_keys)));
     IF links_too AND departing <> '{}' THEN
         -- A buyer can put anybody's id on a checkout, so that alone takes no gift away.
         gifted := ARRAY(
             SELECT user_id FROM unnest(dropped) d, tallyhook.stored_policy p
-            WHERE d.kind = 'customer' AND d.key = ANY (p.user_keys || '{link}') AND user_id = ANY (departing));
+            WHERE d.kind = 'customer' AND d.key = ANY (p.claim_keys) AND user_id = ANY (departing));
         PERFORM tallyhook.depart(departing, gifted);
     END IF;
 END $$;
@@ -285,6 +286,14 @@ BEGIN
     END IF;
     IF dry_run IS NULL THEN
         RAISE EXCEPTION 'dry_run must be true or false' USING ERRCODE = 'null_value_not_allowed';
+    END IF;
+    -- An app store's customers go by their user's id too.
+    IF coalesce(lower(kind), 'customer') = 'customer' AND tallyhook.kinds_with(source, id) = '{}' THEN
+        SELECT sum(tallyhook.erase(c.source, c.id, 'customer', dry_run)) INTO objects FROM tallyhook.user_claims c
+        WHERE c.key || '' = 'app_user' AND c.user_id = erase.id AND c.source = erase.source;
+        IF objects IS NOT NULL THEN
+            RETURN objects;
+        END IF;
     END IF;
     kinds := tallyhook.kinds_to_erase(source, id, kind);
     IF dry_run THEN

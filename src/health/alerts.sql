@@ -84,7 +84,8 @@ CROSS JOIN LATERAL (
     FROM (
         SELECT source, min(minute) AS first_at, sum(count) AS count FROM tallyhook.tallies
         WHERE t.name = 'mixed_modes' AND minute >= date_trunc('minute', t.cutoff) AND what IN ('live', 'test') GROUP BY source, what
-    ) modes GROUP BY source HAVING count(*) = 2
+    ) modes WHERE source NOT IN (SELECT source FROM tallyhook.sources WHERE provider = ANY (tallyhook.app_stores()))
+    GROUP BY source HAVING count(*) = 2
     UNION ALL
     SELECT source, min(since), count(*), format('Subscriptions and orders that give a plan to no user: %s', count(*)), NULL
     FROM tallyhook.unclaimed WHERE t.name = 'unclaimed' AND since <= t.cutoff GROUP BY source

@@ -76,7 +76,9 @@ impl Account {
             access.uncertain,
             access.rows
         );
-        self.app.audit_orders(&self.history).await;
+        if !truth.orders.is_empty() {
+            self.app.audit_orders(&self.history).await;
+        }
         let sum = |kind: &str| {
             truth.ledger.iter().filter(|((_, own), _)| own == kind).map(|(_, sum)| sum).sum::<i64>()
         };
@@ -317,7 +319,9 @@ async fn erasure_leaves_nothing_of_a_person_and_all_of_the_others(processor: Pro
     let emails = Vec::from_iter(
         app.sql(&emails).await.lines().filter(|email| !email.is_empty()).map(String::from),
     );
-    assert!(emails.len() >= leaving.len());
+    // Apple sends no address.
+    assert!(emails.len() >= leaving.len() || source == "apple");
+    let emails = [emails, vec!["nobody@example.com".into()]].concat();
 
     app.sql(&format!(
         "SELECT erase('{source}', id, 'customer') FROM ({customers}) c(id) WHERE id IS NOT NULL"
@@ -370,6 +374,11 @@ macro_rules! conformance {
         conformance!(@tests $processor [dropped_events_are_healed a_backfill_imports_the_money_and_tells_nobody
             a_wrong_key_and_wrong_replies_are_loud_and_lose_nothing an_unknown_status_is_uncertain_and_changes_no_standing]);
     };
+    // Their events have no status in words. `vendors` tries the numbers and types that are not known.
+    (@tests $processor:ident store) => {
+        conformance!(@tests $processor [dropped_events_are_healed a_backfill_imports_the_money_and_tells_nobody
+            a_wrong_key_and_wrong_replies_are_loud_and_lose_nothing]);
+    };
     (@tests $processor:ident [$($test:ident)*]) => {$(
         #[tokio::test]
         async fn $test() {
@@ -387,4 +396,6 @@ conformance! {
     square and_its_api
     razorpay and_its_api
     adyen []
+    revenuecat store
+    apple store
 }

@@ -24,7 +24,7 @@ async fn the_api_agrees_with_its_openapi_description() {
     ]);
     // A description cannot say which prices, sources and keys exist.
     schemathesis.args(["--checks", "all", "--exclude-checks", "positive_data_acceptance"]);
-    assert_has(&Ran::of(&mut schemathesis).await.success(), "Tested: 11");
+    assert_has(&Ran::of(&mut schemathesis).await.success(), "Tested: 13");
 }
 
 /// Takes out what is empty, since the libraries send some of that.

@@ -8,6 +8,7 @@ mod access_routes;
 mod accounts;
 mod alerts;
 mod announcements;
+mod app_stores;
 mod backup;
 mod bad_input;
 mod balance;

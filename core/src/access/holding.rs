@@ -41,6 +41,10 @@ pub struct Holding {
     pub former_customer_ids: Option<Vec<String>>,
     /// The place of the first of those that were merged, from 1.
     pub first_merged: Option<usize>,
+    /// The customers from whom a store's sale has passed to `customer_id`. They have no claim on it.
+    pub passed_through: Option<Vec<String>>,
+    /// A plan may list these as it does products.
+    pub entitlement_ids: Option<Vec<String>>,
     #[serde(flatten)]
     pub grant: Grant,
     /// A subscription's item has been paid for at some time, whether or not it still is.
@@ -114,6 +118,7 @@ pub enum Reason {
     Renews,
     Cancelled,
     PaidPeriod,
+    Replaced,
     PaymentFailed,
     FirstPaymentFailed,
     ChangeUnpaid,

@@ -11,6 +11,8 @@ pub struct Order {
     pub paid_at: Timestamp,
     pub lines: Vec<Line>,
     pub funds: Funds,
+    /// An app store took it back, though it may have cost nothing, or an amount that is not known.
+    pub is_revoked: bool,
     /// `funds.charged` is only the sum of the payments that are known, so it may fall short of the lines.
     pub may_be_short: bool,
     /// Set if it is known to be of a product that is sold as a subscription.
@@ -32,7 +34,8 @@ impl Order {
             line.amount.map_or(named, |amount| named.min(amount.into()))
         }));
         let shares = self.shares(&own, named.values().map(|(amount, _)| amount).sum());
-        let (unpaid, of_all) = (self.why_unpaid(), fate([&self.funds]));
+        let (unpaid, of_all) =
+            (self.why_unpaid(), if self.is_revoked { Fate::Refunded } else { fate([&self.funds]) });
         let has_shared_dispute =
             self.funds.is_disputed() && named.values().all(|(_, is_disputed)| !is_disputed);
         let purchase = |(line, returned): (&Line, i128)| {

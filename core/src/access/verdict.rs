@@ -206,7 +206,7 @@ impl Held<'_> {
                 .zip(ended_at)
                 .is_some_and(|(paid_at, ended_at)| paid_at > ended_at);
         let was_cut_short = match ending {
-            Some(Ending::Chosen) => !ran_out,
+            Some(Ending::Chosen | Ending::Revoked) => !ran_out,
             Some(Ending::Unpaid | Ending::Early) => false,
             None => !ran_out && !was_for_failure,
         };

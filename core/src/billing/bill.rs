@@ -83,4 +83,6 @@ pub enum Ending {
     Unpaid,
     /// It can happen with time left, and without the seller, as when a buyer tells their bank.
     Early,
+    /// An app store took it back, whatever became of the money. An order can end so too.
+    Revoked,
 }

@@ -9,6 +9,7 @@ use super::{Kind, Object};
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Claims {
     pub targets: Vec<Target>,
+    user_id: Option<String>,
     reference: Option<String>,
     metadata: Map<String, Value>,
 }
@@ -46,9 +47,16 @@ impl Claims {
                 Some(Target { kind, id: id.clone()?, checkout_id: key.id.clone() })
             }));
         }
-        if targets.is_empty() || state.reference.is_none() && state.metadata.is_empty() {
+        if targets.is_empty()
+            || state.user_id.is_none() && state.reference.is_none() && state.metadata.is_empty()
+        {
             return Self::default();
         }
-        Self { targets, reference: state.reference.clone(), metadata: state.metadata.clone() }
+        Self {
+            targets,
+            user_id: state.user_id.clone(),
+            reference: state.reference.clone(),
+            metadata: state.metadata.clone(),
+        }
     }
 }

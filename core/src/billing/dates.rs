@@ -15,6 +15,10 @@ pub fn is_too_late(date: Timestamp, received_at: Timestamp) -> bool {
 pub fn bound(snapshot: &mut Snapshot, received_at: Timestamp) {
     let arrival = received_at.trunc_subsecs(0);
     snapshot.is_misdated |= is_too_late(snapshot.as_of, received_at);
+    // An app store's sequence is a date too.
+    snapshot.sequence.take_if(|_| {
+        snapshot.is_misdated && (snapshot.state.store.is_some() || snapshot.state.user_id.is_some())
+    });
     let Snapshot {
         as_of, created_at, captured_at, refunded_at, failed_at, updated_at, state, ..
     } = snapshot;

@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 pub struct Facts(BTreeMap<String, Vec<i64>>);
 
 impl Facts {
+    /// An app store's subscription has got past any trial.
+    pub const WAS_PAID: &str = "was_paid";
+
     pub fn note(&mut self, name: impl Into<String>, value: impl Into<Vec<i64>>) {
         let known = self.0.entry(name.into()).or_default();
         *known = std::mem::take(known).max(value.into());

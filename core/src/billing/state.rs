@@ -82,6 +82,12 @@ pub struct State {
     pub mode: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
+    /// The user whom an app store's customer is, whatever the policy's keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_id: Option<String>,
+    /// The app store that sold it, and that decides its grace and its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub items: Vec<Item>,
     /// What an order sells once, or the lines that a refund or a dispute names.
@@ -90,6 +96,7 @@ pub struct State {
     /// The order may have lines that were not listed.
     #[serde(skip_serializing_if = "is_default")]
     pub more_lines: bool,
+    /// A customer's, by the processor's own list, or the entitlements that a store's sale gives.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -33,6 +33,7 @@ pub struct Leads {
     pub plain_payments: BTreeSet<String>,
     /// Those whose checkout may be waiting to hear what became of its hold.
     pub intents: BTreeSet<String>,
+    /// Those that others were merged into, or whose purchases have passed to another.
     pub merged_customers: BTreeSet<String>,
     /// Those whose own rows have changed, and those that a subscription shows to recur.
     pub prices: BTreeSet<String>,
@@ -120,9 +121,9 @@ impl Leads {
                 (guard_state.was_held || guard_state.signal == Some(Signal::Cancelled)).then(id),
             ),
             Kind::Refund | Kind::Dispute => self.payments.extend(state.payment_id.clone()),
-            Kind::Customer => {
-                self.merged_customers.extend((!state.former_customer_ids.is_empty()).then(id))
-            }
+            Kind::Customer => self.merged_customers.extend(
+                (!state.former_customer_ids.is_empty() || !state.facts.is_empty()).then(id),
+            ),
             kind if *kind == Kind::lines() => {
                 self.invoices.extend(key.id.strip_suffix(Key::LINES_SUFFIX).map(String::from))
             }

@@ -200,6 +200,10 @@ impl ApiClient {
         Ok(Self { is_urgent: true, ..Self::new(url, key, f64::INFINITY)? })
     }
 
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
     pub fn key(&self) -> &str {
         &self.key
     }

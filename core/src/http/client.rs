@@ -49,11 +49,17 @@ pub async fn read_up_to(mut response: Response, bytes_max: usize) -> reqwest::Re
     Ok(body)
 }
 
-/// `Retry-After`, as seconds or as a date.
+/// `Retry-After`, as seconds, as a date, or as a Unix time in milliseconds, which some APIs send.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    const MILLISECONDS_IN_2001: u64 = 1_000_000_000_000;
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
-    let until = || (DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).to_std().ok();
-    text.parse().ok().map(Duration::from_secs).or_else(until)
+    let until = match text.parse() {
+        Ok(seconds @ ..MILLISECONDS_IN_2001) => return Some(Duration::from_secs(seconds)),
+        Ok(time) => DateTime::from_timestamp_millis(time.try_into().unwrap_or(i64::MAX))
+            .unwrap_or(DateTime::<Utc>::MAX_UTC),
+        Err(_) => DateTime::parse_from_rfc2822(text).ok()?.to_utc(),
+    };
+    (until - Utc::now()).to_std().ok()
 }
 
 /// For a setting named `key`.

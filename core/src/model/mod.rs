@@ -10,6 +10,7 @@ pub mod life;
 mod orders;
 pub mod plot;
 pub mod request;
+pub mod store;
 pub mod story;
 mod truth;
 
@@ -27,7 +28,7 @@ pub use truth::{Rows, Truth};
 pub struct Model {
     /// What happens to one customer.
     pub play: fn(Story) -> History,
-    /// `None` for one that has no subscriptions.
+    /// `None` for one that has no subscriptions, or whose store decides what they give.
     pub lives: Option<life::Teller>,
     /// Answers as its API would. `None` for one whose lists go by `IdPages`, or that has no API.
     pub answer: Option<fn(&dyn Shelves, &Request) -> Reply>,
@@ -35,8 +36,18 @@ pub struct Model {
     pub salt: u64,
     /// The settings of its own that its events need.
     pub options: &'static [(&'static str, &'static str)],
+    pub keys: Option<fn() -> &'static Keys>,
     pub lists_events: bool,
     pub signs_the_time: bool,
+}
+
+/// For a processor that signs with a key of its own, and has no secret.
+pub struct Keys {
+    /// The setting that says whose signatures count, and two values for it.
+    pub setting: &'static str,
+    pub genuine: String,
+    pub forged: String,
+    pub api_key: String,
 }
 
 #[derive(Clone)]

@@ -12,7 +12,7 @@ pub struct Guide {
     pub events: &'static str,
     /// Other types that are known to exist.
     pub other_events: &'static str,
-    /// What goes in `secrets`.
+    /// What goes in `secrets`. Empty if it has none.
     pub secret: &'static str,
     /// What goes in `api_key`, with its permissions.
     pub key: Option<&'static str>,

@@ -3,6 +3,7 @@
 //! A vendor is one file or folder that implements [`Provider`], and its line in [`PROVIDERS`].
 
 mod api;
+mod app_store;
 pub mod checkout;
 mod content;
 mod fetched;
@@ -14,6 +15,7 @@ pub mod simulation;
 mod unpack;
 
 mod adyen;
+mod apple;
 mod gocardless;
 mod lemonsqueezy;
 mod paddle;
@@ -21,6 +23,7 @@ mod paypal;
 mod paystack;
 mod polar;
 mod razorpay;
+mod revenuecat;
 mod square;
 mod standard;
 mod stripe;
@@ -48,6 +51,8 @@ pub const PROVIDERS: &[(&str, &dyn Provider)] = &[
     ("lemonsqueezy", &lemonsqueezy::LemonSqueezy),
     ("paystack", &paystack::Paystack),
     ("polar", &polar::Polar),
+    ("revenuecat", &revenuecat::RevenueCat),
+    ("apple", &apple::Apple),
     ("standard_webhooks", &standard::Vendor::Any),
     ("svix", &standard::Vendor::Svix),
     ("dodo", &standard::Vendor::Dodo),

@@ -18,6 +18,11 @@ use crate::signature::{Credentials, Options, Scheme};
 pub trait Provider: Send + Sync {
     fn guide(&self) -> Guide;
 
+    /// A store sends its sandbox's events beside the real ones, and a sale there can pass from one user to another.
+    fn is_app_store(&self) -> bool {
+        false
+    }
+
     /// The optional source settings that it can honour, besides those of its API. Any but
     /// `tolerance` are its own, and reach it as [`Options`].
     fn settings(&self) -> &'static [&'static str] {
@@ -27,8 +32,20 @@ pub trait Provider: Send + Sync {
     /// It is called once to check the settings, so it must not use the network yet.
     fn scheme(&self, credentials: &Credentials) -> anyhow::Result<Box<dyn Scheme>>;
 
-    /// The header that marks its requests, in lower case.
-    fn signature_header(&self) -> &'static str;
+    /// Refuses an API key that cannot be used, or that lacks a setting which goes with it.
+    fn check_key(&self, key: &str, _options: &Options) -> anyhow::Result<()> {
+        check_plain_key(key)
+    }
+
+    /// Refuses settings that would do harm beside a source of this other provider.
+    fn check_beside(&self, _other_provider: &str, _options: &Options) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// The header that marks its requests, in lower case. Empty if they have none.
+    fn signature_header(&self) -> &'static str {
+        ""
+    }
 
     /// Finds the events in a verified request. This runs before the acknowledgement.
     fn envelopes<'a>(&self, request: &Request<'a>) -> Result<Vec<Envelope<'a>>, Unreadable>;
@@ -120,6 +137,15 @@ pub trait Provider: Send + Sync {
     fn payment_url(&self) -> Option<&'static str> {
         None
     }
+}
+
+/// For a key that is sent in a header.
+pub fn check_plain_key(key: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        key.bytes().all(|byte| byte.is_ascii_graphic()),
+        "it holds a space or an odd character"
+    );
+    Ok(())
 }
 
 /// By ISO 4217. Nearly every currency that it does not list has two.

@@ -302,10 +302,24 @@ impl ParsedEvent<'_> {
         }
     }
 
-    pub fn erase(&mut self) {
+    /// Takes out the personal fields if it mentions anything that `has_mark` of erasure.
+    pub fn erase_if(&mut self, has_mark: impl Fn(Identity) -> bool) {
+        if !self.mentioned().any(|object| self.can_be_erased(&object) && has_mark(object)) {
+            return;
+        }
         self.erased = true;
         self.unerased = self.content.snapshots.iter().map(|one| one.state.clone()).collect();
-        self.content.snapshots.iter_mut().for_each(|snapshot| snapshot.state.erase());
+        for Snapshot { kind, id, state, .. } in &mut self.content.snapshots {
+            // The user to whom an erased one's purchases pass is not erased.
+            if state.user_id.is_none() || has_mark(Identity::new(kind, id)) {
+                state.erase();
+            }
+        }
+    }
+
+    /// At an app store only a customer can be, since somebody else may come to have their purchases.
+    fn can_be_erased(&self, object: &Identity) -> bool {
+        !self.reader.provider.is_app_store() || object.kind == Kind::Customer.as_str()
     }
 
     /// Puts back what `erase` kept out of the object's row, for this event's messages.

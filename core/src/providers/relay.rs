@@ -17,13 +17,13 @@ impl Relay {
         rules: RelayRules,
         credentials: &Credentials,
     ) -> Result<Self> {
-        let Credentials { secrets, tolerance, is_test, options } = credentials;
+        let Credentials { secrets, tolerance, livemode, options } = credentials;
         let together = if rules.takes_many_signatures { secrets.len() } else { 1 };
         let scheme = |secrets: &[String]| {
             provider.scheme(&Credentials {
                 secrets: secrets.into(),
                 tolerance: *tolerance,
-                is_test: *is_test,
+                livemode: *livemode,
                 options: options.clone(),
             })
         };

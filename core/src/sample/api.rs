@@ -105,6 +105,11 @@ impl FakeApi {
         Ok(Self { url, processor, books, _running: stop.drop_guard() })
     }
 
+    /// The key that its processor takes.
+    pub fn key(&self) -> &'static str {
+        self.processor.keys().map_or(Self::KEY, |keys| &keys.api_key)
+    }
+
     /// Gives the key's own account another id than `ACCOUNT`.
     pub fn of_account(self, id: &'static str) -> Self {
         self.books.lock().unwrap().own_account = id;

@@ -78,7 +78,8 @@ fn check(
     is_right: impl Fn(Option<&str>, &[&str]) -> bool,
 ) {
     let mut misses = Vec::new();
-    for &processor in Processor::all().iter().filter(|processor| processor.sells()) {
+    for &processor in Processor::all().iter().filter(|processor| processor.model().lives.is_some())
+    {
         let mut wrong = Vec::new();
         for seed in 0..histories(300) {
             // Any day of a leap year.

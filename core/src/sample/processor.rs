@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::model::Model;
+use crate::model::{Keys, Model};
 use crate::providers::{self, PROVIDERS, Provider};
 use crate::signature::{Credentials, Options, Scheme};
 
@@ -50,7 +50,18 @@ impl Processor {
     }
 
     pub fn options(self) -> Options {
-        self.model().options.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect()
+        let made = self.keys().map(|keys| (keys.setting, &*keys.genuine));
+        self.model()
+            .options
+            .iter()
+            .copied()
+            .chain(made)
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect()
+    }
+
+    pub(super) fn keys(self) -> Option<&'static Keys> {
+        self.model().keys.map(|keys| keys())
     }
 }
 
@@ -88,21 +99,22 @@ impl Endpoint {
 
     /// Signs with a secret that the source does not have.
     pub fn forger(&self) -> Result<Box<dyn Scheme>> {
-        scheme(self.processor, &self.options, "ee11ee11ee11ee11")
+        let mut options = self.options.clone();
+        options
+            .extend(self.processor.keys().map(|keys| (keys.setting.into(), keys.forged.clone())));
+        scheme(self.processor, &options, "ee11ee11ee11ee11")
     }
 
     /// A source that hears it, as lines of TOML.
     pub fn settings(&self, source: &str) -> String {
-        let common = [
-            ("provider", self.processor.name()),
-            ("secrets", Self::SECRET),
-            ("since", "2020-01-01T00:00:00Z"),
-        ];
+        let common = [("provider", self.processor.name()), ("since", "2020-01-01T00:00:00Z")];
+        let secret = self.processor.keys().is_none().then_some(("secrets", Self::SECRET));
         let own = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let lines = common
             .into_iter()
+            .chain(secret)
             .chain(own)
-            .map(|(key, value)| format!("sources.{source}.{key} = '{value}'\n"));
+            .map(|(key, value)| format!("sources.{source}.{key} = {value:?}\n"));
         lines.chain([format!("sources.{source}.livemode = false\n")]).collect()
     }
 }
@@ -111,7 +123,7 @@ fn scheme(processor: Processor, options: &Options, secret: &str) -> Result<Box<d
     let credentials = Credentials {
         secrets: vec![secret.into()],
         options: options.clone(),
-        is_test: true,
+        livemode: Some(false),
         ..Credentials::default()
     };
     processor.provider().scheme(&credentials)

@@ -18,13 +18,23 @@ use subtle::ConstantTimeEq;
 pub struct Credentials {
     pub secrets: Vec<String>,
     pub tolerance: Duration,
-    /// The source takes test events only.
-    pub is_test: bool,
+    /// Set if the source takes events of one mode only.
+    pub livemode: Option<bool>,
     pub options: Options,
 }
 
 /// A source's settings that only its own provider understands, by name.
 pub type Options = BTreeMap<String, String>;
+
+/// The entries of a setting that is a list.
+pub fn list_in<'a>(options: &'a Options, name: &str) -> impl Iterator<Item = &'a str> {
+    options
+        .get(name)
+        .into_iter()
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .filter(|entry| !entry.is_empty())
+}
 
 /// The places, among a source's secrets, of those that a request was signed with.
 pub type Matches = BTreeSet<usize>;
@@ -75,6 +85,10 @@ pub enum Rejection {
     Malformed,
     #[error("the signature matches none of this source's secrets")]
     Mismatch,
+    #[error("the signature or its certificates are not the store's")]
+    Untrusted,
+    #[error("it is signed for another app or environment than this source's")]
+    OtherApp,
     #[error("the signature has already been used with another body")]
     Reused,
     #[error("the signature's timestamp is older than the tolerance")]
@@ -93,7 +107,7 @@ impl Rejection {
         match self {
             Self::Missing => "missing_signature",
             Self::Malformed => "malformed_signature",
-            Self::Mismatch | Self::Reused => "wrong_signature",
+            Self::Mismatch | Self::Reused | Self::Untrusted | Self::OtherApp => "wrong_signature",
             Self::Stale => "stale_timestamp",
             Self::Future => "future_timestamp",
             Self::Credentials => "wrong_credentials",

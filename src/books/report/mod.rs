@@ -46,7 +46,7 @@ impl<'a> Report<'a> {
                 "there is no time zone named `{timezone}`; use a name such as UTC or Europe/Berlin"
             )
         })?;
-        let mut sources = month::sources(pool).await?;
+        let mut sources = month::sources(pool, &month, livemode).await?;
         let providers: HashMap<_, _> = (sources.iter())
             .filter_map(|one| Some((one.source.clone(), providers::named(&one.provider)?)))
             .collect();

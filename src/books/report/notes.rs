@@ -80,6 +80,14 @@ pub fn on_sources(report: &Report) -> Vec<Note> {
                 format!("Events that are pending or dead, and may hold money: {count}."),
             );
         }
+        if let count @ 1.. = source.unpriced_payments {
+            add(
+                "unpriced_payments",
+                format!(
+                    "Payments that are left out, since no webhook has stated their amounts: {count}."
+                ),
+            );
+        }
         if source.is_rebuilding {
             add(
                 "rebuilding",

@@ -78,7 +78,7 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<Vec<Liste
         findings.add(
             Verdict::Unknown,
             &format!("source {source}"),
-            "no webhook has come yet to show that `secrets` is right",
+            "no webhook has come yet to show that it can be verified",
         );
     }
     Ok(recipients::listeners(&pool).await?)

@@ -60,8 +60,13 @@ fn config(name: &str, provider: &dyn Provider) -> String {
          [sources.{name}]\nprovider = \"{name}\"\n",
         random_token()
     );
-    text += "# Test events have no effect. Give a sandbox a source of its own.\nlivemode = true\n";
-    text += &format!("# Fill this in, or set {variable}__SECRETS.\n#secrets = [\"\"]\n");
+    if !provider.is_app_store() {
+        text +=
+            "# Test events have no effect. Give a sandbox a source of its own.\nlivemode = true\n";
+    }
+    if !guide.secret.is_empty() {
+        text += &format!("# Fill this in, or set {variable}__SECRETS.\n#secrets = [\"\"]\n");
+    }
     if guide.key.is_some() {
         text += &format!(
             "# Heals lost webhooks. Fill it in, or set {variable}__API_KEY.\n#api_key = \"\"\n"
@@ -85,10 +90,14 @@ fn steps(name: &str, guide: &Guide, config_file: &Path, roles_file: &Path) -> St
             .fold("these events:\n".to_owned(), |list, event| list + "\n     " + event),
     };
     let key = guide.key.map(|key| format!("\n   Set `api_key` to {key}")).unwrap_or_default();
+    let needed = match guide.secret {
+        "" => "fill in what it asks for".into(),
+        secret => format!("set `secrets` to {secret}"),
+    };
     format!(
         "Wrote {config_file} and {roles_file}.\n\n\
          1. At the processor, add a webhook endpoint at https://YOUR-HOST/webhooks/{name}, with {events}\n\n\
-         2. In {config_file}, set `secrets` to {secret}.{key}\n\n\
+         2. In {config_file}, {needed}.{key}\n\n\
          3. As the database's owner, make the schema and the roles:\n\n     \
          export TALLYHOOK_CONFIG='{config_file}' DATABASE_URL=postgres://OWNER:PASSWORD@HOST/DATABASE\n     \
          tallyhook migrate\n     \
@@ -96,7 +105,6 @@ fn steps(name: &str, guide: &Guide, config_file: &Path, roles_file: &Path) -> St
          4. As the server's role, check it all, and serve:\n\n     \
          export DATABASE_URL=postgres://tallyhook_server:PASSWORD@HOST/DATABASE\n     \
          tallyhook check\n     \
-         tallyhook serve --no-migrate",
-        secret = guide.secret
+         tallyhook serve --no-migrate"
     )
 }

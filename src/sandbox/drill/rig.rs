@@ -68,9 +68,9 @@ impl Rig {
             let reconcile =
                 format!("{{ grace = '2h', requests_per_second = 1000, balance = {balance} }}");
             format!(
-                "{}sources.{source}.api_key = '{}'\nsources.{source}.api_url = '{}'\nsources.{source}.reconcile = {reconcile}\n",
+                "{}sources.{source}.api_key = {:?}\nsources.{source}.api_url = '{}'\nsources.{source}.reconcile = {reconcile}\n",
                 endpoint.settings(source),
-                FakeApi::KEY,
+                api.key(),
                 api.url
             )
         };

@@ -131,8 +131,11 @@ pub async fn forgery(rig: &mut Rig) -> Result<Finding> {
     let mut forgeries = Vec::new();
     for body in history.events.iter().take(20).map(Event::bytes) {
         let (id, mut edited) = (sender::id_for(&body), scheme.sign("edited", body.clone(), now)?);
-        // Adyen signs only some fields, and that reference is one of them.
-        edited.body = (String::from_utf8(edited.body)?.replace("order-1", "order-2") + " ").into();
+        // Adyen signs only some fields, such as that reference, and Apple only the text of its token.
+        edited.body =
+            (String::from_utf8(edited.body)?.replace("order-1", "order-2").replace(".ey", ".Ey")
+                + " ")
+                .into();
         forgeries.extend([guessed.sign(&id, body.clone(), now)?, edited]);
         if rig.endpoint.processor.model().signs_the_time {
             forgeries.extend([
@@ -214,7 +217,9 @@ pub async fn record(rig: &mut Rig) -> Result<Finding> {
 pub async fn access(rig: &mut Rig) -> Result<Finding> {
     let (mut history, mut finding) = (rig.history(60), Finding::default());
     let (first, generator) = (rig.rng.u64(..1 << 60), Generator::new(rig.endpoint.processor));
-    (first..first + 25).for_each(|seed| history.extend(generator.life(seed).1));
+    if generator.processor.model().lives.is_some() {
+        (first..first + 25).for_each(|seed| history.extend(generator.life(seed).1));
+    }
     audit::prepare_for(rig.endpoint.processor, &mut *rig.database.acquire().await?).await?;
     deliver_roughly(rig, &mut history).await?;
     finding.add(

@@ -114,9 +114,9 @@ pub fn source(provider: &str) -> String {
 
 pub fn api_settings(source: &str, api: &FakeApi) -> String {
     format!(
-        "sources.{source}.api_key = '{}'\nsources.{source}.api_url = '{}'
+        "sources.{source}.api_key = {:?}\nsources.{source}.api_url = '{}'
          sources.{source}.reconcile = {{ grace = '0s', requests_per_second = 10000 }}\n",
-        FakeApi::KEY,
+        api.key(),
         api.url
     )
 }

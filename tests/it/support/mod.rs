@@ -9,6 +9,7 @@ mod receiver;
 mod seller;
 mod shop;
 mod storefront;
+pub mod stores;
 
 pub use std::time::{Duration, Instant};
 

@@ -3,6 +3,7 @@
 mod attempts;
 mod orders;
 mod payments;
+mod stores;
 mod subscriptions;
 
 use super::evidence::{By, Evidence, Index, Row, Scope, Wanted};
@@ -19,6 +20,9 @@ pub fn holders(source: &str, ids: &[String], evidence: &Evidence) -> (Vec<Holder
     let holder = |&row: &&Row| {
         let scope = Scope::new(&index, row);
         let holdings = match (&row.kind, row.standing?) {
+            (Kind::Subscription, standing) if row.state.store.is_some() => {
+                scope.store_items(standing)
+            }
             (Kind::Subscription, standing) => scope.items(standing),
             (Kind::Checkout | Kind::Invoice, standing) => scope.purchases(standing),
             (_, Standing::Entitled) => vec![scope.features()],
@@ -35,7 +39,7 @@ impl Scope<'_, '_> {
     fn finish(&self, source: &str, holdings: Vec<Holding>) -> Holder {
         let Row { kind, id, account, livemode, created_at, state, .. } = self.holder;
         let (former_customer_ids, first_merged) = self.former_customers().unzip();
-        let is_provisional = self.is_provisional();
+        let ((customer_id, passed_through), is_provisional) = (self.owner(), self.is_provisional());
         let row = |(holding, place)| Holding {
             holder_id: id.clone(),
             source: source.into(),
@@ -46,7 +50,8 @@ impl Scope<'_, '_> {
             created_at: *created_at,
             invoice_id: state.invoice_id.clone(),
             subscription_id: state.subscription_id.clone(),
-            customer_id: state.customer_id.clone(),
+            customer_id: customer_id.clone(),
+            passed_through: passed_through.clone(),
             former_customer_ids: former_customer_ids.clone(),
             first_merged,
             is_provisional,

@@ -3,7 +3,7 @@
 use crate::access::evidence::{By, Row, Scope};
 use crate::access::holding::Holding;
 use crate::access::order::{Order, Purchase};
-use crate::billing::{Item, Kind, Length, Line, Standing, State};
+use crate::billing::{Ending, Item, Kind, Length, Line, Standing, State};
 
 impl<'a> Scope<'a, '_> {
     pub(super) fn purchases(&self, mut standing: Standing) -> Vec<Holding> {
@@ -30,6 +30,7 @@ impl<'a> Scope<'a, '_> {
             paid_at: paid_at.or(order.created_at).unwrap_or(order.as_of),
             lines,
             funds: self.funds(order, state.amount.or(state.amount_paid)),
+            is_revoked: state.ending == Some(Ending::Revoked),
             may_be_short: state.may_be_short && !lacks_lines,
             // Few products recur less often.
             recurs_every: recurring.map(|_| length.unwrap_or(Length::YEAR)),
@@ -39,6 +40,7 @@ impl<'a> Scope<'a, '_> {
         let row = |(purchase, place): (Purchase, usize)| Holding {
             id: format!("{}:{place}", state.invoice_id.as_ref().unwrap_or(id)),
             grant: purchase.grant,
+            entitlement_ids: order.entitlement_ids(),
             payment_ids: Some(payment_ids.clone()),
             currency: state.currency.clone(),
             amount: purchase.amount,

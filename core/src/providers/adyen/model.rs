@@ -16,6 +16,7 @@ pub const MODEL: Model = Model {
     answer: None,
     salt: 7,
     options: &[("capture", "manual"), ("captured_at_once", "ideal")],
+    keys: None,
     lists_events: false,
     signs_the_time: false,
 };

@@ -39,14 +39,14 @@ impl PayPalScheme {
     pub fn new(credentials: &Credentials) -> Result<Self> {
         let certificates = Certificates::new(credentials.options.get("certificate_url"))?;
         ensure!(
-            credentials.is_test
+            credentials.livemode == Some(false)
                 || certificates.stand_in.is_some()
                 || !credentials.secrets.iter().any(|id| id == SIMULATORS_ID),
             "anybody can have PayPal sign for the id {SIMULATORS_ID}, so it needs `livemode = false`"
         );
         Ok(Self {
             webhook_ids: credentials.secrets.clone(),
-            is_test: credentials.is_test,
+            is_test: credentials.livemode == Some(false),
             certificates,
             stand_in: OnceLock::new(),
         })

@@ -20,6 +20,7 @@ pub const MODEL: Model = Model {
     answer: Some(answer),
     salt: 3,
     options: &[],
+    keys: None,
     lists_events: false,
     signs_the_time: false,
 };

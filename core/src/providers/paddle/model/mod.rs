@@ -17,6 +17,7 @@ pub const MODEL: Model = Model {
     answer: None,
     salt: 1,
     options: &[],
+    keys: None,
     lists_events: true,
     signs_the_time: true,
 };

@@ -22,6 +22,7 @@ pub const MODEL: Model = Model {
     answer: Some(answer),
     salt: 2,
     options: &[("client_id", "rzp_test_sample")],
+    keys: None,
     lists_events: true,
     signs_the_time: false,
 };

@@ -20,6 +20,7 @@ pub const MODEL: Model = Model {
     answer: Some(answer),
     salt: 4,
     options: &[("endpoint_id", "endpoint_1")],
+    keys: None,
     lists_events: true,
     signs_the_time: true,
 };

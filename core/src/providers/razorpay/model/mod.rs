@@ -19,6 +19,7 @@ pub const MODEL: Model = Model {
     answer: Some(answer),
     salt: 6,
     options: &[("client_id", "rzp_test_sample")],
+    keys: None,
     lists_events: false,
     signs_the_time: false,
 };

@@ -20,6 +20,7 @@ pub const MODEL: Model = Model {
     answer: Some(answer),
     salt: 5,
     options: &[("url", "https://shop.example.com/webhooks/square")],
+    keys: None,
     lists_events: true,
     signs_the_time: false,
 };

@@ -23,6 +23,7 @@ pub const MODEL: Model = Model {
     answer: None,
     salt: 0,
     options: &[],
+    keys: None,
     lists_events: true,
     signs_the_time: true,
 };

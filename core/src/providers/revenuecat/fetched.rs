@@ -1,0 +1,95 @@
+//! What `api.rs` has gathered about a subscription or a purchase, as neutral snapshots. The API states no prices.
+
+use chrono::TimeDelta;
+use serde_json::Value;
+
+use super::events::note_grace;
+use super::guide::GUIDE;
+use super::people::Person;
+use crate::billing::{Snapshot, Timestamp};
+use crate::payload::Unreadable;
+use crate::payload::fields::{Fields, required};
+use crate::providers::app_store::{TakenBack, Transaction, time_at};
+
+/// Access that the API gives without saying until when lasts beyond the next sweep.
+const UNSTATED_GRACE: TimeDelta = TimeDelta::days(2);
+
+pub fn read(found: &Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable> {
+    let (data, last) = (&found["data"], &found["last_transaction"]);
+    let person = required(
+        Person::new([&data["customer_id"]].into_iter().chain(found.list("aliases"))),
+        "customer_id",
+    )?;
+    let (id, is_subscription) = (required(found.id("id"), "id")?, found["kind"] == "subscription");
+    let purchased_at =
+        [(last, "purchased_at"), (data, "purchased_at"), (data, "current_period_starts_at")];
+    let purchased_at = required(
+        purchased_at.into_iter().find_map(|(object, path)| time_at(object, path)),
+        "purchased_at",
+    )?;
+    let expires_at = time_at(last, "expiration_date")
+        .or(time_at(data, "ends_at"))
+        .or(time_at(data, "current_period_ends_at"));
+    let transaction = Transaction {
+        store: data.text("store").unwrap_or_default(),
+        id: last.id("id").or(data.id("store_subscription_identifier")).unwrap_or(id.clone()),
+        original_id: id,
+        customer_id: person.customer_id(),
+        product_id: required(found.id("product_id"), "product_id")?,
+        entitlement_ids: found
+            .list("entitlements")
+            .iter()
+            .filter_map(|one| one.text("lookup_key"))
+            .collect(),
+        quantity: data["quantity"].as_i64(),
+        purchased_at,
+        expires_at: is_subscription.then(|| expires_at.unwrap_or(purchased_at)),
+        price: None,
+        is_free: data["ownership"] == "family_shared"
+            || data["status"] == "trialing"
+            || data["store"] == "promotional",
+        taken_back: (data["status"] == "refunded")
+            .then_some(TakenBack::Refunded { at: as_of, amount: None }),
+        as_of,
+        data,
+    };
+    let mut snapshots = match is_subscription {
+        true => {
+            let subscription = subscription(&transaction, found);
+            let payment = transaction.mention(&subscription);
+            vec![subscription, payment]
+        }
+        false => Vec::from(transaction.payment_and_invoice()),
+    };
+    snapshots.extend(person.customers(&snapshots[0]));
+    Ok(snapshots)
+}
+
+fn subscription(transaction: &Transaction, found: &Value) -> Snapshot {
+    let (data, as_of) = (&found["data"], transaction.as_of);
+    let status = match (data["status"].as_str().unwrap_or_default(), data["gives_access"] == true) {
+        ("in_grace_period", true) => "billing_issue",
+        ("trialing", true) => "trialing",
+        (_, true) => "active",
+        (waiting @ ("paused" | "incomplete"), false) => waiting,
+        // Its webhooks, too, call one expired while the store retries its payment.
+        (_, false) => "expired",
+    };
+    let mut snapshot = transaction.subscription(&GUIDE, status);
+    snapshot.created_at = time_at(found, "started_at");
+    // Without a transaction, the period may begin at another time than its webhooks say.
+    snapshot.sequence = snapshot.sequence.filter(|_| found["last_transaction"].is_object());
+    let ends =
+        matches!(data["auto_renewal_status"].as_str(), Some("will_not_renew" | "will_pause"));
+    snapshot.state.active = matches!(status, "trialing" | "active").then_some(!ends);
+    let stated = time_at(found, "last_transaction.effective_expiration_date")
+        .max(transaction.expires_at)
+        .filter(|until| *until > as_of);
+    let grace_end = stated.unwrap_or(as_of + UNSTATED_GRACE);
+    note_grace(
+        &mut snapshot.state,
+        Some(grace_end)
+            .filter(|until| status == "billing_issue" && Some(*until) > transaction.expires_at),
+    );
+    snapshot
+}
