@@ -82,7 +82,10 @@ CREATE OR REPLACE FUNCTION tallyhook.holder_news(taken tallyhook.notices[], mome
             -- One that has ended unpaid may yet be paid.
             WHEN is_in_order IS NOT TRUE THEN before.failure END
     FROM tallyhook.noticed_holders(taken) r
-    LEFT JOIN tallyhook.announced_holders before USING (id, source, account, livemode, is_order),
+    LEFT JOIN LATERAL (
+        SELECT user_id, became_paid, due_at, unclaimed, unplanned, failure FROM tallyhook.announced_holders a
+        WHERE (a.id, a.source, a.account, a.livemode, a.is_order) = (r.id, r.source, r.account, r.livemode, r.is_order) LIMIT 1
+    ) before ON true,
     LATERAL (SELECT r.any_paid OR before.became_paid IS TRUE) owed(became_paid), LATERAL (
         SELECT min(g.user_id) AS user_id, min(period_start) AS paid_at, max(gives_until) FILTER (WHERE plan IS NOT NULL) AS planned_until,
             max(CASE WHEN NOT is_order THEN CASE WHEN state <> 'trial' THEN gives_until END
@@ -117,8 +120,9 @@ CREATE OR REPLACE FUNCTION tallyhook.purchase_news(
                     IS DISTINCT FROM (before.status, before.amount_returned, before.user_id, before.sold)
             THEN 'tallyhook.purchase.changed' END
     FROM tallyhook.purchases p
-    LEFT JOIN tallyhook.announced_purchases before
-        ON (before.id, before.source, before.account, before.livemode) = (p.id, of_source, of_account, of_livemode),
+    LEFT JOIN LATERAL (
+        SELECT * FROM tallyhook.announced_purchases a WHERE (a.id, a.source, a.account, a.livemode) = (p.id, of_source, of_account, of_livemode) LIMIT 1
+    ) before ON true,
     LATERAL (
         SELECT p.paid_at IS NOT NULL AND coalesce(p.product_id, p.price_id) IS NOT NULL, jsonb_build_array(p.product_id, p.quantity, p.amount)
     ) line(is_sold, sold)
@@ -154,7 +158,8 @@ $$;
 -- Turns the next notices into announcements, and returns how many it took. The caller holds `lock_announcer`.
 --
 -- It is one statement so that it sees one moment. Silent notices are taken only once no other is left
--- in that moment; otherwise they would take in a change whose own notice is still waiting.
+-- in that moment; otherwise they would take in a change whose own notice is still waiting. Its plan may have been
+-- made while the tables were small, so what was remembered is looked up row by row, and never joined.
 CREATE OR REPLACE FUNCTION tallyhook.announce(notices_max integer) RETURNS integer LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = on SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET timezone = 'UTC' AS $$
@@ -191,7 +196,7 @@ BEGIN
         -- An order may turn out to be a subscription's.
         DELETE FROM tallyhook.announced_holders WHERE is_order AND (id, source) NOT IN (SELECT id, source FROM holders WHERE is_order)
             AND ctid = ANY (ARRAY(
-                SELECT a.ctid FROM taken JOIN tallyhook.announced_holders a ON (a.id, a.source) = ((cause).id, (cause).source)
+                SELECT unnest(ARRAY(SELECT ctid FROM tallyhook.announced_holders a WHERE (a.id, a.source) = ((cause).id, (cause).source))) FROM taken
                 WHERE (cause).kind IN ('order', 'line_items')))
         RETURNING source, id, user_id
     ), purchases AS MATERIALIZED (
@@ -211,7 +216,7 @@ BEGIN
             UNION ALL SELECT user_id, (cause).silent, cause FROM vanished, LATERAL (
                 SELECT cause FROM taken WHERE ((cause).id, (cause).source) = (id, source) ORDER BY (cause).silent LIMIT 1) own
             -- Somebody may have been told on the strength of a holder that was theirs only between its notices.
-            UNION ALL SELECT a.user_id, silent, cause FROM holders h JOIN tallyhook.announced_access a USING (holder_id)
+            UNION ALL SELECT unnest(ARRAY(SELECT a.user_id FROM tallyhook.announced_access a WHERE a.holder_id = h.holder_id)), silent, cause FROM holders h
         ) named(payer, silent, cause), LATERAL (SELECT payer UNION ALL SELECT user_id FROM tallyhook.team_members WHERE team_id = payer) with_members(user_id)
         WHERE user_id IS NOT NULL AND policy.has_had_listener
             AND (EXISTS (SELECT FROM tallyhook.stored_plans) OR EXISTS (SELECT FROM tallyhook.announced_access))

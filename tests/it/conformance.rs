@@ -303,9 +303,12 @@ async fn erasure_leaves_nothing_of_a_person_and_all_of_the_others(processor: Pro
         .join(",")
     };
     let (theirs, others) = (ids(&leaving), ids(&staying));
+    let users = Vec::from_iter(leaving.iter().map(|(at, _)| format!("{source}_user_{at}")));
     let customers = format!(
         "SELECT customer_id FROM events WHERE event_id IN ({theirs}) UNION
-        SELECT object_id FROM events WHERE event_id IN ({theirs}) AND object_kind = 'customer'"
+        SELECT object_id FROM events WHERE event_id IN ({theirs}) AND object_kind = 'customer' UNION
+        SELECT customer_id FROM user_customers WHERE user_id = ANY ('{{{}}}')",
+        users.join(",")
     );
     let untouched = format!(
         "SELECT md5(string_agg(concat(kind, id, state, data), '' ORDER BY kind, id)), count(*) FROM stored_objects
@@ -344,7 +347,6 @@ async fn erasure_leaves_nothing_of_a_person_and_all_of_the_others(processor: Pro
     .await;
     // Adyen's `ORDER_CLOSED` names nobody.
     app.check(&format!("SELECT type FROM events WHERE event_id IN ({theirs}) AND payload IS NOT NULL AND object_id !~ '^(ORD|plan_)'"), "").await;
-    let users = Vec::from_iter(leaving.iter().map(|(at, _)| format!("{source}_user_{at}")));
     app.check(
         &format!(
             r#"SELECT kind, id FROM stored_objects o WHERE o::text ~ '({})\M'"#,

@@ -143,6 +143,7 @@ fn apply_snapshot<'a>(
         let is_first_sight = before
             .is_none_or(|row| row.guard_state.derived_from.is_some() && row.state.status.is_none());
         is_silent = match snapshot.derived_from {
+            _ if imports_history(report) => true,
             Some(_) => imports_its_object(mirror, report),
             None => is_first_sight && is_preexisting(&after, report.since),
         };
@@ -205,6 +206,12 @@ fn imports_its_object(mirror: &Mirror, report: &Report) -> bool {
         mirror.current(key).is_none()
             && snapshot.created_at.zip(report.since).is_some_and(|(at, since)| at < since)
     })
+}
+
+/// An app store's backfill is its old notifications, of which one object can have many.
+fn imports_history(report: &Report) -> bool {
+    let is_old = |(_, snapshot): &(Key, &Snapshot)| snapshot.state.store.is_some() && Some(snapshot.as_of) < report.since;
+    report.fetch.is_some_and(|fetch| fetch.reason == FetchReason::Backfill) && report.snapshots.first().is_some_and(is_old)
 }
 
 /// The winner's `data`, unless the row already holds it.

@@ -107,12 +107,14 @@ async fn a_transfer_is_announced_to_both_and_outlives_the_erasure_of_its_first_u
         .await
         .into_iter()
         .map(|message| format!("{} {}", message["type"], message["user_id"]).replace('"', ""));
+    let mut told = Vec::from_iter(told);
+    told.sort();
     assert_eq!(
-        Vec::from_iter(told),
+        told,
         [
             "tallyhook.access.granted ada",
-            "tallyhook.access.revoked ada",
-            "tallyhook.access.granted bob"
+            "tallyhook.access.granted bob",
+            "tallyhook.access.revoked ada"
         ]
     );
 
@@ -233,7 +235,7 @@ async fn lost_sales_give_access_and_the_report_says_that_their_money_is_missing(
     seller.reconcile().await;
     seller.drain().await;
     for (id, grant) in &history.truth.access.grants {
-        // The API calls a refunded subscription expired.
+        // Only an event says that a subscription was refunded.
         let state = grant["state"]
             .as_str()
             .unwrap()

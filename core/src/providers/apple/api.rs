@@ -67,7 +67,7 @@ impl Tokens {
             )
         });
         Ok(Self {
-            key: key.context("`api_key` must be the .p8 file of an In-App Purchase key")?,
+            key: key.context("it must be the .p8 file of an In-App Purchase key")?,
             header: json!({"alg": ALGORITHM, "typ": "JWT", "kid": setting("key_id")?}),
             claims: json!({"iss": setting("issuer_id")?, "bid": setting("bundle_id")?, "aud": "appstoreconnect-v1"}),
         })

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use axum::http::StatusCode;
-use rcgen::KeyPair;
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde_json::{Value, json};
 
 use super::jws::peek;
@@ -28,7 +28,7 @@ pub const MODEL: Model = Model {
 };
 
 static KEYS: LazyLock<Keys> = LazyLock::new(|| {
-    let key = || KeyPair::generate().expect("a key can be made");
+    let key = || KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).expect("a key can be made");
     let root = |key: KeyPair| {
         authority("A sample root").self_signed(&key).expect("it is valid").pem()
             + &key.serialize_pem()

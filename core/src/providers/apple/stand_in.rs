@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DnType, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384,
 };
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivatePkcs8KeyDer};
@@ -48,7 +48,10 @@ impl StandIn {
             .ok()
             .context("it holds no private key, so nothing can be signed with it")?;
         let root = CertificateDer::from_pem_slice(&pem)?;
-        let (issuer_key, leaf_key) = (KeyPair::generate()?, KeyPair::generate()?);
+        let (issuer_key, leaf_key) = (
+            KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384)?,
+            KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?,
+        );
         let issuer_parameters = marked(authority("tallyhook's stand-in"), ISSUER_MARKER);
         let issuer = issuer_parameters.signed_by(
             &issuer_key,

@@ -4,13 +4,14 @@ use serde_json::Value;
 
 use super::guide::GUIDE;
 use super::people::Person;
-use crate::billing::{Kind, Snapshot, State, Timestamp};
+use crate::billing::{Ending, Kind, Snapshot, State, Timestamp};
 use crate::payload::Unreadable;
-use crate::payload::fields::{Fields, compact, required};
+use crate::payload::fields::{Fields, required};
 use crate::providers::app_store::{Amount, TakenBack, Transaction, time_at};
 use crate::providers::iso_decimals;
 
-/// The facts of a subscription that only some events state: whether it renews, and when its grace ends.
+/// The facts of a subscription that only some events state: whether it renews, when its grace ends, and whether its period is refunded.
+const REFUNDED: &str = "refunded";
 const RENEWS: &str = "renews";
 const GRACE: &str = "grace";
 /// Only these state a transaction's price. The others say 0.
@@ -51,10 +52,7 @@ pub fn read(event: &Value) -> Result<Vec<Snapshot>, Unreadable> {
         None => return Ok(Vec::new()),
     };
     if !kind.is_typed() {
-        return transfer(
-            event,
-            Snapshot { kind, id, as_of: as_of()?, data: compact(event), ..Snapshot::default() },
-        );
+        return transfer(event, Snapshot { kind, id, as_of: as_of()?, ..Snapshot::default() });
     }
     let person = required(Person::of_event(event), "app_user_id")?;
     let transaction = transaction(event, id, &person, as_of()?)?;
@@ -73,7 +71,8 @@ pub fn read(event: &Value) -> Result<Vec<Snapshot>, Unreadable> {
     Ok(snapshots.into_iter().chain(customers.into_iter().flatten()).collect())
 }
 
-/// It names no purchase, so the rules of access apply it to all that its first user had at that store.
+/// Its own row keeps no `data`, which would be two people's ids. It names no purchase, so
+/// the rules of access apply it to all that its first user had at that store.
 fn transfer(event: &Value, subject: Snapshot) -> Result<Vec<Snapshot>, Unreadable> {
     let [from, to] = ["transferred_from", "transferred_to"]
         .map(|side| required(Person::new(event.list(side)), side));
@@ -187,6 +186,10 @@ fn subscription(event: &Value, transaction: &Transaction) -> Option<Snapshot> {
             [transaction.sequence(), transaction.as_of.timestamp_millis(), renews.into()],
         );
     }
+    if status == "refunded" || type_of(event) == "REFUND_REVERSED" {
+        let times = [transaction.purchased_at.timestamp(), transaction.as_of.timestamp_millis()];
+        snapshot.state.facts.note(REFUNDED, [times[0], times[1], (status == "refunded").into()]);
+    }
     note_grace(
         &mut snapshot.state,
         time_at(event, "grace_period_expiration_at_ms").filter(|until| *until > expires_at),
@@ -206,17 +209,18 @@ pub fn fold(kind: &Kind, state: &mut State) {
         return;
     }
     let renews = state.active.or(state.facts.get(RENEWS).map(|[_, _, renews]| renews == 1));
+    let start = state.current_period_start.map(|start| start.timestamp());
+    // The API, and the event that follows a refund, say only that it has expired.
+    if state.status.as_deref() == Some("expired")
+        && state.facts.get(REFUNDED).is_some_and(|[of, _, is]| Some(of) == start && is == 1)
+    {
+        (state.status, state.ending) = (Some("refunded".into()), Some(Ending::Revoked));
+    }
     let status = state.status.as_deref().unwrap_or_default();
     state.cancel_at_period_end =
         matches!(status, "trialing" | "active").then_some(renews == Some(false));
-    let is_of_period = |[start, _]: &[i64; 2]| {
-        state.current_period_start.is_some_and(|own| own.timestamp() == *start)
-    };
-    let grace_end = state
-        .facts
-        .get(GRACE)
-        .filter(is_of_period)
-        .and_then(|[_, until]| Timestamp::from_timestamp_millis(until));
+    let grace = state.facts.get(GRACE).filter(|[of, _]| Some(*of) == start);
+    let grace_end = grace.and_then(|[_, until]| Timestamp::from_timestamp_millis(until));
     state.paid_until =
         grace_end.max(state.current_period_end).filter(|_| status == "billing_issue");
     state.ended_at = state.current_period_end.filter(|_| matches!(status, "expired" | "refunded"));
