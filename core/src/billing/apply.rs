@@ -210,8 +210,11 @@ fn imports_its_object(mirror: &Mirror, report: &Report) -> bool {
 
 /// An app store's backfill is its old notifications, of which one object can have many.
 fn imports_history(report: &Report) -> bool {
-    let is_old = |(_, snapshot): &(Key, &Snapshot)| snapshot.state.store.is_some() && Some(snapshot.as_of) < report.since;
-    report.fetch.is_some_and(|fetch| fetch.reason == FetchReason::Backfill) && report.snapshots.first().is_some_and(is_old)
+    let is_old = |(_, snapshot): &(Key, &Snapshot)| {
+        snapshot.state.store.is_some() && Some(snapshot.as_of) < report.since
+    };
+    report.fetch.is_some_and(|fetch| fetch.reason == FetchReason::Backfill)
+        && report.snapshots.first().is_some_and(is_old)
 }
 
 /// The winner's `data`, unless the row already holds it.
