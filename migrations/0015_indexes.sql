@@ -20,7 +20,7 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS events_of_object ON tallyhook.events (ob
 DROP INDEX CONCURRENTLY IF EXISTS tallyhook.events_by_object;
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS holders_unplanned ON tallyhook.announced_holders (upper(unplanned)) WHERE unplanned IS NOT NULL;
-CREATE INDEX CONCURRENTLY IF NOT EXISTS subscriptions_by_user ON tallyhook.announced_holders (user_id) WHERE NOT is_order;
+CREATE INDEX CONCURRENTLY IF NOT EXISTS subscriptions_by_user ON tallyhook.announced_holders (user_id) WHERE is_order IS NOT TRUE;
 CREATE INDEX CONCURRENTLY IF NOT EXISTS access_by_holder ON tallyhook.announced_access (holder_id) WHERE holder_id IS NOT NULL;
 CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_event ON tallyhook.stored_messages ((head ->> 'event_id')) WHERE event_row < 0;
 CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_number ON tallyhook.stored_messages ((head #>> '{object,number}'))

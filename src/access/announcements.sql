@@ -194,13 +194,14 @@ BEGIN
         WHERE a IS DISTINCT FROM excluded
     ), vanished AS (
         -- An order may turn out to be a subscription's.
-        DELETE FROM tallyhook.announced_holders WHERE is_order AND (id, source) NOT IN (SELECT id, source FROM holders WHERE is_order)
+        DELETE FROM tallyhook.announced_holders WHERE is_order IS NOT FALSE AND (id, source) NOT IN (SELECT id, source FROM holders WHERE is_order)
             AND ctid = ANY (ARRAY(
                 SELECT unnest(ARRAY(SELECT ctid FROM tallyhook.announced_holders a WHERE (a.id, a.source) = ((cause).id, (cause).source))) FROM taken
                 WHERE (cause).kind IN ('order', 'line_items')))
         RETURNING source, id, user_id
     ), purchases AS MATERIALIZED (
-        SELECT * FROM holders, tallyhook.purchase_news(holder_id, source, account, livemode, became_paid, awaits_lines, silent) WHERE is_order
+        SELECT * FROM holders, LATERAL (
+            SELECT * FROM tallyhook.purchase_news(holder_id, source, account, livemode, became_paid, awaits_lines, silent) WHERE is_order OFFSET 0) news
     ), remembered_purchases AS (
         INSERT INTO tallyhook.announced_purchases AS a
         SELECT purchase_id, source, account, livemode, user_id, status, amount_returned, sold,

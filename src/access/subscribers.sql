@@ -12,7 +12,7 @@ DECLARE
 BEGIN
     FOR suspect IN
         SELECT u FROM unnest(users) u
-        WHERE EXISTS (SELECT FROM tallyhook.announced_holders WHERE user_id = u AND NOT is_order OFFSET 1)
+        WHERE EXISTS (SELECT FROM tallyhook.announced_holders WHERE user_id = u AND is_order IS NOT TRUE OFFSET 1)
             OR EXISTS (SELECT FROM tallyhook.announced_duplicates WHERE user_id = u OFFSET 0)
     LOOP
         WITH present AS (

@@ -145,6 +145,7 @@ impl<'a> Claimed<'a> {
             source: &self.source.name,
             objects: self.erased_objects(),
             spared,
+            buyer: self.parsed.erased_buyer(),
         })
     }
 }

@@ -134,6 +134,16 @@ BEGIN
     END IF;
 END $$;
 
+-- Somebody who buys again after their erasure must get what they pay for. Their payloads are still not kept.
+CREATE OR REPLACE FUNCTION tallyhook.link_returning_buyer(of_source text, customer_id text, named text, bought_at timestamptz)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tallyhook.user_claims SELECT id, source, 'customer', 'link', '', '', true, tallyhook.user_with_token(named)
+    FROM tallyhook.erasures WHERE (id, source) = (customer_id, of_source) AND erased_at < bought_at AND tallyhook.fault_in_name(named) IS NULL
+    ON CONFLICT DO NOTHING;
+    PERFORM tallyhook.notice(of_source, 'customer', customer_id) WHERE FOUND;
+END $$;
+
 -- An erased user's id stays in their announcements until the last, which revokes their access, has gone out.
 CREATE OR REPLACE FUNCTION tallyhook.forget_departed_users() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -287,10 +297,14 @@ BEGIN
     IF dry_run IS NULL THEN
         RAISE EXCEPTION 'dry_run must be true or false' USING ERRCODE = 'null_value_not_allowed';
     END IF;
-    -- An app store's customers go by their user's id too.
+    -- An app store's customers go by their user's id too. RevenueCat's are named by a digest of it.
     IF coalesce(lower(kind), 'customer') = 'customer' AND tallyhook.kinds_with(source, id) = '{}' THEN
-        SELECT sum(tallyhook.erase(c.source, c.id, 'customer', dry_run)) INTO objects FROM tallyhook.user_claims c
-        WHERE c.key || '' = 'app_user' AND c.user_id = erase.id AND c.source = erase.source;
+        SELECT sum(tallyhook.erase(source, customer_id, 'customer', dry_run)) INTO objects FROM (
+            SELECT c.id FROM tallyhook.user_claims c
+            WHERE c.key || '' IN ('app_user', 'link') AND c.kind = 'customer' AND c.user_id = erase.id AND c.source = erase.source
+            UNION SELECT named FROM concat('user_', left(encode(sha256(convert_to(erase.id, 'UTF8')), 'hex'), 32)) named
+            WHERE tallyhook.kinds_with(source, named) <> '{}'
+        ) theirs(customer_id);
         IF objects IS NOT NULL THEN
             RETURN objects;
         END IF;
@@ -309,6 +323,7 @@ BEGIN
         RETURN objects;
     END IF;
     objects := tallyhook.scrub_family(source, kinds, id, true);
+    UPDATE tallyhook.erasures x SET erased_at = now() WHERE (x.id, x.source) = (erase.id, erase.source);
     PERFORM tallyhook.audit('erase', source, NULL, NULL, jsonb_build_object('id', id, 'kinds', kinds, 'objects', objects));
     RETURN objects;
 END $$;

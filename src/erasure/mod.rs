@@ -4,7 +4,7 @@ pub mod retention;
 
 use sqlx::query;
 
-use crate::billing::Identity;
+use crate::billing::{Identity, Timestamp};
 use crate::db::rows::column;
 use crate::db::{Pool, Result, Tx};
 
@@ -15,6 +15,8 @@ pub struct Scrub<'a> {
     pub objects: Vec<Identity<'a>>,
     /// It has an effect still to come that needs it whole. `scrub_spared` takes it afterwards.
     pub spared: bool,
+    /// The customer, the user and the time of a purchase at an app store, where a customer's id never changes.
+    pub buyer: Option<(&'a str, &'a str, Timestamp)>,
 }
 
 /// Scrubs these events only. An object that is new to the erased is marked, and whatever else
@@ -22,6 +24,12 @@ pub struct Scrub<'a> {
 pub async fn scrub(tx: &mut Tx<'_>, events: &[Scrub<'_>]) -> Result<()> {
     if events.is_empty() {
         return Ok(());
+    }
+    for (source, (customer_id, user_id, at)) in
+        events.iter().filter_map(|one| Some((one.source, one.buyer?)))
+    {
+        let select = query("SELECT tallyhook.link_returning_buyer($1, $2, $3, $4)");
+        tx.execute(select.bind(source).bind(customer_id).bind(user_id).bind(at)).await?;
     }
     let objects: Vec<_> = events
         .iter()

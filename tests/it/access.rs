@@ -266,7 +266,13 @@ async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown()
             let rows = sqlx::raw_sql(sql).fetch_all(&mut *connection).await.unwrap();
             let [before, after]: [i64; 2] =
                 [&rows[0], &rows[rows.len() - 1]].map(|row| sqlx::Row::get(row, 0));
-            let most = "SELECT string_agg(relname, ', ') FROM pg_stat_xact_user_tables WHERE seq_tup_read + idx_tup_fetch > 200";
+            let most = "SELECT string_agg(relname, ', ') FROM pg_class WHERE relnamespace = 'tallyhook'::regnamespace
+                AND pg_stat_get_xact_tuples_returned(oid) > 200";
+            if after - before > 200 {
+                std::process::Command::new("sh")
+                    .args(["-c", "cat /tmp/tallyhook-*/log > /tmp/explain.log"])
+                    .status()
+                    .unwrap();
             let tables: Option<String> =
                 sqlx::query_scalar(most).fetch_one(&mut *connection).await.unwrap();
             assert!(

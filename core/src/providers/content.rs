@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::billing::{Kind, Snapshot};
+use crate::billing::{Kind, Snapshot, Timestamp};
 
 #[derive(Debug, Default)]
 pub struct EventContent {
@@ -13,6 +13,8 @@ pub struct EventContent {
     /// Set for a thin event, which names an object without describing it.
     pub pointer: Option<Pointer>,
     pub twin: Option<Twin>,
+    /// At an app store: when its user chose to buy. Somebody who does so after their erasure has come back.
+    pub bought_at: Option<Timestamp>,
 }
 
 /// Whom and what an event is about. It is known even of an event that cannot be applied.

@@ -322,6 +322,13 @@ impl ParsedEvent<'_> {
         !self.reader.provider.is_app_store() || object.kind == Kind::Customer.as_str()
     }
 
+    /// The erased customer and their user, if this tells of a purchase that they chose to make, and when.
+    pub fn erased_buyer(&self) -> Option<(&str, &str, Timestamp)> {
+        let mut states = self.content.snapshots.iter().zip(&self.unerased);
+        let (customer, whole) = states.find(|(_, whole)| whole.user_id.is_some())?;
+        Some((&customer.id, whole.user_id.as_deref()?, self.content.bought_at?))
+    }
+
     /// Puts back what `erase` kept out of the object's row, for this event's messages.
     pub fn restore(&self, object: &mut Object) {
         let mut states = self.content.snapshots.iter().zip(&self.unerased);

@@ -184,6 +184,8 @@ async fn the_latest_token_names_the_user_even_one_that_was_made_in_a_call_that_w
     stores.check("SELECT can('ada', 'pro'), count(*), (SELECT count(payload) FROM events) FROM account_tokens", "f|0|0").await;
     stores.sql("SELECT link_user('ada', 'apple', '100')").await;
     assert_eq!(stores.held("ada").await, "pro active");
+    stores.sql("SELECT erase('apple', 'ada')").await;
+    assert_eq!(stores.held("ada").await, "");
 }
 
 #[tokio::test]

@@ -262,3 +262,77 @@ async fn lost_sales_give_access_and_the_report_says_that_their_money_is_missing(
     assert_eq!(seller.audit("revenuecat", &history).await, 0);
     seller.check("SELECT count(*) FROM unpriced_payments", "0").await;
 }
+
+#[tokio::test]
+async fn erasure_by_user_id_reaches_uncounted_and_anonymous_events() {
+    let stores = Stores::start().await;
+    let email = json!({"subscriber_attributes": {"$email": {"value": "ada@example.com"}}});
+    let anonymous = with(email.clone(), json!({"app_user_id": ANONYMOUS}));
+    let uncounted = with(email, json!({"store": "APP_STORE", "aliases": [ANONYMOUS, "ada"]}));
+    stores
+        .hear(&[&lifetime("NON_RENEWING_PURCHASE", -9.0, anonymous), &bought(-1.0, uncounted)])
+        .await;
+    let kept = "SELECT count(payload), (SELECT count(data) FROM stored_objects) FROM events";
+    stores.check(kept, "2|3").await;
+    stores.sql("SELECT erase('revenuecat', 'ada')").await;
+    stores.check(kept, "0|0").await;
+}
+
+#[tokio::test]
+async fn an_erased_user_comes_back_by_a_new_purchase_and_not_by_a_renewal() {
+    let stores = Stores::start().await;
+    let erase = "SELECT erase('revenuecat', 'ada'); UPDATE erasures SET erased_at = now() - interval '5 days'";
+    stores.hear(&[&bought(-9.0, json!({}))]).await;
+    stores.sql(erase).await;
+    stores
+        .hear(&[
+            &revenuecat("RENEWAL", -4.0, -4.0, json!({})),
+            &lifetime("NON_RENEWING_PURCHASE", -3.0, json!({})),
+        ])
+        .await;
+    assert_eq!(stores.held("ada").await, "");
+    let again = json!({"original_transaction_id": "GPA.200", "transaction_id": "GPA.200"});
+    stores.hear(&[&bought(-1.0, again)]).await;
+    stores.run(&["rebuild"]).await.success();
+    stores.check("SELECT can('ada', 'pro'), count(payload) FROM events", "t|0").await;
+    stores.sql(erase).await;
+    assert_eq!(stores.held("ada").await, "");
+}
+
+#[tokio::test]
+async fn a_temporary_grant_is_no_sale_and_needs_its_environment() {
+    let stores = Stores::start().await;
+    let grant = |changes| revenuecat("TEMPORARY_ENTITLEMENT_GRANT", -0.5, -29.0, changes);
+    stores.hear(&[&grant(json!({"environment": null}))]).await;
+    assert_eq!(stores.held("ada").await, "");
+    stores.hear(&[&grant(json!({}))]).await;
+    assert_eq!(stores.held("ada").await, "pro leaving 1");
+    stores
+        .check("SELECT count(paid_at), (SELECT count(*) FROM payments) FROM planned", "0|0")
+        .await;
+}
+
+#[tokio::test]
+async fn each_period_at_stripe_is_a_payment_though_they_share_an_id() {
+    let app = App::start(&(source("revenuecat") + "sources.revenuecat.stores = 'STRIPE'\n")).await;
+    let ids =
+        json!({"store": "STRIPE", "transaction_id": "si_1", "original_transaction_id": "si_1"});
+    let trial =
+        with(ids.clone(), json!({"period_type": "TRIAL", "price_in_purchased_currency": 0}));
+    for event in [
+        bought(-61.0, trial),
+        revenuecat("RENEWAL", -31.0, -31.0, ids.clone()),
+        revenuecat("RENEWAL", -1.0, -1.0, ids),
+    ] {
+        let sender = Sender::to(app.server.public, "revenuecat").unwrap();
+        assert_eq!(
+            sender
+                .send(&*scheme("revenuecat", SECRET).unwrap(), event.to_string().into())
+                .await
+                .status,
+            200
+        );
+    }
+    app.drain().await;
+    app.check(MONEY, "payment|eur|1998").await;
+}

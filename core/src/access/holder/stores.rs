@@ -11,7 +11,9 @@ impl Scope<'_, '_> {
     pub(super) fn store_items(&self, standing: Standing) -> Vec<Holding> {
         let Row { id, state, .. } = self.holder;
         // An API may not know a subscription's id as its webhooks do. Then they have the last word.
-        let latest = self.one(&Kind::Invoice, state.invoice_id.as_deref());
+        let latest = [Kind::Invoice, Kind::Payment]
+            .iter()
+            .find_map(|kind| self.one(kind, state.invoice_id.as_deref()));
         let is_a_copy = latest.is_some_and(|invoice| {
             invoice.state.subscription_id.as_ref().is_some_and(|own| own != id)
         });

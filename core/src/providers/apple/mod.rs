@@ -79,7 +79,15 @@ impl Provider for Apple {
 
     fn read(&self, event: Value, _: &Options) -> Result<EventContent, Unreadable> {
         let livemode = scheme::addressee(&event).and_then(|addressee| addressee.livemode);
-        Ok(EventContent { livemode, snapshots: objects::read(&event)?, ..EventContent::default() })
+        let info = event.at("data.transactionInfo");
+        let bought_at =
+            time_at(info, "purchaseDate").filter(|_| info["transactionReason"] == "PURCHASE");
+        Ok(EventContent {
+            livemode,
+            bought_at,
+            snapshots: objects::read(&event)?,
+            ..EventContent::default()
+        })
     }
 
     /// The API's answers are stored in the shape of a notification.

@@ -17,6 +17,8 @@ const GRACE: &str = "grace";
 /// Only these state a transaction's price. The others say 0.
 const SALES: [&str; 4] =
     ["INITIAL_PURCHASE", "RENEWAL", "NON_RENEWING_PURCHASE", "REFUND_REVERSED"];
+/// Up to a day's access, while a store cannot confirm a purchase. It counts only if it states its environment.
+const GRANT: &str = "TEMPORARY_ENTITLEMENT_GRANT";
 /// One change raises several events at once. Of those, the later status here wins.
 const STATUSES_OF_ONE_MOMENT: [&str; 6] =
     ["trialing", "active", "billing_issue", "paused", "expired", "refunded"];
@@ -33,6 +35,11 @@ fn is_refund(event: &Value) -> bool {
 pub fn subject(event: &Value) -> Option<(Kind, String)> {
     match type_of(event) {
         "TRANSFER" => Some(("transfer".into(), event.id("id")?)),
+        // The purchase that follows may have this id or another, so the grant keeps apart from both.
+        GRANT => {
+            event.text("environment")?;
+            Some((Kind::Subscription, format!("grant_{}", event.id("transaction_id")?)))
+        }
         name if !GUIDE.events.split_whitespace().any(|known| known == name) => None,
         _ if event["expiration_at_ms"].is_null() => {
             Some((Kind::Payment, event.id("transaction_id")?))
@@ -62,7 +69,7 @@ pub fn read(event: &Value) -> Result<Vec<Snapshot>, Unreadable> {
         _ if SALES.contains(&type_of(event)) || is_taken_back => {
             snapshots.extend(transaction.payment_and_invoice())
         }
-        Some(subscription) if type_of(event) != "TEMPORARY_ENTITLEMENT_GRANT" => {
+        Some(subscription) if type_of(event) != GRANT => {
             snapshots.push(transaction.mention(subscription))
         }
         _ => {}
@@ -96,6 +103,19 @@ fn amount(event: &Value) -> Result<Option<Amount>, Unreadable> {
     Ok(Some(Amount { currency, minor_units: required(minor_units.ok().flatten(), "price")? }))
 }
 
+fn transaction_id(event: &Value) -> Option<String> {
+    let id = event.id("transaction_id").filter(|_| type_of(event) != GRANT)?;
+    // At Stripe every period of a subscription has the same one.
+    let repeats = event["store"] == "STRIPE" && !event["expiration_at_ms"].is_null();
+    Some(if repeats { format!("{id}_{}", event["purchased_at_ms"]) } else { id })
+}
+
+/// When the user chose to buy something, as against a renewal.
+pub fn bought_at(event: &Value) -> Option<Timestamp> {
+    let is_new = matches!(type_of(event), "INITIAL_PURCHASE" | "NON_RENEWING_PURCHASE");
+    time_at(event, "purchased_at_ms").filter(|_| is_new)
+}
+
 fn transaction<'a>(
     event: &'a Value,
     original_id: String,
@@ -122,7 +142,7 @@ fn transaction<'a>(
     };
     Ok(Transaction {
         store: event.text("store").unwrap_or_default().to_lowercase(),
-        id: event.id("transaction_id").unwrap_or(original_id.clone()),
+        id: transaction_id(event).unwrap_or(original_id.clone()),
         original_id,
         customer_id: person.customer_id(),
         product_id: required(event.id("product_id"), "product_id")?,
@@ -146,7 +166,11 @@ fn transaction<'a>(
 
 fn subscription(event: &Value, transaction: &Transaction) -> Option<Snapshot> {
     let expires_at = transaction.expires_at?;
-    let running = if event["period_type"] == "TRIAL" { "trialing" } else { "active" };
+    let running = if event["period_type"] == "TRIAL" || type_of(event) == GRANT {
+        "trialing"
+    } else {
+        "active"
+    };
     let reason = event["cancel_reason"].as_str().or(event["expiration_reason"].as_str());
     let (status, renews) = match (type_of(event), reason) {
         ("CANCELLATION", Some("CUSTOMER_SUPPORT")) if event["is_family_share"] != true => {
@@ -155,13 +179,9 @@ fn subscription(event: &Value, transaction: &Transaction) -> Option<Snapshot> {
         ("EXPIRATION", Some("SUBSCRIPTION_PAUSED")) => ("paused", None),
         ("EXPIRATION", _) | ("CANCELLATION", Some("CUSTOMER_SUPPORT")) => ("expired", None),
         ("BILLING_ISSUE", _) | ("CANCELLATION", Some("BILLING_ERROR")) => ("billing_issue", None),
-        (
-            "CANCELLATION"
-            | "SUBSCRIPTION_PAUSED"
-            | "NON_RENEWING_PURCHASE"
-            | "TEMPORARY_ENTITLEMENT_GRANT",
-            _,
-        ) => (running, Some(false)),
+        ("CANCELLATION" | "SUBSCRIPTION_PAUSED" | "NON_RENEWING_PURCHASE" | GRANT, _) => {
+            (running, Some(false))
+        }
         ("INITIAL_PURCHASE" | "RENEWAL" | "UNCANCELLATION", _) => {
             (running, Some(event["period_type"] != "PREPAID"))
         }
@@ -169,7 +189,7 @@ fn subscription(event: &Value, transaction: &Transaction) -> Option<Snapshot> {
         ("PRODUCT_CHANGE", _)
             if event["store"] == "PLAY_STORE" && event["new_product_id"].is_null() =>
         {
-            (running, Some(false))
+            ("expired", None)
         }
         // Any other shows as a renewal, once it has.
         ("PRODUCT_CHANGE", _) => return None,
@@ -180,6 +200,8 @@ fn subscription(event: &Value, transaction: &Transaction) -> Option<Snapshot> {
         STATUSES_OF_ONE_MOMENT.iter().position(|one| *one == status).map(|place| place as i64),
     ];
     snapshot.state.active = renews;
+    snapshot.created_at =
+        snapshot.created_at.or(bought_at(event).filter(|_| event["store"] == "STRIPE"));
     if let Some(renews) = renews {
         snapshot.state.facts.note(
             RENEWS,

@@ -1,4 +1,4 @@
-//! What `api.rs` has gathered about a subscription or a purchase, as neutral snapshots. The API states no prices.
+//! What `api.rs` has gathered about a subscription or a purchase, as neutral snapshots. The API does not state what a buyer paid in their currency.
 
 use chrono::TimeDelta;
 use serde_json::Value;
@@ -46,7 +46,7 @@ pub fn read(found: &Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable
         expires_at: is_subscription.then(|| expires_at.unwrap_or(purchased_at)),
         price: None,
         is_free: data["ownership"] == "family_shared"
-            || data["status"] == "trialing"
+            || is_trial(data)
             || data["store"] == "promotional",
         taken_back: (data["status"] == "refunded")
             .then_some(TakenBack::Refunded { at: as_of, amount: None }),
@@ -56,8 +56,8 @@ pub fn read(found: &Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable
     let mut snapshots = match is_subscription {
         true => {
             let subscription = subscription(&transaction, found);
-            let payment = transaction.mention(&subscription);
-            vec![subscription, payment]
+            let payment = last.is_object().then(|| transaction.mention(&subscription));
+            [subscription].into_iter().chain(payment).collect()
         }
         false => Vec::from(transaction.payment_and_invoice()),
     };
@@ -65,11 +65,17 @@ pub fn read(found: &Value, as_of: Timestamp) -> Result<Vec<Snapshot>, Unreadable
     Ok(snapshots)
 }
 
+/// A store bills the first period before the trial is over. The last transaction is then that payment.
+fn is_trial(subscription: &Value) -> bool {
+    subscription["status"] == "trialing"
+        && subscription["auto_renewal_status"] != "has_already_renewed"
+}
+
 fn subscription(transaction: &Transaction, found: &Value) -> Snapshot {
     let (data, as_of) = (&found["data"], transaction.as_of);
     let status = match (data["status"].as_str().unwrap_or_default(), data["gives_access"] == true) {
         ("in_grace_period", true) => "billing_issue",
-        ("trialing", true) => "trialing",
+        (_, true) if is_trial(data) => "trialing",
         (_, true) => "active",
         (waiting @ ("paused" | "incomplete"), false) => waiting,
         // Its webhooks, too, call one expired while the store retries its payment.

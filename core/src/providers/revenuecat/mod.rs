@@ -80,13 +80,18 @@ impl Provider for RevenueCat {
 
     fn lineage(&self, body: &Value) -> Lineage {
         let (event, kind) = (&body["event"], events::subject(&body["event"]).map(|(kind, _)| kind));
-        let customer_id = Person::of_event(event).map(|person| person.customer_id());
+        let person = Person::of_event(event);
         let listed = ["transferred_from", "transferred_to", "redeemed_from", "redeemed_by"]
             .into_iter()
             .flat_map(|side| event.list(side));
         Lineage {
             listed_customers: listed.filter_map(Value::as_str).map(people::customer_id).collect(),
-            ..Lineage::new(kind.as_ref().map(Kind::as_str), [(Kind::Customer, customer_id)])
+            parents: person
+                .iter()
+                .flat_map(Person::customer_ids)
+                .map(|id| (Kind::Customer, id))
+                .collect(),
+            kind: kind.unwrap_or_default(),
         }
     }
 
@@ -100,6 +105,7 @@ impl Provider for RevenueCat {
         Ok(EventContent {
             livemode: stores::livemode_of(event),
             snapshots,
+            bought_at: events::bought_at(event),
             ..EventContent::default()
         })
     }

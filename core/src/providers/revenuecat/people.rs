@@ -12,7 +12,7 @@ fn is_anonymous(id: &str) -> bool {
     id.starts_with("$RCAnonymousID:")
 }
 
-/// A customer's id outlives their erasure, so it must not be the user's own.
+/// A customer's id outlives their erasure, so it must not be the user's own. `erase` knows this rule too.
 pub fn customer_id(id: &str) -> String {
     if is_anonymous(id) { id.into() } else { format!("user_{}", digest(id)) }
 }
@@ -44,6 +44,12 @@ impl<'a> Person<'a> {
 
     pub fn customer_id(&self) -> String {
         customer_id(self.0[0])
+    }
+
+    /// Their own, and then the anonymous ones under which they may have bought before.
+    pub fn customer_ids(&self) -> impl Iterator<Item = String> {
+        let aliases = self.0[1..].iter().filter(|id| is_anonymous(id));
+        [&self.0[0]].into_iter().chain(aliases).map(|id| customer_id(id))
     }
 
     /// Their own row, which names the user, and one for each anonymous id, which leads to that.
