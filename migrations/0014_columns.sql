@@ -82,3 +82,6 @@ END $$;
 CREATE TRIGGER hold_gift AFTER INSERT OR UPDATE OR DELETE ON tallyhook.gifts FOR EACH ROW EXECUTE FUNCTION tallyhook.hold_gift();
 UPDATE tallyhook.gifts g SET given_at = least(now(), (
     SELECT max(at) FROM tallyhook.audit_log WHERE action = 'give_plan' AND (details ->> 'user_id', details ->> 'plan') = (g.user_id, g.plan)));
+
+-- When the first sweep failed since one last finished.
+ALTER TABLE tallyhook.sources ADD failing_since timestamptz;

@@ -28,3 +28,8 @@ CREATE INDEX CONCURRENTLY IF NOT EXISTS announcements_by_number ON tallyhook.sto
 
 CREATE INDEX CONCURRENTLY IF NOT EXISTS actions_by_user ON tallyhook.audit_log ((details ->> 'user_id'))
     WHERE action IN ('give_credits', 'link_user', 'unlink_user');
+
+-- Support finds a customer by an address that they no longer have, and events by when they occurred.
+CREATE INDEX CONCURRENTLY IF NOT EXISTS customer_events_by_email ON tallyhook.events
+    USING gin (tallyhook.email_keys(payload::text)) WITH (fastupdate = off) WHERE object_kind = 'customer';
+CREATE INDEX CONCURRENTLY IF NOT EXISTS events_by_time ON tallyhook.events USING brin (occurred_at timestamptz_minmax_multi_ops) WITH (autosummarize = on);

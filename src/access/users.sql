@@ -157,6 +157,11 @@ END $$;
 CREATE OR REPLACE FUNCTION tallyhook.checked_link_kind(source text, id text, kind text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    -- A plain number may be that of several kinds.
+    kind := coalesce(kind, (
+        SELECT min(o.kind) FROM tallyhook.objects_by_ids o WHERE (o.id, o.source) = (checked_link_kind.id, checked_link_kind.source)
+            AND o.id ~ '[^0-9]' AND o.kind IN ('customer', 'subscription', 'checkout', 'invoice') AND NOT EXISTS (
+                SELECT FROM tallyhook.objects_by_ids c WHERE (c.id, c.source, c.kind) = (o.id, o.source, 'customer'))), 'customer');
     PERFORM tallyhook.check_source(source), tallyhook.check_name('id', id), tallyhook.check_name('kind', kind);
     IF lower(kind) NOT IN ('customer', 'subscription', 'order', 'checkout', 'invoice') THEN
         PERFORM tallyhook.refuse(format('unknown kind %s; use customer, subscription or order', kind));
@@ -165,7 +170,7 @@ BEGIN
 END $$;
 
 -- The object need not have arrived yet.
-CREATE OR REPLACE FUNCTION tallyhook.link_user(user_id text, source text, id text, kind text DEFAULT 'customer')
+CREATE OR REPLACE FUNCTION tallyhook.link_user(user_id text, source text, id text, kind text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     linked_kind constant text := tallyhook.checked_link_kind(source, id, kind);
@@ -191,7 +196,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION tallyhook.unlink_user(source text, id text, kind text DEFAULT 'customer')
+CREATE OR REPLACE FUNCTION tallyhook.unlink_user(source text, id text, kind text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     linked_kind constant text := tallyhook.checked_link_kind(source, id, kind);

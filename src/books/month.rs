@@ -53,12 +53,15 @@ row! {
         pub is_rebuilding: bool,
         /// Of the month.
         pub unpriced_payments: i64,
+        pub resolved_events: i64,
     }
 }
 
 pub async fn sources(pool: &Pool, month: &Month, livemode: bool) -> Result<Vec<Source>> {
     let select = query(
-        "SELECT s.*, coalesce(count, 0) AS unpriced_payments FROM tallyhook.book_sources s LEFT JOIN (
+        "SELECT s.*, coalesce(count, 0) AS unpriced_payments,
+             (SELECT count(*) FROM tallyhook.resolved_money_events e WHERE e.source = s.source AND occurred_at >= $1 AND occurred_at < $2) AS resolved_events
+         FROM tallyhook.book_sources s LEFT JOIN (
              SELECT source, count(*) FROM tallyhook.unpriced_payments WHERE created_at >= $1 AND created_at < $2 AND livemode = $3 GROUP BY source
          ) unpriced USING (source) ORDER BY source",
     );
@@ -107,7 +110,7 @@ const LEDGER: &str = "(
     SELECT source, account, livemode, id, effective_at, currency, payment_id, kind,
         CASE WHEN kind = 'dispute_fee' THEN 'fee' ELSE kind END AS category,
         CASE WHEN kind = 'dispute_fee' THEN 0 ELSE amount END AS gross,
-        CASE WHEN kind = 'dispute_fee' THEN -amount END AS fee, 0::bigint AS tax
+        CASE WHEN kind = 'dispute_fee' THEN -amount END AS fee, NULL::bigint AS tax
     FROM tallyhook.ledger) l";
 
 /// Those that overlap the month.
@@ -155,6 +158,27 @@ pub async fn sums(pool: &Pool, scope: &Scope) -> Result<Vec<Sum>> {
         "SELECT to_json(s) FROM (
              SELECT *, false AS is_from_ledger FROM ({balance} OFFSET 0) b WHERE NOT {stands_in}
              UNION ALL SELECT *, false FROM {derived} d UNION ALL SELECT *, true FROM {ledger} l) s"
+    );
+    pool.documents(scope.query(select)).await
+}
+
+/// What a balance held when the month began, in minor units.
+#[derive(Deserialize)]
+pub struct Opening {
+    pub source: String,
+    pub account: String,
+    pub currency: String,
+    /// `None` if some entry's fee or tax is not known.
+    pub amount: Option<i128>,
+}
+
+/// Of the balances that have been read from their first entry.
+pub async fn openings(pool: &Pool, scope: &Scope) -> Result<Vec<Opening>> {
+    let select = format!(
+        "SELECT to_json(o) FROM (
+             SELECT source, account, currency, CASE WHEN count(fee + tax) = count(*) THEN sum(gross - fee - tax) END AS amount
+             FROM tallyhook.stored_balance WHERE effective_at < $1 AND livemode = $3 GROUP BY 1, 2, 3 OFFSET 0
+         ) o WHERE (source, account) IN (SELECT source, account FROM {PERIODS} AND read_from <= 'epoch')"
     );
     pool.documents(scope.query(select)).await
 }

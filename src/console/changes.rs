@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::queries::events::{self, History};
-use crate::billing::{self, Key, Mirror, Object};
+use crate::billing::{self, Key, Mirror, Money, Object};
 use crate::db::{Pool, Result};
 use crate::providers::Reader;
 
@@ -50,5 +50,9 @@ pub async fn of_event(pool: &Pool, reader: &Reader, id: i64) -> Result<Option<Ch
 }
 
 fn fields(object: &Object) -> Value {
-    object.describe()
+    let mut fields = object.describe();
+    if let Some(Money::Payment { refunded, .. }) = object.state.money {
+        fields["amount_refunded"] = refunded.into();
+    }
+    fields
 }

@@ -2,7 +2,7 @@
 
 use axum::extract::Path;
 use axum::http::StatusCode;
-use chrono::{NaiveDate, NaiveDateTime, TimeDelta};
+use chrono::{NaiveDate, NaiveDateTime, TimeDelta, Utc};
 use serde_json::json;
 
 use super::changes;
@@ -16,44 +16,48 @@ pub async fn search(visit: Visit) -> Page {
     if !["", "pending", "processed", "dead", "resolved"].contains(&fields.text("status")) {
         return Err(bad_request("`status` must be pending, processed, dead or resolved."));
     }
+    let (from, until) = match [("from", false), ("until", true)]
+        .map(|(name, is_end)| moment(fields, name, is_end))
+    {
+        [Ok(from), Ok(until)] => (from, until),
+        [Err(complaint), _] | [_, Err(complaint)] => {
+            return visit.complain("events", json!({}), &complaint);
+        }
+    };
     let filter = Filter {
-        id: &fields.typed("q"),
+        id: &fields.person("q"),
         source: fields.text("source"),
         status: fields.text("status"),
         origin: fields.text("origin"),
         r#type: &fields.typed("type"),
-        from: &moment(fields, "from", false)?,
-        until: &moment(fields, "until", true)?,
+        from: &from,
+        until: &until,
         before: fields.number("before")?,
         after: fields.number("after")?,
     };
     let mut values = json!(events::search(&visit.asker(), &filter).await?);
     (values["scanned_max"], values["counted_max"]) = (json!(SCANNED_MAX), json!(COUNTED_MAX));
+    values["yesterday"] = json!((Utc::now() - TimeDelta::days(1)).format("%F %R").to_string());
     visit.render("events", values)
 }
 
-/// A day or a minute in UTC, or an exact time. At the end of a period, all of the day or the minute counts.
-fn moment(fields: &Fields, name: &str, is_end: bool) -> Result<String, Problem> {
-    let text = fields.typed(name).replace(' ', "T");
+/// A day, a minute or a second in UTC, or an exact time. At the end of a period, all of the day, minute or second counts.
+fn moment(fields: &Fields, name: &str, is_end: bool) -> Result<String, String> {
+    let text = fields.typed(name).trim_end_matches("UTC").trim_end().replace(' ', "T");
     if text.is_empty() {
         return Ok(text);
     }
-    let day = NaiveDate::parse_from_str(&text, "%F")
-        .map(|day| (NaiveDateTime::from(day), TimeDelta::days(1)));
-    let minute = || {
-        NaiveDateTime::parse_from_str(&text, "%FT%R").map(|minute| (minute, TimeDelta::minutes(1)))
+    let time = |format, seconds| {
+        NaiveDateTime::parse_from_str(&text, format).map(|time| (time, TimeDelta::seconds(seconds)))
     };
-    let exact = || text.parse::<Timestamp>().map(|time| (time.naive_utc(), TimeDelta::zero()));
-    let read = day
-        .or_else(|_| minute())
-        .or_else(|_| exact())
-        .ok()
-        .filter(|_| !text.starts_with(['+', '-', '0']));
-    let (start, length) = read.ok_or_else(|| {
-        bad_request(format!(
-            "`{name}` must be a day or a time, such as 2026-11-30 or 2026-11-30 14:00."
-        ))
-    })?;
+    let read = (NaiveDate::parse_from_str(&text, "%F")
+        .map(|day| (NaiveDateTime::from(day), TimeDelta::days(1))))
+    .or_else(|_| time("%FT%R", 60))
+    .or_else(|_| time("%FT%T", 1))
+    .or_else(|_| text.parse::<Timestamp>().map(|time| (time.naive_utc(), TimeDelta::zero())));
+    let (start, length) = (read.ok().filter(|_| !text.starts_with(['+', '-', '0']))).ok_or(
+        format!("`{name}` must be a day or a time, such as 2026-11-30 or 2026-11-30 14:00."),
+    )?;
     Ok((if is_end { start + length } else { start }).and_utc().to_rfc3339())
 }
 
@@ -75,8 +79,12 @@ pub async fn event(visit: Visit, Path(id): Path<String>) -> Page {
         values["change"] = json!(changes::of_event(pool, &source.reader, id).await?);
     }
     if let Some((bytes, size)) = events::body(pool, id).await? {
-        values["body"] =
-            json!({"text": String::from_utf8_lossy(&bytes), "shown": bytes.len(), "size": size});
+        values["body"] = json!({"text": String::from_utf8_lossy(&bytes), "shown": bytes.len(), "size": size, "is_text": is_text(&bytes)});
     }
     visit.render("event", values)
+}
+
+/// Whether Postgres would take it as text. Its end may have been cut off.
+fn is_text(body: &[u8]) -> bool {
+    !body.contains(&0) && str::from_utf8(body).err().is_none_or(|error| error.error_len().is_none())
 }

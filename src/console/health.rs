@@ -126,8 +126,7 @@ fn signs_of_source(
     });
     let dead =
         (row.dead > 0).then(|| sign("dead", None, format!("Open dead letters: {}", row.dead)));
-    let reconciling =
-        row.reconcile_error.clone().map(|error| sign("reconciling", row.last_reconciled_at, error));
+    let reconciling = row.reconcile_error.clone().map(|error| sign("reconciling", None, error));
     [rejecting, retrying, dead, reconciling].into_iter().flatten().collect()
 }
 

@@ -7,11 +7,8 @@ use serde_json::json;
 
 use super::queries::letters::{self, Choice, Form};
 use super::render::Problem;
-use super::visit::{Fields, Page, Visit, bad_request};
+use super::visit::{Fields, NOTE_CHARS_MAX, Page, Visit, bad_request, new_form_id};
 use crate::health::operations::Action;
-
-const NOTE_CHARS_MAX: usize = 1000;
-const FORM_ID_BYTES_MAX: usize = 32;
 
 fn action(fields: &Fields) -> Result<Action, Problem> {
     serde_json::from_value(json!(fields.text("action")))
@@ -71,10 +68,6 @@ async fn show_form(visit: &Visit, complaint: Option<&str>) -> Page {
     visit.render("review", values)
 }
 
-fn new_form_id() -> String {
-    format!("{:032x}", fastrand::u128(..))
-}
-
 pub async fn close(visit: Visit, body: Bytes) -> Page {
     let visit = Visit { fields: Fields::parse(&body), ..visit };
     let Visit { admin, visitor, fields } = &visit;
@@ -97,10 +90,7 @@ pub async fn close(visit: Visit, body: Bytes) -> Page {
     if complaint.is_some() {
         return Ok((StatusCode::BAD_REQUEST, show_form(&visit, complaint).await?).into_response());
     }
-    let is_ours = |id: &&str| {
-        id.len() == FORM_ID_BYTES_MAX && id.bytes().all(|byte| byte.is_ascii_hexdigit())
-    };
-    let id = &Some(fields.text("form_id")).filter(is_ours).map_or_else(new_form_id, String::from);
+    let id = &fields.form_id();
     let form =
         Form { id, action, note: Some(&*note).filter(|note| !note.is_empty()), via: &visitor.via };
     letters::close(&admin.pool, &chosen(fields)?, form).await?;

@@ -1,6 +1,8 @@
 //! The console: pages rendered on the server, with no scripts and no outside requests.
 
+mod books;
 mod changes;
+mod corrections;
 mod events;
 mod filters;
 mod health;
@@ -53,11 +55,13 @@ pub fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
         .route("/uncertain", get(lists::uncertain))
         .route("/plans", get(lists::plans))
         .route("/recipients", get(lists::recipients))
-        .route("/books", get(lists::books))
+        .route("/books", get(books::page))
         .route("/audit", get(lists::audit))
         .route("/dead-letters", get(letters::list))
         .route("/dead-letters/review", get(letters::review))
-        .route(session::CLOSING_PATH, post(letters::close))
+        .route("/dead-letters/close", post(letters::close))
+        .route("/correct", get(corrections::form))
+        .route("/correct/confirm", post(corrections::confirm))
         .route("/sign-out", post(session::sign_out))
         .route_layer(middleware::from_fn(session::require))
         .route("/sign-in", get(session::sign_in_page).post(session::sign_in))

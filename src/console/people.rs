@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
+use super::queries::letters;
 use super::queries::people::{self, MATCHES_MAX, Who};
 use super::render::Problem;
 use super::visit::{Page, Visit, bad_request};
 
 pub async fn search(visit: Visit) -> Page {
-    let text = &visit.fields.typed("q");
+    let text = &visit.fields.person("q");
     if text.is_empty() {
         return visit.render("search", json!({"recent": people::recent(&visit.asker()).await?}));
     }
@@ -19,6 +20,7 @@ pub async fn search(visit: Visit) -> Page {
         if is_too_many { json!({"matches_max": MATCHES_MAX}) } else { person(&visit, who).await? };
     (values["matches"], values["q"]) = (json!(matches), json!(text));
     values["has_unread_failures"] = json!(people::has_unread_failures(asker.pool).await?);
+    values["done"] = json!(letters::report(asker.pool, visit.fields.text("done")).await?);
     visit.render("search", values)
 }
 

@@ -39,7 +39,8 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
         "plans",
         "recipients",
         "books",
-        "audit"
+        "audit",
+        "correct"
     ) {
         environment.add_template(name, text).expect("the templates are well formed");
     }

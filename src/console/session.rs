@@ -18,7 +18,9 @@ use crate::api::Admin;
 use crate::api::tokens::{self, COOKIE_NAME, Denied, SESSION_LIFE, Session};
 use crate::payload::one_line;
 
-pub const CLOSING_PATH: &str = "/dead-letters/close";
+/// Where each form is sent, and the page that shows it.
+const FORMS: [(&str, &str); 2] =
+    [("/dead-letters/close", "/dead-letters/review"), ("/correct/confirm", "/correct")];
 const NAME_CHARS_MAX: usize = 40;
 /// A form that is kept through a sign-in has to fit in an address.
 const KEPT_FORM_BYTES_MAX: usize = 16 << 10;
@@ -41,10 +43,9 @@ impl Visitor {
     pub fn check_action(&self, form_key: &str) -> Result<(), Problem> {
         match self.may_act {
             true => self.check_form(form_key),
-            false => Err(Problem(
-                StatusCode::FORBIDDEN,
-                "The read token cannot replay or resolve.".into(),
-            )),
+            false => {
+                Err(Problem(StatusCode::FORBIDDEN, "The read token cannot change anything.".into()))
+            }
         }
     }
 }
@@ -89,12 +90,12 @@ pub async fn require(request: Request, next: Next) -> Response {
     let mut values = json!({"next": "/", "wrong": head.headers.contains_key(AUTHORIZATION)});
     if head.method == Method::GET {
         values["next"] = json!(head.uri.path_and_query().map(|wanted| wanted.as_str()));
-    } else if head.uri.path() == CLOSING_PATH {
+    } else if let Some((_, page)) = FORMS.iter().find(|(path, _)| head.uri.path() == *path) {
         let Fields(fields) =
             Fields::parse(&to_bytes(body, KEPT_FORM_BYTES_MAX).await.unwrap_or_default());
         let mut kept = url::form_urlencoded::Serializer::new(String::new());
         kept.extend_pairs(fields.iter().filter(|(name, _)| name != "form_key"));
-        values["next"] = json!(format!("/dead-letters/review?{}", kept.finish()));
+        values["next"] = json!(format!("{page}?{}", kept.finish()));
         values["was_interrupted"] = json!(true);
     }
     (StatusCode::UNAUTHORIZED, render("sign_in", None, values)).into_response()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use super::queries::Asker;
@@ -15,6 +15,8 @@ use super::render::{Problem, Visitor, render};
 use crate::api::Admin;
 
 pub type Page = Result<Response, Problem>;
+
+pub const NOTE_CHARS_MAX: usize = 1000;
 
 /// They come along when an id or an address is copied from a mail or a chat.
 const INVISIBLE: [char; 8] =
@@ -47,6 +49,26 @@ impl Fields {
         self.text(name).replace(INVISIBLE, "").trim().into()
     }
 
+    /// The same, for a person. A mail program copies an address as `Name <a@b>` or `mailto:a@b`.
+    pub fn person(&self, name: &str) -> String {
+        let text = self.typed(name);
+        let inner = text
+            .strip_suffix('>')
+            .and_then(|rest| rest.rsplit_once('<'))
+            .map_or(&*text, |(_, inner)| inner);
+        let address = inner
+            .strip_prefix("mailto:")
+            .map_or(inner, |rest| rest.split('?').next().unwrap_or(rest));
+        if address.contains('@') { address.trim().into() } else { text }
+    }
+
+    /// A form that is sent twice has one id. A program may leave it out.
+    pub fn form_id(&self) -> String {
+        let id = self.text("form_id");
+        let is_ours = id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if is_ours { id.into() } else { new_form_id() }
+    }
+
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Problem> {
         let given = Some(self.text(name)).filter(|text| !text.is_empty());
         given
@@ -55,6 +77,10 @@ impl Fields {
             })
             .transpose()
     }
+}
+
+pub fn new_form_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
 }
 
 pub fn bad_request(message: impl Into<String>) -> Problem {
@@ -85,6 +111,12 @@ impl FromRequestParts<Arc<Admin>> for Visit {
 impl Visit {
     pub fn asker(&self) -> Asker<'_> {
         Asker { pool: &self.admin.pool, parameters: &self.fields.0 }
+    }
+
+    /// Shows a page's form again, with what is wrong in it.
+    pub fn complain(&self, template: &str, mut values: Value, complaint: &str) -> Page {
+        values["complaint"] = json!(complaint);
+        Ok((StatusCode::BAD_REQUEST, self.render(template, values)?).into_response())
     }
 
     pub fn render(&self, template: &str, mut values: Value) -> Page {

@@ -62,6 +62,6 @@ BEGIN ATOMIC
     VALUES (
         coalesce(nullif(current_setting('role'), 'none'), session_user::text)
             || coalesce(' via ' || nullif(current_setting('tallyhook.via', true), ''), ''),
-        action, source, event_id, note, jsonb_strip_nulls(details)
+        action, source, event_id, coalesce(note, nullif(current_setting('tallyhook.note', true), '')), jsonb_strip_nulls(details)
     );
 END;

@@ -60,12 +60,12 @@ BEGIN
                 tallyhook.subject_of_event, tallyhook.find_alerts TO %1$s;
             -- `send --wait` and the SQL behind the console's pages use these.
             GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.person_access, tallyhook.access_summary,
-                tallyhook.ledger_of, tallyhook.failures_of, tallyhook.error_pattern TO %1$s;
-            GRANT SELECT ON tallyhook.letters, tallyhook.actions, tallyhook.summaries, tallyhook.uncertain_objects,
+                tallyhook.users_of, tallyhook.orders_of, tallyhook.kept_of, tallyhook.ledger_of, tallyhook.failures_of, tallyhook.error_pattern TO %1$s;
+            GRANT SELECT ON tallyhook.letters, tallyhook.loose_ends, tallyhook.actions, tallyhook.summaries, tallyhook.uncertain_objects,
                 tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.unplanned, tallyhook.gifts, tallyhook.recipients, tallyhook.misnamed_products TO %1$s;
             -- `tallyhook report` reads these.
             GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
-                tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.unpriced_payments, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
+                tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.unpriced_payments, tallyhook.resolved_money_events, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'support';
         EXECUTE format($sql$

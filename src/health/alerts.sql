@@ -38,7 +38,7 @@ CROSS JOIN LATERAL (
         AND what IN ('wrong_signature', 'stale_timestamp', 'future_timestamp')
     GROUP BY source
     UNION ALL
-    SELECT source, well_at, NULL, 'Lost webhooks are not being healed: ' || coalesce(reconcile_error, fetch_error, 'no sweep finishes'), NULL
+    SELECT source, coalesce(CASE WHEN reconcile_error IS NOT NULL THEN failing_since END, well_at), NULL, 'Lost webhooks are not being healed: ' || coalesce(reconcile_error, fetch_error, 'no sweep finishes'), NULL
     FROM tallyhook.current_sources s, coalesce(last_reconciled_at, first_at) well_at, LATERAL (
         -- A fetch's waits double from five seconds.
         SELECT min(last_error) FROM tallyhook.fetches f WHERE f.source = s.source AND 5 * 2 ^ least(attempts - 1, 30) > extract(epoch FROM t.duration)

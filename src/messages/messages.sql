@@ -143,6 +143,10 @@ FROM (
     SELECT CASE WHEN handler IS NOT NULL THEN 'handler' WHEN queue IS NOT NULL THEN 'queue' ELSE 'destination' END,
         coalesce(handler, queue, destination), 'dead', died_at, last_error
     FROM tallyhook.dead_letters WHERE coalesce(handler, queue, destination) IS NOT NULL
+    UNION ALL
+    -- A handler inside the transaction has no messages of its own: its events wait.
+    SELECT 'handler', e.failed_handler, 'pending', e.received_at, e.last_error
+    FROM tallyhook.pending_jobs j JOIN tallyhook.events e ON e.id = j.event_row WHERE j.handlers IS NOT NULL AND e.failed_handler IS NOT NULL
     UNION ALL SELECT kind, name, NULL, NULL, NULL FROM tallyhook.registered_recipients
     UNION ALL SELECT 'handler', name, NULL, NULL, NULL FROM tallyhook.handlers
     UNION ALL SELECT 'queue', name, NULL, NULL, NULL FROM tallyhook.stored_queues

@@ -67,6 +67,7 @@ pub async fn release(
     let update = query(
         "UPDATE tallyhook.sources SET lease_id = NULL, lease_until = NULL,
              reconcile_tried_at = CASE WHEN $3::boolean IS NULL THEN reconcile_tried_at ELSE now() END,
+             failing_since = CASE WHEN reconcile_error IS NULL THEN now() ELSE failing_since END,
              reconcile_error = CASE WHEN $3 IS NULL THEN reconcile_error ELSE $4 END,
              last_reconciled_at = CASE WHEN $3 THEN now() ELSE last_reconciled_at END
          WHERE source = $1 AND lease_id = $2",

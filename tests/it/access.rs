@@ -195,7 +195,7 @@ async fn a_bad_argument_gets_an_error_that_names_it() {
         ("link_user('ada', 'stripe', ' ')", "id must not be"),
         ("link_user('ada', 'strip', 'cus_1')", "there is no source named strip"),
         ("link_user('ada', 'stripe', 'ch_1', 'payment')", "unknown kind payment"),
-        ("link_user('ada', 'stripe', 'sub_1')", "kind is customer, but sub_1"),
+        ("link_user('ada', 'stripe', 'sub_1', 'customer')", "kind is customer, but sub_1"),
         (
             "link_user('ada', 'stripe', 'cs_1', 'order')",
             "cs_1 is that of a subscription's checkout",
@@ -268,11 +268,6 @@ async fn a_look_up_reads_only_its_own_users_rows_however_the_tables_have_grown()
                 [&rows[0], &rows[rows.len() - 1]].map(|row| sqlx::Row::get(row, 0));
             let most = "SELECT string_agg(relname, ', ') FROM pg_class WHERE relnamespace = 'tallyhook'::regnamespace
                 AND pg_stat_get_xact_tuples_returned(oid) > 200";
-            if after - before > 200 {
-                std::process::Command::new("sh")
-                    .args(["-c", "cat /tmp/tallyhook-*/log > /tmp/explain.log"])
-                    .status()
-                    .unwrap();
             let tables: Option<String> =
                 sqlx::query_scalar(most).fetch_one(&mut *connection).await.unwrap();
             assert!(

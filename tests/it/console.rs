@@ -49,6 +49,8 @@ async fn every_page_needs_a_token_escapes_text_and_shows_sql_that_runs() {
         ("/plans", "metadata.user_id"),
         ("/books?month=2026-01&mode=test", "10.00"),
         ("/audit", "add_handler"),
+        ("/audit?skip=5000", "add_handler"),
+        ("/correct?action=give_credits&user_id=7&name=%3Cimg&amount=5&note=x", "&lt;img"),
         ("/dead-letters/review?action=resolve&all=1", "Resolve 2 dead letters?"),
     ] {
         let (status, page) = get(app.server.admin, path).await;
@@ -149,6 +151,7 @@ async fn events_are_found_by_period_and_by_part_of_a_type_and_paged_both_ways() 
         "type=RGE.Succ",
         "until=2025-12-31",
         "from=2025-12-31+00:00&until=2025-12-31T00:00",
+        "from=2025-12-31+00:00:00+UTC&until=2025-12-31+00:00:00+UTC",
         "q=%E2%80%8Brare+",
     ] {
         let text = app.page_text(&format!("/events?{query}")).await;
@@ -201,12 +204,12 @@ async fn a_wrong_address_gets_a_page_with_the_navigation() {
         http().get(format!("http://{}{path}", app.server.admin)).header("accept", "text/html")
     };
     for (path, status, says) in [
-        ("/events?before=x", 400, "`before` must be a whole number"),
+        ("/events?before=x", 400, "before must be a whole number"),
         ("/events?from=yesterday", 400, "such as 2026-11-30"),
         ("/events/evt_1", 404, "no event with the number"),
-        ("/books?month=13", 400, "no month"),
+        ("/books?month=13", 400, "a month is a year"),
         ("/books?timezone=Mars", 400, "no time zone"),
-        ("/object", 400, "needs a `source`"),
+        ("/object", 400, "needs a source"),
         ("/dead-letters/close", 405, "not meant to be opened"),
         ("/nowhere", 404, "no such page"),
     ] {
@@ -220,4 +223,50 @@ async fn a_wrong_address_gets_a_page_with_the_navigation() {
     assert_eq!(answer(browse("//example.com/")).await.0, 404);
     assert_eq!(answer(browse("/sign-in")).await.0, 200);
     assert_eq!(parse(&app.admin("/v1/nowhere").await.1)["error"], "not_found");
+}
+
+#[tokio::test]
+async fn a_partial_refund_shows_its_own_amount_and_its_bodys_sql_gives_text() {
+    let app = App::start("").await;
+    let refunded = event("e2", "charge.refunded", 1, charge(json!({"amount_refunded": 250})));
+    app.apply(&[&event("e1", "charge.succeeded", 0, charge(json!({}))), &refunded]).await;
+    assert_has(&app.page_text("/events").await, "-2.50 USD of 10.00 USD");
+    let page = app.admin("/events/2").await.1;
+    assert_has(&text_of(&page), "amount_refunded 0.00 USD → 2.50 USD");
+    let query = page.rsplit("<pre>").next().unwrap().split("</pre>").next().unwrap();
+    assert_eq!(parse(&app.sql(&unescape(query)).await), refunded);
+}
+
+#[tokio::test]
+async fn the_books_are_fine_only_once_they_have_been_compared() {
+    let (app, api) = App::with_balance(&source("paddle")).await;
+    let books = async || app.page_text("/books?month=2026-01").await;
+    let earlier =
+        with(transaction("txn_0", "tu_1", "topup", 500_000, 0), json!({"created": EPOCH - DAY}));
+    app.apply(&[&event("e1", "charge.succeeded", 0, charge(json!({})))]).await;
+    put_transactions(
+        &api,
+        [
+            earlier,
+            transaction("txn_1", "ch_1", "charge", 1000, 59),
+            transaction("txn_2", "po_1", "payout", -500, 0),
+        ],
+    );
+    assert_has(&books().await, "The money does not add up. Test money in 2026-01");
+    app.run(&["backfill", "--source", "stripe"]).await.success();
+    app.sql("UPDATE sources SET since = '2020-01-01Z' WHERE source = 'paddle'").await;
+    let text = books().await;
+    assert_has(&text, "The money adds up.");
+    assert_has(&text, "stripe USD 5,000.00 10.00 0.00 0.00 0.59 unknown 0.00 9.41 5.00 5,004.41");
+
+    app.apply(&[&with(refund(1, 100), json!({"data": {"object": {"amount": "many"}}}))]).await;
+    app.sql("SELECT resolve(id, 'unreadable') FROM dead_letters").await;
+    assert_has(&books().await, "Some money may be missing");
+
+    let unread = App::start("").await;
+    unread.apply(&[&event("e1", "charge.succeeded", 0, charge(json!({})))]).await;
+    assert_has(
+        &unread.page_text("/books?month=2026-01").await,
+        "Not compared with a processor's balance: stripe.",
+    );
 }

@@ -150,3 +150,106 @@ async fn a_replayed_delivery_that_dies_again_is_shown_as_dead() {
         assert_has(&app.page_text(path).await, shows);
     }
 }
+
+#[tokio::test]
+async fn a_correction_is_reviewed_then_made_once_and_audited_with_its_note() {
+    let app = App::start("admin.read_token = 'reader'").await;
+    app.sql("SELECT define_plan('pro', '{prod_1}'), define_plan('beta', '{}'), set_policy(test_mode => true)").await;
+    let customer =
+        json!({"object": "customer", "id": "cus_1", "name": "Ada", "email": "ada@example.com"});
+    app.apply(&[
+        &subscription_is("e1", 0, "active"),
+        &event("e2", "customer.created", 0, customer),
+    ])
+    .await;
+    app.until("SELECT id FROM unclaimed", "sub_1").await;
+    assert_has(&app.page_text("/plans").await, "sub_1 stripe Ada ada@example.com pro");
+
+    let state = "SELECT can('7', 'pro'), can('7', 'beta', '2100-01-01 23:59Z'), can('7', 'beta', '2100-01-02Z'), credits('7', 'tokens')";
+    for (fields, after) in [
+        ("action=link_user&source=stripe&id=sub_1", "t|f|f|0"),
+        ("action=give_plan&plan=beta&until=2100-01-01", "t|t|f|0"),
+        ("action=give_credits&name=tokens&amount=50", "t|t|f|50"),
+        ("action=take_plan&plan=beta", "t|f|f|50"),
+    ] {
+        let before = app.sql(state).await;
+        let (status, review) =
+            app.admin(&format!("/correct?{fields}&user_id=7&note=by+phone")).await;
+        assert_eq!((status, app.sql(state).await), (200, before), "{review}");
+        let confirm = || post(&app, "/correct/confirm", &hidden_fields(&review));
+        assert_eq!(
+            (answer(confirm()).await.0, answer(confirm().bearer_auth("reader")).await.0),
+            (401, 403)
+        );
+        header(confirm().bearer_auth(TOKEN), "location").await;
+        assert_has(
+            &app.page_text(&header(confirm().bearer_auth(TOKEN), "location").await).await,
+            "that is in the audit log",
+        );
+        app.check(state, after).await;
+    }
+    let audited = "SELECT string_agg(action, ' ' ORDER BY id) FROM audit_log WHERE (actor, note) = ('postgres via console', 'by phone')";
+    app.check(audited, "link_user give_plan give_credits take_plan").await;
+    assert!(!app.page_text("/audit?action=take_plan").await.contains("give_plan"));
+
+    for (fields, complaint) in [
+        ("action=give_plan&plan=beta&user_id=7&note=+", "Say why"),
+        ("action=give_plan&plan=gone&user_id=7&note=x", "gone"),
+        ("action=give_plan&plan=beta&user_id=&note=x", "user_id must not be"),
+        ("action=give_plan&plan=beta&user_id=7&until=soon&note=x", "soon"),
+        ("action=give_credits&name=tokens&amount=-1&user_id=7&note=x", "amount"),
+        ("action=take_plan&plan=pro&user_id=7&note=x", "was not given"),
+    ] {
+        for (status, page) in [
+            app.admin(&format!("/correct?{fields}")).await,
+            answer(post(&app, "/correct/confirm", fields).bearer_auth(TOKEN)).await,
+        ] {
+            assert!(
+                status == 400 && text_of(&page).contains(complaint) && page.contains("Review"),
+                "{fields}: {page}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn errors_are_grouped_by_cause_and_no_action_looks_better_than_it_went() {
+    let app = App::start("").await;
+    let patterns = "SELECT count(DISTINCT error_pattern(error)) FROM unnest($1::text[]) error";
+    for (errors, count) in [
+        ("status 404,status 503", "2"),
+        ("no user ann@a.example,no user b0b@b.example", "1"),
+        ("row 17,row 404", "1"),
+    ] {
+        app.check(&patterns.replace("$1", &format!("'{{{errors}}}'")), count).await;
+    }
+    app.handler(Inside, "picky", "customer.*", "RAISE 'no'").await;
+    app.apply(&[&signup(1)]).await;
+    let replay = async || {
+        header(
+            post(&app, "/dead-letters/close", "action=replay&all=1").bearer_auth(TOKEN),
+            "location",
+        )
+        .await
+    };
+    replay().await;
+    app.drain().await;
+    app.handler(Inside, "picky", "customer.*", "NULL").await;
+    replay().await;
+    app.drain().await;
+    app.check(
+        "SELECT status_now FROM actions WHERE action = 'replay' ORDER BY id",
+        "failed\nprocessed",
+    )
+    .await;
+    assert_has(&app.page_text(&replay().await).await, "Nothing was replayed");
+}
+
+#[tokio::test]
+async fn a_handler_that_fails_its_events_is_not_shown_as_healthy() {
+    let app = App::start("worker.retry_base = '1h'").await;
+    app.handler(Inside, "picky", "customer.*", "RAISE 'mailer down'").await;
+    app.store([signup(1), signup(2)]).await;
+    app.until("SELECT pending, last_error ~ 'mailer down' FROM recipient_health", "2|t").await;
+    assert_has(&app.page_text("/recipients").await, "mailer down");
+}

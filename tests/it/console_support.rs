@@ -111,9 +111,9 @@ async fn a_long_history_is_paged_and_its_totals_are_whole_or_say_that_they_are_n
     app.apply(&[&failed, &refund(2, 250)]).await;
     let text = about(&app, "42").await;
     for part in [
-        "2300.00 EUR",
-        "1000 JPY",
-        "10.00 USD 2.50 USD 0.00 USD 7.50 USD",
+        "2,300.00 EUR",
+        "1,000 JPY",
+        "10.00 USD 2.50 USD 0.00 USD",
         "As of subscription sub_1",
         "refund that failed or was corrected test 1.00 USD",
         "Rows 1 to 50, and there are more",
@@ -122,7 +122,7 @@ async fn a_long_history_is_paged_and_its_totals_are_whole_or_say_that_they_are_n
     }
     assert!(!text.contains("may be missing"));
     assert_has(&app.page_text("/objects?q=42&ledger=200").await, "Rows 201 to 235.");
-    assert_has(&app.page_text("/object?source=stripe&id=in_1").await, "7.50 USD");
+    assert_has(&app.page_text("/object?source=stripe&id=in_1").await, "10.00 USD 2.50 USD");
 
     app.handler(Inside, "broken", "refund.*", "RAISE 'no'").await;
     app.apply(&[&refund(3, 700)]).await;
@@ -140,7 +140,7 @@ async fn what_belongs_to_somebody_else_is_not_shown_as_theirs() {
     .await;
     assert_has(&about(&app, "bob@example.com").await, "These only mention it");
     app.apply(&[&event("c2", "customer.created", 0, customer("cus_2", "bob@example.com"))]).await;
-    assert_has(&about(&app, "bob@example.com").await, "Nothing. No subscription");
+    assert_has(&about(&app, "bob@example.com").await, "Nothing. They have no subscription");
 
     app.sql("SELECT link_user('43', 'stripe', 'cus_1'), define_plan('beta', '{prod_beta}'), give_plan('43', 'beta')").await;
     let text = about(&app, "42").await;
@@ -170,10 +170,134 @@ async fn a_dead_message_about_access_shows_with_its_event_and_its_user() {
     app.sql("SELECT take_plan('7', 'pro')").await;
     app.until("SELECT count(*) FROM dead_letters", "3").await;
     assert_has(&about(&app, "7").await, "tallyhook.access.revoked dead broken");
+    let group = app.sql("SELECT DISTINCT md5(last_error) FROM dead_letters").await;
+    assert_has(
+        &app.page_text(&format!("/dead-letters?error={group}")).await,
+        "tallyhook.access.revoked 7 pro The message {",
+    );
     assert_has(&app.page_text("/events").await, "processed message dead");
     assert_has(&app.page_text("/events/1").await, "mailer down");
     assert_has(
         &app.page_text("/dead-letters/review?action=resolve&all=1&source=(none)").await,
         "Resolve 2 dead letters?",
     );
+}
+
+#[tokio::test]
+async fn every_way_to_a_person_gives_the_answer_of_can() {
+    let app = with_plan().await;
+    let customer = |second, email: &str| {
+        let object = json!({"object": "customer", "id": "cus_2", "email": email, "metadata": {"user_id": "42"}});
+        event(&format!("c{second}"), "customer.updated", second, object)
+    };
+    let invoice = json!({"object": "invoice", "id": "in_1", "customer": "cus_1", "status": "paid"});
+    let paid = event("p", "charge.succeeded", 0, charge(json!({"payment_intent": "pi_1"})));
+    app.apply(&[
+        &subscribed("42", 0, "active"),
+        &event("i", "invoice.paid", 0, invoice),
+        &paid,
+        &refund(1, 100),
+    ])
+    .await;
+    app.apply(&[&customer(0, "old@example.com"), &customer(1, "new@example.com")]).await;
+    for who in [
+        "42",
+        "Ada <new@example.com>",
+        "mailto:new@example.com?subject=Hi",
+        "OLD@example.com",
+        "in_1",
+        "ch_1",
+        "pi_1",
+        "re_1",
+        "cus_2",
+    ] {
+        let text = about(&app, who).await;
+        assert!(
+            text.contains("yes pro : export 42") && text.contains("10.00 USD 1.00 USD"),
+            "{who}: {text}"
+        );
+    }
+    for id in ["in_1", "ch_1", "pi_1", "re_1"] {
+        assert_has(
+            &app.page_text(&format!("/object?source=stripe&id={id}")).await,
+            "yes pro : export 42",
+        );
+    }
+    for who in ["new@example.com", "42"] {
+        assert_has(&app.page_text(&format!("/events?q={who}")).await, "customer.updated");
+    }
+
+    app.sql("SELECT define_plan('pro', '{prod_other}'), erase('stripe', 'cus_2')").await;
+    app.check("SELECT can('42', 'pro')", "f").await;
+    let text = about(&app, "42").await;
+    assert!(
+        text.contains("no prod_1 , which is in no plan")
+            && text.contains("unlocks no plan")
+            && !text.contains("yes"),
+        "{text}"
+    );
+    assert_has(&about(&app, "old@example.com").await, "No customer or order has that");
+}
+
+#[tokio::test]
+async fn a_person_has_the_default_plan_their_teams_seats_their_limits_and_their_credits() {
+    let app = with_plan().await;
+    app.apply(&[&subscribed("acme", 0, "active")]).await;
+    app.sql(
+        r#"SELECT define_plan('free', '{}', limits => '{"projects": 3}'), set_policy(default_plan => 'free'),
+            define_plan('pro', '{prod_1}', limits => '{"projects": 5000}', per_seat => true),
+            add_member('acme', 'ada'), add_member('acme', 'bob'), give_credits('bob', 'tokens', 1500)"#,
+    )
+    .await;
+    let (ada, bob) = (about(&app, "ada").await, about(&app, "bob").await);
+    for part in [
+        "yes pro ada in the team acme",
+        "yes free ada Every user has",
+        "projects: 5,000",
+        "Teams acme",
+    ] {
+        assert_has(&ada, part);
+    }
+    for part in
+        ["no pro bob in the team acme Their team has no seat", "projects: 3", "tokens: 1,500"]
+    {
+        assert_has(&bob, part);
+    }
+}
+
+#[tokio::test]
+async fn an_order_number_finds_its_order_and_a_checkout_says_that_its_subscription_is_missing() {
+    let app = with_plan().await;
+    app.sql("SELECT set_policy(order_keys => '{metadata.order}')").await;
+    let subscribing =
+        json!({"mode": "subscription", "subscription": "sub_9", "metadata": {"user_id": "7"}});
+    app.apply(&[
+        &event(
+            "e1",
+            "charge.succeeded",
+            0,
+            charge(json!({"customer": null, "metadata": {"order": "A-1001"}})),
+        ),
+        &event(
+            "e2",
+            "checkout.session.completed",
+            0,
+            with(paid_checkout("cs_9", "7"), subscribing),
+        ),
+    ])
+    .await;
+    assert_has(&about(&app, "A-1001").await, "A-1001 test paid 10.00 USD");
+    assert_has(&about(&app, "cs_9").await, "its subscription has not arrived");
+}
+
+#[tokio::test]
+async fn what_was_kept_is_unknown_until_the_balance_shows_all_of_it() {
+    let (app, api) = App::with_balance("").await;
+    app.apply(&[&event("e1", "charge.succeeded", 0, charge(json!({})))]).await;
+    assert_has(&about(&app, "cus_1").await, "Kept stripe test unknown unknown unknown");
+    put_transactions(&api, [transaction("txn_1", "ch_1", "charge", 1000, 59)]);
+    app.reconcile().await;
+    assert_has(&about(&app, "cus_1").await, "Kept stripe test 0.59 USD unknown 9.41 USD");
+    app.apply(&[&refund(1, 100)]).await;
+    assert_has(&about(&app, "cus_1").await, "Kept stripe test unknown unknown unknown");
 }

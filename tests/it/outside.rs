@@ -171,6 +171,14 @@ async fn stripes_sdk_pages_through_the_fake_api() {
 async fn a_browser_does_the_consoles_jobs_on_a_desk_and_on_a_phone() {
     for width in ["1280", "360"] {
         let app = console::app_with_markup().await;
+        let plans = r#"SELECT define_plan('pro', '{prod_1}', '{export}'), define_plan('beta', '{}', credits => '{"tokens": 5}'), set_policy(test_mode => true)"#;
+        app.sql(plans).await;
+        let long_name = json!({"object": "customer", "id": "cus_2", "email": "a@example.com", "name": "W".repeat(200)});
+        app.apply(&[
+            &subscription_is("e5", 0, "active"),
+            &event("e6", "customer.created", 0, long_name),
+        ])
+        .await;
         let mut node = Command::new("node");
         node.arg("browser.js")
             .arg(which::which("chromium").unwrap())
@@ -183,6 +191,11 @@ async fn a_browser_does_the_consoles_jobs_on_a_desk_and_on_a_phone() {
         ]))
         .await
         .success();
+        app.check(
+            "SELECT can('42', 'pro'), can('42', 'beta'), credits('42', 'tokens')",
+            "t|f|2500",
+        )
+        .await;
         let replayed = "SELECT actor, event_id, note FROM audit_log WHERE action = 'replay'";
         app.check(replayed, "postgres via console (Ada)|e3|from a browser").await;
     }

@@ -52,6 +52,28 @@ try {
   await showsAsText("10.00 USD");
   await fits();
 
+  await page.getByRole("link", { name: "Link to a user" }).click();
+  await page.getByLabel("User id").fill("42");
+  const confirm = async (outcome) => {
+    await page.getByLabel("Note").fill("by phone");
+    await fits();
+    await page.getByRole("button", { name: "Review" }).click();
+    await page.getByRole("button", { name: "Confirm" }).waitFor();
+    await fits();
+    await page.getByRole("button", { name: "Confirm" }).click();
+    await showsAsText(outcome);
+    await fits();
+  };
+  await confirm("It is linked");
+  await page.getByRole("link", { name: "Give a plan" }).click();
+  await page.getByLabel("Plan").selectOption("beta");
+  await confirm("The plan is given");
+  await page.getByRole("link", { name: "Take back" }).click();
+  await confirm("The gift is taken back");
+  await page.getByRole("link", { name: "Give credits" }).click();
+  await page.getByLabel("Amount").fill("2500");
+  await confirm("2,500");
+
   await open("Health");
   await showsAsText("Something is wrong");
   await page.getByRole("link", { name: "dead_letters" }).click();

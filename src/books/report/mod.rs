@@ -3,6 +3,7 @@
 mod amounts;
 mod notes;
 mod totals;
+mod verdict;
 
 use std::collections::HashMap;
 
@@ -11,7 +12,7 @@ use chrono::{Datelike, NaiveDate};
 use sqlx::types::Json;
 
 use super::month::{self, Scope, Source};
-use crate::billing::Entries;
+use crate::billing::{self, Entries};
 use crate::db::Pool;
 use crate::providers::{self, Provider, iso_decimals};
 pub use amounts::{UNKNOWN, major_units};
@@ -64,9 +65,8 @@ impl<'a> Report<'a> {
         Ok(Self { pool, name: first_day.format("%Y-%m").to_string(), scope, sources, providers })
     }
 
-    fn has_payouts(&self, source: &str) -> bool {
-        let books = self.sources.iter().find(|one| one.source == source).and_then(|one| one.books);
-        books.is_some_and(|books| books.has_payouts)
+    fn books_of(&self, source: &str) -> Option<billing::Books> {
+        Some(self.sources.iter().find(|one| one.source == source)?.books?.0)
     }
 
     pub fn decimals(&self, source: &str, currency: &str) -> u16 {

@@ -80,6 +80,14 @@ pub fn on_sources(report: &Report) -> Vec<Note> {
                 format!("Events that are pending or dead, and may hold money: {count}."),
             );
         }
+        if let count @ 1.. = source.resolved_events {
+            add(
+                "resolved_events",
+                format!(
+                    "Events that were resolved without being applied, and may hold money: {count}."
+                ),
+            );
+        }
         if let count @ 1.. = source.unpriced_payments {
             add(
                 "unpriced_payments",

@@ -8,14 +8,16 @@ use serde::Serialize;
 use super::Report;
 use super::amounts::major_units;
 use super::notes::{self, NO_LEDGER, Note};
+use super::verdict::Verdict;
 use crate::billing::Timestamp;
-use crate::books::month::{self, Finding, Sum};
+use crate::books::month::{self, Finding, Opening, Sum};
 
 pub const FIGURES: [&str; 8] =
     ["gross", "refunds", "disputes", "fees", "tax", "other", "net", "payouts"];
 
-/// In minor units, where `None` is unknown. `net = gross - refunds - disputes - fees - tax + other`.
-#[derive(Default, Serialize)]
+/// In minor units, where `None` is unknown. `net = gross - refunds - disputes - fees - tax + other`. Where the seller
+/// and not the processor owes the tax, that is unknown, and still in `net`.
+#[derive(Clone, Default, Serialize)]
 pub struct Total {
     pub source: String,
     account: Option<String>,
@@ -32,11 +34,14 @@ pub struct Total {
     other: Option<i128>,
     net: Option<i128>,
     payouts: Option<i128>,
+    /// The processor's balance, when the month began and when it ended.
+    opening: Option<i128>,
+    closing: Option<i128>,
     /// How many entries have no fee, and the sum of the fees of the others.
     unknown_fees: i64,
     known_fees: i128,
     /// `None` unless the ledger has been compared with the balance.
-    breaks: Option<i64>,
+    pub(super) breaks: Option<i64>,
     payouts_not_tied: i64,
 }
 
@@ -60,6 +65,33 @@ impl Total {
         self.payouts = is_whole.then(|| -gross("payout"));
         let before_costs = self.gross - self.refunds - self.disputes + gross("other");
         self.net = self.fees.zip(self.tax).map(|(fees, tax)| before_costs - fees - tax);
+    }
+
+    /// Adds another of its currency. Processors may count one currency in different units.
+    fn add(&mut self, other: &Self) {
+        let decimals = self.decimals.max(other.decimals);
+        let [own, others] =
+            [self.decimals, other.decimals].map(|used| 10_i128.pow((decimals - used).into()));
+        let add = |sum: &mut i128, more: i128| *sum = *sum * own + more * others;
+        add(&mut self.gross, other.gross);
+        add(&mut self.refunds, other.refunds);
+        add(&mut self.disputes, other.disputes);
+        for (sum, more) in [
+            (&mut self.fees, other.fees),
+            (&mut self.tax, other.tax),
+            (&mut self.other, other.other),
+            (&mut self.net, other.net),
+            (&mut self.payouts, other.payouts),
+            (&mut self.opening, other.opening),
+            (&mut self.closing, other.closing),
+        ] {
+            *sum = sum.zip(more).map(|(sum, more)| sum * own + more * others);
+        }
+        (self.decimals, self.source, self.account) = (decimals, String::new(), None);
+    }
+
+    pub fn opening_and_closing(&self) -> [String; 2] {
+        [self.opening, self.closing].map(|amount| major_units(amount, self.decimals))
     }
 
     /// In the order of `FIGURES`.
@@ -99,6 +131,7 @@ pub struct Books<'a> {
     pub livemode: bool,
     from: Timestamp,
     to: Timestamp,
+    pub verdict: Verdict,
     pub totals: Vec<Total>,
     sources_without_ledger: Vec<String>,
     pub notes: Vec<Note>,
@@ -108,8 +141,11 @@ impl<'a> Books<'a> {
     pub async fn read(report: &'a Report<'_>) -> Result<Self> {
         let (pool, scope) = (report.pool, &report.scope);
         let periods = month::periods(pool, scope).await?;
-        let (sums, findings) =
-            tokio::try_join!(month::sums(pool, scope), month::findings(pool, scope))?;
+        let (sums, findings, openings) = tokio::try_join!(
+            month::sums(pool, scope),
+            month::findings(pool, scope),
+            month::openings(pool, scope)
+        )?;
         let mut notes = notes::on_sources(report);
         notes.extend(notes::on_periods(report, &periods));
 
@@ -122,6 +158,11 @@ impl<'a> Books<'a> {
                 .iter()
                 .for_each(|currency| _ = groups.entry((source, account, currency)).or_default());
         }
+        for Opening { source, account, currency, .. } in
+            openings.iter().filter(|one| one.amount != Some(0))
+        {
+            groups.entry((source, account, currency)).or_default();
+        }
         let mut totals = Vec::new();
         for ((source, account, currency), sums) in groups {
             let count = |name| -> i64 {
@@ -131,19 +172,28 @@ impl<'a> Books<'a> {
                 };
                 findings.iter().filter(is_meant).map(|one| one.count).sum()
             };
-            let is_read =
-                periods.iter().any(|one| (&one.source, &one.account) == (source, account));
+            let period =
+                periods.iter().find(|one| (&one.source, &one.account) == (source, account));
             let mut total = Total {
                 source: source.clone(),
                 account: Some(account.clone()).filter(|id| !id.is_empty()),
                 currency: currency.clone(),
                 decimals: report.decimals(source, currency),
-                breaks: (is_read && count("unproved") == 0).then(|| count("breaks")),
+                breaks: (period.is_some() && count("unproved") == 0).then(|| count("breaks")),
                 payouts_not_tied: count("payouts_not_tied"),
                 ..Total::default()
             };
             total.add_up(&sums);
-            total.payouts.take_if(|_| !report.has_payouts(source));
+            let books = report.books_of(source);
+            total.payouts.take_if(|_| !books.is_some_and(|books| books.has_payouts));
+            total.tax.take_if(|tax| *tax == 0 && !books.is_some_and(|books| books.keeps_tax));
+            if period.is_some_and(|period| period.read_from <= Timestamp::UNIX_EPOCH) {
+                let earlier = openings.iter().find(|one| {
+                    (&one.source, &one.account, &one.currency) == (source, account, currency)
+                });
+                total.opening = earlier.map_or(Some(0), |one| one.amount);
+                total.closing = (|| Some(total.opening? + total.net? - total.payouts?))();
+            }
             notes.extend(total.note_on_fees());
             totals.push(total);
         }
@@ -159,10 +209,22 @@ impl<'a> Books<'a> {
             livemode: scope.livemode,
             from: scope.month.from,
             to: scope.month.to,
+            verdict: Verdict::of(&totals, &notes),
             totals,
             sources_without_ledger: without_ledger.map(|note| note.source.clone()).collect(),
             notes,
         })
+    }
+
+    /// One for each currency that several totals have. It has no source.
+    pub fn by_currency(&self) -> Vec<Total> {
+        let mut sums = BTreeMap::<_, Total>::new();
+        for total in &self.totals {
+            sums.entry(&total.currency)
+                .and_modify(|sum| sum.add(total))
+                .or_insert_with(|| total.clone());
+        }
+        sums.into_values().filter(|sum| sum.source.is_empty()).collect()
     }
 }
 

@@ -1,22 +1,24 @@
 //! Searching the events, and all about one.
 
+use chrono::TimeDelta;
 use serde::Serialize;
 use sqlx::query;
 
 use super::{Asker, PAGE_ROWS, Rows, where_given, written_out};
+use crate::billing::Timestamp;
 use crate::db::{Pool, Result};
 use crate::sources::accounts;
 use crate::state::events::{self, Event};
 
 /// A search that no index serves looks through this many events for each page.
-pub const SCANNED_MAX: i64 = 1_000_000;
+pub const SCANNED_MAX: i64 = 200_000;
 pub const COUNTED_MAX: i64 = 10_000;
 pub const SHOWN_BYTES_MAX: usize = 256 << 10;
 const HISTORY_BYTES_MAX: i64 = 4 << 20;
 
 /// What is empty matches all.
 pub struct Filter<'a> {
-    /// The id of an event, of an object or of a customer.
+    /// The id of an event, an object, a customer or a user, or an email address.
     pub id: &'a str,
     pub source: &'a str,
     pub status: &'a str,
@@ -44,13 +46,21 @@ pub struct Found {
     newer: Option<i64>,
 }
 
+/// The index by time is coarse, and serves a period of up to a week.
+fn is_short_period(Filter { from, until, .. }: &Filter) -> bool {
+    let [from, until] = [from, until].map(|time| time.parse::<Timestamp>().ok());
+    from.zip(until).is_some_and(|(from, until)| until - from <= TimeDelta::days(7))
+}
+
 pub async fn search(asker: &Asker<'_>, filter: &Filter<'_>) -> Result<Found> {
     let newest: i64 = asker
         .pool
         .value(query("SELECT coalesce(max(id), 0) FROM tallyhook.events"))
         .await?
         .unwrap_or(0);
-    let is_indexed = !filter.id.is_empty() || !matches!(filter.status, "" | "processed");
+    let is_indexed = !filter.id.is_empty()
+        || !matches!(filter.status, "" | "processed")
+        || is_short_period(filter);
     let start = filter.before.or(filter.after).unwrap_or(newest).clamp(0, newest);
     let (lowest, highest) = match is_indexed {
         true => (None, None),
@@ -60,7 +70,9 @@ pub async fn search(asker: &Asker<'_>, filter: &Filter<'_>) -> Result<Found> {
         ),
     };
     let about = "id IN (SELECT id FROM tallyhook.events WHERE event_id = $?
-             UNION SELECT id FROM tallyhook.timeline($?) JOIN tallyhook.events USING (source, event_id))";
+             UNION SELECT id FROM tallyhook.timeline($?) JOIN tallyhook.events USING (source, event_id)
+             UNION SELECT e.id FROM tallyhook.find($?) f, tallyhook.timeline_of(f.id, f.kind) t JOIN tallyhook.events e USING (source, event_id)
+             WHERE is_meant AND matched_by NOT IN ('id', 'same person') AND t.source = f.source)";
     let (mut matching, arguments) = where_given(&[
         (about, filter.id),
         ("source = $?", filter.source),
@@ -100,24 +112,26 @@ pub async fn search(asker: &Asker<'_>, filter: &Filter<'_>) -> Result<Found> {
         if count <= COUNTED_MAX { "id + 0" } else { "id" },
         if after.is_some() { "" } else { " DESC" },
     );
-    let sql = |matching: &str| {
+    let sql = |matching: &str, limit| {
         format!(
-        "SELECT e.*, o.amount, o.currency,
+        "SELECT e.*, o.amount, o.currency, booked.amount AS booked, booked.currency AS booked_currency,
              coalesce((SELECT max(email) FROM tallyhook.customers WHERE id = e.customer_id AND source = e.source), o.email) AS email,
              (e.source, e.event_id) IN (SELECT source, event_id FROM tallyhook.letters WHERE event_row < 0)
                  OR EXISTS (SELECT FROM tallyhook.sent_messages WHERE event = e.id AND status = 'dead') AS has_dead_message
          FROM (
          SELECT id, source, event_id, type, object_id, object_kind, customer_id, occurred_at, received_at, origin, status, outcome, attempts
          FROM tallyhook.events{matching}
-         ORDER BY {order}{direction} LIMIT {}
+         ORDER BY {order}{direction} LIMIT {limit}
          ) e LEFT JOIN LATERAL (
-             SELECT amount, currency, email FROM tallyhook.summaries WHERE id = e.object_id AND source = e.source AND kind = e.object_kind LIMIT 1
-         ) o ON true ORDER BY id{direction}",
-        PAGE_ROWS + 1
+             SELECT amount, currency, email, payment_id FROM tallyhook.summaries WHERE id = e.object_id AND source = e.source AND kind = e.object_kind LIMIT 1
+         ) o ON true LEFT JOIN LATERAL (
+             SELECT sum(amount) AS amount, currency FROM tallyhook.ledger
+             WHERE payment_id IN (e.object_id, o.payment_id) AND (source, event_id) = (e.source, e.event_id) GROUP BY currency LIMIT 1
+         ) booked ON true ORDER BY id{direction}"
     )
     };
-    let mut events = asker.ask(&sql(&matching), &arguments).await?;
-    events.sql = written_out(&sql(&shown), &arguments);
+    let mut events = asker.ask(&sql(&matching, PAGE_ROWS + 1), &arguments).await?;
+    events.sql = written_out(&sql(&shown, PAGE_ROWS), &arguments);
     let has_more = events.rows.len() > PAGE_ROWS;
     events.rows.truncate(PAGE_ROWS);
     let farthest = events.rows.last().and_then(|row| row["id"].as_i64()).filter(|_| has_more);

@@ -50,8 +50,21 @@ pub async fn uncertain(asker: &Asker<'_>, source: &str) -> Result<Rows> {
         .await
 }
 
-pub async fn audit(asker: &Asker<'_>) -> Result<Rows> {
-    asker.list("skip", "SELECT * FROM tallyhook.actions ORDER BY id DESC", &[]).await
+/// The newest actions in brief, and each that matches.
+pub async fn audit(asker: &Asker<'_>, action: &str, words: &str) -> Result<[Rows; 2]> {
+    let summary = "SELECT max(at) AS at, action, actor, note, count(*) FROM (SELECT * FROM tallyhook.audit_log ORDER BY id DESC LIMIT 100000) newest
+         GROUP BY date_trunc('hour', at), action, actor, note ORDER BY max(id) DESC LIMIT 15";
+    let matches = "($? IN (event_id, source, details ->> 'user_id', details ->> 'id') OR strpos(actor || ' ' || coalesce(note, ''), $?) > 0)";
+    let (filter, arguments) = where_given(&[("action = $?", action), (matches, words)]);
+    let each = format!("SELECT * FROM tallyhook.actions{filter}\nORDER BY id DESC");
+    Ok([asker.ask(summary, &[]).await?, asker.list("skip", &each, &arguments).await?])
+}
+
+pub async fn has_only_test_money(pool: &Pool) -> Result<bool> {
+    let select = query(
+        "SELECT NOT bool_or(livemode) FROM (SELECT livemode FROM tallyhook.ledger ORDER BY effective_at DESC LIMIT 10000) newest",
+    );
+    Ok(pool.value(select).await? == Some(Some(true)))
 }
 
 pub async fn recipients(asker: &Asker<'_>) -> Result<Rows> {
@@ -62,7 +75,7 @@ pub async fn recipients(asker: &Asker<'_>) -> Result<Rows> {
     asker.list("skip", sql, &[]).await
 }
 
-/// The plans, the policy, the gifts, and what nobody has claimed.
+/// The plans, the policy, the gifts, and what is paid for and gives nothing.
 pub async fn plans(asker: &Asker<'_>) -> Result<[Rows; 4]> {
     Ok([
         asker.list("plans", "SELECT * FROM tallyhook.plans ORDER BY name", &[]).await?,
@@ -70,12 +83,12 @@ pub async fn plans(asker: &Asker<'_>) -> Result<[Rows; 4]> {
         asker
             .list(
                 "gifts",
-                "SELECT *, until <= now() AS has_ended FROM tallyhook.gifts ORDER BY user_id, plan",
+                "SELECT *, until <= now() AS has_ended, plan NOT IN (SELECT name FROM tallyhook.plans) AS is_removed FROM tallyhook.gifts ORDER BY user_id, plan",
                 &[],
             )
             .await?,
         asker
-            .list("unclaimed", "SELECT * FROM tallyhook.unclaimed ORDER BY since DESC, id", &[])
+            .list("loose", "SELECT * FROM tallyhook.loose_ends ORDER BY since DESC, id", &[])
             .await?,
     ])
 }

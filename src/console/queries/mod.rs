@@ -1,5 +1,6 @@
 //! The console's questions. Each comes back with the SQL to show for it.
 
+pub mod corrections;
 pub mod events;
 pub mod letters;
 pub mod lists;
@@ -52,11 +53,13 @@ impl Asker<'_> {
 
     /// One page of an ordered list.
     async fn list(&self, parameter: &'static str, sql: &str, arguments: &[&str]) -> Result<Rows> {
-        let skipped = self.skipped(parameter);
-        let mut rows = self
-            .ask(&format!("{sql} LIMIT {} OFFSET {skipped}", PAGE_ROWS + 1), arguments)
-            .await?
-            .rows;
+        let page = |skipped, count| format!("{sql}\nLIMIT {count} OFFSET {skipped}");
+        let mut skipped = self.skipped(parameter);
+        let mut rows = self.ask(&page(skipped, PAGE_ROWS + 1), arguments).await?.rows;
+        // The list has shrunk since the link was made.
+        if rows.is_empty() && skipped > 0 {
+            (skipped, rows) = (0, self.ask(&page(0, PAGE_ROWS + 1), arguments).await?.rows);
+        }
         let paging = Paging {
             parameter,
             skipped,
@@ -65,7 +68,11 @@ impl Asker<'_> {
             total: None,
         };
         rows.truncate(PAGE_ROWS);
-        Ok(Rows { sql: written_out(sql, arguments), rows, paging: Some(paging) })
+        Ok(Rows {
+            sql: written_out(&page(skipped, PAGE_ROWS), arguments),
+            rows,
+            paging: Some(paging),
+        })
     }
 
     /// One page of a list that has been read whole.
@@ -76,7 +83,8 @@ impl Asker<'_> {
         sql: &str,
         all: &[impl Serialize],
     ) -> Rows {
-        let skipped = self.skipped(parameter).min(all.len());
+        let skipped =
+            Some(self.skipped(parameter)).filter(|skipped| *skipped < all.len()).unwrap_or(0);
         let paging = Paging {
             parameter,
             skipped,

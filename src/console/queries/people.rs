@@ -24,7 +24,7 @@ pub async fn matches(asker: &Asker<'_>, Who { text, source, kind }: Who<'_>) -> 
              count(*) FILTER (WHERE is_meant) OVER () AS meant
          FROM tallyhook.find($1, $2, $3) f
          LEFT JOIN tallyhook.summaries o ON (o.id, o.source, o.kind) = (f.id, f.source, f.kind)
-         ORDER BY NOT is_meant, f.kind <> 'customer', o.created_at DESC, f.id";
+         ORDER BY NOT is_meant, matched_by = 'same person', f.kind <> 'customer', o.created_at DESC, f.id";
     asker.list("matches", sql, &[text, source, kind]).await
 }
 
@@ -47,7 +47,10 @@ pub async fn recent(asker: &Asker<'_>) -> Result<Rows> {
 pub struct Person {
     failures: Rows,
     access: Rows,
+    users: Rows,
+    orders: Rows,
     totals: Rows,
+    kept: Rows,
     ledger: Rows,
     objects: Rows,
     timeline: Rows,
@@ -58,9 +61,15 @@ pub async fn person(asker: &Asker<'_>, Who { text, source, kind }: Who<'_>) -> R
         "SELECT * FROM tallyhook.failures_of($1, $2, $3) ORDER BY at DESC, event, recipient";
     let access = "SELECT * FROM tallyhook.person_access($1, $2, $3) ORDER BY why_not IS NOT NULL, user_id, plan, holder_id, product_id";
     let totals = "SELECT source, livemode, currency, coalesce(sum(amount) FILTER (WHERE kind = 'payment'), 0) AS paid,
-             coalesce(-sum(amount) FILTER (WHERE kind = 'refund'), 0) AS refunded,
-             coalesce(-sum(amount) FILTER (WHERE kind LIKE 'dispute%'), 0) AS disputed, sum(amount) AS net
+             coalesce(-sum(amount) FILTER (WHERE kind = 'refund'), 0) AS refunded, coalesce(-sum(amount) FILTER (WHERE kind = 'dispute'), 0) AS disputed
          FROM tallyhook.ledger_of($1, $2, $3) GROUP BY 1, 2, 3 ORDER BY livemode DESC, source, currency";
+    let kept =
+        "SELECT * FROM tallyhook.kept_of($1, $2, $3) ORDER BY livemode DESC, source, currency";
+    let users = "SELECT user_id, summary -> 'limits' AS limits, summary -> 'credits' AS credits,
+             ARRAY(SELECT team_id FROM tallyhook.members m WHERE m.user_id = u.user_id ORDER BY 1 LIMIT 20) AS teams,
+             ARRAY(SELECT m.user_id FROM tallyhook.members m WHERE team_id = u.user_id ORDER BY place LIMIT 21) AS members
+         FROM tallyhook.users_of($1, $2, $3) u(user_id), tallyhook.access_summary(user_id, NULL) summary ORDER BY user_id";
+    let orders = "SELECT *, (SELECT min(source) FROM tallyhook.find($1, $2, $3)) AS source FROM tallyhook.orders_of($1, $2, $3) ORDER BY number";
     let ledger =
         "SELECT * FROM tallyhook.ledger_of($1, $2, $3) ORDER BY effective_at DESC, id DESC";
     let objects = "SELECT DISTINCT o.*, o.kind <> 'subscription' AS is_listed_later FROM tallyhook.belongings($1, $2, $3) b, LATERAL (
@@ -75,7 +84,10 @@ pub async fn person(asker: &Asker<'_>, Who { text, source, kind }: Who<'_>) -> R
     Ok(Person {
         failures: asker.list("failures", failures, who).await?,
         access: asker.list("access", access, who).await?,
+        users: asker.list("users", users, who).await?,
+        orders: asker.list("orders", orders, who).await?,
         totals: asker.ask(totals, who).await?,
+        kept: asker.ask(kept, who).await?,
         ledger: asker.list("ledger", ledger, who).await?,
         objects: asker.list("objects", objects, who).await?,
         timeline: asker.list("timeline", timeline, who).await?,

@@ -52,10 +52,7 @@ pub async fn run(
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
     }
-    if with_demo {
-        // The processor has never heard of the sample objects.
-        config.sources.values_mut().for_each(|source| source.reconciliation = None);
-    }
+    let demo_api = with_demo.then(|| demo::stand_in_for_apis(&mut config)).transpose()?;
 
     let stand_in = pages::StandIn::listen()?;
     let simulated = stand_in.sellers(&config);
@@ -70,9 +67,9 @@ pub async fn run(
     home.saved.insert("database.url".into(), url.clone());
     home.saved.insert("server.listen".into(), server.public.to_string());
     home.save()?;
-    let traffic = match with_demo {
-        true => Some(demo::start(&server).await?),
-        false => None,
+    let traffic = match demo_api {
+        Some(api) => Some(demo::start(&server, api).await?),
+        None => None,
     };
     greet(&greeting(&server, &home, own_secret, &url));
     let ended = server.run(&mut signals).await;

@@ -336,3 +336,15 @@ async fn each_period_at_stripe_is_a_payment_though_they_share_an_id() {
     app.drain().await;
     app.check(MONEY, "payment|eur|1998").await;
 }
+
+#[tokio::test]
+async fn a_reversal_that_is_heard_of_after_the_expiry_still_undoes_the_refund() {
+    let stores = Stores::start().await;
+    let about_the_month = |name, day, changes| revenuecat(name, day, -32.0, changes);
+    let refund =
+        about_the_month("CANCELLATION", -20.0, json!({"cancel_reason": "CUSTOMER_SUPPORT"}));
+    stores.hear(&[&refund, &about_the_month("EXPIRATION", -2.0, json!({}))]).await;
+    stores.check("SELECT status FROM subscriptions", "refunded").await;
+    stores.hear(&[&about_the_month("REFUND_REVERSED", -10.0, json!({}))]).await;
+    stores.check("SELECT status FROM subscriptions", "expired").await;
+}

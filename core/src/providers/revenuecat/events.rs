@@ -233,10 +233,16 @@ pub fn fold(kind: &Kind, state: &mut State) {
     let renews = state.active.or(state.facts.get(RENEWS).map(|[_, _, renews]| renews == 1));
     let start = state.current_period_start.map(|start| start.timestamp());
     // The API, and the event that follows a refund, say only that it has expired.
-    if state.status.as_deref() == Some("expired")
-        && state.facts.get(REFUNDED).is_some_and(|[of, _, is]| Some(of) == start && is == 1)
-    {
-        (state.status, state.ending) = (Some("refunded".into()), Some(Ending::Revoked));
+    let is_refunded =
+        state.facts.get(REFUNDED).filter(|[of, _, _]| Some(*of) == start).map(|[_, _, is]| is == 1);
+    match (state.status.as_deref(), is_refunded) {
+        (Some("expired"), Some(true)) => {
+            (state.status, state.ending) = (Some("refunded".into()), Some(Ending::Revoked))
+        }
+        (Some("refunded"), Some(false)) => {
+            (state.status, state.ending) = (Some("expired".into()), None)
+        }
+        _ => {}
     }
     let status = state.status.as_deref().unwrap_or_default();
     state.cancel_at_period_end =

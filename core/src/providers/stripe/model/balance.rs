@@ -79,11 +79,15 @@ impl History {
     /// Pays out the balance of a Stripe history, in batches that each have a fee billed by itself. The
     /// first payout fails, and the second comes after a manual one. The last batch stays in the balance.
     pub fn pay_out(&mut self) {
+        self.pay_out_every(TRANSACTIONS_PER_PAYOUT);
+    }
+
+    pub fn pay_out_every(&mut self, transactions: usize) {
         let mut unpaid =
             Vec::from_iter(self.resources.extract_if(.., |one| one.collection == COLLECTION));
         unpaid.sort_by_key(|one| one.created);
         let mut returned = None;
-        for (number, batch) in unpaid.chunks(TRANSACTIONS_PER_PAYOUT).enumerate() {
+        for (number, batch) in unpaid.chunks(transactions).enumerate() {
             let (id, at) =
                 (batch[0].value["id"].to_string(), batch[batch.len() - 1].created.timestamp());
             let name = |prefix: &str| format!("{prefix}_{:08x}", crc32fast::hash(id.as_bytes()));
@@ -93,7 +97,7 @@ impl History {
             if number == 1 {
                 items.push(self.make_payout(&name("po_manual"), 5000, at, None));
             }
-            if batch.len() == TRANSACTIONS_PER_PAYOUT {
+            if batch.len() == transactions {
                 let (payout, amount) =
                     (name("po"), items.iter().filter_map(|one| one["net"].as_i64()).sum());
                 let status = if number == 0 { "failed" } else { "paid" };
