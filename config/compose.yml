@@ -9,7 +9,6 @@ services:
       DATABASE_URL: postgres://postgres:${POSTGRES_PASSWORD:?}@postgres/postgres
       STRIPE_WEBHOOK_SECRET: ${STRIPE_WEBHOOK_SECRET:?}
       STRIPE_API_KEY: ${STRIPE_API_KEY:-}
-      TALLYHOOK_ADMIN__LISTEN: 0.0.0.0:9090
       TALLYHOOK_ADMIN__TOKEN: ${ADMIN_TOKEN:?}
     ports: ["8080:8080", "127.0.0.1:9090:9090"]
     depends_on:

@@ -18,6 +18,13 @@ WHERE named <> product AND NOT EXISTS (SELECT FROM tallyhook.sources s WHERE s.s
     AND NOT (named ~ '^[a-z0-9][a-z0-9_.]*$' AND product ~ '^[^:]*:[a-z0-9][a-z0-9-]*$'
         AND EXISTS (SELECT FROM tallyhook.sources s WHERE s.provider = ANY (tallyhook.app_stores())));
 
+-- What plans list, of the sources' own accounts, and no event has shown to exist.
+CREATE OR REPLACE VIEW tallyhook.unseen_products AS
+SELECT p.name AS plan, s.source, named.id FROM tallyhook.stored_plans p, unnest(products) product
+LEFT JOIN tallyhook.sources s ON starts_with(product, s.source || ':'), substr(product, coalesce(length(s.source) + 2, 1)) named(id)
+WHERE id !~ ':' AND id NOT IN (SELECT unnest(ARRAY[product_id, price_id] || entitlement_ids) FROM tallyhook.holdings EXCEPT SELECT NULL)
+    AND NOT EXISTS (SELECT FROM tallyhook.objects_by_ids o WHERE o.id = named.id AND kind IN ('product', 'price'));
+
 CREATE OR REPLACE VIEW tallyhook.missing_default_plan AS
 SELECT default_plan AS name FROM tallyhook.stored_policy
 WHERE default_plan IS NOT NULL AND NOT EXISTS (SELECT FROM tallyhook.stored_plans WHERE name = default_plan);

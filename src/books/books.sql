@@ -183,8 +183,7 @@ FROM tallyhook.sources s;
 -- Events that were closed unapplied, may hold money, and that no newer state has made up for.
 CREATE OR REPLACE VIEW tallyhook.resolved_money_events AS
 SELECT source, occurred_at FROM tallyhook.events e
-WHERE id = ANY (ARRAY(SELECT id FROM tallyhook.doubts WHERE status = 'resolved'))
-    AND coalesce(object_kind, '') NOT IN ('customer', 'product', 'price');
+WHERE status = 'resolved' AND NOT overtaken AND coalesce(object_kind, '') NOT IN ('customer', 'product', 'price');
 
 -- An app store's payments of which no event has stated the amount. They are not in the ledger.
 CREATE OR REPLACE VIEW tallyhook.unpriced_payments AS

@@ -24,14 +24,14 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::config::{Config, FILE_VARIABLE, asks_for_json_logs};
+use crate::config::{Config, FILE_VARIABLE, Layers, asks_for_json_logs};
 use crate::db::{Plans, Pool, schema};
 use crate::reconcile::Job;
 use crate::replica::logging;
 use crate::replica::signals::Signals;
-use crate::server::{self, Options, Role};
 #[cfg(feature = "sandbox")]
-use crate::{config::Layers, sandbox};
+use crate::sandbox;
+use crate::server::{self, Options, Role};
 use output::say;
 #[cfg(feature = "sandbox")]
 use running_dev::config_or_dev;
@@ -157,7 +157,11 @@ async fn run(command: Command, file: Option<&Path>) -> Result<()> {
             .await
         }
         Command::Migrate => {
-            let config = config_or_dev(file)?;
+            let layers = Layers { is_for_migrating: true, ..Layers::read(file)? };
+            #[cfg(feature = "sandbox")]
+            let config = running_dev::with_dev(layers, file)?;
+            #[cfg(not(feature = "sandbox"))]
+            let config = layers.resolve()?;
             logging::start(&config);
             say(&match schema::migrate(config.migrate_database()?).await? {
                 0 => "The schema is up to date.".into(),

@@ -23,7 +23,7 @@ pub fn config_to_simulate(file: Option<&Path>, target: &Target) -> Result<Config
     with_dev(layers, file)
 }
 
-fn with_dev(mut layers: Layers, file: Option<&Path>) -> Result<Config> {
+pub fn with_dev(mut layers: Layers, file: Option<&Path>) -> Result<Config> {
     let own = layers.clone().resolve();
     let has_database = own.as_ref().is_ok_and(|config| config.database().is_ok());
     let is_named = |saved: &BTreeMap<String, String>| {

@@ -22,6 +22,8 @@ pub struct Layers {
     pub file: Option<String>,
     pub environment: HashMap<String, String>,
     pub overrides: Vec<(&'static str, String)>,
+    /// A job that migrates need not be given the secrets of sources and destinations.
+    pub is_for_migrating: bool,
 }
 
 /// Variables that stand for a setting. Those of a source count only without a file.
@@ -110,14 +112,19 @@ impl Layers {
             .add_source(environment.source(Some(self.environment)))
             .build()
             .map_err(|error| anyhow!(without_excerpt(&error.to_string())))?;
-        let settings = serde_path_to_error::deserialize(merged).map_err(|error| {
-            let cause = error.inner().to_string();
-            anyhow!(
-                "setting `{}`: {}",
-                error.path(),
-                cause.split(" for key `").next().unwrap_or_default()
-            )
-        })?;
+        let mut sections = merged.cache.into_table()?;
+        sections.retain(|name, _| {
+            !self.is_for_migrating || ["database", "log"].contains(&name.as_str())
+        });
+        let settings =
+            serde_path_to_error::deserialize(config::Value::from(sections)).map_err(|error| {
+                let cause = error.inner().to_string();
+                anyhow!(
+                    "setting `{}`: {}",
+                    error.path(),
+                    cause.split(" for key `").next().unwrap_or_default()
+                )
+            })?;
         Config::check(settings, has_file)
     }
 }

@@ -1,5 +1,7 @@
 //! What support may put right: a form, then what it will do, then the action.
 
+use std::collections::BTreeMap;
+
 use axum::body::Bytes;
 use axum::response::{IntoResponse, Redirect};
 use serde_json::{Value, json};
@@ -45,7 +47,8 @@ pub async fn confirm(visit: Visit, body: Bytes) -> Page {
 async fn values(visit: &Visit) -> Result<Value, Problem> {
     let (correction, arguments) = correction(&visit.fields)?;
     let mut values = corrections::context(&visit.asker(), &visit.fields.typed("user_id")).await?;
-    values["fields"] = json!(Vec::from_iter(correction.fields.iter().zip(&arguments)));
+    let fields = Vec::from_iter(correction.fields.iter().zip(&arguments));
+    (values["fields"], values["value"]) = (json!(fields), json!(BTreeMap::from_iter(fields)));
     Ok(values)
 }
 

@@ -133,7 +133,8 @@ BEGIN
     IF of_source = '' AND tallyhook.is_user(who) THEN
         RETURN NEXT who;
     ELSE
-        RETURN QUERY SELECT DISTINCT tallyhook.users_of_object(source, kind, id) FROM tallyhook.find(who, of_source, of_kind) WHERE is_meant;
+        RETURN QUERY SELECT DISTINCT tallyhook.users_of_object(f.source, near.kind, near.id) FROM tallyhook.find(who, of_source, of_kind) f,
+            LATERAL (SELECT f.kind, f.id UNION SELECT 'customer', tallyhook.customers_of_object(f.source, f.kind, f.id)) near WHERE is_meant;
     END IF;
 END $$;
 

@@ -66,5 +66,8 @@ FROM tallyhook.missing_default_plan;
 CREATE OR REPLACE VIEW tallyhook.access_mistakes(subject, finding) AS
 SELECT 'policy', format('the default plan `%s` does not exist', name) FROM tallyhook.missing_default_plan
 UNION ALL
+SELECT 'policy', '`test_mode` is on though live events have come, so a test card buys real access. Call set_policy(test_mode => false)'
+FROM tallyhook.usual_mode WHERE has_been_live AND once_live IS NULL
+UNION ALL
 SELECT 'role ' || name, 'any visitor in this role can read about other customers. Give it the level `self`, and revoke whatever else it has in the schema'
 FROM tallyhook.overreaching_roles;

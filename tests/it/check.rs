@@ -173,3 +173,37 @@ async fn it_does_not_say_ok_of_an_endpoint_that_lacks_a_type_which_only_a_recipi
         "?     source shop: the endpoint at example.com sends what tallyhook needs, but not issuing_card.*",
     );
 }
+
+#[tokio::test]
+async fn it_finds_test_mode_when_live_a_missing_product_and_a_slip_in_a_feature() {
+    let (app, api) = App::with_balance("").await;
+    put(&api, "", "prices", json!({"object": "price", "id": "price_real", "created": EPOCH}));
+    app.sql(
+        "SELECT define_plan('a', '{price_real,prod_1}', '{export,tier1,sso,report,reports}'), set_policy(test_mode => true),
+            define_plan('b', '{stripe:price_typo}', '{exprot,tier2,ssl,reports}')",
+    )
+    .await;
+    app.apply(&[&subscription_is("e1", 0, "active")]).await;
+    let said = app.run(&["check"]).await.out;
+    assert_eq!(
+        Vec::from_iter(
+            said.lines().filter(|line| line.contains(" plan ") || line.contains("policy"))
+        ),
+        [
+            "warn  plan b: `exprot` is not `export`, which another plan has. Is one a slip?",
+            "warn  plan b: `price_typo` is no product or price at stripe, in the mode of its key"
+        ]
+    );
+    app.apply(&[&live(signup(1))]).await;
+    assert_has(&app.run(&["check"]).await.failure(), "FAIL  policy: `test_mode` is on");
+}
+
+#[tokio::test]
+async fn migrate_needs_no_secret() {
+    let database = Database::new("").await;
+    database.configure(
+        "sources.shop.provider = 'paddle'\ndestinations.app.url = 'http://127.0.0.1:1/'",
+    );
+    assert_has(&database.run(&["migrate"]).await.success(), "Migrations applied");
+    assert_has(&database.run(&["serve"]).await.failure(), "secrets");
+}

@@ -161,6 +161,14 @@ mod download {
                 binaries::find(Some(99), &downloads).await.unwrap(),
                 downloads.join("99/bin")
             );
+            let broken =
+                "#!/bin/sh\necho 'libxml2.so.2: cannot open shared object file' >&2; exit 127";
+            std::fs::write(downloads.join("99/bin/postgres"), broken).unwrap();
+            let error = binaries::find(Some(99), &downloads).await.unwrap_err().to_string();
+            assert_has(
+                &error,
+                "does not run: libxml2.so.2: cannot open shared object file\nInstall it with `",
+            );
         }
     }
 }

@@ -171,7 +171,7 @@ async fn stripes_sdk_pages_through_the_fake_api() {
 async fn a_browser_does_the_consoles_jobs_on_a_desk_and_on_a_phone() {
     for width in ["1280", "360"] {
         let app = console::app_with_markup().await;
-        let plans = r#"SELECT define_plan('pro', '{prod_1}', '{export}'), define_plan('beta', '{}', credits => '{"tokens": 5}'), set_policy(test_mode => true)"#;
+        let plans = r#"SELECT define_plan('pro', '{prod_1}', '{export}'), define_plan('beta', '{prod_beta}', credits => '{"tokens": 5}'), set_policy(test_mode => true)"#;
         app.sql(plans).await;
         let long_name = json!({"object": "customer", "id": "cus_2", "email": "a@example.com", "name": "W".repeat(200)});
         app.apply(&[

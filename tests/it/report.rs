@@ -41,10 +41,10 @@ async fn a_month_adds_up_in_each_currency_with_each_fee_counted_once() {
     assert_eq!(
         report(&app, &["--test", "--csv"]).await,
         "source,account,currency,gross,refunds,disputes,fees,tax,other,net,payouts,notes
-stripe,,isk,0.00,0.00,0.00,0.00,0.00,12.00,12.00,0.00,
-stripe,,jpy,0,0,0,0,0,1200,1200,0,
-stripe,,kwd,0.000,0.000,0.000,0.000,0.000,1.200,1.200,0.000,
-stripe,,usd,10.00,2.00,3.00,16.29,0.00,0.00,-11.29,5.00,
+stripe,,isk,0.00,0.00,0.00,0.00,unknown,12.00,12.00,0.00,
+stripe,,jpy,0,0,0,0,unknown,1200,1200,0,
+stripe,,kwd,0.000,0.000,0.000,0.000,unknown,1.200,1.200,0.000,
+stripe,,usd,10.00,2.00,3.00,16.29,unknown,0.00,-11.29,5.00,
 "
     );
     assert_has(&report(&app, &["--test"]).await, "-11.29");
@@ -82,7 +82,7 @@ async fn what_is_not_known_is_never_zero() {
     for line in [
         "paddle,,eur,120.00,0.00,0.00,unknown,20.00,0.00,unknown,0.00,Entries whose fee is not known: 1.",
         "paddle,,usd,132.00,0.00,0.00,7.10,22.00,0.00,102.90,0.00,\n",
-        "stripe,,usd,10.00,0.00,0.00,unknown,0.00,unknown,unknown,unknown,\"The balance has not been read",
+        "stripe,,usd,10.00,0.00,0.00,unknown,unknown,unknown,unknown,unknown,\"The balance has not been read",
         "paystack,,,unknown,unknown,unknown,unknown,unknown,unknown,unknown,unknown,\"No ledger is kept",
     ] {
         assert_has(&csv, line);

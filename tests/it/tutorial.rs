@@ -9,8 +9,14 @@ use crate::support::*;
 #[ignore = "needs TALLYHOOK_INSTALLED, psql, curl and Python"]
 async fn each_command_prints_what_the_tutorial_says() {
     let program = std::path::PathBuf::from(std::env::var_os("TALLYHOOK_INSTALLED").unwrap());
-    let path =
-        format!("{}:{}", program.parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let own_path = std::env::var("PATH").unwrap();
+    let without_rust =
+        own_path.split(':').filter(|folder| !std::path::Path::new(folder).join("cargo").exists());
+    let path = format!(
+        "{}:{}",
+        program.parent().unwrap().display(),
+        Vec::from_iter(without_rust).join(":")
+    );
     let folder = dev::open_folder(0o755);
     let page = std::fs::read_to_string(project_file("docs/tutorial.md")).unwrap();
     let blocks = Vec::from_iter(
@@ -33,8 +39,7 @@ async fn each_command_prints_what_the_tutorial_says() {
         shell.envs(running.iter().map(|(_, url)| ("DATABASE_URL", url)));
         match language {
             "python" => std::fs::write(folder.path().join("app.py"), text).unwrap(),
-            "sh" if text.starts_with("cargo install")
-                || text.starts_with("export DATABASE_URL") => {}
+            "sh" if text.starts_with("pip install") || text.starts_with("export DATABASE_URL") => {}
             "sh" if text.trim_end().ends_with("tallyhook dev") => {
                 shell.envs(
                     ["TALLYHOOK_SERVER__LISTEN", "TALLYHOOK_ADMIN__LISTEN"]

@@ -130,6 +130,11 @@ pub trait Api: Send + Sync {
     /// money moved.
     fn all_listings(&self) -> Vec<Listing>;
 
+    /// Whether `retrieve` finds every product and price.
+    fn has_catalogue(&self) -> bool {
+        false
+    }
+
     /// Whether this refusal of a listing means that the account has no such objects, as when a
     /// product is turned off. A sweep or a backfill is then whole without it.
     fn is_not_offered(&self, _listing: &str, _refusal: &ApiError) -> bool {

@@ -67,6 +67,7 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<Vec<Liste
     for (subject, finding) in access::mistakes(&pool).await? {
         findings.add(Verdict::Failure, &subject, finding);
     }
+    super::plans::check(config, &pool, findings).await?;
     for alert in alerts::list(&pool).await? {
         findings.add(Verdict::Warning, &format!("alert {}", alert.name), alert.detail);
     }

@@ -4,6 +4,7 @@ mod database;
 mod endpoints;
 mod findings;
 mod patterns;
+mod plans;
 mod source;
 
 use anyhow::{Result, ensure};

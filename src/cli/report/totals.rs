@@ -20,18 +20,14 @@ pub async fn print(report: &Report<'_>, format: Format) -> Result<()> {
 
 fn write_text(books: &Books, out: &mut impl Write) -> Result<()> {
     let mode = if books.livemode { "Live" } else { "Test" };
-    writeln!(out, "{mode} money in {}, {}\n", books.month, books.timezone)?;
+    writeln!(out, "{mode} money in {}, {}. {}\n", books.month, books.timezone, books.verdict.text)?;
     let header = ["source", "currency"].into_iter().chain(FIGURES).map(str::to_uppercase);
     let rows = books.totals.iter().map(|total| {
         let source = format!("{} {}", total.source, total.account()).trim_end().into();
         [source, total.currency.clone()].into_iter().chain(total.figures()).collect()
     });
-    match books.totals.is_empty() {
-        true => writeln!(out, "None is recorded.")?,
-        false => writeln!(out, "{}", figures_table(header.collect(), 2, rows))?,
-    }
-    if !books.notes.is_empty() {
-        writeln!(out)?;
+    if !books.totals.is_empty() {
+        writeln!(out, "{}\n", figures_table(header.collect(), 2, rows))?;
     }
     Ok(books.notes.iter().try_for_each(|note| writeln!(out, "{note}"))?)
 }

@@ -114,6 +114,10 @@ impl Api for PaddleApi {
         ))
     }
 
+    fn has_catalogue(&self) -> bool {
+        true
+    }
+
     async fn retrieve(
         &self,
         _: &Account,

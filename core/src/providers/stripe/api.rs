@@ -320,6 +320,10 @@ impl Api for StripeApi {
         Ok(page)
     }
 
+    fn has_catalogue(&self) -> bool {
+        true
+    }
+
     async fn retrieve(
         &self,
         account: &Account,
