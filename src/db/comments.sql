@@ -94,7 +94,7 @@ BEGIN
             ('category', 'payment, refund, dispute, fee, payout or other.'),
             ('gross', 'What it added to the balance before fee and tax, in minor units. Negative if it took money out.'),
             ('fee', 'What the processor kept, in minor units. Negative if it was given back, and null if it is not known.'),
-            ('tax', 'The tax that a merchant of record keeps, in minor units.'),
+            ('tax', 'The tax that a merchant of record keeps, in minor units. Tax that you owe yourself is in gross and net.'),
             ('net', 'gross - fee - tax. Null if one of them is not known.'),
             ('payout_id', 'The payout that took it to the bank, if the processor says.'),
             ('exchange_rate', 'The charged amount times this gives gross. Null unless it was converted.'),

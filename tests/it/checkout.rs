@@ -337,6 +337,6 @@ async fn a_request_that_would_give_its_buyer_nothing_makes_nothing() {
         ),
     ] {
         app.configure(&settings);
-        assert_has(&app.run(&["migrate"]).await.failure(), complaint);
+        assert_has(&app.run(&["status"]).await.failure(), complaint);
     }
 }

@@ -92,7 +92,7 @@ async fn all_the_sql_and_settings_in_the_docs_run() {
         }
         for settings in blocks(&page, "toml") {
             app.configure(&settings);
-            app.run(&["migrate"]).await.success();
+            app.run(&["status"]).await.success();
         }
     }
     assert!(ran > 10);
@@ -259,11 +259,11 @@ async fn the_relay_and_the_waiting_page_work_as_written() {
 }
 
 #[tokio::test]
-async fn cutting_over_in_the_recipes_order_announces_no_old_invoice() {
-    let steps = read(RECIPES).split_once("## Cut over").unwrap().1.to_owned();
+async fn cutting_over_in_the_manuals_order_announces_no_old_invoice() {
+    let steps = read("docs/how-to/go-live.md");
     assert!(
-        steps.find("Run `tallyhook backfill`").unwrap()
-            < steps.find("change the endpoint's URL").unwrap()
+        steps.find("tallyhook backfill").unwrap()
+            < steps.find("## 5. Point the processor").unwrap()
     );
 
     let (app, api) = App::with_api("sources.stripe.since = '2026-01-01T00:00:00Z'\n").await;
@@ -332,7 +332,7 @@ async fn the_reference_lists_every_public_sql_name() {
 }
 
 #[test]
-fn the_reference_lists_every_kind_status_event_and_message() {
+fn the_reference_lists_every_kind_status_and_message() {
     let quoted = |words: &str| {
         Vec::from_iter(words.split_whitespace().map(|word| format!("`{word}`"))).join(", ")
     };
@@ -346,13 +346,15 @@ fn the_reference_lists_every_kind_status_event_and_message() {
             let statuses =
                 Vec::from_iter(guide.statuses_of(kind).map(|(status, _)| status)).join(" ");
             format!(
-                "| `{kind}` | {} |\n",
-                if statuses.is_empty() { "None".into() } else { quoted(&statuses) }
+                "- `{kind}`{}{}\n",
+                if statuses.is_empty() { "" } else { ": " },
+                quoted(&statuses)
             )
         };
-        let (rows, events) =
-            (String::from_iter(guide.kinds().into_iter().map(row)), quoted(guide.events));
-        sections.push(format!("## {name}\n\n| Kind | Statuses |\n|---|---|\n{rows}\nHave the endpoint send {events}.\n"));
+        sections.push(format!(
+            "## {name}\n\n{}",
+            String::from_iter(guide.kinds().into_iter().map(row))
+        ));
     }
     assert_page_ends_with("docs/reference/kinds.md", "## stripe", &sections.join("\n"));
     ANNOUNCEMENTS

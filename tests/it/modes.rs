@@ -48,11 +48,11 @@ async fn two_sources_whose_events_hide_their_mode_must_each_state_it() {
         let (first, both) = (source(provider), format!("sources.{provider}.livemode = true\n"));
         database.configure(&(first.clone() + &second(provider, ", livemode = false")));
         assert_has(
-            &database.run(&["migrate"]).await.failure(),
+            &database.run(&["status"]).await.failure(),
             &format!("`sources.{provider}`: set `livemode`"),
         );
         database.configure(&(first + &both + &second(provider, ", livemode = false")));
-        database.run(&["migrate"]).await.success();
+        database.run(&["status"]).await.success();
     }
     for settings in [
         second("stripe", ""),
@@ -60,7 +60,7 @@ async fn two_sources_whose_events_hide_their_mode_must_each_state_it() {
         source("paypal") + &second("paypal", ""),
     ] {
         database.configure(&settings);
-        database.run(&["migrate"]).await.success();
+        database.run(&["status"]).await.success();
     }
 }
 

@@ -48,7 +48,7 @@ stripe,,usd,10.00,2.00,3.00,16.29,unknown,0.00,-11.29,5.00,
 "
     );
     assert_has(&report(&app, &["--test"]).await, "-11.29");
-    assert_has(&report(&app, &[]).await, "None is recorded");
+    assert_has(&report(&app, &[]).await, "Some money may be missing");
 
     // Support may close a month.
     let (role, tail) = (app.role("support").await, app.url.split_once('@').unwrap().1);
@@ -100,7 +100,7 @@ async fn what_is_not_known_is_never_zero() {
     );
     assert_has(
         &report(&app, &["--csv", "--entries"]).await,
-        "2026-01-01T00:00:00+00:00,stripe,,ledger:1,payment,usd,10.00,unknown,0.00,unknown,ch_1,cus_1,,payment\n",
+        "2026-01-01T00:00:00+00:00,stripe,,ledger:1,payment,usd,10.00,unknown,unknown,unknown,ch_1,cus_1,,payment\n",
     );
 }
 

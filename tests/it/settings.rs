@@ -61,16 +61,16 @@ async fn two_variables_are_enough_and_any_setting_has_one() {
 
 #[tokio::test]
 async fn the_example_loads_as_it_is_uncommented_and_as_windows_saves_it() {
-    let database = Database::new("").await;
+    let database = Database::migrated("").await;
     let example = std::fs::read_to_string(project_file("config/tallyhook.toml")).unwrap();
     let uncommented = example.replace("\n# ", "\n## ").replace("\n#", "\n");
     assert_has(&uncommented, "\npayloads = ");
     for text in [format!("\u{feff}{}", example.replace('\n', "\r\n")), example, uncommented] {
         std::fs::write(&database.config, text).unwrap();
-        let mut migrate = database.command(&["migrate"]);
-        migrate
+        let mut status = database.command(&["status"]);
+        status
             .env("TALLYHOOK_DATABASE__URL", &database.url)
             .env("TALLYHOOK_DATABASE__MIGRATE_URL", &database.url);
-        Ran::of(&mut migrate).await.success();
+        Ran::of(&mut status).await.success();
     }
 }

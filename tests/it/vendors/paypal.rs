@@ -151,7 +151,7 @@ async fn unsafe_or_partial_settings_are_refused() {
     ] {
         let database =
             Database::new(&format!("sources.paypal = {{ provider = 'paypal', {settings} }}")).await;
-        assert_has(&database.run(&["migrate"]).await.failure(), error);
+        assert_has(&database.run(&["status"]).await.failure(), error);
     }
     let database = Database::new("sources.paypal = { provider = 'paypal', secrets = ['1'] }").await;
     assert_has(
