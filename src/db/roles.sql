@@ -64,6 +64,7 @@ BEGIN
             GRANT SELECT ON tallyhook.letters, tallyhook.loose_ends, tallyhook.actions, tallyhook.summaries, tallyhook.uncertain_objects,
                 tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.unplanned, tallyhook.gifts, tallyhook.recipients, tallyhook.misnamed_products TO %1$s;
             -- `tallyhook report` reads these.
+            GRANT EXECUTE ON FUNCTION tallyhook.app_stores TO %1$s;
             GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
                 tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.unpriced_payments, tallyhook.resolved_money_events, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
         $sql$, holder.role);

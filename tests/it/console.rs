@@ -259,7 +259,9 @@ async fn the_books_are_fine_only_once_they_have_been_compared() {
     assert_has(&text, "The money adds up.");
     assert_has(&text, "stripe USD 5,000.00 10.00 0.00 0.00 0.59 unknown 0.00 9.41 5.00 5,004.41");
 
-    app.apply(&[&with(refund(1, 100), json!({"data": {"object": {"amount": "many"}}}))]).await;
+    let mut unreadable = refund(1, 100);
+    unreadable["data"]["object"]["amount"] = json!("many");
+    app.apply(&[&unreadable]).await;
     app.check("SELECT count(resolve(id, 'unreadable')) FROM dead_letters", "1").await;
     assert_has(&books().await, "Some money may be missing");
 
