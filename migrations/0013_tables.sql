@@ -356,3 +356,13 @@ CREATE INDEX links_by_expiry ON tallyhook.checkout_links (expires_at);
 
 -- The time for which a user has two subscriptions that are to renew one plan.
 CREATE TABLE tallyhook.announced_duplicates (user_id text, plan text, during tstzrange NOT NULL, PRIMARY KEY (user_id, plan));
+
+-- Money that left `unproved` though it differed from the balance: it was converted, or its break was accepted.
+CREATE TABLE tallyhook.excused (
+    effective_at timestamptz NOT NULL,
+    payment_id text NOT NULL,
+    source text NOT NULL,
+    account text NOT NULL,
+    livemode boolean NOT NULL,
+    PRIMARY KEY (effective_at, payment_id, source, account, livemode)
+);

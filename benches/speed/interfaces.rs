@@ -9,7 +9,7 @@ use crate::client::{self, CONNECTIONS, quantile};
 use crate::rates::PLANS;
 use crate::stand::{PROGRAM, Stand, TOKEN, seconds};
 
-const PAGES: [&str; 17] = [
+const PAGES: [&str; 21] = [
     "/",
     "/events",
     "/events/5",
@@ -17,6 +17,10 @@ const PAGES: [&str; 17] = [
     "/events?type=none",
     "/events?status=dead",
     "/events?from=2020-01-01&until=2020-01-02",
+    "/events?type=paid&from=2020-01-01",
+    "/events?q=USER@example.com",
+    "/objects?q=USER@example.com",
+    "/books?month=MONTH",
     "/dead-letters",
     "/plans",
     "/recipients",
@@ -60,10 +64,8 @@ impl Bench {
             add("`GET /access`, N, p99, ms", slowest);
             let objects = people.iter().map(|(_, id)| format!("/v1/objects/stripe/{id}"));
             add("`GET /objects`, N, requests/s", time_requests(&stand, objects).await.0);
-            for page in PAGES {
-                let path = page.replace("CUSTOMER", &people[0].1).replace("USER", &people[0].0);
-                stand.page_milliseconds(&path).await;
-                add(&format!("Page `{page}`, N, ms"), stand.page_milliseconds(&path).await);
+            for (page, milliseconds) in time_pages(&mut stand).await {
+                add(&format!("Page `{page}`, N, ms"), milliseconds);
             }
 
             add(
@@ -91,6 +93,22 @@ impl Bench {
             );
         }
     }
+}
+
+/// Each of the console's pages, with its milliseconds when it is opened again.
+pub async fn time_pages(stand: &mut Stand) -> Vec<(&'static str, f64)> {
+    let pick = "SELECT user_id, customer_id, (SELECT to_char(max(effective_at), 'YYYY-MM') FROM tallyhook.ledger)
+        FROM tallyhook.claimed WHERE (user_id || customer_id) IS NOT NULL LIMIT 1";
+    let (user, customer, month): (String, String, String) =
+        sqlx::query_as(pick).fetch_one(&mut stand.database).await.unwrap();
+    let mut times = Vec::new();
+    for page in PAGES {
+        let path =
+            page.replace("CUSTOMER", &customer).replace("USER", &user).replace("MONTH", &month);
+        stand.page_milliseconds(&path).await;
+        times.push((page, stand.page_milliseconds(&path).await));
+    }
+    times
 }
 
 /// Requests a second, and the 99th percentile of their milliseconds.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use sqlx::{Connection, PgConnection};
 
 use crate::client::{self, CONNECTIONS, quantile};
+use crate::interfaces::time_pages;
 use crate::stand::{Stand, run};
 use crate::{Bench, ROUNDS};
 
@@ -40,6 +41,11 @@ impl Bench {
         for _ in 0..ROUNDS {
             for (stand, size) in &stands {
                 self.reads(stand, *size).await;
+            }
+        }
+        for (stand, size) in &mut stands {
+            for (page, milliseconds) in time_pages(stand).await {
+                self.report.add(&format!("Page `{page}` after {size} events, ms"), milliseconds);
             }
         }
         for round in 1..=ROUNDS {

@@ -164,6 +164,8 @@ BEGIN
         RAISE EXCEPTION 'the payment % has no break', payment_id
             USING ERRCODE = 'no_data_found', HINT = 'The view tallyhook.ledger_breaks lists them.';
     END IF;
+    INSERT INTO tallyhook.excused SELECT effective_at, u.payment_id, u.source, account, livemode FROM tallyhook.unproved_payments u
+    WHERE (u.source, u.payment_id) = (resolve_break.source, resolve_break.payment_id) ON CONFLICT DO NOTHING;
     DELETE FROM tallyhook.unproved u USING tallyhook.unproved_payments seen
     WHERE (seen.source, seen.payment_id) = (resolve_break.source, resolve_break.payment_id)
         AND (u.source, u.account, u.livemode, u.effective_at, u.number)

@@ -52,8 +52,10 @@ pub async fn compare(
              FROM page GROUP BY payment_id
          ), judged AS (
              SELECT page.*, verdicts <@ '{agrees}' OR verdicts <@ '{agrees,unsure}' AND was_fetched AS is_done,
-                 'break' = ANY (verdicts) AS is_broken
+                 'break' = ANY (verdicts) AS is_broken, 'unsure' = ANY (verdicts) AS is_unsure
              FROM page JOIN payments USING (payment_id)
+         ), excused AS (
+             INSERT INTO tallyhook.excused SELECT effective_at, payment_id, $1, $2, $3 FROM judged WHERE is_done AND is_unsure ON CONFLICT DO NOTHING
          ), proved AS (
              DELETE FROM tallyhook.unproved WHERE ctid = ANY (ARRAY(
                  SELECT (SELECT ctid FROM tallyhook.unproved

@@ -188,9 +188,9 @@ row! {
     pub struct Finding {
         pub source: String,
         pub account: String,
-        /// `None` for `unproved`.
+        /// `None` for `unproved` and `excused`.
         pub currency: Option<String>,
-        /// `breaks`, `unproved`, `payouts_not_tied` or `payouts_not_itemised`.
+        /// `breaks`, `unproved`, `excused`, `payouts_not_tied` or `payouts_not_itemised`.
         pub name: String,
         pub count: i64,
     }
@@ -209,6 +209,10 @@ pub async fn findings(pool: &Pool, scope: &Scope) -> Result<Vec<Finding>> {
              WHERE (source, account) = (u.source, u.account) AND {IN_MONTH} AND u.count <= $5
          ) p, tallyhook.compare_payment(u.source, u.account, $3, p.payment_id) c
          WHERE c.verdict = 'break' GROUP BY 1, 2, 3
+         UNION ALL
+         SELECT source, account, NULL, 'excused', count(*)
+         FROM (SELECT DISTINCT source, account, payment_id FROM tallyhook.excused WHERE {IN_MONTH} LIMIT $5) e
+         WHERE EXISTS (SELECT FROM tallyhook.compare_payment(source, account, $3, payment_id) WHERE verdict <> 'agrees') GROUP BY 1, 2
          UNION ALL
          SELECT source, coalesce(account, ''), currency,
              CASE WHEN ties_out IS NULL THEN 'payouts_not_itemised' ELSE 'payouts_not_tied' END, count(*)

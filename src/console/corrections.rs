@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::body::Bytes;
 use axum::response::{IntoResponse, Redirect};
+use chrono::{NaiveDate, Utc};
 use serde_json::{Value, json};
 
 use super::queries::corrections::{self, Correction};
@@ -61,6 +62,14 @@ async fn complaint(visit: &Visit, form_id: Option<&str>) -> Result<Option<String
         return Ok(Some(format!(
             "Say why, in a note of up to {NOTE_CHARS_MAX} characters. Nothing was done."
         )));
+    }
+    if visit
+        .fields
+        .typed("until")
+        .parse::<NaiveDate>()
+        .is_ok_and(|day| day < Utc::now().date_naive())
+    {
+        return Ok(Some("Nothing was done: that day has passed.".into()));
     }
     match correction.make(&visit.admin.pool, &arguments, &note, &visit.visitor.via, form_id).await {
         Err(error) if error.is(&REFUSALS) => {

@@ -202,8 +202,13 @@ END $$;
 
 -- The shop's orders among them.
 CREATE OR REPLACE FUNCTION tallyhook.orders_of(who text, of_source text DEFAULT '', of_kind text DEFAULT '')
-RETURNS SETOF tallyhook.shop_orders LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-    SELECT o.* FROM (
+RETURNS TABLE (
+    source text, number text, livemode boolean, status text, currency text, captured bigint, refunded bigint, disputed bigint,
+    fraud_warning boolean, uncertain boolean, paid_twice boolean
+) LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+    SELECT (SELECT source FROM tallyhook.order_attempts a WHERE a.number = numbers.id AND a.livemode = o.livemode AND rank = 1),
+        number, livemode, status, currency, captured, refunded, disputed, fraud_warning, uncertain, paid_twice
+    FROM (
         SELECT DISTINCT h.id FROM tallyhook.belongings(who, of_source, of_kind) b, LATERAL (
             SELECT id FROM tallyhook.holdings WHERE holder_id = b.id AND (source || '', holder_kind || '') = (b.source, 'attempt') OFFSET 0) h
     ) numbers, LATERAL (SELECT * FROM tallyhook.shop_orders WHERE number = numbers.id OFFSET 0) o

@@ -66,7 +66,7 @@ BEGIN
             -- `tallyhook report` reads these.
             GRANT EXECUTE ON FUNCTION tallyhook.app_stores TO %1$s;
             GRANT SELECT ON tallyhook.stored_balance, tallyhook.balance_periods,
-                tallyhook.unproved_payments, tallyhook.book_sources, tallyhook.unpriced_payments, tallyhook.resolved_money_events, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
+                tallyhook.unproved_payments, tallyhook.excused, tallyhook.book_sources, tallyhook.unpriced_payments, tallyhook.resolved_money_events, tallyhook.book_accounts, tallyhook.ledger_as_balance TO %1$s
         $sql$, holder.role);
         CONTINUE WHEN holder.level = 'support';
         EXECUTE format($sql$

@@ -259,10 +259,21 @@ async fn the_books_are_fine_only_once_they_have_been_compared() {
     assert_has(&text, "The money adds up.");
     assert_has(&text, "stripe USD 5,000.00 10.00 0.00 0.00 0.59 unknown 0.00 9.41 5.00 5,004.41");
 
+    let (accepted, _api) = App::with_balance("").await;
+    accepted.apply(&[&event("e1", "charge.succeeded", 0, charge(json!({})))]).await;
+    accepted
+        .check(
+            "SELECT count(*) FROM (SELECT resolve_break(source, payment_id) FROM ledger_breaks) r",
+            "1",
+        )
+        .await;
+    assert_has(&accepted.page_text("/books?month=2026-01").await, "were converted or accepted: 1.");
+
     let mut unreadable = refund(1, 100);
     unreadable["data"]["object"]["amount"] = json!("many");
     app.apply(&[&unreadable]).await;
-    app.check("SELECT count(resolve(id, 'unreadable')) FROM dead_letters", "1").await;
+    app.check("SELECT count(*) FROM (SELECT resolve(id, 'unreadable') FROM dead_letters) r", "1")
+        .await;
     assert_has(&books().await, "Some money may be missing");
 
     let unread = App::start("").await;

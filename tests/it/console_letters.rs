@@ -197,6 +197,7 @@ async fn a_correction_is_reviewed_then_made_once_and_audited_with_its_note() {
         ("action=give_plan&plan=gone&user_id=7&note=x", "gone"),
         ("action=give_plan&plan=beta&user_id=&note=x", "user_id must not be"),
         ("action=give_plan&plan=beta&user_id=7&until=soon&note=x", "soon"),
+        ("action=give_plan&plan=beta&user_id=7&until=2020-01-01&note=x", "has passed"),
         ("action=give_credits&name=tokens&amount=-1&user_id=7&note=x", "amount"),
         ("action=take_plan&plan=pro&user_id=7&note=x", "was not given"),
     ] {

@@ -15,7 +15,7 @@ SELECT replace(concat_ws(E'\n\n', '## Functions', (
         obj_description(oid, 'pg_proc')), E'\n' ORDER BY proname COLLATE "C")
     FROM pg_proc WHERE pronamespace = 'tallyhook'::regnamespace AND obj_description(oid, 'pg_proc') IS NOT NULL
 ), '## Common columns', (SELECT string_agg(line, E'\n' ORDER BY attname COLLATE "C") FROM common), '## Tables and views', (
-    SELECT string_agg(concat_ws(E'\n\n', '### ' || relname, about || coalesce(' It has ' || shared || '.', ''), own), E'\n\n' ORDER BY relname COLLATE "C")
+    SELECT string_agg(concat_ws(E'\n\n', '### ' || relname, about || coalesce(' Common columns: ' || shared || '.', ''), own), E'\n\n' ORDER BY relname COLLATE "C")
     FROM relations, LATERAL (
         SELECT string_agg(format('`%s`', d.attname), ', ' ORDER BY attnum) FILTER (WHERE c.line IS NOT NULL),
             string_agg(d.line, E'\n' ORDER BY attnum) FILTER (WHERE c.line IS NULL)

@@ -374,7 +374,7 @@ async fn adyen_has_a_ledger_only_once_it_is_told_how_payments_are_captured() {
     shop.check("SELECT count(*) FROM seen", "0").await;
     assert_has(
         &report(&shop).await,
-        "adyen,,isk,10.00,3.00,0.00,unknown,0.00,0.00,unknown,unknown",
+        "adyen,,isk,10.00,3.00,0.00,unknown,unknown,0.00,unknown,unknown",
     );
 
     // It may be recovered under the same reference, which would be taken for a duplicate.

@@ -41,7 +41,7 @@ pub struct Total {
     unknown_fees: i64,
     known_fees: i128,
     /// `None` unless the ledger has been compared with the balance.
-    pub(super) breaks: Option<i64>,
+    breaks: Option<i64>,
     payouts_not_tied: i64,
 }
 
@@ -202,6 +202,8 @@ impl<'a> Books<'a> {
             (&a.source, &a.account, &a.currency).cmp(&(&b.source, &b.account, &b.currency))
         });
 
+        let compared =
+            Vec::from_iter(totals.iter().map(|total| (&*total.source, total.breaks.is_some())));
         let without_ledger = notes.iter().filter(|note| note.code == NO_LEDGER);
         Ok(Self {
             month: &report.name,
@@ -209,7 +211,7 @@ impl<'a> Books<'a> {
             livemode: scope.livemode,
             from: scope.month.from,
             to: scope.month.to,
-            verdict: Verdict::of(&totals, &notes),
+            verdict: Verdict::of(&compared, &notes),
             totals,
             sources_without_ledger: without_ledger.map(|note| note.source.clone()).collect(),
             notes,
@@ -238,6 +240,9 @@ fn note_on(Finding { source, account, currency, name, count }: &Finding) -> Note
         }
         "payouts_not_itemised" => {
             ("payouts_not_itemised", "Payouts that are manual, or not yet itemised")
+        }
+        "excused" => {
+            ("excused", "Payments that differ from the balance, and were converted or accepted")
         }
         _ => ("unproved", "Breaks were not counted. Entries that have yet to be proved"),
     };

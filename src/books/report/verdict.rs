@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::notes::Note;
-use super::totals::Total;
 
 /// The notes that tell of a difference.
 const DIFFERENCES: [&str; 2] = ["breaks", "payouts_not_tied"];
@@ -26,10 +25,11 @@ impl Note {
 }
 
 impl Verdict {
-    pub fn of(totals: &[Total], notes: &[Note]) -> Self {
-        let uncompared = totals.iter().filter(|total| total.breaks.is_none());
+    /// `totals` has the source of each total, and whether that was compared with a balance.
+    pub fn of(totals: &[(&str, bool)], notes: &[Note]) -> Self {
         let uncompared =
-            Vec::from_iter(BTreeSet::from_iter(uncompared.map(|total| &*total.source)));
+            totals.iter().filter(|(_, is_compared)| !is_compared).map(|(source, _)| *source);
+        let uncompared = Vec::from_iter(BTreeSet::from_iter(uncompared));
         let (code, text) = if notes.iter().any(Note::is_a_difference) {
             ("differs", "The money does not add up.".into())
         } else if !uncompared.is_empty() {
@@ -39,12 +39,20 @@ impl Verdict {
             )
         } else if notes.iter().any(|note| !HARMLESS.contains(&note.code)) {
             ("unproved", "Some money may be missing, or was not compared.".into())
-        } else if totals.is_empty() {
-            ("empty", "No money is recorded.".into())
-        } else if notes.iter().any(|note| note.code == "read_through") {
-            ("agrees", "The money adds up, as far as the balance has been read.".into())
         } else {
-            ("agrees", "The money adds up.".into())
+            let (code, text) = if totals.is_empty() {
+                ("empty", "No money is recorded")
+            } else {
+                ("agrees", "The money adds up")
+            };
+            let is_partial = notes.iter().any(|note| note.code == "read_through");
+            (
+                code,
+                format!(
+                    "{text}{}.",
+                    if is_partial { ", as far as the balance has been read" } else { "" }
+                ),
+            )
         };
         Self { code, text }
     }

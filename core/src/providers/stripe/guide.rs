@@ -36,7 +36,7 @@ pub const GUIDE: Guide = Guide {
     key: Some(
         "a restricted key that reads Events, Customers, Products, Prices, Subscriptions, \
          Invoices, Checkout Sessions, PaymentIntents, Charges and Refunds, and Disputes. For fees \
-         it also reads Balance and Payouts, and for `check` Webhook Endpoints.",
+         it also reads Balance and Payouts, for `check` Webhook Endpoints, and Entitlements if you use those.",
     ),
     settings: "# Reads fees and payouts, and proves the ledger against them. It needs `api_key`.\n\
                #reconcile = { balance = true }\n",
