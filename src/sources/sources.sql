@@ -2,7 +2,9 @@
 
 -- A source that has left the config is neither silent nor behind.
 CREATE OR REPLACE VIEW tallyhook.current_sources AS
-SELECT s.*, served.first_at FROM tallyhook.sources s JOIN tallyhook.served_sources served USING (source)
+SELECT source, provider, since, last_received_at, reconcile_every, last_reconciled_at, reconcile_error, reconcile_tried_at, lease_id,
+    lease_until, account, books, reading, rebuilt_reading, served.first_at, failing_since
+FROM tallyhook.sources s JOIN tallyhook.served_sources served USING (source)
 WHERE served.last_at > (SELECT max(last_at) FROM tallyhook.served_sources) - interval '2 minutes';
 
 -- Each source that reads the same account, in the same mode, as an older one.

@@ -8,6 +8,9 @@ use crate::providers::vectors;
 use crate::support::*;
 
 const APPLICATION: &str = include_str!("../data/format-1/application.sql");
+const PREVIOUS_HAS_WORK: &str =
+    "SELECT EXISTS (SELECT FROM events WHERE status = 'pending') OR EXISTS (SELECT FROM notices)
+    OR EXISTS (SELECT FROM announcements) OR EXISTS (SELECT FROM waiting_messages)";
 const FORMAT_2_ROWS: &str = "tests/data/format-2/rows.sql";
 
 /// Stripe, Paddle, and a source for each signature vector.
@@ -259,7 +262,7 @@ async fn with_the_previous_release_write_the_fixture() {
             .send(&*paypal.scheme, event.to_string().into())
             .await;
     }
-    app.settle().await;
+    app.until(PREVIOUS_HAS_WORK, "f").await;
     let App { server, database } = app;
     drop(server);
 
@@ -353,7 +356,7 @@ async fn with_the_previous_release_serving_only_those_whose_access_changes_notic
     let payer = paid_month(-10);
     let all = (0..200).flat_map(|number| renamed(number, stories.get(number).unwrap_or(&payer)));
     send_all(&app.server, "stripe", encode(all)).await;
-    app.settle().await;
+    app.until(PREVIOUS_HAS_WORK, "f").await;
     let told = async || {
         let messages = app.consume("app").await;
         let mut lines = Vec::from_iter(
