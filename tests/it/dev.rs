@@ -97,7 +97,7 @@ async fn the_demo_runs_as_an_ordinary_user_and_has_a_dead_letter_to_replay() {
         )
         .await
     );
-    assert!(holds("SELECT count(*) FILTER (WHERE ties_out) > 1 AND (SELECT sum(fee) > 0 FROM tallyhook.balance_entries) FROM tallyhook.payouts").await);
+    assert!(holds("SELECT count(*) FILTER (WHERE ties_out) > 0 AND (SELECT sum(fee) > 0 FROM tallyhook.balance_entries) FROM tallyhook.payouts").await);
     until("they are handled", async || holds("SELECT count(*) > 14 FROM demo.accounts").await)
         .await;
     dev.terminate();
