@@ -8,9 +8,18 @@ ALTER TABLE tallyhook.stored_policy ADD has_had_listener boolean NOT NULL DEFAUL
     ADD user_claim text NOT NULL DEFAULT 'sub',
     ADD test_users text[] NOT NULL DEFAULT '{}',
     -- The keys of the claims that count, the strongest first. The last is an app store's word.
-    ADD claim_keys text[] NOT NULL GENERATED ALWAYS AS ('{link}' || user_keys || '{app_user}') STORED,
+    ADD claim_keys text[] NOT NULL DEFAULT '{}',
     -- Views pass this to a function that everybody may call, and that must answer only them.
-    ADD seal uuid NOT NULL DEFAULT gen_random_uuid();
+    ADD seal uuid NOT NULL DEFAULT '00000000-0000-0000-0000-000000000000';
+-- A generated column or a random default would rewrite the table. A `can` that is under way would then find it empty, and say no.
+ALTER TABLE tallyhook.stored_policy ALTER seal SET DEFAULT gen_random_uuid();
+CREATE FUNCTION tallyhook.list_claim_keys() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.claim_keys := '{link}' || NEW.user_keys || '{app_user}';
+    RETURN NEW;
+END $$;
+CREATE TRIGGER claim_keys BEFORE INSERT OR UPDATE ON tallyhook.stored_policy FOR EACH ROW EXECUTE FUNCTION tallyhook.list_claim_keys();
+UPDATE tallyhook.stored_policy SET seal = DEFAULT;
 UPDATE tallyhook.stored_policy SET has_had_listener = announcing;
 
 ALTER TABLE tallyhook.announced_access ADD preexisting boolean NOT NULL DEFAULT false;

@@ -75,7 +75,7 @@ async fn on_schedule(
     let source = &context.config.sources[&name];
     let Some(settings) = &source.reconciliation else { return };
     let started = Instant::now();
-    let mut judged_at = started;
+    let (mut judged_at, mut has_swept) = (started, false);
     loop {
         // A replica with the wrong key must not take the turns of one with the right key.
         if let Some(Verdict::Refused(refusal)) = upstream.last_verdict().await {
@@ -91,10 +91,15 @@ async fn on_schedule(
             }
         }
         // At start-up a pass is due, unless another replica's has ended since.
-        let rest = settings.events_every.min(started.elapsed());
+        let rest = if has_swept {
+            settings.events_every
+        } else {
+            settings.events_every.min(started.elapsed())
+        };
         if let Ok(Some(lease)) = sweeps::take_lease(&pool, &name, rest).await {
             let mut pass = Pass::new(&context, &pool, source, settings, &upstream, &lease, &|_| ());
             let result = pass.run(Job::Scheduled).await;
+            has_swept |= result.is_ok();
             let Summary { recovered, differences, .. } = pass.summary;
             match result {
                 Ok(()) => info!(source = name, recovered, differences, "Reconciled"),
