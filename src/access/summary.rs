@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use sqlx::query;
-use sqlx::types::Json;
 use utoipa::ToSchema;
 
 use crate::db::Query;
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Question {
     pub user_id: String,
     /// A plan, feature or product.
@@ -77,10 +76,8 @@ struct Grant {
 }
 
 /// Gives a `Summary` for each question, in their order.
-pub fn ask(questions: &[Question]) -> Query<'static> {
-    let select = query(
-        "SELECT tallyhook.access_summary(user_id, name)
-         FROM ROWS FROM (jsonb_to_recordset($1) AS (user_id text, name text)) WITH ORDINALITY q(user_id, name, place) ORDER BY place",
-    );
-    select.bind(Json(questions))
+pub fn ask<'a>(questions: impl IntoIterator<Item = &'a Question>) -> Query<'static> {
+    let (users, names): (Vec<_>, Vec<_>) =
+        questions.into_iter().map(|one| (one.user_id.as_str(), one.name.as_deref())).unzip();
+    query("SELECT * FROM tallyhook.access_summaries($1, $2)").bind(users).bind(names)
 }

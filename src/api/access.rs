@@ -87,7 +87,7 @@ pub async fn get_access(
 
     let deadline = Instant::now() + asked.wait;
     let question = Question { user_id, name: asked.name.clone() };
-    let mut summary = watcher.ask(&question).await.ok_or_else(Refusal::unavailable)?;
+    let mut summary = admin.asker.ask(question.clone()).await.ok_or_else(Refusal::unavailable)?;
     if summary.allowed == Some(false) && !asked.wait.is_zero() {
         let mut answers = watcher.watch_user(question);
         let mut checkout = source.zip(asked.checkout.as_deref()).map(|(source, id)| {

@@ -2,6 +2,7 @@
 
 mod access;
 mod account_tokens;
+mod asker;
 mod checkout;
 mod credits;
 mod follower;
@@ -43,6 +44,7 @@ pub struct Admin {
     changes: Pool,
     checkouts: Checkouts,
     bodies: Budget,
+    asker: asker::Asker,
     watcher: watcher::Watcher,
     pub started_at: Timestamp,
 }
@@ -59,6 +61,7 @@ impl Admin {
             changes: database.share(4, CHANGE_TIMEOUT, Plans::Fresh),
             checkouts,
             bodies: Budget::new(request::BODY_BYTES_MAX, context.config.timeouts.request),
+            asker: asker::Asker::start(database),
             watcher: watcher::Watcher::new(database),
             started_at: chrono::Utc::now(),
             context,

@@ -19,8 +19,6 @@ use crate::replica::context::POLL_EVERY;
 use crate::state::{self, fetches, joined};
 
 pub const TIMEOUT: Duration = Duration::from_secs(2);
-/// So that a slow question holds up no others.
-const CONNECTIONS: usize = 4;
 /// A stream of new requests does not make the watcher query faster than this.
 const REST_MIN: Duration = Duration::from_millis(10);
 
@@ -64,7 +62,7 @@ pub struct Watcher {
 impl Watcher {
     pub fn new(database: &Pool) -> Self {
         Self {
-            pool: database.share(CONNECTIONS, TIMEOUT, Plans::ByIndex),
+            pool: database.share(1, TIMEOUT, Plans::ByIndex),
             objects: Watchlist(Mutex::default()),
             users: Watchlist(Mutex::default()),
             fetches: Mutex::default(),
@@ -81,13 +79,6 @@ impl Watcher {
 
     pub fn watch_user(&self, question: Question) -> Watched<Summary> {
         self.users.add(question)
-    }
-
-    /// Unlike a look that is already under way, this sees all that was committed before it.
-    pub async fn ask(&self, question: &Question) -> Option<Summary> {
-        let (Json(summary),) =
-            self.pool.call(summary::ask(std::slice::from_ref(question))).await.ok()?.pop()?;
-        Some(summary)
     }
 
     pub fn fetch(&self, request: fetches::Request) {

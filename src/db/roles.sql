@@ -59,7 +59,7 @@ BEGIN
             GRANT EXECUTE ON FUNCTION tallyhook.raw_body, tallyhook.timeline, tallyhook.timeline_of,
                 tallyhook.subject_of_event, tallyhook.find_alerts TO %1$s;
             -- `send --wait` and the SQL behind the console's pages use these.
-            GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.person_access, tallyhook.access_summary,
+            GRANT EXECUTE ON FUNCTION tallyhook.progress_of, tallyhook.find, tallyhook.belongings, tallyhook.person_access, tallyhook.access_summaries,
                 tallyhook.users_of, tallyhook.orders_of, tallyhook.kept_of, tallyhook.ledger_of, tallyhook.failures_of, tallyhook.error_pattern TO %1$s;
             GRANT SELECT ON tallyhook.letters, tallyhook.loose_ends, tallyhook.actions, tallyhook.summaries, tallyhook.uncertain_objects,
                 tallyhook.sent_messages, tallyhook.unclaimed, tallyhook.unplanned, tallyhook.gifts, tallyhook.recipients, tallyhook.misnamed_products TO %1$s;

@@ -68,7 +68,7 @@ pub async fn person(asker: &Asker<'_>, Who { text, source, kind }: Who<'_>) -> R
     let users = "SELECT user_id, summary -> 'limits' AS limits, summary -> 'credits' AS credits,
              ARRAY(SELECT team_id FROM tallyhook.members m WHERE m.user_id = u.user_id ORDER BY 1 LIMIT 20) AS teams,
              ARRAY(SELECT m.user_id FROM tallyhook.members m WHERE team_id = u.user_id ORDER BY place LIMIT 21) AS members
-         FROM tallyhook.users_of($1, $2, $3) u(user_id), tallyhook.access_summary(user_id, NULL) summary ORDER BY user_id";
+         FROM tallyhook.users_of($1, $2, $3) u(user_id), tallyhook.access_summaries(ARRAY[user_id], NULL) summary ORDER BY user_id";
     let orders = "SELECT * FROM tallyhook.orders_of($1, $2, $3) ORDER BY number";
     let ledger =
         "SELECT * FROM tallyhook.ledger_of($1, $2, $3) ORDER BY effective_at DESC, id DESC";
