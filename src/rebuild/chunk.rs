@@ -7,9 +7,9 @@ use super::comparison::{Comparison, Target};
 use super::derive::Derived;
 use super::difference::Difference;
 use super::queries;
-use crate::access::holdings::{self, Occasion};
 use crate::billing::{
-    BalanceRow, Cause, Claims, Entry, FORMAT, Kind, Object, Sighting, Writes, group_key, guard,
+    BalanceRow, Cause, Claims, Entry, FORMAT, Kind, Object, Sighting, Touch, Writes, group_key,
+    guard,
 };
 use crate::db::locks::{self, lock_key};
 use crate::db::{Merged, Result, Tx};
@@ -33,6 +33,10 @@ pub struct Rebuilt {
     pub entries: Vec<Entry>,
     /// The former account and the id of each object that moved to the source's own account.
     pub refiled: Vec<(String, String)>,
+    /// What `holdings` are to follow.
+    pub touches: Vec<Touch>,
+    /// The ids that had a row of an older format.
+    pub upgraded: HashSet<String>,
 }
 
 /// Events are read before their objects are locked, so that workers wait only for the comparison.
@@ -176,7 +180,7 @@ async fn write(
             let event_id = event_id.as_deref().unwrap_or("rebuild");
             posted.extend(entries.iter().map(|entry| (entry.clone(), event_id.to_owned())));
         }
-        // Claims, holdings and balance entries are written afresh too.
+        // Claims and balance entries are written afresh too.
         let touch = writes.claim(stored, &object);
         writes.touches.extend(touch);
         if Claims::kind_for(&object.key.kind).is_some() {
@@ -202,8 +206,9 @@ async fn write(
     access::save(&mut merged, &writes);
     let answer = merged.run(tx).await?;
     access::history::put_in_order(&answer)?.run(tx).await?;
-    queries::mark_done(tx, &reader.source, &done).await?;
-    holdings::refresh(tx, &writes.touches, Occasion::Rebuild).await
+    rebuilt.upgraded = queries::mark_done(tx, &reader.source, &done).await?;
+    rebuilt.touches = writes.touches;
+    Ok(())
 }
 
 /// To gain the fields of a newer format is no change.

@@ -10,11 +10,14 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, instrument};
 
+use crate::access::holdings::{self, Occasion};
+use crate::billing::{FORMAT, Touch};
 use crate::config::Source;
 use crate::db::locks::{self, Lock};
 use crate::db::{Plans, Pool, Result};
 use crate::replica::context::{Context, POLL_EVERY};
 use crate::sources::accounts;
+use crate::state;
 pub use chunk::Rebuilt;
 
 const IDS_PER_CHUNK: i32 = 200;
@@ -61,6 +64,9 @@ impl Rebuild<'_> {
             }
             if !self.dry_run && last.is_none() {
                 accounts::finish_refiling(self.pool, name).await?;
+                if !self.refresh_holdings().await? {
+                    return Ok(false);
+                }
             }
             if !self.dry_run {
                 queries::save_cursor(self.pool, name, last.as_deref()).await?;
@@ -74,7 +80,13 @@ impl Rebuild<'_> {
 
     async fn chunk(&self, ids: &[String]) -> Result<Rebuilt> {
         let mut tx = self.pool.begin().await?;
-        let rebuilt = match chunk::rebuild(&mut tx, &self.source.reader, ids).await {
+        let rebuilt = async {
+            let mut rebuilt = chunk::rebuild(&mut tx, &self.source.reader, ids).await?;
+            // An upgrade's holders already wait for all of their objects.
+            rebuilt.touches.retain(|touch| rebuilt.upgraded.contains(&touch.key.id));
+            holdings::refresh(&mut tx, &rebuilt.touches, Occasion::Rebuild).await.map(|()| rebuilt)
+        };
+        let rebuilt = match rebuilt.await {
             // An erasure is under way.
             Err(error) if error.is_lock_timeout() => Rebuilt::default(),
             rebuilt => rebuilt?,
@@ -84,6 +96,32 @@ impl Rebuild<'_> {
             false => tx.commit().await?,
         }
         Ok(rebuilt)
+    }
+
+    /// This is a pass of its own, since a holder's objects are in many chunks. Halfway through the first,
+    /// a subscription may be missing, or an order's refund, and nobody's access or messages must follow that.
+    async fn refresh_holdings(&self) -> Result<bool> {
+        let mut after = String::new();
+        while self.context.is_running() {
+            match self.refresh_some(&after).await {
+                Ok(None) => return Ok(true),
+                Ok(Some(last)) => after = last,
+                Err(error) if error.is_lock_timeout() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns the last id that it reached, if there was any.
+    async fn refresh_some(&self, after: &str) -> Result<Option<String>> {
+        let mut tx = self.pool.begin().await?;
+        let mut ids = queries::stored_ids(&mut tx, after, IDS_PER_CHUNK).await?;
+        let mut rows = state::find(&mut tx, &ids).await?;
+        rows.retain(|row| row.key.source == self.source.name && row.guard_state.format <= FORMAT);
+        let touches = Vec::from_iter(rows.iter().filter_map(Touch::afresh));
+        holdings::refresh(&mut tx, &touches, Occasion::Rebuild).await?;
+        tx.commit().await.map(|()| ids.pop())
     }
 }
 
@@ -100,6 +138,7 @@ pub async fn rebuild_outdated(context: &Context, pool: &Pool, source: &Source) -
             break;
         }
         let rebuilt = chunk::rebuild(&mut tx, &source.reader, &ids).await?;
+        holdings::refresh(&mut tx, &rebuilt.touches, Occasion::Rebuild).await?;
         tx.commit().await?;
         after.clone_from(&ids[rebuilt.ids - 1]);
         (objects, corrected) = (objects + rebuilt.objects, corrected + rebuilt.differences.len());

@@ -1,6 +1,6 @@
 //! What a rebuild reads, and where it has got to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use sqlx::query;
 use sqlx::types::Json;
@@ -22,6 +22,17 @@ pub async fn next_ids(tx: &mut Tx<'_>, after: &str, count: i32) -> Result<Vec<St
              FROM ids WHERE id IS NOT NULL AND number < $2
          )
          SELECT ARRAY(SELECT id FROM ids WHERE number > 0 AND id IS NOT NULL)",
+    );
+    tx.value(select.bind(after).bind(count)).await
+}
+
+/// The next `count` ids that have a row, in any source, or fewer where their states come to over 1 MB.
+pub async fn stored_ids(tx: &mut Tx<'_>, after: &str, count: i32) -> Result<Vec<String>> {
+    let select = query(
+        "SELECT ARRAY(SELECT id FROM (
+             SELECT id, sum(octet_length(state::text)) OVER (ORDER BY id RANGE UNBOUNDED PRECEDING EXCLUDE GROUP) AS before
+             FROM (SELECT id, state FROM tallyhook.stored_objects WHERE id > $1 ORDER BY id LIMIT $2) page
+         ) sized WHERE (before > 1e6) IS NOT TRUE ORDER BY id)",
     );
     tx.value(select.bind(after).bind(count)).await
 }
@@ -112,13 +123,14 @@ pub async fn save_cursor(pool: &Pool, source: &str, after: Option<&str>) -> Resu
     pool.execute(statement.bind(source).bind(FORMAT).bind(after)).await.map(drop)
 }
 
-/// These objects are no longer due, whether or not the rebuild changed their rows.
-pub async fn mark_done(tx: &mut Tx<'_>, source: &str, ids: &[String]) -> Result<()> {
+/// These objects are no longer due, whether or not the rebuild changed their rows. Returns those that were.
+pub async fn mark_done(tx: &mut Tx<'_>, source: &str, ids: &[String]) -> Result<HashSet<String>> {
     let update = query(
         "UPDATE tallyhook.stored_objects SET format = $3
-         WHERE id = ANY ($2) AND source || '' = $1 AND format < $3",
+         WHERE id = ANY ($2) AND source || '' = $1 AND format < $3 RETURNING id",
     );
-    tx.execute(update.bind(source).bind(ids).bind(FORMAT)).await.map(drop)
+    let rows = tx.rows(update.bind(source).bind(ids).bind(FORMAT)).await?;
+    Ok(rows.into_iter().map(|(id,)| id).collect())
 }
 
 /// Whether the source is now read in this way, and has not been rebuilt so.

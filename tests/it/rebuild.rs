@@ -31,6 +31,10 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
     let told = "SELECT type, event_id, message ->> 'origin' FROM messages ORDER BY 1, 2, 3";
     let messages = app.sql(told).await;
     app.witness("*, tallyhook.shop_order.*").await;
+    app.settle().await;
+    // With the transaction that wrote each, so that a row which was wrong for a moment shows.
+    let written = "SELECT xmin, holder_id, place FROM holdings ORDER BY source, holder_id, holder_kind, place";
+    let holdings = app.sql(written).await;
     app.sql("ALTER TABLE ledger DISABLE TRIGGER never_emptied; TRUNCATE stored_objects, stored_balance, ledger").await;
 
     assert_has(&app.run(&["rebuild", "--dry-run"]).await.failure(), ": missing");
@@ -42,6 +46,7 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
     assert_same_lines(&app.sql(TOTALS).await, &totals);
     app.settle().await;
     assert_same_lines(&app.sql(told).await, &messages);
+    assert_same_lines(&app.sql(written).await, &holdings);
     app.check("SELECT count(*) FROM drift", "0").await;
 }
 

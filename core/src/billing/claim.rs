@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Kind, Object};
+use super::{Key, Kind, Object};
 
 /// An object's values, and whose user they name. `tallyhook.user_ids_in` picks those that can be ids.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -22,6 +22,17 @@ pub struct Target {
     checkout_id: String,
 }
 
+impl Target {
+    /// The object itself, if it is of a kind that has claims.
+    pub fn own(key: &Key) -> Option<Self> {
+        Some(Self {
+            kind: Claims::kind_for(&key.kind)?,
+            id: key.id.clone(),
+            checkout_id: String::new(),
+        })
+    }
+}
+
 impl Claims {
     /// The `kind` of the claims on an object of this kind.
     pub fn kind_for(kind: &Kind) -> Option<&'static str> {
@@ -34,11 +45,11 @@ impl Claims {
     }
 
     pub fn of(Object { key, state, guard_state, .. }: &Object) -> Self {
-        let Some(kind) = Self::kind_for(&key.kind) else { return Self::default() };
+        let Some(own) = Target::own(key) else { return Self::default() };
         let mut targets = Vec::new();
         // Renewals and abandoned checkouts give nothing, and would only slow their user's look-ups.
-        if kind != "order" || guard_state.standing.is_some() {
-            targets.push(Target { kind, id: key.id.clone(), checkout_id: String::new() });
+        if own.kind != "order" || guard_state.standing.is_some() {
+            targets.push(own);
         }
         // A buyer can edit a checkout's reference, so it never speaks for the customer.
         if key.kind == Kind::Checkout || state.mode.as_deref() == Some("subscription") {

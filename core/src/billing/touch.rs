@@ -74,6 +74,14 @@ impl Touch {
             event: None,
         })
     }
+
+    /// For a row of which it is not known what it was before. It may have been a holder, or named a user.
+    pub fn afresh(row: &Object) -> Option<Self> {
+        let mut touch = Self::of(None, row, Vec::from_iter(Target::own(&row.key)), None)?;
+        let may_be_order = matches!(row.key.kind, Kind::Checkout | Kind::Invoice);
+        touch.leads.holders.extend(may_be_order.then(|| row.key.id.clone()));
+        Some(touch)
+    }
 }
 
 impl Leads {
