@@ -32,7 +32,9 @@ ALTER TABLE tallyhook.events
     -- Set by `resolve`: the handlers that killed it. '' stands for one that is not known.
     ADD given_up text[],
     -- What it did, as `Record` in `state/record.rs`.
-    ADD record json;
+    ADD record json,
+    -- Room for all but the payload. With less, its ids and its record are moved out of line too.
+    SET (toast_tuple_target = 768);
 
 -- An event that cannot be applied in a batch becomes a job, like a message.
 ALTER TABLE tallyhook.events ADD has_job boolean NOT NULL DEFAULT false;

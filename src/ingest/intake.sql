@@ -67,23 +67,26 @@ BEGIN
     END IF;
     -- `ON CONFLICT` alone would wait for a worker that is updating the duplicate, so known events
     -- are left out first. Ids follow the order of arrival. Rows go in by key, so that two replicas
-    -- with the same events cannot deadlock.
+    -- with the same events cannot deadlock. Payloads join after the sort, which would copy them.
     WITH stored AS (
         INSERT INTO tallyhook.events (id, source, origin, account, body_hash, event_id, type, object_id,
             occurred_at, fingerprint, payload, last_error, alone, request_livemode)
         SELECT id, source, origin, account, body_hash, event_id, type, object_id,
             -- `billing::dates` in Rust has the same bound.
-            CASE WHEN occurred_at <= now() + interval '1 hour' THEN occurred_at ELSE now() END, fingerprint, payload::json, unreadable, tallyhook.is_too_large_to_share(payload), request_mode
+            CASE WHEN occurred_at <= now() + interval '1 hour' THEN occurred_at ELSE now() END, fingerprint,
+            payloads[place]::json, unreadable, tallyhook.is_too_large_to_share(payloads[place]), request_mode
         FROM (
-            SELECT nextval('tallyhook.events_id_seq') AS id, new.*
-            FROM unnest(sources, origins, accounts, body_hashes, event_ids, types, object_ids, times, fingerprints, payloads, errors, request_modes)
-                AS new(source, origin, account, body_hash, event_id, type, object_id, occurred_at, fingerprint, payload, unreadable, request_mode)
-            WHERE NOT EXISTS (
-                    SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source OFFSET 0)
-                AND (new.fingerprint IS NULL OR NOT EXISTS (
-                    SELECT FROM tallyhook.events e WHERE e.fingerprint = new.fingerprint AND e.source = new.source OFFSET 0))
-        ) numbered
-        ORDER BY coalesce(fingerprint, event_id) COLLATE "C", source COLLATE "C", id
+            SELECT * FROM (
+                SELECT nextval('tallyhook.events_id_seq') AS id, new.*
+                FROM unnest(sources, origins, accounts, body_hashes, event_ids, types, object_ids, times, fingerprints, errors, request_modes)
+                    WITH ORDINALITY new(source, origin, account, body_hash, event_id, type, object_id, occurred_at, fingerprint, unreadable, request_mode, place)
+                WHERE NOT EXISTS (
+                        SELECT FROM tallyhook.events e WHERE e.event_id = new.event_id AND e.source = new.source OFFSET 0)
+                    AND (new.fingerprint IS NULL OR NOT EXISTS (
+                        SELECT FROM tallyhook.events e WHERE e.fingerprint = new.fingerprint AND e.source = new.source OFFSET 0))
+            ) numbered
+            ORDER BY coalesce(fingerprint, event_id) COLLATE "C", source COLLATE "C", id
+        ) sorted
         ON CONFLICT DO NOTHING
         RETURNING id, source, event_id, body_hash
     ), kept AS (

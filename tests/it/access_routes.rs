@@ -53,6 +53,29 @@ async fn the_route_lists_access_and_waits_for_it() {
 }
 
 #[tokio::test]
+async fn requests_that_share_a_query_get_their_own_answers_and_one_that_fails_fails_alone() {
+    let app = shop("").await;
+    app.sql("SELECT give_plan(n::text, 'pro') FROM generate_series(0, 198, 2) n").await;
+    app.sql(
+        "CREATE OR REPLACE FUNCTION tallyhook.credit_names(of_user text) RETURNS SETOF text LANGUAGE plpgsql AS
+         $$ BEGIN PERFORM pg_sleep(0.002), 1 / (of_user::integer - 150); END $$",
+    )
+    .await;
+    let paths = Vec::from_iter((0..200).map(|user| format!("/v1/users/{user}/access?for=pro")));
+    let answers = join_all(paths.iter().map(|path| app.admin(path))).await;
+    for (user, (status, body)) in answers.iter().enumerate() {
+        let answer = parse(body);
+        let found = json!([status, answer["allowed"], answer["access"][0]["user_id"]]);
+        let expected = match user {
+            150 => json!([503, null, null]),
+            _ if user % 2 == 0 => json!([200, true, user.to_string()]),
+            _ => json!([200, false, null]),
+        };
+        assert_eq!(found, expected);
+    }
+}
+
+#[tokio::test]
 async fn each_token_opens_only_its_own_routes_on_either_listener() {
     let tokens = format!("admin.app_token = '{APP_TOKEN}'\nadmin.read_token = 'reader'\n");
     let mut app = App::start(&tokens).await;

@@ -85,6 +85,18 @@ async fn an_unknown_source_is_404_and_a_large_body_413() {
 }
 
 #[tokio::test]
+async fn only_an_events_payload_is_stored_out_of_line() {
+    let app = App::start("").await;
+    let noise = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(4000));
+    let event = json!({"id": "evt_1NG8Du2eZvKYlo2CUI79vXWy", "noise": noise});
+    app.apply(&[&with(signup(1), event)]).await;
+    let toast = app
+        .sql("SELECT reltoastrelid::regclass::text FROM pg_class WHERE oid = 'events'::regclass")
+        .await;
+    app.check(&format!("SELECT count(DISTINCT chunk_id) FROM {toast}"), "1").await;
+}
+
+#[tokio::test]
 async fn one_row_that_postgres_refuses_does_not_fail_its_neighbours() {
     let app = App::start("").await;
     app.sql("ALTER TABLE events ADD CHECK (event_id <> 'evt_7')").await;
