@@ -4,17 +4,19 @@
 //! first. The migration steps aside, and beside a busy application it would do so at every try. So each
 //! try begins by locking what the earlier ones waited for, which brings it round to the readers' order.
 
-use std::convert::Infallible;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use sqlx::query;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use super::Pool;
 use super::locks::Lock;
+use super::{Plans, Pool};
 
 /// Well within the time for which a migration waits.
 const LOOK_EVERY: Duration = Duration::from_millis(80);
+const LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A statement that takes the lock for which a migration is waiting. `LOCK` on a view would take its tables too.
 const AWAITED: &str = r"
@@ -46,9 +48,10 @@ impl LockOrder {
     }
 
     /// Watches from another connection, since a timeout's error does not name its lock.
-    pub async fn learn(&self, pool: &Pool) -> Infallible {
-        loop {
-            tokio::time::sleep(LOOK_EVERY).await;
+    /// It finishes its last look, or a pooler would be left with that transaction.
+    pub async fn learn(&self, pool: &Pool, until: &CancellationToken) {
+        let pool = pool.share(1, LOOK_TIMEOUT, Plans::Fresh);
+        while until.run_until_cancelled(sleep(LOOK_EVERY)).await.is_some() {
             let steps_left = self.0.lock().unwrap().steps_left;
             let awaited = pool.value::<String>(query(AWAITED).bind(Lock::Migrate as i32)).await;
             let mut learned = self.0.lock().unwrap();

@@ -7,9 +7,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
 use sha2::{Digest, Sha384};
 use sqlx::{AssertSqlSafe, Connection, query, query_scalar, raw_sql};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::lock_order::LockOrder;
@@ -171,10 +173,9 @@ pub async fn apply(url: &DatabaseUrl) -> Result<()> {
             }
         }
     };
-    tokio::select! {
-        ended = timeout(TIMEOUT, all_steps) => ended.context("migrating took over an hour")?,
-        never = order.learn(&pool) => match never {},
-    }
+    let ended = CancellationToken::new();
+    let all_steps = timeout(TIMEOUT, all_steps).inspect(|_| ended.cancel());
+    tokio::join!(all_steps, order.learn(&pool, &ended)).0.context("migrating took over an hour")?
 }
 
 /// Why Postgres would refuse this pool's role the migrations, if it would.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tracing::{info, instrument};
 
 use crate::access::holdings::{self, Occasion};
-use crate::billing::{FORMAT, Touch};
+use crate::billing::Touch;
 use crate::config::Source;
 use crate::db::locks::{self, Lock};
 use crate::db::{Plans, Pool, Result};
@@ -116,12 +116,14 @@ impl Rebuild<'_> {
     /// Returns the last id that it reached, if there was any.
     async fn refresh_some(&self, after: &str) -> Result<Option<String>> {
         let mut tx = self.pool.begin().await?;
-        let mut ids = queries::stored_ids(&mut tx, after, IDS_PER_CHUNK).await?;
-        let mut rows = state::find(&mut tx, &ids).await?;
-        rows.retain(|row| row.key.source == self.source.name && row.guard_state.format <= FORMAT);
+        let page = queries::stored_ids(&mut tx, after, IDS_PER_CHUNK).await?;
+        let last = page.last().map(|(id, _)| id.clone());
+        let ids = page.into_iter().filter(|(_, is_newer)| !is_newer).map(|(id, _)| id);
+        let mut rows = state::find(&mut tx, &Vec::from_iter(ids)).await?;
+        rows.retain(|row| row.key.source == self.source.name);
         let touches = Vec::from_iter(rows.iter().filter_map(Touch::afresh));
         holdings::refresh(&mut tx, &touches, Occasion::Rebuild).await?;
-        tx.commit().await.map(|()| ids.pop())
+        tx.commit().await.map(|()| last)
     }
 }
 

@@ -27,14 +27,15 @@ pub async fn next_ids(tx: &mut Tx<'_>, after: &str, count: i32) -> Result<Vec<St
 }
 
 /// The next `count` ids that have a row, in any source, or fewer where their states come to over 1 MB.
-pub async fn stored_ids(tx: &mut Tx<'_>, after: &str, count: i32) -> Result<Vec<String>> {
+/// Each says whether a later release has written one of its rows.
+pub async fn stored_ids(tx: &mut Tx<'_>, after: &str, count: i32) -> Result<Vec<(String, bool)>> {
     let select = query(
-        "SELECT ARRAY(SELECT id FROM (
+        "SELECT id, EXISTS (SELECT FROM tallyhook.stored_objects WHERE id = sized.id AND format > $3 OFFSET 0) FROM (
              SELECT id, sum(octet_length(state::text)) OVER (ORDER BY id RANGE UNBOUNDED PRECEDING EXCLUDE GROUP) AS before
              FROM (SELECT id, state FROM tallyhook.stored_objects WHERE id > $1 ORDER BY id LIMIT $2) page
-         ) sized WHERE (before > 1e6) IS NOT TRUE ORDER BY id)",
+         ) sized WHERE (before > 1e6) IS NOT TRUE ORDER BY id",
     );
-    tx.value(select.bind(after).bind(count)).await
+    tx.rows(select.bind(after).bind(count).bind(FORMAT)).await
 }
 
 /// Its `3` must be `FORMAT`, as in the index. Otherwise the tests in `formats` find rows left over.
