@@ -64,6 +64,15 @@ async fn a_pause_and_a_change_of_product_wait_and_an_extension_renews_nothing() 
 }
 
 #[tokio::test]
+async fn a_change_at_google_that_names_no_new_product_ends_the_old_one_at_once() {
+    let story = [
+        (bought(-10.0, json!({})), "pro active"),
+        (revenuecat("PRODUCT_CHANGE", -4.0, -10.0, json!({"new_product_id": null})), ""),
+    ];
+    Stores::play(&story, MONEY, "payment|eur|999").await;
+}
+
+#[tokio::test]
 async fn a_refund_with_no_price_is_whole_and_a_later_renewal_gives_access_again() {
     let refund = |price: Value| json!({"cancel_reason": "CUSTOMER_SUPPORT", "price": price, "price_in_purchased_currency": price});
     let story = [

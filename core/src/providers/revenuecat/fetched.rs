@@ -99,3 +99,34 @@ fn subscription(transaction: &Transaction, found: &Value) -> Snapshot {
     );
     snapshot
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::billing::Kind;
+
+    /// The subscription's status, and the ids of its payments.
+    fn read_trial(renewal: &str, last_transaction: Value) -> Value {
+        let data = json!({
+            "customer_id": "ada", "store": "play_store", "status": "trialing", "gives_access": true,
+            "auto_renewal_status": renewal, "current_period_starts_at": 1000, "ends_at": 9000,
+        });
+        let found = json!({"kind": "subscription", "id": "GPA.1", "product_id": "pro", "data": data, "last_transaction": last_transaction});
+        let snapshots = read(&found, Timestamp::UNIX_EPOCH).unwrap();
+        let payments = snapshots.iter().filter(|one| one.kind == Kind::Payment);
+        json!([snapshots[0].state.status, Vec::from_iter(payments.map(|one| &one.id))])
+    }
+
+    #[test]
+    fn a_trial_that_has_already_renewed_is_paid_for() {
+        let last = json!({"id": "GPA.1..0", "purchased_at": 2000});
+        assert_eq!(read_trial("has_already_renewed", last), json!(["active", ["GPA.1..0"]]));
+    }
+
+    #[test]
+    fn no_payment_is_made_up_for_a_subscription_whose_transactions_were_not_read() {
+        assert_eq!(read_trial("will_renew", Value::Null), json!(["trialing", []]));
+    }
+}
