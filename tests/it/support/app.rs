@@ -255,13 +255,16 @@ impl Database {
 
     /// Waits for a backlog of any size, as long as it keeps shrinking.
     pub async fn drain(&self) {
+        const STUCK: &str = "SELECT now(), to_jsonb(e) - 'payload', to_jsonb(j) FROM events e
+            LEFT JOIN jobs j ON j.event_row = e.id WHERE e.status = 'pending' ORDER BY e.id LIMIT 5";
         let (mut fewest, mut since) = (u64::MAX, Instant::now());
         while fewest > 0 {
             let pending =
                 self.try_sql("SELECT count(*) FROM events WHERE status = 'pending'").await;
             match pending.as_deref().map(|count| count.parse().unwrap()) {
                 Ok(count) if count < fewest => (fewest, since) = (count, Instant::now()),
-                _ => assert!(since.elapsed() < patience(), "{pending:?} events stay pending"),
+                _ if since.elapsed() < patience() => {}
+                _ => panic!("{pending:?} events stay pending: {:?}", self.try_sql(STUCK).await),
             }
             tokio::time::sleep(Duration::from_millis(fewest.min(20))).await;
         }
