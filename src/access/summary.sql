@@ -15,5 +15,5 @@ BEGIN
             'credits', (
                 SELECT coalesce(json_object_agg(name, (SELECT least(coalesce(sum(remaining), 0), 9e18) FROM tallyhook.credits_by_grant(of_user, name, now()))), '{}')
                 FROM tallyhook.credit_names(of_user) name)))
-    FROM unnest(users, names) asked(of_user, of_name);
+    FROM unnest(users, names) WITH ORDINALITY asked(of_user, of_name, turn) ORDER BY turn;
 END $$;

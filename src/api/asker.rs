@@ -14,7 +14,7 @@ use crate::db::{Plans, Pool};
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// With the wait for a connection.
 const TIMEOUT: Duration = Duration::from_secs(4);
-/// So that a slow question holds up no others.
+/// A slow question holds up only those that share its query.
 const CONNECTIONS: usize = 4;
 const WAITING_MAX: usize = 4096;
 const QUESTIONS_AT_ONCE: usize = 32;
