@@ -49,9 +49,14 @@ async fn a_rename_moves_everything_and_a_replica_with_the_old_name_doubles_nothi
         "shop|processed\nshop|processed\nshop|pending",
     )
     .await;
+    app.until("SELECT count(*) FROM secret_uses WHERE source = 'stripe'", "1").await;
+    app.check("SELECT count(*) FROM signing_secrets WHERE source = 'stripe'", "0").await;
     app.server.kill().await;
     assert_has(&app.run(&["serve"]).await.failure(), "has been renamed to `shop`");
-    app.sql("DELETE FROM served_sources WHERE source = 'stripe'; DELETE FROM activity WHERE source = 'stripe'; DELETE FROM tallies WHERE source = 'stripe'").await;
+    // A replica records these of itself, every so often, under the names in its config.
+    for table in ["served_sources", "activity", "tallies", "secret_uses"] {
+        app.sql(&format!("DELETE FROM {table} WHERE source = 'stripe'")).await;
+    }
     assert_eq!(tables_with(&app, "stripe").await, "");
 
     let renamed =
