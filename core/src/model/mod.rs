@@ -2,6 +2,7 @@
 //! their true end state without asking our own rules.
 
 mod access;
+mod answers;
 mod audit;
 mod books;
 mod days;
@@ -10,6 +11,7 @@ pub mod life;
 mod orders;
 pub mod plot;
 pub mod request;
+pub mod shelves;
 pub mod store;
 pub mod story;
 mod truth;
@@ -20,8 +22,8 @@ use serde_json::Value;
 
 use crate::billing::Timestamp;
 pub use access::AccessTruth;
+pub use answers::Answers;
 pub use audit::{Audit, same};
-use request::{Reply, Request, Shelves};
 use story::Story;
 pub use truth::{Rows, Truth};
 
@@ -30,8 +32,8 @@ pub struct Model {
     pub play: fn(Story) -> History,
     /// `None` for one that has no subscriptions, or whose store decides what they give.
     pub lives: Option<life::Teller>,
-    /// Answers as its API would. `None` for one whose lists go by `IdPages`, or that has no API.
-    pub answer: Option<fn(&dyn Shelves, &Request) -> Reply>,
+    /// `None` for one that has no API.
+    pub api: Option<Answers>,
     /// Added to each seed, so that two models tell different stories.
     pub salt: u64,
     /// The settings of its own that its events need.

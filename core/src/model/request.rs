@@ -1,9 +1,9 @@
-//! A call to a fake API, and the objects that it answers from.
+//! A call to a fake API, and its reply.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
@@ -11,21 +11,18 @@ use serde_json::Value;
 use crate::billing::Timestamp;
 
 pub type Period = RangeInclusive<Timestamp>;
-pub type Reply = Result<Value, StatusCode>;
+pub type Reply = Result<Value, Refusal>;
 pub const ALWAYS: Period = Timestamp::MIN_UTC..=Timestamp::MAX_UTC;
 /// Shorter than is asked for, where an API may do that, so that a small account has several pages.
 pub const PAGE_SIZE: usize = 15;
 
-/// An account's objects, by collection. Each of `events` has an `id` and a `body`.
-pub trait Shelves {
-    fn one(&self, collection: &str, id: &str) -> Option<Value>;
+/// With the processor's code for it.
+#[derive(Clone, Copy)]
+pub struct Refusal(pub StatusCode, pub &'static str);
 
-    /// Newest first, and how many there are in all.
-    fn page(&self, collection: &str, made: Period, skip: usize, size: usize)
-    -> (Vec<Value>, usize);
-
-    fn found(&self, collection: &str, id: &str) -> Reply {
-        self.one(collection, &id.replace("%3A", ":")).ok_or(StatusCode::NOT_FOUND)
+impl From<StatusCode> for Refusal {
+    fn from(status: StatusCode) -> Self {
+        Self(status, "refused")
     }
 }
 
@@ -33,7 +30,7 @@ pub struct Request<'a> {
     pub path: &'a str,
     pub parameters: &'a HashMap<String, String>,
     pub body: &'a Value,
-    pub authorization: &'a str,
+    pub headers: &'a HeaderMap,
     /// The one that is valid.
     pub key: &'a str,
     /// How many calls there have been.
@@ -41,6 +38,14 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn authorization(&self) -> &str {
+        self.header("authorization").unwrap_or_default()
+    }
+
     pub fn number(&self, parameter: &str) -> Option<usize> {
         self.parameters.get(parameter)?.parse().ok()
     }
@@ -55,14 +60,14 @@ impl Request<'_> {
     }
 
     pub fn require_bearer(&self, token: &str) -> Result<(), StatusCode> {
-        (self.authorization == format!("Bearer {token}"))
+        (self.authorization() == format!("Bearer {token}"))
             .then_some(())
             .ok_or(StatusCode::UNAUTHORIZED)
     }
 
     pub fn require_basic(&self) -> Result<(), StatusCode> {
         let pair = STANDARD.encode(format!("rzp_test_sample:{}", self.key));
-        (self.authorization == format!("Basic {pair}"))
+        (self.authorization() == format!("Basic {pair}"))
             .then_some(())
             .ok_or(StatusCode::UNAUTHORIZED)
     }

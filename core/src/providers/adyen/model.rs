@@ -13,7 +13,7 @@ pub const MODEL: Model = Model {
         story.history
     },
     lives: None,
-    answer: None,
+    api: None,
     salt: 7,
     options: &[("capture", "manual"), ("captured_at_once", "ideal")],
     keys: None,

@@ -9,17 +9,18 @@ use serde_json::{Value, json};
 use super::jws::peek;
 use super::stand_in::{StandIn, authority};
 use crate::billing::Timestamp;
-use crate::model::request::{PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::request::{PAGE_SIZE, Reply, Request};
+use crate::model::shelves::Shelves;
 use crate::model::store::{self, Beat, Sale, Status};
 use crate::model::story::{Story, merge};
-use crate::model::{Keys, Model};
+use crate::model::{Answers, Keys, Model};
 
 const BUNDLE_ID: &str = "com.example.app";
 
 pub const MODEL: Model = Model {
     play: |story| store::play(story, tell),
     lives: None,
-    answer: Some(answer),
+    api: Some(Answers::new(answer)),
     salt: 9,
     options: &[("bundle_id", BUNDLE_ID), ("key_id", "KEY1"), ("issuer_id", "issuer-1")],
     keys: Some(|| &KEYS),
@@ -98,14 +99,14 @@ fn tell(story: &mut Story, beat: Beat, sale: &Sale) {
     story.emit(r#type, notification);
 }
 
-fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
-    let claims = peek(request.authorization.trim_start_matches("Bearer "))
+fn answer(shelves: &Shelves, request: &Request) -> Reply {
+    let claims = peek(request.authorization().trim_start_matches("Bearer "))
         .map_err(|_| StatusCode::UNAUTHORIZED)?;
     if claims["bid"] != BUNDLE_ID
         || claims["aud"] != "appstoreconnect-v1"
         || claims["exp"].as_i64() <= claims["iat"].as_i64()
     {
-        return Err(StatusCode::UNAUTHORIZED);
+        return Err(StatusCode::UNAUTHORIZED.into());
     }
     let signed_now = |part: &Value| {
         let mut part = part.clone();
@@ -147,6 +148,6 @@ fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
                 json!({"environment": "Sandbox", "bundleId": BUNDLE_ID, "data": [{"subscriptionGroupIdentifier": "1", "lastTransactions": [last]}]}),
             )
         }
-        _ => Err(StatusCode::NOT_FOUND),
+        _ => Err(StatusCode::NOT_FOUND.into()),
     }
 }

@@ -3,15 +3,16 @@
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::model::Model;
-use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request};
+use crate::model::shelves::Shelves;
 use crate::model::store::{self, Beat, Sale, Status};
 use crate::model::story::{Story, merge};
+use crate::model::{Answers, Model};
 
 pub const MODEL: Model = Model {
     play: |story| store::play(story, tell),
     lives: None,
-    answer: Some(answer),
+    api: Some(Answers::new(answer)),
     salt: 10,
     options: &[
         ("project_id", "proj1"),
@@ -133,7 +134,7 @@ fn shelve(story: &mut Story, sale: &Sale, customer_id: &str) {
     story.is("subscription", &json!(sale.id), json!({"current_period_end": expires_at}));
 }
 
-fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let path = request
         .path
@@ -169,6 +170,6 @@ fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
             "_first_id",
             request.parameters.values().next().ok_or(StatusCode::BAD_REQUEST)?,
         ),
-        _ => Err(StatusCode::NOT_FOUND),
+        _ => Err(StatusCode::NOT_FOUND.into()),
     }
 }

@@ -5,11 +5,12 @@ mod life;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::model::Model;
 use crate::model::grants::number_of;
 use crate::model::plot::{Return, Turn, number, text, time};
-use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Refusal, Reply, Request};
+use crate::model::shelves::Shelves;
 use crate::model::story::{MONTH, Story, merge};
+use crate::model::{Answers, Model};
 
 pub const MODEL: Model = Model {
     play: |mut story| {
@@ -17,7 +18,10 @@ pub const MODEL: Model = Model {
         story.history
     },
     lives: Some(life::TELLER),
-    answer: Some(answer),
+    api: Some(Answers {
+        error: |Refusal(status, code)| json!({"errors": [{"status": status.as_str(), "detail": code}]}),
+        ..Answers::new(answer)
+    }),
     salt: 3,
     options: &[],
     keys: None,
@@ -247,7 +251,7 @@ impl<'a> Customer<'a> {
     }
 }
 
-fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let path = request.path.trim_start_matches("/v1/");
     let stores = STORES.map(|id| json!({"type": "stores", "id": id.to_string(), "attributes": {}}));

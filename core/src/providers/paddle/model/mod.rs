@@ -1,5 +1,6 @@
 //! A Paddle account: what happens to one customer, and the events that Paddle raises for it.
 
+mod api;
 mod life;
 
 use chrono::{DateTime, SecondsFormat, TimeDelta};
@@ -14,7 +15,7 @@ use crate::model::{Event, History, Resource};
 pub const MODEL: Model = Model {
     play,
     lives: Some(life::TELLER),
-    answer: None,
+    api: Some(api::ANSWERS),
     salt: 1,
     options: &[],
     keys: None,

@@ -7,11 +7,12 @@ use chrono::{Months, TimeDelta};
 use serde_json::{Value, json};
 
 use crate::billing::Timestamp;
-use crate::model::Model;
 use crate::model::grants::Sale;
 use crate::model::plot::{Return, Turn, Verdict, text, time};
-use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request};
+use crate::model::shelves::Shelves;
 use crate::model::story::{Story, merge};
+use crate::model::{Answers, Model};
 
 pub const MODEL: Model = Model {
     play: |mut story| {
@@ -19,7 +20,7 @@ pub const MODEL: Model = Model {
         story.history
     },
     lives: Some(life::TELLER),
-    answer: Some(answer),
+    api: Some(Answers::new(answer)),
     salt: 2,
     options: &[("client_id", "rzp_test_sample")],
     keys: None,
@@ -317,15 +318,17 @@ fn listed(name: &str, items: Vec<Value>, links: Value) -> Value {
     if items.is_empty() { json!({"links": links}) } else { json!({name: items, "links": links}) }
 }
 
-fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &Shelves, request: &Request) -> Reply {
     if request.path == "/v1/oauth2/token" {
         request.require_basic()?;
         return Ok(
             json!({"access_token": format!("token-{}", request.number), "expires_in": 32_400}),
         );
     }
-    let issued_at: Option<usize> =
-        request.authorization.strip_prefix("Bearer token-").and_then(|number| number.parse().ok());
+    let issued_at: Option<usize> = request
+        .authorization()
+        .strip_prefix("Bearer token-")
+        .and_then(|number| number.parse().ok());
     issued_at.filter(|at| request.number < at + CALLS_PER_TOKEN).ok_or(StatusCode::UNAUTHORIZED)?;
     let parts = Vec::from_iter(request.path.split('/').skip(3));
     let (page, size) =
@@ -354,12 +357,12 @@ fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
         ["transactions"] => {
             let period = request.period("start_date", "end_date");
             if *period.end() - *period.start() > TimeDelta::days(31) {
-                return Err(StatusCode::BAD_REQUEST);
+                return Err(StatusCode::BAD_REQUEST.into());
             }
             let (items, total) = shelves.page("transactions", period, (page - 1) * size, size);
             json!({"transaction_details": items, "total_pages": total.div_ceil(size)})
         }
-        [_] if size > 20 => return Err(StatusCode::BAD_REQUEST),
+        [_] if size > 20 => return Err(StatusCode::BAD_REQUEST.into()),
         [collection] => listed(
             collection,
             shelves.page(collection, ALWAYS, (page - 1) * size, size).0,
@@ -376,6 +379,6 @@ fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
             subscription
         }
         [collection, id] => shelves.found(collection, id)?,
-        _ => return Err(StatusCode::NOT_FOUND),
+        _ => return Err(StatusCode::NOT_FOUND.into()),
     })
 }

@@ -6,10 +6,11 @@ use axum::http::StatusCode;
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
-use crate::model::Model;
 use crate::model::plot::{Return, Turn, Verdict, number, text, time};
-use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Refusal, Reply, Request};
+use crate::model::shelves::Shelves;
 use crate::model::story::{MONTH, Story, merge};
+use crate::model::{Answers, Model};
 
 pub const MODEL: Model = Model {
     play: |mut story| {
@@ -17,7 +18,10 @@ pub const MODEL: Model = Model {
         story.history
     },
     lives: Some(life::TELLER),
-    answer: Some(answer),
+    api: Some(Answers {
+        error: |Refusal(status, code)| json!({"error": status.canonical_reason(), "detail": code}),
+        ..Answers::new(answer)
+    }),
     salt: 4,
     options: &[("endpoint_id", "endpoint_1")],
     keys: None,
@@ -259,7 +263,7 @@ fn subscribe(story: &mut Story, common: &Value) {
     story.expect_grant(&text(&subscription["id"]), plan, 3, state, since);
 }
 
-fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let (collection, id) =
         request.path.trim_start_matches("/v1/").split_once('/').ok_or(StatusCode::NOT_FOUND)?;
@@ -281,7 +285,7 @@ fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
             (found, total)
         }
         ("", None) => shelves.page(collection, ALWAYS, skip, PAGE_SIZE),
-        _ if collection == "refunds" => return Err(StatusCode::METHOD_NOT_ALLOWED),
+        _ if collection == "refunds" => return Err(StatusCode::METHOD_NOT_ALLOWED.into()),
         _ => return shelves.found(collection, id),
     };
     Ok(

@@ -5,10 +5,11 @@ mod life;
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
-use crate::model::Model;
 use crate::model::plot::{Return, Turn, Verdict, number, text};
-use crate::model::request::{Reply, Request, Shelves};
+use crate::model::request::{Reply, Request};
+use crate::model::shelves::Shelves;
 use crate::model::story::{MONTH, Story, merge};
+use crate::model::{Answers, Model};
 
 pub const MODEL: Model = Model {
     play: |mut story| {
@@ -16,7 +17,7 @@ pub const MODEL: Model = Model {
         story.history
     },
     lives: Some(life::TELLER),
-    answer: Some(answer),
+    api: Some(Answers::new(answer)),
     salt: 6,
     options: &[("client_id", "rzp_test_sample")],
     keys: None,
@@ -248,12 +249,12 @@ fn subscribe(story: &mut Story, common: &Value) {
     story.expect_grant(&text(&subscription["id"]), plan, 1, state, since);
 }
 
-fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &Shelves, request: &Request) -> Reply {
     request.require_basic()?;
     let path = request.path.trim_start_matches("/v1/");
     if let Some((collection, id)) = path.split_once('/') {
         // An id that it does not know is a bad request.
-        return shelves.found(collection, id).map_err(|_| StatusCode::BAD_REQUEST);
+        return shelves.found(collection, id).map_err(|_| StatusCode::BAD_REQUEST.into());
     }
     let (skip, count) =
         (request.number("skip").unwrap_or(0), request.number("count").unwrap_or(10).min(100));

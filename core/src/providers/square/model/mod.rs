@@ -6,10 +6,11 @@ use axum::http::StatusCode;
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
-use crate::model::Model;
 use crate::model::plot::{Return, Turn, Verdict, number, text, time};
-use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request, Shelves};
+use crate::model::request::{ALWAYS, PAGE_SIZE, Reply, Request};
+use crate::model::shelves::Shelves;
 use crate::model::story::{MONTH, Story, merge};
+use crate::model::{Answers, Model};
 
 pub const MODEL: Model = Model {
     play: |mut story| {
@@ -17,7 +18,7 @@ pub const MODEL: Model = Model {
         story.history
     },
     lives: Some(life::TELLER),
-    answer: Some(answer),
+    api: Some(Answers::new(answer)),
     salt: 5,
     options: &[("url", "https://shop.example.com/webhooks/square")],
     keys: None,
@@ -272,7 +273,7 @@ fn as_read(collection: &str, mut object: Value) -> Value {
     object
 }
 
-fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
+fn answer(shelves: &Shelves, request: &Request) -> Reply {
     request.require_bearer(request.key)?;
     let path = request.path.trim_start_matches("/v2/").trim_end_matches("/search");
     if path == "merchants/me" {
@@ -296,7 +297,7 @@ fn answer(shelves: &dyn Shelves, request: &Request) -> Reply {
     match path {
         "locations" => items = LOCATIONS.map(|id| json!({"id": id})).into(),
         "events" => items = items.iter().map(|event| event["body"].clone()).collect(),
-        "invoices" if location.is_none() => return Err(StatusCode::BAD_REQUEST),
+        "invoices" if location.is_none() => return Err(StatusCode::BAD_REQUEST.into()),
         "invoices" | "payments" => {
             items.retain(|item| item["location_id"] == location.unwrap_or(LOCATIONS[0]))
         }

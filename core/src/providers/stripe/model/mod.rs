@@ -1,5 +1,6 @@
 //! A Stripe account: what happens to one customer, and the events that Stripe raises for it.
 
+mod api;
 mod balance;
 mod bulk;
 mod life;
@@ -20,7 +21,7 @@ use crate::model::{Event, History, Resource};
 pub const MODEL: Model = Model {
     play,
     lives: Some(life::TELLER),
-    answer: None,
+    api: Some(api::ANSWERS),
     salt: 0,
     options: &[],
     keys: None,
