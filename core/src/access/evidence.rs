@@ -181,11 +181,19 @@ pub(super) struct Scope<'a, 'i> {
     pub holder: &'a Row,
     /// The rows that have been read.
     pub used: RefCell<Vec<&'a Row>>,
+    /// The payments whose refunds have been read. Those can come before a payment has a row.
+    payments: RefCell<Vec<String>>,
 }
 
 impl<'a, 'i> Scope<'a, 'i> {
     pub fn new(index: &'i Index<'a>, holder: &'a Row) -> Self {
-        Self { index, holder, used: RefCell::new(vec![holder]) }
+        Self { index, holder, used: RefCell::new(vec![holder]), payments: RefCell::default() }
+    }
+
+    /// The ids of all that has been read. A change is news only if an event bears on one of them.
+    pub fn ids_read(&self) -> Vec<String> {
+        let rows = self.used.borrow();
+        rows.iter().map(|row| &row.id).chain(&*self.payments.borrow()).cloned().collect()
     }
 
     fn has(&self, account: &str, livemode: bool) -> bool {
@@ -246,6 +254,7 @@ impl<'a, 'i> Scope<'a, 'i> {
     }
 
     pub fn refunded(&self, payment_id: &str, currency: Option<&str>) -> i64 {
+        self.payments.borrow_mut().push(payment_id.into());
         let entries = self.index.refunded.get(payment_id).into_iter().flatten();
         let ours = entries
             .filter(|one| self.has(&one.account, one.livemode) && Some(&*one.currency) == currency);

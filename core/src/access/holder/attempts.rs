@@ -110,7 +110,7 @@ impl<'a> Scope<'a, '_> {
             is_troubled: outcome.is_paid_twice,
             ..Holding::default()
         };
-        evidence.extend(self.used.borrow().iter().map(|row| row.id.clone()));
+        evidence.extend(self.ids_read());
         Some(Holder { id: id.clone(), holdings: vec![holding], evidence, inference: None })
     }
 

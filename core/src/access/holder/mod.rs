@@ -62,7 +62,7 @@ impl Scope<'_, '_> {
             id: id.clone(),
             inference,
             holdings: holdings.into_iter().zip(1..).map(row).collect(),
-            evidence: self.used.borrow().iter().map(|row| row.id.clone()).collect(),
+            evidence: self.ids_read(),
         }
     }
 
