@@ -102,6 +102,51 @@ async fn money_that_has_gone_back_takes_its_period() {
 }
 
 #[tokio::test]
+async fn a_refund_that_fails_is_news_even_before_its_charge_is_known() {
+    let link = json!({
+        "object": "invoice_payment", "id": "inpay_1", "invoice": "in_-10", "status": "paid",
+        "payment": {"type": "charge", "charge": "ch_-10"},
+    });
+    let failed =
+        with(refunding(-10, -5, 1000)["data"]["object"].take(), json!({"status": "failed"}));
+    let events = [
+        dated(day(-10), event("evt_link", "invoice_payment.paid", 0, link)),
+        bill(-10, -10, "paid", json!({})),
+        refunding(-10, -5, 1000),
+        cancelling(),
+    ];
+    let app = App::start("").await;
+    app.sql(TWO_PLANS).await;
+    app.witness("tallyhook.access.*").await;
+    app.apply(&events.each_ref()).await;
+    assert_eq!(app.news("plan").await, "");
+    app.apply(&[&dated(day(-1), event("evt_failed", "refund.failed", 0, failed))]).await;
+    app.settle().await;
+    app.check(
+        "SELECT message ->> 'type', message ->> 'event_id' FROM seen",
+        "tallyhook.access.granted|evt_failed",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_pause_keeps_each_month_that_is_paid_for() {
+    let pause = || json!({"pause_collection": {"behavior": "keep_as_draft"}});
+    let paused = |more: &[Value]| {
+        let renewed = [
+            standing(-20, "active", "pro", -40, pause()),
+            standing(-10, "active", "pro", -10, pause()),
+        ];
+        [&paid_month(-40), &renewed[..], more].concat()
+    };
+    hold(vec![
+        ("a renewal that is not collected", paused(&[]), "pro paused paused -10 f"),
+        ("one that is paid", paused(&[bill(-10, -9, "paid", json!({}))]), "pro paused paused 20 t"),
+    ])
+    .await;
+}
+
+#[tokio::test]
 async fn a_payment_that_failed_buys_only_grace() {
     let first =
         |told, what| bill(-10, told, what, json!({"billing_reason": "subscription_create"}));

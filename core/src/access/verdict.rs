@@ -168,7 +168,7 @@ impl Held<'_> {
                     .start_of_run()
                     .and_then(|seen| seen.period_end)
                     .or(subscription.span.end);
-                let end = end.max(self.own_period().and(paid).and_then(|paid| paid.span.end));
+                let end = end.max(paid.and_then(|paid| paid.span.end));
                 grant.with(
                     GrantState::Paused,
                     Reason::Paused,

@@ -81,9 +81,11 @@ impl Story {
             Vec::from_iter((has_returns || grant["state"] == "ended").then_some("paid_period"));
         reasons.extend(["charged_back", "refunded"].into_iter().filter(|_| has_returns));
         grant["_unless"] = json!(reasons);
-        // A month that is paid for may lie ahead of a failure.
+        // A month that is paid for may lie ahead of a failure or a pause.
         if grant["state"] == "grace" && !ledger.is_empty() {
             grant["_or_until_after"] = json!(self.settings.start.timestamp() + MONTH - 3 * 86_400);
+        } else if grant["state"] == "paused" && !ledger.is_empty() {
+            grant["_or_until_after"] = grant["until"].clone();
         }
         access.grants.insert(id.into(), grant);
     }
