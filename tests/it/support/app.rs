@@ -259,6 +259,7 @@ impl Database {
             LEFT JOIN jobs j ON j.event_row = e.id WHERE e.status = 'pending' ORDER BY e.id LIMIT 5";
         let (mut fewest, mut since) = (u64::MAX, Instant::now());
         while fewest > 0 {
+            let began = Instant::now();
             let pending =
                 self.try_sql("SELECT count(*) FROM events WHERE status = 'pending'").await;
             match pending.as_deref().map(|count| count.parse().unwrap()) {
@@ -266,7 +267,9 @@ impl Database {
                 _ if since.elapsed() < patience() => {}
                 _ => panic!("{pending:?} events stay pending: {:?}", self.try_sql(STUCK).await),
             }
-            tokio::time::sleep(Duration::from_millis(fewest.min(20))).await;
+            // Counting a long backlog again and again would take the machine from the workers.
+            let rest = if fewest > 10_000 { began.elapsed() * 10 } else { Duration::ZERO };
+            tokio::time::sleep(rest + Duration::from_millis(fewest.min(20))).await;
         }
     }
 
