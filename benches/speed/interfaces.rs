@@ -51,7 +51,7 @@ impl Bench {
             stand.run("VACUUM ANALYZE").await;
             let events = stand.number("SELECT count(*) FROM tallyhook.events").await;
             let mut add = |name: &str, value| {
-                self.report.add(&name.replace('N', &format!("{customers} customers")), value)
+                self.report.add(&name.replace(" N", &format!(" {customers} customers")), value)
             };
             add("Events of N", events);
 
