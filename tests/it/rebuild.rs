@@ -27,13 +27,12 @@ async fn state_and_ledger_come_back_from_the_events_alone_and_nobody_is_told() {
         &app.run(&["rebuild", "--dry-run"]).await.success(),
         "0 objects would change, 0 ledger entries",
     );
+    app.witness("*, tallyhook.shop_order.*").await;
+    // A first listener has everybody looked at again, and may hear of an order's user from that.
+    app.until("SELECT must_recheck FROM stored_policy", "f").await;
     app.settle().await;
     let told = "SELECT type, event_id, message ->> 'origin' FROM messages ORDER BY 1, 2, 3";
     let messages = app.sql(told).await;
-    app.witness("*, tallyhook.shop_order.*").await;
-    // A first listener has everybody looked at again, which must not find the tables emptied.
-    app.until("SELECT must_recheck FROM stored_policy", "f").await;
-    app.settle().await;
     // With the transaction that wrote each, so that a row which was wrong for a moment shows.
     let written = "SELECT xmin, holder_id, place FROM holdings ORDER BY source, holder_id, holder_kind, place";
     let holdings = app.sql(written).await;
