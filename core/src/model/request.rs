@@ -15,6 +15,8 @@ pub type Reply = Result<Value, Refusal>;
 pub const ALWAYS: Period = Timestamp::MIN_UTC..=Timestamp::MAX_UTC;
 /// Shorter than is asked for, where an API may do that, so that a small account has several pages.
 pub const PAGE_SIZE: usize = 15;
+/// The one key that is for several accounts, where a processor has such keys.
+pub const ORGANIZATION_KEY: &str = "sk_org_test_fake";
 
 /// With the processor's code for it.
 #[derive(Clone, Copy)]
@@ -48,6 +50,13 @@ impl Request<'_> {
 
     pub fn number(&self, parameter: &str) -> Option<usize> {
         self.parameters.get(parameter)?.parse().ok()
+    }
+
+    /// Ten unless it is asked for. Anything but a number from 1 to `most` is refused.
+    pub fn page_size(&self, parameter: &str, most: usize) -> Result<usize, Refusal> {
+        let size = self.parameters.get(parameter).map_or(Some(10), |_| self.number(parameter));
+        size.filter(|size| (1..=most).contains(size))
+            .ok_or(Refusal(StatusCode::BAD_REQUEST, "parameter_invalid_integer"))
     }
 
     /// From two parameters, in RFC 3339 or in Unix seconds.

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use serde_json::Value;
 
 use super::Resource;
-use super::request::{Period, Reply};
+use super::request::{Period, Refusal, Reply};
 use crate::billing::Timestamp;
 
 /// What lists filter on. These are kept beside an object's text, so that a list need not parse it.
@@ -98,20 +98,20 @@ impl Shelf {
     }
 
     /// Newest first, and whether more follow. `is_shown` gets an object's time, id and marks.
-    /// `None` if there is no object with the id `after`.
     pub fn page_after(
         &self,
         after: Option<&String>,
         size: usize,
         is_shown: impl Fn(Timestamp, &str, &Value) -> bool,
-    ) -> Option<(Vec<Value>, bool)> {
+    ) -> Result<(Vec<Value>, bool), Refusal> {
+        let unknown = Refusal(StatusCode::BAD_REQUEST, "resource_missing");
         let end = match after {
-            Some(id) => Excluded((*self.created.get(id)?, id.clone())),
+            Some(id) => Excluded((*self.created.get(id).ok_or(unknown)?, id.clone())),
             None => Unbounded,
         };
         let older = self.items.range((Unbounded, end)).rev();
         let mut shown = older.filter(|((created, id), item)| is_shown(*created, id, &item.marks));
         let page = shown.by_ref().take(size).map(|(_, item)| item.value()).collect();
-        Some((page, shown.next().is_some()))
+        Ok((page, shown.next().is_some()))
     }
 }

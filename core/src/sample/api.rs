@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Processor;
 use crate::http::listener;
-use crate::model::request::{Refusal, Request};
+use crate::model::request::{self, Refusal, Request};
 use crate::model::shelves::Shelves;
 use crate::model::{Answers, Event, History, Resource};
 
@@ -59,7 +59,7 @@ pub struct FakeApi {
 impl FakeApi {
     pub const KEY: &str = "rk_test_sdbx_sample";
     /// Works only with a `Stripe-Context`.
-    pub const ORGANIZATION_KEY: &str = "sk_org_test_fake";
+    pub const ORGANIZATION_KEY: &str = request::ORGANIZATION_KEY;
     /// The id of the account that the other methods call "".
     pub const ACCOUNT: &str = "acct_own";
 

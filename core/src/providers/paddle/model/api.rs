@@ -29,23 +29,17 @@ fn answer(shelves: &Shelves, request: &Request) -> Reply {
             json!({"data": found.ok_or(Refusal(StatusCode::NOT_FOUND, "resource_missing"))?}),
         );
     }
-    let size =
-        Some(request.number("per_page").unwrap_or(10)).filter(|size| (1..=200).contains(size));
+    let size = request.page_size("per_page", 200)?;
     let (asked, made) = (|key| request.parameters.get(key), request.period("from", "to"));
     let has_status = |marks: &Value| match asked("status") {
         Some(statuses) => statuses.split(',').any(|status| marks["status"] == status),
         None => marks["status"] != "archived",
     };
-    let shelf = shelves.of("", path);
-    let page = shelf.page_after(
-        asked("after"),
-        size.ok_or(StatusCode::BAD_REQUEST)?,
-        |created, id, marks| {
+    let (data, has_more) =
+        shelves.of("", path).page_after(asked("after"), size, |created, id, marks| {
             made.contains(&created)
                 && asked("id").is_none_or(|wanted| wanted == id)
                 && has_status(marks)
-        },
-    );
-    let (data, has_more) = page.ok_or(StatusCode::BAD_REQUEST)?;
+        })?;
     Ok(json!({"data": data, "meta": {"pagination": {"has_more": has_more}}}))
 }

@@ -5,7 +5,7 @@ use chrono::SubsecRound;
 use serde_json::{Value, json};
 
 use crate::model::Answers;
-use crate::model::request::{Refusal, Reply, Request};
+use crate::model::request::{ORGANIZATION_KEY, Refusal, Reply, Request};
 use crate::model::shelves::{Shelf, Shelves};
 
 pub const ANSWERS: Answers = Answers { listed: |event| event.body.clone(), ..Answers::new(answer) };
@@ -13,8 +13,7 @@ const MISSING: Refusal = Refusal(StatusCode::NOT_FOUND, "resource_missing");
 
 fn answer(shelves: &Shelves, request: &Request) -> Reply {
     let context = request.header("stripe-context");
-    // An organization's key is for several accounts.
-    if request.authorization().starts_with("Bearer sk_org_") {
+    if request.require_bearer(ORGANIZATION_KEY).is_ok() {
         context.ok_or(Refusal(StatusCode::BAD_REQUEST, "missing_context"))?;
     } else {
         request.require_bearer(request.key).map_err(|status| Refusal(status, "invalid_api_key"))?;
@@ -43,14 +42,12 @@ fn answer(shelves: &Shelves, request: &Request) -> Reply {
 }
 
 fn list(shelf: &Shelf, collection: &str, request: &Request) -> Reply {
-    let size = Some(request.number("limit").unwrap_or(10)).filter(|size| (1..=100).contains(size));
-    let size = size.ok_or(Refusal(StatusCode::BAD_REQUEST, "parameter_invalid_integer"))?;
+    let size = request.page_size("limit", 100)?;
     let made = request.period("created[gte]", "created[lte]");
-    let page =
+    let (data, has_more) =
         shelf.page_after(request.parameters.get("starting_after"), size, |created, _, marks| {
             made.contains(&created.trunc_subsecs(0)) && is_shown(collection, marks, request)
-        });
-    let (data, has_more) = page.ok_or(Refusal(StatusCode::BAD_REQUEST, "resource_missing"))?;
+        })?;
     let mut list =
         json!({"object": "list", "url": format!("/v1/{collection}"), "has_more": has_more});
     list["data"] = data.into();
