@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use sqlx::query;
 use sqlx::types::Json;
+use tracing::warn;
 
 use super::context::{Backlog, Context, POLL_EVERY, Pending};
 use crate::db::{Pool, Result};
@@ -31,17 +32,23 @@ async fn look(pool: &Pool) -> Result<Found> {
 }
 
 pub async fn poll(context: Arc<Context>, pool: Pool) {
-    let (mut jobs, mut paused_until) = (Vec::new(), Instant::now());
+    let (mut jobs, mut paused_until, mut is_failing) = (Vec::new(), Instant::now(), false);
     loop {
         let (mut pending, mut new_events, started) = (Pending::UNKNOWN, true, Instant::now());
         if started >= paused_until {
-            // The stages then meet the same failure, and report it.
-            if let Ok(found) = look(&pool).await {
-                pending = Pending { jobs: !found.jobs.is_empty(), ..found.others };
-                (new_events, jobs) = (found.new_events, found.jobs);
-                if started.elapsed() > SLOW {
-                    paused_until = Instant::now() + PAUSE_MAX.min(started.elapsed() * 10);
+            let looked = look(&pool).await;
+            let was_failing = std::mem::replace(&mut is_failing, looked.is_err());
+            match looked {
+                Ok(found) => {
+                    pending = Pending { jobs: !found.jobs.is_empty(), ..found.others };
+                    (new_events, jobs) = (found.new_events, found.jobs);
+                    if started.elapsed() > SLOW {
+                        paused_until = Instant::now() + PAUSE_MAX.min(started.elapsed() * 10);
+                    }
                 }
+                // The applier reports an outage.
+                Err(error) if was_failing || error.is_outage() => {}
+                Err(error) => warn!(%error, "Cannot look for work; retries wait until it can"),
             }
         }
         context.pending.send_replace(pending);

@@ -7,6 +7,7 @@ use crate::support::*;
 
 struct Account {
     app: App,
+    second: Replica,
     endpoint: Endpoint,
     api: FakeApi,
     history: History,
@@ -26,25 +27,31 @@ impl Account {
         let app = App::start(&(endpoint.settings(source) + &key)).await;
         app.until("SELECT count(last_reconciled_at) FROM health", if has_key { "1" } else { "0" })
             .await;
+        // A replica sweeps as it starts, so both have done so while the API is still empty.
+        let swept_at = app.sql("SELECT max(last_reconciled_at) FROM health").await;
+        let second = app.replica(&[]).await;
+        if has_key {
+            app.until(&format!("SELECT last_reconciled_at > '{swept_at}' FROM health"), "t").await;
+        }
         audit::prepare_for(processor, &mut app.pool.acquire().await.unwrap()).await.unwrap();
         audit::prepare_orders(&mut app.pool.acquire().await.unwrap()).await.unwrap();
         let history =
             Generator { start, full_size: false, ..Generator::new(processor) }.play(0..customers);
-        Self { app, endpoint, api, history, rng: fastrand::Rng::with_seed(customers), source }
+        let rng = fastrand::Rng::with_seed(customers);
+        Self { app, second, endpoint, api, history, rng, source }
     }
 
     /// Shuffled, to two replicas.
     async fn deliver(&mut self, mut events: Vec<Event>) {
         self.rng.shuffle(&mut events);
-        let (second, (some, rest)) =
-            (self.app.replica(&[]).await, events.split_at(events.len() / 2));
+        let (some, rest) = events.split_at(events.len() / 2);
         let send = async |server: &Replica, events| {
             let sender = Sender::to(server.public, self.source).unwrap();
             for answer in sender.send_all(&*self.endpoint.scheme, bodies(events), 8).await {
                 assert_eq!(answer.status, 200, "{}", answer.text);
             }
         };
-        tokio::join!(send(&self.app.server, some), send(&second, rest));
+        tokio::join!(send(&self.app.server, some), send(&self.second, rest));
         self.app.drain().await;
     }
 
@@ -177,11 +184,10 @@ async fn a_wrong_key_and_wrong_replies_are_loud_and_lose_nothing(processor: Proc
     );
     app.configure(&(endpoint.settings(source) + &api_settings(source, &stranger)));
     assert_has(&app.run(&["backfill"]).await.failure(), "Nothing is read with it");
-    app.check(
-        "SELECT name FROM alerts WHERE name NOT IN ('unclaimed', 'duplicate_subscription')",
-        "wrong_account",
-    )
-    .await;
+    // The dropped events may have named a sale's user or its product.
+    let of_sales = "'unclaimed', 'unplanned', 'duplicate_subscription'";
+    app.check(&format!("SELECT name FROM alerts WHERE name NOT IN ({of_sales})"), "wrong_account")
+        .await;
 
     app.configure(&(endpoint.settings(source) + &api_settings(source, api)));
     let is_read = |call: &Call| !call.path.ends_with("/token");
@@ -255,8 +261,9 @@ async fn an_unknown_status_is_uncertain_and_changes_no_standing(processor: Proce
 }
 
 async fn a_backfill_imports_the_money_and_tells_nobody(processor: Processor) {
-    let Account { mut app, endpoint, api, history, source, .. } =
+    let Account { mut app, mut second, endpoint, api, history, source, .. } =
         Account::open(processor, true).await;
+    second.kill().await;
     let since = endpoint.settings(source).replace("2020-", "2090-");
     app.restart(&(since + &api_settings(source, &api))).await;
     app.witness("*, tallyhook.access.*, tallyhook.purchase.*").await;

@@ -100,3 +100,12 @@ async fn commits_are_synchronous_whatever_the_default() {
         app.check("SELECT e.mode, p.mode FROM events e, processed_events p", "on|on").await;
     }
 }
+
+#[tokio::test]
+async fn a_replica_that_cannot_look_for_work_says_so_and_still_applies_new_events() {
+    let app = App::start("").await;
+    app.sql("ALTER FUNCTION pending_work RENAME TO gone").await;
+    until("it is logged", async || app.server.log().contains("Cannot look for work")).await;
+    app.apply(&[&signup(1)]).await;
+    assert_eq!(app.server.log().matches("Cannot look for work").count(), 1);
+}

@@ -13,6 +13,7 @@ use tokio::process::Command;
 
 use crate::db;
 use crate::http::sender::{self, Answer, Sender};
+use crate::jobs::VANISHED;
 use crate::sample::{Endpoint, Event, FakeApi, Generator, History, Processor};
 use crate::sandbox::Postgres;
 use crate::sandbox::replica::{self, Replica};
@@ -192,6 +193,7 @@ impl Rig {
     /// Notes and pauses the user's failing handlers, so that they fail one verdict and not all.
     async fn set_aside_failing_handlers(&mut self) -> Result<bool> {
         // A replayed event keeps its handler's name, and has no error until it fails again.
+        // An attempt that the drill's own kill cut short is no failure, unless it was the last.
         let failing = "SELECT failed_handler, min(last_error) FROM tallyhook.events
              WHERE status IN ('pending', 'dead') AND failed_handler <> 'tallyhook_drill'
                 AND last_error IS NOT NULL
@@ -199,8 +201,10 @@ impl Rig {
              UNION ALL
              SELECT handler, min(last_error) FROM tallyhook.jobs JOIN tallyhook.handlers ON name = handler
              WHERE status IN ('pending', 'dead') AND attempts > 0 AND last_error IS NOT NULL AND NOT paused
+                AND (status = 'dead' OR last_error <> $1)
              GROUP BY 1";
-        let failing: Vec<(String, String)> = query_as(failing).fetch_all(&self.database).await?;
+        let failing: Vec<(String, String)> =
+            query_as(failing).bind(VANISHED).fetch_all(&self.database).await?;
         for (name, error) in &failing {
             self.failed_handlers.entry(name.clone()).or_insert(error.clone());
             query("SELECT tallyhook.pause_handler($1)").bind(name).execute(&self.database).await?;
