@@ -31,7 +31,8 @@ impl Account {
         let swept_at = app.sql("SELECT max(last_reconciled_at) FROM health").await;
         let second = app.replica(&[]).await;
         if has_key {
-            app.until(&format!("SELECT last_reconciled_at > '{swept_at}' FROM health"), "t").await;
+            app.until(&format!("SELECT max(last_reconciled_at) > '{swept_at}' FROM health"), "t")
+                .await;
         }
         audit::prepare_for(processor, &mut app.pool.acquire().await.unwrap()).await.unwrap();
         audit::prepare_orders(&mut app.pool.acquire().await.unwrap()).await.unwrap();
