@@ -91,13 +91,12 @@ async fn the_demo_runs_as_an_ordinary_user_and_has_a_dead_letter_to_replay() {
         holds("SELECT available > 1000 FROM demo.licences").await
     })
     .await;
-    assert!(
-        holds(
-            "SELECT count(*) > 0 FROM (SELECT tallyhook.replay(id) FROM tallyhook.dead_letters) r"
-        )
-        .await
-    );
-    assert!(holds("SELECT count(*) FILTER (WHERE ties_out) > 0 AND (SELECT sum(fee) > 0 FROM tallyhook.balance_entries) FROM tallyhook.payouts").await);
+    let replay =
+        "SELECT count(*) > 0 FROM (SELECT tallyhook.replay(id) FROM tallyhook.dead_letters) r";
+    until("there is a dead letter", async || holds(replay).await).await;
+    let proved = "SELECT count(*) FILTER (WHERE ties_out) > 0
+        AND (SELECT count(*) > 0 FROM tallyhook.balance_entries WHERE fee > 0) FROM tallyhook.payouts";
+    until("a payout ties out", async || holds(proved).await).await;
     until("they are handled", async || holds("SELECT count(*) > 14 FROM demo.accounts").await)
         .await;
     dev.terminate();

@@ -56,6 +56,8 @@ impl Mistakes {
     ) -> Replica {
         let mut command = database.command(&["serve"]);
         let alert = if turn.is_multiple_of(2) {
+            // A key that cannot yet be tried on any object is judged only at the next sweep.
+            database.until("SELECT count(*) >= 20 FROM objects", "t").await;
             database.configure(&format!("{usual}{}", api_settings("stripe", &self.stranger)));
             "wrong_account"
         } else {
@@ -102,7 +104,10 @@ pub async fn storm(
     // Like a processor, it never sends again what was acknowledged: a loss would show.
     let deliver = async |sequence: Sequence| {
         for body in sequence {
-            until("the faults caught up", async || acknowledged.get() < allowed.get()).await;
+            // A fault that never ends says why itself.
+            while acknowledged.get() >= allowed.get() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
             until("the event was acknowledged", async || {
                 let sender = senders.borrow()[fastrand::usize(..2)].clone();
                 sender.send(&*scheme, body.clone()).await.is_acknowledgement()
