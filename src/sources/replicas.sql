@@ -24,11 +24,11 @@ BEGIN
             WHEN r.attended_at > now() - interval '6 seconds' THEN least(r.attended_since, now()) ELSE now() END
         RETURNING kind, name, version, attended_since
     )
-    -- A version that no replica has had for a while gives way to one that is running. An outage does not
-    -- count, or the first replica to come back would drop the versions of the others.
+    -- A version that no replica has had for a minute gives way to one that is running. A replica on a dead
+    -- connection is silent for less. An outage does not count, or the first to come back would drop the others' versions.
     DELETE FROM tallyhook.registered_recipients r USING attended a
-    WHERE (r.kind, r.name) = (a.kind, a.name) AND r.version <> a.version AND a.attended_since < now() - interval '10 seconds'
-        AND r.attended_at NOT BETWEEN now() - interval '10 seconds' AND now() + interval '1 minute';
+    WHERE (r.kind, r.name) = (a.kind, a.name) AND r.version <> a.version AND a.attended_since < now() - interval '1 minute'
+        AND r.attended_at NOT BETWEEN now() - interval '1 minute' AND now() + interval '1 minute';
 
     -- A replica with other settings may have started since. If it reads events otherwise, a rebuild is due.
     UPDATE tallyhook.sources s SET reconcile_every = coalesce(s.reconcile_every, make_interval(secs => mine.reconcile_seconds)),

@@ -42,6 +42,20 @@ async fn while_replicas_disagree_a_destination_gets_what_either_wants_and_then_o
     drop(app.replica(&[]).await);
     app.apply(&[&signup(1)]).await;
     app.until(SENT, "changed.customer customer.created").await;
+
+    // The other replica may only have been held up.
+    let silence = |seconds| {
+        format!(
+            "UPDATE registered_recipients SET attended_since = now() - interval '1 day',
+                 attended_at = now() - interval '1 second' * CASE WHEN pattern <> 'customer.created' THEN {seconds} ELSE 0 END"
+        )
+    };
+    app.sql(&silence(20)).await;
+    let last = "SELECT max(attended_at) FROM registered_recipients";
+    let before = app.sql(last).await;
+    until("the survivor has attended", async || app.sql(last).await != before).await;
+    app.check("SELECT count(*) FROM registered_recipients", "2").await;
+    app.sql(&silence(60)).await;
     app.until("SELECT pattern FROM registered_recipients", "customer.created").await;
     app.apply(&[&signup(2)]).await;
     app.until(SENT, "changed.customer customer.created customer.created").await;
