@@ -5,10 +5,15 @@ async fn the_drill_fails_a_users_handler_by_name_passes_the_rest_and_spares_the_
     let (database, script) = (Database::new("").await, tempfile::NamedTempFile::new().unwrap());
     let sql = "\u{feff}CREATE FUNCTION mail(jsonb) RETURNS int LANGUAGE sql AS 'SELECT ($1 ->> ''type'')::int';\r
         SELECT tallyhook.add_handler('welcome', 'became.subscription.active', 'mail');
-        -- It is sound, but its first call lasts until the drill has killed the server.
-        CREATE SEQUENCE calls;
-        CREATE FUNCTION pack(jsonb) RETURNS void LANGUAGE sql AS 'SELECT pg_sleep(3) WHERE nextval(''public.calls'') = 1';
-        SELECT tallyhook.add_handler('packer', 'tallyhook.shop_order.*', 'pack');";
+        -- This one is sound, but its first job is as one of the drill's kills may leave it.
+        CREATE FUNCTION pack(jsonb) RETURNS void LANGUAGE sql AS '';
+        SELECT tallyhook.add_handler('packer', 'became.subscription.active', 'pack');
+        CREATE SEQUENCE packed;
+        CREATE FUNCTION cut_short() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('public.packed') = 1 THEN NEW.lease_id := 1; NEW.attempts := 1; NEW.alone := true; END IF;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER cut_short BEFORE INSERT ON tallyhook.jobs FOR EACH ROW WHEN (NEW.handler = 'packer') EXECUTE FUNCTION cut_short();";
     std::fs::write(&script, sql).unwrap();
     let ran = database
         .run(&["drill", "--seed", "7", "--json", "--sql", script.path().to_str().unwrap()])
