@@ -17,6 +17,8 @@ try {
 
   // Nothing is cut off or hidden, and on a phone every control is large enough for a finger.
   const fits = async () => {
+    // A page's text comes before its style sheet.
+    await page.waitForLoadState("load");
     const faults = await page.evaluate(() => {
       const all = (selector) => [...document.querySelectorAll(selector)];
       const box = (element) => element.getBoundingClientRect();
