@@ -24,8 +24,8 @@ pub(super) const LEASE_LOST: &str = "another replica has taken over the lease";
 pub(super) const FAILURES_MAX: usize = 3;
 /// A standby that takes over may have a slightly other time.
 const CLOCK_SLACK: Duration = Duration::from_mins(1);
-/// With no event applied for this long, no worker is running.
-const STALLED_AFTER: Duration = Duration::from_secs(3);
+/// With no event applied for this long, no worker is running. A busy database or a lost lease stops one for less.
+const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Job {
