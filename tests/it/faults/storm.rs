@@ -56,7 +56,7 @@ impl Mistakes {
     ) -> Replica {
         let mut command = database.command(&["serve"]);
         let alert = if turn.is_multiple_of(2) {
-            // A key that cannot yet be tried on any object is judged only at the next sweep.
+            // A key is judged only once there are objects to try it on.
             database.until("SELECT count(*) >= 20 FROM objects", "t").await;
             database.configure(&format!("{usual}{}", api_settings("stripe", &self.stranger)));
             "wrong_account"
