@@ -36,19 +36,20 @@ pub async fn poll(context: Arc<Context>, pool: Pool) {
     loop {
         let (mut pending, mut new_events, started) = (Pending::UNKNOWN, true, Instant::now());
         if started >= paused_until {
-            let looked = look(&pool).await;
-            let was_failing = std::mem::replace(&mut is_failing, looked.is_err());
-            match looked {
+            match look(&pool).await {
                 Ok(found) => {
                     pending = Pending { jobs: !found.jobs.is_empty(), ..found.others };
-                    (new_events, jobs) = (found.new_events, found.jobs);
+                    (new_events, jobs, is_failing) = (found.new_events, found.jobs, false);
                     if started.elapsed() > SLOW {
                         paused_until = Instant::now() + PAUSE_MAX.min(started.elapsed() * 10);
                     }
                 }
                 // The applier reports an outage.
-                Err(error) if was_failing || error.is_outage() => {}
-                Err(error) => warn!(%error, "Cannot look for work; retries wait until it can"),
+                Err(error) if is_failing || error.is_transient() => {}
+                Err(error) => {
+                    is_failing = true;
+                    warn!(%error, "Cannot look for work; retries wait until it can");
+                }
             }
         }
         context.pending.send_replace(pending);
