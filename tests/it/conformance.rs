@@ -176,6 +176,7 @@ async fn a_wrong_key_and_wrong_replies_are_loud_and_lose_nothing(processor: Proc
     account.deliver(events).await;
     account.await_fetches().await;
     let Account { app, api, endpoint, source, .. } = &account;
+    app.settle().await;
     let stored = app.sql("SELECT count(*) FROM events").await;
 
     let stranger = FakeApi::start(processor).unwrap();
@@ -185,10 +186,11 @@ async fn a_wrong_key_and_wrong_replies_are_loud_and_lose_nothing(processor: Proc
     );
     app.configure(&(endpoint.settings(source) + &api_settings(source, &stranger)));
     assert_has(&app.run(&["backfill"]).await.failure(), "Nothing is read with it");
-    // The dropped events may have named a sale's user or its product.
-    let of_sales = "'unclaimed', 'unplanned', 'duplicate_subscription'";
-    app.check(&format!("SELECT name FROM alerts WHERE name NOT IN ({of_sales})"), "wrong_account")
-        .await;
+    app.check(
+        "SELECT name FROM alerts WHERE name NOT IN ('unclaimed', 'duplicate_subscription')",
+        "wrong_account",
+    )
+    .await;
 
     app.configure(&(endpoint.settings(source) + &api_settings(source, api)));
     let is_read = |call: &Call| !call.path.ends_with("/token");
